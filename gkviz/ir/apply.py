@@ -1,0 +1,289 @@
+"""Applying an op: promote its operands, infer its results, and record a node."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gkviz.errors import DTypeError, GkvizError, TraceError, UnknownRankError, listing
+from gkviz.ir import dtypes
+from gkviz.ir.builder import Builder, current_builder, frozen, live_nodes
+from gkviz.ir.dtypes import DType
+from gkviz.ir.op import Kind, Op, cache_key
+from gkviz.ir.promotion import Claim, Strength, promote
+from gkviz.ir.records import Node, Origin, Role, Value
+from gkviz.ir.registry import OPS
+from gkviz.ir.sizes import unknown_size
+from gkviz.ir.symbolic import Symbolic
+from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype, value_of
+from gkviz.ir.trees import LEAF, Tree, flatten
+from gkviz.ir.types import TensorType, size_names
+
+if TYPE_CHECKING:
+    from gkviz.ir.graph import Graph
+
+_BODIES_KEPT = 512  # per op
+_PROBED_RANKS = (2, 1, 3, 4, 5, 0)
+_NO_ATTRS = frozen({})
+
+
+def apply(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    """Record `op` on tensors, arrays or numbers, and return its result as tensors."""
+    builder = current_builder()
+    values = [_lift(builder, op, operand) for operand in operands]
+    note = _promote(builder, op, operands, values) if op.promotion else ""
+    node, structure = emit(builder, op, values, {k: _freeze(k, v) for k, v in attrs.items()}, note)
+    return structure.build(Tensor(value, builder) for value in node.outputs)
+
+
+def emit(
+    builder: Builder,
+    op: Op,
+    operands: Sequence[Value | None],
+    attrs: Mapping[str, Any],
+    note: str = "",
+    stream: tuple[int, ...] | None = None,
+) -> tuple[Node, Tree]:
+    """Record `op` on values whose dtypes are settled. Also returns how its results nest."""
+    inputs = tuple(value for value in operands if value is not None)
+    device = builder.device if all(v.is_constant for v in inputs) else _common_device(inputs)
+    try:
+        types, structure, body = _infer(op, operands, attrs)
+    except UnknownRankError:
+        (types, structure), body = _probe(op, operands, attrs), None
+    for constraint in body.constraints if body else ():
+        builder.require(constraint)
+    may_draw = body.is_random if body else op.name == "call_key" or not op.builtin
+    if stream is None and may_draw:
+        stream = builder.new_stream()
+    types = [t if t.device == device else replace(t, device=device) for t in types]
+    node = Node(
+        op,
+        inputs,
+        tuple(Value(t, note=_explain(op, t, inputs, attrs, note)) for t in types),
+        frozen(attrs) if attrs else _NO_ATTRS,
+        scope=builder.scope,
+        source=builder.source,
+        stage=builder.stage,
+        origin=builder.origin,
+        absent=tuple(i for i, value in enumerate(operands) if value is None),
+        body=body,
+        stream=stream,
+    )
+    builder.nodes.append(node)
+    for value in node.outputs:
+        builder.names.wish(value, op.name.rpartition("::")[2], chosen=False)
+    return node, structure
+
+
+def as_operand(value: Value | None) -> Any:
+    """A node's operand as a body or a rule receives it."""
+    if value is None:
+        return None
+    return value.data if value.weak else Tensor(value)
+
+
+def call_body(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    """Trace a composite's body in place. Half types widen once before it and narrow once after."""
+    assert op.body is not None
+    positions = _promoted_positions(op, operands) if op.promotion else []
+    half = next((operands[i].dtype for i in positions if operands[i].dtype in dtypes.HALVES), None)
+    if half is None:
+        return op.body(*operands, **attrs)
+    widened = [x.astype(dtypes.FLOAT32) if i in positions else x for i, x in enumerate(operands)]
+    results, structure = flatten(op.body(*widened, **attrs), lambda x: isinstance(x, Tensor))
+    return structure.build(y.astype(half) if y.dtype == dtypes.FLOAT32 else y for y in results)
+
+
+def _lift(builder: Builder, op: Op, operand: Any) -> Value | None:
+    if isinstance(operand, Tensor):
+        return value_of(operand)
+    if operand is None:
+        if op.kind is not Kind.COMPOSITE:
+            raise DTypeError("an operand is None", "Pass an array, a number or a traced value.")
+        return None
+    if is_number(operand):
+        number = operand.item() if isinstance(operand, np.generic) else operand
+        return builder.literal(number, number_dtype(operand), weak=op.kind is Kind.COMPOSITE)
+    if not op.builtin and isinstance(operand, str | tuple):
+        remedy = "Make it an attribute by declaring it after a `*`: def f(x, *, axis)."
+        raise TraceError(f"{operand!r} is not a tensor", remedy)
+    return value_of(as_tensor(operand))
+
+
+def _freeze(name: str, attr: Any) -> Any:
+    if isinstance(attr, list | tuple):
+        return tuple(_freeze(name, item) for item in attr)
+    if isinstance(attr, Tensor | np.ndarray):
+        raise TraceError(
+            f"{name} is an attribute, so it must be a plain Python value, not an array",
+            "Pass a number. Floats given to gk.trace by position are traced; give it by keyword.",
+        )
+    return attr.item() if isinstance(attr, np.generic) else attr
+
+
+def _promoted_positions(op: Op, operands: Sequence[Any]) -> list[int]:
+    every = range(len(operands))
+    positions = every[op.promoted] if isinstance(op.promoted, slice) else op.promoted
+    return [i for i in positions if operands[i] is not None]
+
+
+def _promote(builder: Builder, op: Op, operands: Sequence[Any], values: list[Any]) -> str:
+    """Convert `values` in place to the dtype that `op` computes in, and say why it is that one."""
+    assert op.promotion is not None
+    positions = _promoted_positions(op, operands)
+    if not positions:
+        raise DTypeError("it needs an operand", "Pass an array, a number or a traced value.")
+    claims = tuple(_claim(operands[i], values[i]) for i in positions)
+    promotion = op.promotion
+    if all(is_number(operand) or operand is None for operand in operands):
+        # With no tensor to yield to, numbers keep Python's precision.
+        claims = tuple(Claim(claim.dtype, Strength.ZERO_DIM) for claim in claims)
+        if promotion.lifts_to == dtypes.FLOAT32:
+            promotion = replace(promotion, lifts_to=dtypes.FLOAT64)
+    dtype, note = promote(promotion, claims)
+    if promotion.compares and any(_overflows(values[i], dtype) for i in positions):
+        dtype = dtypes.INT64
+    for i in positions:
+        value = values[i]
+        if value.is_literal:
+            number = value.data
+            if promotion.compares and dtype in dtypes.HALVES and not isinstance(number, Symbolic):
+                with np.errstate(over="ignore"):
+                    number = float(dtype.type(number))
+            values[i] = builder.literal(number, dtype)
+        elif value.dtype != dtype:
+            with builder.stamping(origin=builder.origin or Origin(None, "trace", Role.PROMOTION)):
+                why = f"Converted for {op.name}. {note}"
+                values[i] = emit(builder, OPS["cast"], [value], {"dtype": dtype}, why)[0].outputs[0]
+    return note
+
+
+def _claim(operand: Any, value: Value) -> Claim:
+    if not isinstance(operand, Tensor) and value.is_literal:
+        numpy = isinstance(operand, np.generic)
+        return Claim(value.dtype, Strength.NUMPY_SCALAR if numpy else Strength.PYTHON_SCALAR)
+    return Claim(value.dtype, Strength.ZERO_DIM if value.type.sizes == () else Strength.DIMENSIONED)
+
+
+def _overflows(value: Value, dtype: DType) -> bool:
+    if not (dtypes.is_integer(dtype) and isinstance(value.data, int)):
+        return False
+    return not np.iinfo(dtype).min <= value.data <= np.iinfo(dtype).max
+
+
+def _common_device(inputs: Sequence[Value]) -> str:
+    """Constants follow the other operands, and so does a 0-d value on the CPU, as in PyTorch."""
+    devices = {
+        value.device
+        for value in inputs
+        if value.device != "cpu" or not (value.is_constant or value.type.sizes == ())
+    }
+    if len(devices) > 1:
+        problem = f"the operands are on different devices, {listing(sorted(devices))}"
+        raise GkvizError(problem, "Give every input the same device.")
+    return devices.pop() if devices else "cpu"
+
+
+def _explain(
+    op: Op, type: TensorType, inputs: Sequence[Value], attrs: Mapping[str, Any], note: str
+) -> str:
+    kept = any(value.dtype == type.dtype for value in inputs)
+    if note and (kept or op.name == "cast" or (op.promotion and op.promotion.compares)):
+        return note
+    if attrs.get("dtype") is not None:
+        return "The dtype was asked for."
+    return "It keeps its operand's dtype." if kept else f"{op.name} gives {type.dtype} here."
+
+
+def _infer(
+    op: Op, operands: Sequence[Value | None], attrs: Mapping[str, Any]
+) -> tuple[Sequence[TensorType], Tree, Graph | None]:
+    unranked = any(value and value.type.sizes is None for value in operands)
+    if op.kind is Kind.COMPOSITE and not (unranked and op.infer):
+        body = traced_body(op, operands, attrs)
+        return [value.type for value in body.outputs], body.structure, body
+    assert op.infer is not None
+    result = op.infer(*(value and value.type for value in operands), **attrs)
+    if isinstance(result, TensorType):
+        return [result], LEAF, None
+    return *flatten(result, lambda part: isinstance(part, TensorType)), None
+
+
+def traced_body(op: Op, operands: Sequence[Value | None], attrs: Mapping[str, Any]) -> Graph:
+    """A composite's body as a graph, traced once per operand types and attributes."""
+    signature = tuple(v and (cache_key(v.data) if v.weak else v.type) for v in operands)
+    key = (signature, cache_key(attrs))
+    try:
+        body = op.bodies.get(key)
+    except TypeError:
+        remedy = "Use numbers, strings, tuples and dtypes as attributes."
+        raise TraceError(f"an attribute of {op.name} is not hashable", remedy) from None
+    if body is None:
+        body = _trace_body(op, operands, attrs)
+        if len(op.bodies) >= _BODIES_KEPT:
+            op.bodies.clear()
+        op.bodies[key] = body
+    return body
+
+
+def _trace_body(op: Op, operands: Sequence[Value | None], attrs: Mapping[str, Any]) -> Graph:
+    parameters = [p.name for p in op.signature.parameters.values() if p.kind < p.KEYWORD_ONLY]
+    with Builder(op.name) as builder:
+        inner = [
+            v
+            if v is None or v.weak
+            else builder.input(parameters[min(i, len(parameters) - 1)], v.type)
+            for i, v in enumerate(operands)
+        ]
+        result = call_body(op, [as_operand(value) for value in inner], attrs)
+        results, structure = flatten(result, lambda x: isinstance(x, Tensor | np.ndarray))
+        if not results:
+            raise TraceError(
+                f"{op.name} returned {result!r}", "Return a tensor or a tuple of them."
+            )
+        outputs = [value_of(as_tensor(y)) for y in results]
+        builder.nodes = live_nodes(builder.nodes, outputs)
+        return builder.finish(outputs, structure)
+
+
+def _probe(
+    op: Op, operands: Sequence[Value | None], attrs: Mapping[str, Any]
+) -> tuple[Sequence[TensorType], Tree]:
+    """Infer an op on operands of unknown rank, by trying it at several ranks.
+
+    That gives the dtypes, and any shape that comes out the same at every rank.
+    """
+    unranked = [i for i, value in enumerate(operands) if value and value.type.sizes is None]
+    alike = [(rank,) * len(unranked) for rank in _PROBED_RANKS]
+    mixed = itertools.islice(itertools.product(_PROBED_RANKS, repeat=len(unranked)), 216)
+    found: list[tuple[Sequence[TensorType], Tree]] = []
+    errors = []
+    for attempt, ranks in enumerate(itertools.chain(alike, mixed)):
+        if found and attempt >= len(alike):
+            break
+        trial = list(operands)
+        for i, rank in zip(unranked, ranks, strict=True):
+            value = trial[i]
+            assert value is not None
+            trial[i] = Value(value.type.with_shape(unknown_size() for _ in range(rank)))
+        try:
+            with Builder("probe"):
+                found.append(_infer(op, trial, attrs)[:2])
+        except GkvizError as error:
+            errors.append(error)
+    if not found:
+        raise errors[0]
+    known = size_names((*(value.type for value in operands if value), *attrs.values()))
+
+    def agreed(types: Sequence[TensorType]) -> TensorType:
+        settled = len(types) > 1 and len(set(types)) == 1 and size_names(types[0]) <= known
+        return types[0] if settled else types[0].with_shape(None)
+
+    return [agreed(types) for types in zip(*(types for types, _ in found), strict=False)], found[0][
+        1
+    ]

@@ -1,0 +1,173 @@
+"""The one mutable thing in the IR: a graph while it is being built."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from gkviz.errors import TraceError
+from gkviz.ir.constraints import Constraint
+from gkviz.ir.dtypes import DType
+from gkviz.ir.names import Namer
+from gkviz.ir.records import FORWARD, Node, Origin, Value
+from gkviz.ir.source import Source
+from gkviz.ir.trees import Tree
+from gkviz.ir.types import TensorType
+
+if TYPE_CHECKING:
+    from gkviz.ir.graph import Graph
+
+_active: ContextVar[Builder | None] = ContextVar("builder", default=None)
+
+
+class Builder:
+    """Collects nodes. Inside `with builder:`, ops record themselves here."""
+
+    def __init__(self, name: str, taken: Iterable[str] = (), *, copies: bool = True) -> None:
+        self.name = name
+        self.names = Namer(taken)
+        self.inputs: list[Value] = []
+        self.weights: dict[Value, Any] = {}
+        self.nodes: list[Node] = []
+        self.constraints: dict[Constraint, None] = {}
+        self._copies = copies
+        self._captured: dict[int, tuple[np.ndarray, Value]] = {}
+        self._streams = 0
+        self.device = "cpu"  # where values with no operand to follow are made
+        self.last_assignment: tuple[Any, Any] = (None, None)  # where it was, and of which tensor
+        # What each new node and constraint is stamped with.
+        self.scope: tuple[str, ...] = ()
+        self.source: Source | None = None
+        self.stage = FORWARD
+        self.origin: Origin | None = None
+        self.calling = ""
+
+    def __enter__(self) -> Self:
+        self._token = _active.set(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _active.reset(self._token)
+        self.last_assignment = (None, None)
+
+    @contextmanager
+    def stamping(self, **stamps: Any) -> Iterator[None]:
+        """Set `scope`, `source`, `stage`, `origin` or `calling` for the length of a block."""
+        before = {name: getattr(self, name) for name in stamps}
+        vars(self).update(stamps)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+    def input(self, name: str, type: TensorType) -> Value:
+        if self.device == "cpu":
+            self.device = type.device
+        self.inputs.append(Value(type, self.names.claim(name), "Given as an input.", named=True))
+        return self.inputs[-1]
+
+    def parameter(self, name: str, type: TensorType, array: Any) -> Value:
+        value = Value(type, self.names.claim(name), "Stored with the model.", named=True)
+        self.weights[value] = array
+        return value
+
+    def constant(self, array: np.ndarray) -> Value:
+        """A constant with the array's present contents, safe from later changes to it."""
+        _, value = self._captured.get(id(array), (None, None))
+        if value is None or (self._copies and not _same_contents(array, value.data)):
+            data = array.copy() if self._copies else array.view()
+            data.flags.writeable = False
+            value = Value(TensorType(data.shape, data.dtype), note="A captured array.", data=data)
+            self._captured[id(array)] = (array, value)  # holding the array keeps its id in use
+        return value
+
+    def literal(self, number: Any, dtype: DType, *, weak: bool = False) -> Value:
+        return Value(TensorType((), dtype), str(number), "A literal.", data=number, weak=weak)
+
+    def new_stream(self) -> tuple[int, ...]:
+        self._streams += 1
+        return (self._streams - 1,)
+
+    def require(self, constraint: Constraint) -> None:
+        """Raise if the constraint is false, and keep it for call time if it is undecided."""
+        verdict = constraint.holds()
+        if verdict is False:
+            raise constraint.failure()
+        if verdict is None and constraint not in self.constraints:
+            op, source = self.calling or constraint.op, self.source or constraint.source
+            self.constraints[replace(constraint, op=op, source=source)] = None
+
+    def finish(self, outputs: Sequence[Value], structure: Tree, **fields: Any) -> Graph:
+        """Name everything and freeze the graph."""
+        from gkviz.ir.graph import Graph  # a graph makes builders too, to rewrite itself
+        from gkviz.ir.signature import Signature
+
+        read = [*(value for node in self.nodes for value in node.inputs), *outputs]
+        made = [value for node in self.nodes for value in node.outputs]
+        constants = [value for value in read if value.is_constant]
+        aliases = self.names.grant([*self.inputs, *self.weights, *made, *constants], self.nodes)
+        fields.setdefault("signature", Signature.flat(value.name for value in self.inputs))
+        return Graph(
+            name=self.name,
+            inputs=tuple(self.inputs),
+            outputs=tuple(outputs),
+            nodes=tuple(self.nodes),
+            structure=structure,
+            weights=tuple(self.weights),
+            parameters=frozen({value.name: array for value, array in self.weights.items()}),
+            constraints=tuple(self.constraints),
+            aliases=frozen(aliases),
+            **fields,
+        )
+
+
+def active_builder() -> Builder | None:
+    return _active.get()
+
+
+def current_builder() -> Builder:
+    builder = _active.get()
+    if builder is None:
+        raise TraceError(
+            "a traced value was used after its trace ended",
+            "Return it from the traced function, and call the graph to get its array.",
+        )
+    return builder
+
+
+@contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Group the nodes traced inside under `name`. A context manager or a decorator; it nests."""
+    if not isinstance(name, str) or not name:
+        raise TraceError(f"{name!r} is not a scope name", 'Write gk.scope("encoder").')
+    builder = _active.get()
+    if builder is None:
+        yield
+    else:
+        with builder.stamping(scope=(*builder.scope, name)):
+            yield
+
+
+def live_nodes(nodes: Sequence[Node], needed: Iterable[Value]) -> list[Node]:
+    """The nodes that the `needed` values depend on, in their order."""
+    wanted = set(needed)
+    kept = []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs):
+            wanted.update(node.inputs)
+            kept.append(node)
+    return kept[::-1]
+
+
+def frozen(mapping: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    return MappingProxyType(dict(mapping))
+
+
+def _same_contents(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.shape == b.shape and a.tobytes() == b.tobytes()

@@ -1,0 +1,169 @@
+"""The doorway between the user's code and an op.
+
+A call that comes through here gets its source line and variable name, is computed at once if
+nothing in it is traced, and has any error pinned on it. Calls among ops pass straight through.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from gkviz.errors import GkvizError, UnknownRankError
+from gkviz.ir import hooks
+from gkviz.ir.apply import apply
+from gkviz.ir.builder import Builder, active_builder, current_builder
+from gkviz.ir.op import Kind, Op
+from gkviz.ir.source import assigned_names, is_ours, user_source
+from gkviz.ir.symbolic import Symbolic
+from gkviz.ir.tensor import Tensor, as_tensor, describe, value_of
+from gkviz.ir.trees import flatten
+
+_SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
+
+
+def invoke(
+    name: str,
+    callee: Callable[..., Any],
+    caller: FrameType,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    """Call an op, or a function made with `@function`, for the code running in `caller`."""
+    target = callee if isinstance(callee, Op) else callee.__wrapped__  # type: ignore[attr-defined]
+    builder = active_builder()
+    if builder is not None and is_ours(caller):
+        return _run(target, args, kwargs)
+    name = name or (callee.name if isinstance(callee, Op) else callee.__name__)
+    source = user_source(caller)
+    try:
+        kwargs = _respelt(target, kwargs)
+        if builder is None or _is_concrete(target, args, kwargs):
+            return _compute_now(name, target, args, kwargs)
+        # Nodes made by a gradient rule keep the line of the op that they differentiate.
+        with builder.stamping(calling=name, source=builder.source if builder.origin else source):
+            result = run_or_defer(name, target, args, kwargs)
+    except GkvizError as error:
+        error.blame(name, _described(args, kwargs), source)
+        raise
+    except (TypeError, ValueError) as error:
+        if isinstance(target, Op) and not target.builtin and _accepts(target, args, kwargs):
+            raise  # from the user's own body
+        usage = f"It is called as {name}({_parameter_list(target)})."
+        refusal = GkvizError(str(error).removeprefix(f"{name}() "), usage)
+        refusal.blame(name, _described(args, kwargs), source)
+        raise refusal from error
+    name_after_variables(builder, result, caller)
+    return result
+
+
+def name_after_variables(builder: Builder, result: Any, caller: FrameType) -> None:
+    """Name a call's results after the variables that the caller assigns them to."""
+    names, frame = assigned_names(caller)
+    results = result if isinstance(result, tuple | list) and len(names) > 1 else [result]
+    if frame is None or len(names) != len(results):
+        return
+    for name, tensor in zip(names, results, strict=True):
+        if not isinstance(tensor, Tensor) or name == "_":
+            continue
+        value = value_of(tensor)
+        if builder.names.is_named(value):
+            builder.names.alias(name, value)
+            continue
+        # In `total = sum(parts)` every addition runs from the one instruction. Only the last is
+        # assigned, which shows when the next finds that the variable did not get its result.
+        site, earlier = builder.last_assignment
+        if site == (frame, frame.f_lasti, name) and frame.f_locals.get(name) is not earlier:
+            builder.names.withdraw(value_of(earlier))
+        builder.last_assignment = (frame, frame.f_lasti, name), tensor
+        builder.names.wish(value, name)
+
+
+def run_or_defer(
+    name: str, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Trace a call. If it needs a rank that is unknown, record it whole, to be traced when run."""
+    builder = current_builder()
+    count = len(builder.nodes)
+    try:
+        return _run(target, args, kwargs)
+    except UnknownRankError:
+        if isinstance(target, Op):
+            raise
+        del builder.nodes[count:]
+    operands, call = flatten((args, kwargs), lambda part: isinstance(part, Tensor | Symbolic))
+
+    def body(*x: Any) -> Any:
+        args, kwargs = call.build(x)
+        return target(*args, **kwargs)
+
+    op = Op(name.removeprefix("np."), Kind.COMPOSITE, inspect.signature(body), body=body)
+    return apply(op, operands, {})
+
+
+def _run(target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if isinstance(target, Op):
+        return apply(target, *target.split_arguments(args, kwargs))
+    return target(*args, **kwargs)
+
+
+def _compute_now(
+    name: str, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    with Builder(name, copies=False) as builder:
+        result = _run(target, args, kwargs)
+        results, structure = flatten(result, lambda part: isinstance(part, Tensor | np.ndarray))
+        graph = builder.finish([value_of(as_tensor(y)) for y in results], structure)
+    return hooks.run(graph, {})
+
+
+def _is_concrete(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether a call inside a trace is on plain arrays alone, and so has one answer for good."""
+    if args and isinstance(args[0], Tensor):
+        return False
+    kinds = (Tensor, Symbolic, np.ndarray)
+    found, _ = flatten((args, kwargs), lambda part: isinstance(part, kinds))
+    plain = bool(found) and all(isinstance(part, np.ndarray) for part in found)
+    return plain and "key" not in _parameters(target)
+
+
+def _respelt(target: Any, kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+    if _SYNONYMS.keys().isdisjoint(kwargs):
+        return kwargs
+    parameters = _parameters(target)
+    respelt = dict(kwargs)
+    for synonym, name in _SYNONYMS.items():
+        if synonym in kwargs and name in parameters and synonym not in parameters:
+            if name in kwargs:
+                raise GkvizError(f"{synonym} and {name} mean the same", "Give only one of them.")
+            respelt[name] = respelt.pop(synonym)
+    return respelt
+
+
+def _parameters(target: Any) -> Mapping[str, inspect.Parameter]:
+    return (target.__signature__ if isinstance(target, Op) else _signature(target)).parameters
+
+
+_signature = cache(inspect.signature)
+
+
+def _parameter_list(target: Any) -> str:
+    return ", ".join(str(p.replace(annotation=p.empty)) for p in _parameters(target).values())
+
+
+def _accepts(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    try:
+        op.split_arguments(args, kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _described(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
+    operands, _ = flatten((args, kwargs), lambda part: isinstance(part, Tensor | np.ndarray))
+    return [describe(operand) for operand in operands]

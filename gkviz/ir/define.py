@@ -1,0 +1,124 @@
+"""The three ways to define something that users can call: primitive, composite, function."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any, overload
+
+from gkviz.errors import TraceError
+from gkviz.ir.calls import invoke
+from gkviz.ir.op import Kind, Op
+from gkviz.ir.promotion import Promotion
+from gkviz.ir.registry import FUNCTIONS, OPS, USER_OPS
+
+Function = Callable[..., Any]
+ALL = slice(None)
+
+
+def primitive(
+    kind: Kind,
+    array: Function,
+    *,
+    name: str | None = None,
+    promote: Promotion | None = None,
+    promoted: slice | tuple[int, ...] = ALL,
+    gradient: Function | None = None,
+) -> Callable[[Function], Op]:
+    """Decorator that makes a primitive from its type rule, whose signature becomes the op's.
+
+    `array(xp, *arrays, **attrs)` computes it with the array module `xp`, NumPy or CuPy.
+    `promoted` gives the positions of the operands that `promote` applies to.
+    """
+
+    def define(infer: Function) -> Op:
+        op = Op(
+            name or infer.__name__.lstrip("_"),
+            kind,
+            inspect.signature(infer),
+            infer=infer,
+            array=array,
+            rule=gradient,
+            promotion=promote,
+            promoted=promoted,
+        )
+        return _register(op, infer)
+
+    return define
+
+
+@overload
+def composite(body: Function, /) -> Op: ...
+@overload
+def composite(
+    *,
+    name: str | None = None,
+    promote: Promotion | None = None,
+    promoted: slice | tuple[int, ...] = ALL,
+    unranked: Function | None = None,
+    whole: str = "",
+) -> Callable[[Function], Op]: ...
+def composite(
+    body: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    promote: Promotion | None = None,
+    promoted: slice | tuple[int, ...] = ALL,
+    unranked: Function | None = None,
+    whole: str = "",
+) -> Op | Callable[[Function], Op]:
+    """Decorator that makes an op from a function of other ops.
+
+    Positional parameters are its operands, and keyword-only ones its attributes. The body gives
+    its types, its value, its expansion and, unless `@op.gradient` sets a rule, its gradient.
+    """
+
+    def define(body: Function) -> Op:
+        if not callable(body):
+            raise TraceError(f"gk.composite needs a function, not {body!r}", "Write @gk.composite.")
+        builtin = str(body.__module__).startswith("gkviz.")
+        own_name = getattr(body, "__name__", "composite").strip("<>")
+        op = Op(
+            name or (own_name.lstrip("_") if builtin else own_name),
+            Kind.COMPOSITE,
+            inspect.signature(body),
+            infer=unranked,
+            body=body,
+            promotion=promote,
+            promoted=promoted,
+            builtin=builtin,
+            whole=whole,
+        )
+        return _register(op, body)
+
+    return define if body is None else define(body)
+
+
+def _register(op: Op, function: Function) -> Op:
+    op.__doc__ = function.__doc__
+    if not op.builtin:
+        USER_OPS[op.name] = op
+    else:
+        assert op.name not in OPS, f"{op.name} is defined twice"
+        OPS[op.name] = op
+    return op
+
+
+def function(front: Function) -> Function:
+    """Decorator for a function that reads users' arguments and calls ops. It makes no node."""
+
+    @functools.wraps(front)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return invoke(call.__name__, call, sys._getframe(1), args, kwargs)
+
+    return call
+
+
+def publish(namespace: dict[str, Any], **others: Function) -> None:
+    """Let `gk.op`, NumPy calls and tensor methods find a module's `__all__`, and any `others`."""
+    for name, callee in {**{n: namespace[n] for n in namespace["__all__"]}, **others}.items():
+        assert name not in FUNCTIONS, f"{name} is published twice"
+        FUNCTIONS[name] = callee

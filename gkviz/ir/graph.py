@@ -1,0 +1,189 @@
+"""The immutable graph that every stage takes and returns."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral
+from types import FrameType
+from typing import Any
+
+from gkviz.errors import GkvizError, ShapeError, did_you_mean
+from gkviz.ir import hooks
+from gkviz.ir.builder import active_builder, frozen
+from gkviz.ir.calls import name_after_variables
+from gkviz.ir.constraints import Constraint
+from gkviz.ir.printer import as_python
+from gkviz.ir.records import BACKWARD, Node, Value
+from gkviz.ir.rewrite import inline_call, with_sizes
+from gkviz.ir.signature import Signature, check_names, match_types
+from gkviz.ir.sizes import is_unknown_name
+from gkviz.ir.source import user_source
+from gkviz.ir.tensor import Tensor, as_array
+from gkviz.ir.trees import Tree
+from gkviz.ir.types import TensorType, size_names
+
+
+class UnknownNameError(GkvizError, KeyError):
+    """A graph has no value or node of this name."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """A tensor program. Called with arrays it runs op by op; with traced values it inlines."""
+
+    name: str
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    nodes: tuple[Node, ...]  # every node comes after the nodes that it reads
+    signature: Signature
+    structure: Tree  # how the outputs nest
+    weights: tuple[Value, ...]  # the values of the parameters
+    parameters: Mapping[str, Any]
+    constraints: tuple[Constraint, ...]
+    aliases: Mapping[str, str]  # further names, each to the name of the value that answers to it
+    gradients: Mapping[str, str] = field(default_factory=lambda: frozen({}))  # h -> h_grad
+    cotangents: tuple[str, ...] = ()  # the inputs that are gradients of the outputs
+    decisions: tuple[Any, ...] = ()  # the expander's, if it made this graph
+
+    def __call__(
+        self, /, *args: Any, backend: str | None = None, key: Any = None, **by_name: Any
+    ) -> Any:
+        return self.call(sys._getframe(1), args, by_name, backend, key)
+
+    def run(self, mapping: Mapping[str, Any], backend: str | None = None, key: Any = None) -> Any:
+        """Call the graph with any input or parameter given by name."""
+        if not isinstance(mapping, Mapping):
+            raise GkvizError("run takes a dict of arrays by name", "Or call the graph itself.")
+        return self.call(sys._getframe(1), (), mapping, backend, key)
+
+    def call(
+        self,
+        caller: FrameType,
+        args: tuple[Any, ...],
+        by_name: Mapping[str, Any],
+        backend: str | None,
+        key: Any,
+    ) -> Any:
+        """Run or inline the graph for the code running in `caller`."""
+        try:
+            given = self.signature.bind(args, by_name)
+            inputs = [value.name for value in self.inputs]
+            if key is not None and "key" in inputs and "key" not in given:
+                given["key"] = key
+            check_names(given, inputs, [*inputs, *self.parameters])
+            builder = active_builder()
+            if builder is None or not any(isinstance(x, Tensor) for x in (*given.values(), key)):
+                return hooks.run(self, given, backend, key)
+            result = inline_call(builder, self, given, key)
+        except GkvizError as error:
+            error.blame(place=user_source(caller))
+            raise
+        name_after_variables(builder, result, caller)
+        return result
+
+    def __getitem__(self, name: str) -> Value:
+        value = self.values.get(self.aliases.get(name, name))
+        if value is None and name in self.nodes_by_name:
+            return self.nodes_by_name[name].outputs[0]
+        if value is None:
+            hint = did_you_mean(str(name), [*self.values, *self.aliases])
+            raise UnknownNameError(f"{self.name} has no value called {name!r}", hint)
+        return value
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.values or name in self.aliases or name in self.nodes_by_name
+
+    def bind(self, /, **sizes: int) -> Graph:
+        """The same graph with numbers for some of its named sizes."""
+        for name, size in sizes.items():
+            if name not in self.size_names:
+                hint = did_you_mean(name, self.size_names) or "All its sizes are numbers already."
+                raise ShapeError(f"{self.name} has no size called {name!r}", hint)
+            if not isinstance(size, Integral) or isinstance(size, bool) or size < 0:
+                raise ShapeError(f"{name}={size!r} is not a size", "Bind it to an int >= 0.")
+        return with_sizes(self, {name: int(size) for name, size in sizes.items()})
+
+    def with_parameters(self, parameters: Mapping[str, Any]) -> Graph:
+        """The same graph with other arrays for some of its parameters."""
+        check_names(parameters, (), list(self.parameters))
+        arrays = {name: as_array(array).copy() for name, array in parameters.items()}
+        match_types((self[name], TensorType(a.shape, a.dtype)) for name, a in arrays.items())
+        for array in arrays.values():
+            array.flags.writeable = False
+        return replace(self, parameters=frozen({**self.parameters, **arrays}))
+
+    def to_graphviz(self) -> Any:
+        """The graph as a labelled `graphviz.Digraph`."""
+        return hooks.to_graphviz(self)
+
+    @cached_property
+    def saved(self) -> tuple[Value, ...]:
+        """The forward values that the backward part reads."""
+        backward = [node for node in self.nodes if node.stage == BACKWARD]
+        own = {value for node in backward for value in node.outputs}
+        own.update(self[name] for name in self.cotangents)
+        read = (value for node in backward for value in node.inputs)
+        return tuple(dict.fromkeys(v for v in read if v not in own and not v.is_literal))
+
+    @cached_property
+    def values(self) -> Mapping[str, Value]:
+        """Every value but the literals, by name."""
+        touched = (value for node in self.nodes for value in (*node.inputs, *node.outputs))
+        every = (*self.inputs, *self.weights, *touched, *self.outputs)
+        literals = {v.name: v for v in every if v.is_literal and v.name in self._alias_targets}
+        return frozen(literals | {value.name: value for value in every if not value.is_literal})
+
+    @cached_property
+    def _alias_targets(self) -> frozenset[str]:
+        return frozenset(self.aliases.values())
+
+    @cached_property
+    def results(self) -> frozenset[Value]:
+        return frozenset(self.outputs)
+
+    @cached_property
+    def nodes_by_name(self) -> Mapping[str, Node]:
+        return frozen({node.name: node for node in self.nodes})
+
+    @cached_property
+    def producers(self) -> Mapping[Value, Node]:
+        return frozen({value: node for node in self.nodes for value in node.outputs})
+
+    @cached_property
+    def readers(self) -> Mapping[Value, list[Node]]:
+        """The nodes that read each value, in order."""
+        readers: dict[Value, list[Node]] = {}
+        for node in self.nodes:
+            for value in dict.fromkeys(node.inputs):
+                readers.setdefault(value, []).append(node)
+        return frozen(readers)
+
+    @cached_property
+    def size_names(self) -> tuple[str, ...]:
+        names = size_names(tuple(value.type for value in self.inputs))
+        return tuple(sorted(name for name in names if not is_unknown_name(name)))
+
+    @cached_property
+    def is_random(self) -> bool:
+        return any(node.stream is not None for node in self.nodes)
+
+    def __str__(self) -> str:
+        return as_python(self)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name}: {len(self.inputs)} inputs, {len(self.nodes)} nodes>"
+
+    def _ipython_display_(self) -> None:
+        hooks.display(self)
+
+
+def require_graph(thing: object, caller: str) -> Graph:
+    if not isinstance(thing, Graph):
+        raise GkvizError(
+            f"{caller} takes a Graph, not a {type(thing).__name__}",
+            "Make one with gk.trace(fn, *args) or gk.load(path); a plan has one as .graph.",
+        )
+    return thing

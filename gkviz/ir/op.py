@@ -1,0 +1,162 @@
+"""The one record that defines an op, primitive or composite."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gkviz.errors import TraceError
+from gkviz.ir.dtypes import compute_dtype
+from gkviz.ir.promotion import Promotion
+from gkviz.ir.records import Value
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+
+class Kind(Enum):
+    """How an op's result elements relate to its operands', which is what fusion goes by."""
+
+    SOURCE = "source"  # computed from the position alone
+    POINTWISE = "pointwise"  # each from the operands' elements at the same position
+    VIEW = "view"  # the operand's own elements, indexed another way
+    MOVEMENT = "movement"  # copied from computed positions: pad, concat
+    GATHER = "gather"  # copied from positions that other operands hold
+    REDUCTION = "reduction"  # each from a whole row along the attribute `axis`
+    LIBRARY = "library"  # left to the array library: matmul, sort
+    COMPOSITE = "composite"  # whatever its body is
+
+
+_ARITHMETIC = (Kind.POINTWISE, Kind.REDUCTION, Kind.LIBRARY)
+
+
+@dataclass(eq=False, repr=False)
+class Op:
+    """An op. Called like a function: operands first, then attributes.
+
+    A primitive has `infer(*types, **attrs)` and `array(xp, *arrays, **attrs)`. A composite has
+    `body(*tensors, **attrs)`, and `infer` only if it knows better than probing what to do with
+    an unknown rank. `rule(g, y, *inputs, **attrs)` gives a gradient or `None` per input.
+    """
+
+    name: str
+    kind: Kind
+    signature: inspect.Signature
+    infer: Callable[..., Any] | None = None
+    array: Callable[..., Any] | None = None
+    body: Callable[..., Any] | None = None
+    rule: Callable[..., Any] | None = None
+    promotion: Promotion | None = None
+    promoted: slice | tuple[int, ...] = field(default_factory=lambda: slice(None))
+    builtin: bool = True
+    whole: str = ""  # why fusion gains nothing from expanding this composite
+    bodies: dict[Any, Any] = field(default_factory=dict)  # by operand types and attributes
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        from gkviz.ir.calls import invoke  # calls.py builds on this module
+
+        return invoke(self.name, self, sys._getframe(1), args, kwargs)
+
+    def gradient(self, rule: Rule) -> Rule:
+        """Decorator that sets this op's gradient rule, `rule(g, y, *inputs, **attrs)`."""
+        if self.builtin and self.rule is not None:
+            raise TraceError(
+                f"{self.name} is built in and has a gradient rule",
+                f"Replace it for one call with gk.grad(graph, rules={{{self.name!r}: rule}}).",
+            )
+        self.rule = rule
+        return rule
+
+    @cached_property
+    def __signature__(self) -> inspect.Signature:
+        """As NumPy's functions do, an op also takes its attributes by position."""
+        parameters = list(self.signature.parameters.values())
+        if any(p.kind is p.VAR_POSITIONAL for p in parameters):
+            return self.signature
+        try:
+            return self.signature.replace(
+                parameters=[
+                    p.replace(kind=p.POSITIONAL_OR_KEYWORD) if p.kind is p.KEYWORD_ONLY else p
+                    for p in parameters
+                ]
+            )
+        except ValueError:  # a required attribute follows an optional operand
+            return self.signature
+
+    def split_arguments(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """Sort a call's arguments into operands and attributes, with defaults filled in."""
+        if not kwargs and len(args) == self._plain_arity:
+            return args, {}
+        bound = self.__signature__.bind(*args, **kwargs)
+        bound.apply_defaults()
+        operands: list[Any] = []
+        attrs: dict[str, Any] = {}
+        for name, parameter in self.signature.parameters.items():
+            argument = bound.arguments[name]
+            if parameter.kind is parameter.KEYWORD_ONLY:
+                attrs[name] = argument
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                attrs.update(argument)
+            else:
+                operands += argument if parameter.kind is parameter.VAR_POSITIONAL else [argument]
+        return operands, attrs
+
+    @cached_property
+    def _plain_arity(self) -> int | None:
+        """The number of operands, if the op takes just that many and no attributes."""
+        parameters = self.signature.parameters.values()
+        return len(parameters) if all(p.kind < p.VAR_POSITIONAL for p in parameters) else None
+
+    def compute(
+        self,
+        xp: Any,
+        operands: Sequence[tuple[Value, Any]],
+        attrs: Mapping[str, Any],
+        outputs: Sequence[Value],
+    ) -> list[Any]:
+        """Run this primitive with the array module `xp` on each operand's array or number.
+
+        Arithmetic on half types is done in float32 and rounded once.
+        """
+        assert self.array is not None
+        widens = self.kind in _ARITHMETIC and self.name != "cast"
+        arrays = [
+            xp.asarray(data).astype(compute_dtype(v.dtype) if widens else v.dtype, copy=False)
+            for v, data in operands
+        ]
+        results = self.array(xp, *arrays, **attrs)
+        if not isinstance(results, tuple):
+            results = (results,)
+        return [
+            xp.asarray(result).astype(value.dtype, copy=False)
+            for result, value in zip(results, outputs, strict=True)
+        ]
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+
+def no_gradient(g: Any, y: Any, *inputs: Any, **attrs: Any) -> tuple[None, ...]:
+    """The rule of an op that passes no gradient back."""
+    return (None,) * len(inputs)
+
+
+def cache_key(thing: Any) -> Any:
+    """A hashable key that, unlike `==`, tells `1`, `1.0`, `True` and `-0.0` apart."""
+    if isinstance(thing, float | complex):
+        return type(thing), repr(thing)
+    if isinstance(thing, Mapping):
+        return dict, tuple((name, cache_key(item)) for name, item in thing.items())
+    if isinstance(thing, tuple | list):
+        return tuple, tuple(map(cache_key, thing))
+    if isinstance(thing, np.ndarray):
+        return thing.dtype, thing.shape, thing.tobytes()
+    return type(thing), thing

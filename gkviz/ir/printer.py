@@ -1,0 +1,119 @@
+"""Printing a graph as Python."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gkviz.ir.names import Namer
+from gkviz.ir.records import FORWARD, Node, Value
+from gkviz.ir.symbolic import Symbolic
+
+if TYPE_CHECKING:
+    from gkviz.ir.graph import Graph
+
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "matmul": "@"}
+_INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_INDENT = "    "
+
+
+def as_python(graph: Graph) -> str:
+    """The graph as a Python function, one line a node, with each type in a comment."""
+    namer = Namer(["gk"])
+    plain_first = sorted(graph.values.values(), key=lambda value: not value.name.isidentifier())
+    variables = {v: namer.claim(_identifier(v.name)) for v in plain_first if not v.is_literal}
+
+    def spell(value: Value) -> str:
+        return _literal(value.data) if value.is_literal else variables[value]
+
+    def comment(*values: Value) -> str:
+        parts = [str(v.type) if variables[v] == v.name else repr(v) for v in values]
+        return "  # " + _one_line(", ".join(parts))
+
+    lines = [f"def {_identifier(graph.name)}("]
+    lines += [f"{_INDENT}{variables[value]},{comment(value)}" for value in graph.inputs]
+    lines += [f"{_INDENT}{variables[v]},{comment(v)}, a parameter" for v in graph.weights]
+    lines.append("):")
+    lines += [f"{_INDENT}# requires {_one_line(str(rule))}" for rule in graph.constraints]
+    lines += [
+        f"{_INDENT}{name} = {_constant(value.data)}{comment(value)}"
+        for value, name in variables.items()
+        if value.is_constant
+    ]
+    scope: tuple[str, ...] = ()
+    stage = FORWARD
+    for node in graph.nodes:
+        if node.stage != stage:
+            lines += ["", f"{_INDENT}# {node.stage}"]
+            scope, stage = (), node.stage
+        for depth, name in enumerate(node.scope, 1):
+            if node.scope[:depth] != scope[:depth]:
+                lines.append(f"{_INDENT * depth}with gk.scope({name!r}):")
+        scope = node.scope
+        lines.append(_INDENT * (len(scope) + 1) + statement(node, spell) + comment(*node.outputs))
+    result = graph.structure.build(_Verbatim(spell(value)) for value in graph.outputs)
+    return "\n".join([*lines, f"{_INDENT}return {result!r}"])
+
+
+def statement(node: Node, spell: Callable[[Value], str] = lambda value: value.name) -> str:
+    """One node as an assignment, such as `h = gelu(z)`."""
+    operands = [spell(value) if value else "None" for value in node.operands]
+    if node.op in _INFIX and node.definition.builtin:
+        left, right = (
+            f"({x})" if v.is_literal and not _is_plain(x) else x
+            for v, x in zip(node.inputs, operands, strict=True)
+        )
+        expression = f"{left} {_INFIX[node.op]} {right}"
+    else:
+        while node.absent and operands[-1:] == ["None"]:
+            operands.pop()
+        callee = node.op if node.op.isidentifier() else f"gk.op({node.op!r})"
+        expression = f"{callee}({', '.join([*operands, *shown_attrs(node)])})"
+    return f"{', '.join(map(spell, node.outputs))} = {expression}"
+
+
+def shown_attrs(node: Node) -> list[str]:
+    """A node's attributes as `name=value`, without defaults and private ones."""
+    parameters = node.definition.signature.parameters
+    return [
+        f"{name}={_literal(attr)}"
+        for name, attr in node.attrs.items()
+        if not name.startswith("_")
+        and not (name in parameters and parameters[name].default is attr)
+    ]
+
+
+class _Verbatim(str):
+    __repr__ = str.__str__
+
+
+def _is_plain(text: str) -> bool:
+    return not re.search(r"(?<!e)[-+*/]", text)
+
+
+def _literal(thing: Any) -> str:
+    if isinstance(thing, tuple):
+        return repr(tuple(_Verbatim(_literal(item)) for item in thing))
+    if isinstance(thing, Symbolic):
+        plain = all(name.isidentifier() and not keyword.iskeyword(name) for name in thing.names)
+        return str(thing) if plain else repr(str(thing))
+    if isinstance(thing, bool | int | float | complex | str | None):
+        return repr(thing)
+    return repr(str(thing))
+
+
+def _constant(array: np.ndarray) -> str:
+    return f"constant({array.tolist() if array.size <= 8 else '...'})"
+
+
+def _identifier(name: str) -> str:
+    text = "".join(c if f"a{c}".isidentifier() else "_" for c in name).strip("_") or "value"
+    return text if text.isidentifier() and not keyword.iskeyword(text) else f"_{text}"
+
+
+def _one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

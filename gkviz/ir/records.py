@@ -1,0 +1,128 @@
+"""The plain, immutable records that a graph is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gkviz.ir.dtypes import DType
+from gkviz.ir.sizes import Size
+from gkviz.ir.source import Source
+from gkviz.ir.types import TensorType
+
+if TYPE_CHECKING:
+    from gkviz.ir.graph import Graph
+    from gkviz.ir.op import Op
+
+FORWARD, BACKWARD = "forward", "backward"
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Value:
+    """A tensor in a graph: an input, a parameter, a constant or the result of a node.
+
+    A constant has `data`: an array, or for a literal a number, which may be symbolic. A literal
+    keeps its full precision until an op computes with it.
+    """
+
+    type: TensorType
+    name: str = ""
+    note: str = ""  # why it has this dtype
+    data: Any = None
+    weak: bool = False  # a literal that a composite's body receives as a plain number
+    named: bool = False  # the name was chosen by someone, not made up from the op's
+
+    @property
+    def shape(self) -> tuple[Size | None, ...] | None:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def device(self) -> str:
+        return self.type.device
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None
+
+    @property
+    def is_literal(self) -> bool:
+        return self.data is not None and not isinstance(self.data, np.ndarray)
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.type}"
+
+
+class Role(StrEnum):
+    """What a derived node is for."""
+
+    SEED = "seed"  # the gradient of the loss with respect to itself
+    RULE = "rule"  # part of an op's gradient rule
+    UNBROADCAST = "unbroadcast"  # sums a gradient over the axes that were broadcast
+    ACCUMULATE = "accumulate"  # adds up the gradients of a value that is used more than once
+    ZERO = "zero"  # the gradient of something that the outputs ignore
+    RECOMPUTE = "recompute"  # a forward node, run again so that its result need not be saved
+    EXPANSION = "expansion"  # part of a composite's body
+    PROMOTION = "promotion"  # converts an operand to the dtype that an op computes in
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a derived node came from: its parent in the earlier graph, the pass and its role."""
+
+    parent: Node | None
+    made_by: str
+    role: Role
+    subject: str = ""  # the name of the value that a gradient node serves
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Node:
+    """One application of an op."""
+
+    definition: Op
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    attrs: Mapping[str, Any]
+    name: str = ""
+    scope: tuple[str, ...] = ()
+    source: Source | None = None
+    stage: str = FORWARD
+    origin: Origin | None = None
+    absent: tuple[int, ...] = ()  # positions of the optional operands that were left out
+    body: Graph | None = None  # a composite's, traced for these types; none at unknown rank
+    stream: tuple[int, ...] | None = None  # which random numbers of the call's key it draws
+
+    @property
+    def op(self) -> str:
+        return self.definition.name
+
+    @property
+    def operands(self) -> list[Value | None]:
+        """The inputs in the op's own positions, with `None` for those left out."""
+        operands: list[Value | None] = list(self.inputs)
+        for position in self.absent:
+            operands.insert(position, None)
+        return operands
+
+    @property
+    def has_unknown_rank(self) -> bool:
+        return any(value.type.sizes is None for value in (*self.inputs, *self.outputs))
+
+    def lineage(self) -> list[Node]:
+        """This node, its parent, and so on back to the node that the user wrote."""
+        nodes = [self]
+        while (origin := nodes[-1].origin) and origin.parent:
+            nodes.append(origin.parent)
+        return nodes
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(value.name for value in self.inputs)
+        return f"<Node {', '.join(map(repr, self.outputs))} = {self.op}({inputs})>"

@@ -1,0 +1,140 @@
+"""Matching the arguments of a call to a graph's inputs, and their shapes to its named sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gkviz.errors import DTypeError, GkvizError, ShapeError, did_you_mean, listing
+from gkviz.ir.records import Value
+from gkviz.ir.sizes import Polynomial, Size, is_unknown_name, symbol
+from gkviz.ir.trees import LEAF, Tree, entries
+from gkviz.ir.types import TensorType, size_names, substitute
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One argument of a graph: an array, or a nest of them that fills several inputs."""
+
+    name: str
+    tree: Tree
+    inputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Signature:
+    arguments: tuple[Argument, ...]
+
+    @staticmethod
+    def flat(names: Iterable[str]) -> Signature:
+        return Signature(tuple(Argument(name, LEAF, (name,)) for name in names))
+
+    def bind(self, args: Sequence[Any], by_name: Mapping[str, Any]) -> dict[str, Any]:
+        """What a call gives for each input. Names that are no argument's are passed through."""
+        arguments = {argument.name: argument for argument in self.arguments}
+        if len(args) > len(arguments):
+            raise GkvizError(
+                f"the graph takes {len(arguments)} arguments ({', '.join(arguments)}), "
+                f"but was given {len(args)}",
+                "What was not an array, a spec or a float is fixed into it: leave that out.",
+            )
+        given: dict[str, Any] = {}
+        for name, thing in [*zip(arguments, args, strict=False), *by_name.items()]:
+            argument = arguments.get(name, Argument(name, LEAF, (name,)))
+            leaves = _leaves(argument.tree, thing, name)
+            for input_name, leaf in zip(argument.inputs, leaves, strict=True):
+                if input_name in given:
+                    raise GkvizError(f"{input_name} was given twice", "Give each input once.")
+                given[input_name] = leaf
+        return given
+
+
+def _leaves(tree: Tree, thing: Any, path: str) -> list[Any]:
+    if tree.is_leaf:
+        return [thing]
+    if tree.kind is None:
+        if thing is not tree.fixed and not np.array_equal(thing, tree.fixed):
+            problem = f"{path} was fixed to {tree.fixed!r} by tracing, but is now {thing!r}"
+            raise GkvizError(problem, "Trace again, or make it an array so that it is an input.")
+        return []
+    held = entries(thing)
+    if held is None and len(tree.children) == 1 and tree.children[0].is_leaf:
+        return [thing]  # one array needs no wrapping
+    if held is not None and hasattr(tree.kind, "_fields") and type(thing) in (tuple, list):
+        held = dict(zip(tree.keys, thing, strict=True)) if len(thing) == len(tree.keys) else held
+    children = dict(zip(tree.keys, tree.children, strict=True))
+    needed = [key for key, child in children.items() if child.paths("_")]
+    if held is None or not set(needed) <= held.keys() <= children.keys():
+        found = f"a {type(thing).__name__}" + (f" of {list(held)}" if held is not None else "")
+        raise GkvizError(
+            f"{path} must be a {tree.kind.__name__} of {list(children)}, but is {found}",
+            "Nest the arguments as they were nested when the graph was traced.",
+        )
+    return [
+        leaf
+        for key, child in children.items()
+        if key in held
+        for leaf in _leaves(child, held[key], f"{path}.{key}")
+    ]
+
+
+def check_names(given: Iterable[str], required: Sequence[str], known: Sequence[str]) -> None:
+    names = set(given)
+    for name in sorted(names.difference(known), key=str):
+        problem = f"the graph has no input or parameter called {name!r}"
+        raise GkvizError(problem, did_you_mean(str(name), known))
+    if missing := [name for name in required if name not in names]:
+        raise GkvizError(
+            f"the graph was called without {listing(missing)}",
+            f"It takes {listing(required)}.",
+        )
+
+
+def match_types(pairs: Iterable[tuple[Value, TensorType]]) -> dict[str, Size]:
+    """Check what was given for each input against its type, and read off the named sizes."""
+    sizes: dict[str, Size] = {}
+    first_seen: dict[str, str] = {}
+    axes = []
+    for value, given in pairs:
+        mismatch = f"{value.name} must be {value.type}, but is {given}"
+        if given.dtype != value.dtype:
+            remedy = f"Convert it with .astype('{value.dtype}'), or trace again with this dtype."
+            raise DTypeError(mismatch, remedy)
+        if value.type.sizes is not None:
+            if len(given.dims) != len(value.type.sizes):
+                raise ShapeError(mismatch, "Reshape it, or trace again with this shape.")
+            axes += [
+                (value, mismatch, *pair) for pair in zip(value.type.sizes, given.dims, strict=True)
+            ]
+    # Plain names come first, so that `2*B` is checked against `B` rather than solved.
+    for value, mismatch, wanted, found in sorted(axes, key=lambda axis: _is_compound(axis[2])):
+        for name, size in _solve(wanted, found, sizes).items():
+            sizes[name], first_seen[name] = size, value.name
+        if size_names(wanted) <= sizes.keys() and substitute(wanted, sizes) == found:
+            continue
+        names = [n for n in sorted(size_names(wanted)) if n in sizes and not is_unknown_name(n)]
+        if names:
+            facts = listing(f"{name} is {sizes[name]} in {first_seen[name]}" for name in names)
+            raise ShapeError(f"{mismatch}: {facts}", "Sizes that share a name must be equal.")
+        remedy = "To let a size vary, trace with a name for it: gk.spec(('B', 64))."
+        raise ShapeError(mismatch, remedy)
+    return sizes
+
+
+def _is_compound(size: Size) -> bool:
+    return isinstance(size, Polynomial) and (size.atom is None or size.atom.kind != "name")
+
+
+def _solve(wanted: Size, found: Size, sizes: Mapping[str, Size]) -> dict[str, Size]:
+    """The value of the one new name in `wanted`, if it has one and is linear in it."""
+    new = size_names(wanted) - sizes.keys()
+    if len(new) != 1:
+        return {}
+    (name,) = new
+    if wanted == symbol(name):
+        return {name: found}
+    at_zero, at_one = (substitute(wanted, {**sizes, name: n}) for n in (0, 1))
+    return {} if at_zero == at_one else {name: (found - at_zero) // (at_one - at_zero)}

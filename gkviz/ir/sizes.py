@@ -1,0 +1,269 @@
+"""Symbolic sizes: polynomials over names, in one normal form so that equal sizes compare equal."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral
+from typing import Any, TypeAlias
+
+from gkviz.errors import ShapeError
+from gkviz.ir.symbolic import Symbolic
+
+Size: TypeAlias = "int | Polynomial"
+Shape: TypeAlias = "tuple[Size, ...]"
+
+_UNKNOWN_MARK = "\0"  # starts the name of an unknown size; `spec` takes no such name
+_unknown_count = itertools.count()
+
+
+@dataclass(frozen=True, order=True)
+class Atom:
+    """A factor of a polynomial: a name, a floor-division, or sizes broadcast together."""
+
+    text: str
+    kind: str = "name"
+    parts: Shape = field(default=(), compare=False)
+
+    def substitute(self, sizes: Mapping[str, Size]) -> Size:
+        if self.kind == "name":
+            return sizes[self.text] if self.text in sizes else _from_atom(self)
+        parts = [part if isinstance(part, int) else part.substitute(sizes) for part in self.parts]
+        return floor_divide(*parts) if self.kind == "floor" else broadcast_size(*parts)
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = dict[Monomial, int]
+
+
+class Polynomial(Symbolic):
+    """A size that depends on names, such as `B*T+B`. Every name stands for an integer >= 0."""
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: _leading_first(term[0])))
+
+    @cached_property
+    def text(self) -> str:
+        added_first = sorted(self.terms.items(), key=lambda term: term[1] < 0)
+        return "".join(_term_text(*term) for term in added_first).removeprefix("+")
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        atoms = [atom for monomial in self.terms for atom in monomial]
+        inner = [part.names for a in atoms for part in a.parts if isinstance(part, Polynomial)]
+        return frozenset(atom.text for atom in atoms if atom.kind == "name").union(*inner)
+
+    @cached_property
+    def atom(self) -> Atom | None:
+        """The one atom that this size consists of, if that is all it is."""
+        (monomial, coefficient), *others = self.terms.items()
+        return monomial[0] if not others and coefficient == 1 and len(monomial) == 1 else None
+
+    def substitute(self, sizes: Mapping[str, Size]) -> Size:
+        if self.names.isdisjoint(sizes):
+            return self
+        return sum(
+            coefficient * product(atom.substitute(sizes) for atom in monomial)
+            for monomial, coefficient in self.terms.items()
+        )
+
+    def __repr__(self) -> str:
+        return "?" if is_unknown(self) else self.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Polynomial):
+            return self.terms == other.terms
+        return self.text == other if isinstance(other, str) else NotImplemented
+
+    def __add__(self, other: Any) -> Any:
+        if not _is_size(other):
+            return super().__add__(other)
+        terms = Counter(self.terms)
+        terms.update(_terms(other))
+        return _from_terms(terms)
+
+    def __mul__(self, other: Any) -> Any:
+        if not _is_size(other):
+            return super().__mul__(other)
+        terms: Counter[Monomial] = Counter()
+        for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
+            terms[tuple(sorted(left + right))] += a * b
+        return _from_terms(terms)
+
+    def __pow__(self, other: Any) -> Any:
+        whole = isinstance(other, int) and other >= 0
+        return product([self] * other) if whole else super().__pow__(other)
+
+    def __floordiv__(self, other: Any) -> Any:
+        return floor_divide(self, other) if _is_size(other) else NotImplemented
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        return floor_divide(other, self) if _is_size(other) else NotImplemented
+
+    def __mod__(self, other: Any) -> Any:
+        return self - other * (self // other) if _is_size(other) else NotImplemented
+
+    def __rmod__(self, other: Any) -> Any:
+        return other - self * (other // self) if _is_size(other) else NotImplemented
+
+    def __ge__(self, other: Any) -> Any:
+        return self._decide(self - other, f">= {other}") if _is_size(other) else NotImplemented
+
+    def __gt__(self, other: Any) -> Any:
+        return self._decide(self - other - 1, f"> {other}") if _is_size(other) else NotImplemented
+
+    def __le__(self, other: Any) -> Any:
+        return self._decide(other - self, f"<= {other}") if _is_size(other) else NotImplemented
+
+    def __lt__(self, other: Any) -> Any:
+        return self._decide(other - self - 1, f"< {other}") if _is_size(other) else NotImplemented
+
+    def _decide(self, margin: Size, question: str) -> bool:
+        if never_negative(margin) or never_negative(-margin - 1):
+            return never_negative(margin)
+        raise self.not_known(f"tell whether {self} {question}")
+
+
+def symbol(name: str) -> Polynomial:
+    """The size called `name`."""
+    return _from_atom(Atom(name))
+
+
+def unknown_size() -> Polynomial:
+    """A new nameless size. Users see it as `None`; inference still knows that it equals itself."""
+    return symbol(f"{_UNKNOWN_MARK}{next(_unknown_count)}")
+
+
+def is_unknown_name(name: str) -> bool:
+    return name.startswith(_UNKNOWN_MARK)
+
+
+def is_unknown(size: Size) -> bool:
+    return isinstance(size, Polynomial) and _UNKNOWN_MARK in size.text
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = size if result == 1 else result * size
+    return result
+
+
+def never_negative(size: Size) -> bool:
+    """Whether `size >= 0` can be proved. False means "not proved", not "negative"."""
+    return all(
+        coefficient >= 0 and all(never_negative(part) for atom in monomial for part in atom.parts)
+        for monomial, coefficient in _terms(size).items()
+    )
+
+
+def broadcast_size(*sizes: Size) -> Size:
+    """The size that these broadcast to, provided that they do."""
+    parts: set[Size] = set()
+    for size in sizes:
+        atom = size.atom if isinstance(size, Polynomial) else None
+        parts.update(atom.parts if atom and atom.kind == "broadcast" else [size])
+    parts.discard(1)
+    known = [part for part in parts if isinstance(part, int)]
+    if known or len(parts) <= 1:
+        return max(known) if known else next(iter(parts), 1)
+    ordered = tuple(sorted(parts, key=_text))
+    return _from_atom(Atom(f"broadcast({', '.join(map(_text, ordered))})", "broadcast", ordered))
+
+
+def floor_divide(dividend: Size, divisor: Size) -> Size:
+    """`dividend // divisor`, with whatever divides exactly taken out of the floor."""
+    if divisor == 0:
+        raise ShapeError(f"the size {dividend} cannot be divided by 0")
+    if not isinstance(dividend, Polynomial) and not isinstance(divisor, Polynomial):
+        return dividend // divisor
+    dividend, divisor = _cancel(dividend, divisor)
+    whole: Size = 0
+    if isinstance(divisor, int):
+        if divisor < 0:
+            dividend, divisor = -dividend, -divisor
+        whole = _from_terms({m: c // divisor for m, c in _terms(dividend).items()})
+        dividend -= whole * divisor
+        if isinstance(dividend, int):
+            return whole
+    elif (quotient := _exact_quotient(dividend, divisor)) is not None:
+        return quotient
+    text = f"{_bracketed(dividend)}//{_bracketed(divisor)}"
+    return whole + _from_atom(Atom(text, "floor", (dividend, divisor)))
+
+
+def _cancel(a: Size, b: Size) -> tuple[Size, Size]:
+    """Divide two sizes by the factor that all their terms share."""
+    terms = [*_terms(a).items(), *_terms(b).items()]
+    number = math.gcd(*(coefficient for _, coefficient in terms))
+    shared = Counter(terms[0][0])
+    for monomial, _ in terms:
+        shared &= Counter(monomial)
+
+    def reduced(size: Size) -> Size:
+        return _from_terms(
+            {tuple((Counter(m) - shared).elements()): c // number for m, c in _terms(size).items()}
+        )
+
+    return reduced(a), reduced(b)
+
+
+def _exact_quotient(dividend: Size, divisor: Polynomial) -> Size | None:
+    """Long division; `None` if it leaves a remainder."""
+    lead, lead_coefficient = next(iter(divisor.terms.items()))
+    quotient: Size = 0
+    while dividend != 0:
+        monomial, coefficient = next(iter(_terms(dividend).items()))
+        if Counter(lead) - Counter(monomial) or coefficient % lead_coefficient:
+            return None
+        rest = tuple((Counter(monomial) - Counter(lead)).elements())
+        step = _from_terms({rest: coefficient // lead_coefficient})
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return quotient
+
+
+def _is_size(thing: object) -> bool:
+    return isinstance(thing, int | Polynomial | Integral)
+
+
+def _terms(size: Size) -> Terms:
+    if isinstance(size, Polynomial):
+        return size.terms
+    return {(): int(size)} if size else {}
+
+
+def _from_terms(terms: Mapping[Monomial, int]) -> Size:
+    kept = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
+    return Polynomial(kept) if any(kept) else kept.get((), 0)
+
+
+def _from_atom(atom: Atom) -> Polynomial:
+    return Polynomial({(atom,): 1})
+
+
+def _leading_first(monomial: Monomial) -> tuple[int, Monomial]:
+    return -len(monomial), monomial
+
+
+def _text(size: Size) -> str:
+    return size.text if isinstance(size, Polynomial) else str(size)
+
+
+def _bracketed(size: Size) -> str:
+    plain = isinstance(size, int) or (size.atom is not None and size.atom.kind != "floor")
+    return _text(size) if plain else f"({_text(size)})"
+
+
+def _term_text(monomial: Monomial, coefficient: int) -> str:
+    alone = len(monomial) == 1 and coefficient == 1
+    factors = [f"({a.text})" if a.kind == "floor" and not alone else a.text for a in monomial]
+    if abs(coefficient) != 1 or not factors:
+        factors.insert(0, str(abs(coefficient)))
+    return ("-" if coefficient < 0 else "+") + "*".join(factors)

@@ -1,0 +1,133 @@
+"""Numbers that are known only once sizes are: the base of symbolic sizes, and `1 / sqrt(T)`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gkviz.errors import GkvizError, TraceError
+from gkviz.ir.source import user_source
+
+_OPERATORS = {
+    "add": ("+", operator.add),
+    "subtract": ("-", operator.sub),
+    "multiply": ("*", operator.mul),
+    "divide": ("/", operator.truediv),
+    "power": ("**", operator.pow),
+}
+
+
+class Symbolic:
+    """A number that depends on named sizes. In an op it is as weak as a Python number."""
+
+    @property
+    def names(self) -> frozenset[str]:
+        raise NotImplementedError
+
+    def substitute(self, sizes: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def not_known(self, wish: str) -> GkvizError:
+        error = TraceError(
+            f"cannot {wish}: {self} is not known until the graph is called",
+            "Use gk functions, which take symbolic sizes (gk.arange(T), gk.ones((T, T)), "
+            "T ** 0.5), or trace with a number for this size.",
+        )
+        error.blame(place=user_source())
+        return error
+
+    def _formula(self, function: str, *arguments: Any) -> Any:
+        if all(isinstance(argument, Symbolic | Real) for argument in arguments):
+            return Formula(function, arguments)
+        return NotImplemented
+
+    def __add__(self, other: Any) -> Any:
+        return self._formula("add", self, other)
+
+    def __mul__(self, other: Any) -> Any:
+        return self._formula("multiply", self, other)
+
+    def __truediv__(self, other: Any) -> Any:
+        return self._formula("divide", self, other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return self._formula("divide", other, self)
+
+    def __pow__(self, other: Any) -> Any:
+        return self._formula("power", self, other)
+
+    def __rpow__(self, other: Any) -> Any:
+        return self._formula("power", other, self)
+
+    def __radd__(self, other: Any) -> Any:
+        return self.__add__(other)
+
+    def __rmul__(self, other: Any) -> Any:
+        return self.__mul__(other)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other if isinstance(other, Symbolic | Real) else NotImplemented
+
+    def __rsub__(self, other: Any) -> Any:
+        return (-self).__add__(other)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        from gkviz.ir.tensor import call_ufunc  # tensor.py imports this module
+
+        if options or method != "__call__" or not all(_is_number(x) for x in inputs):
+            return call_ufunc(ufunc, method, inputs, options)
+        inputs = tuple(x.item() if isinstance(x, np.generic) else x for x in inputs)
+        if ufunc.__name__ in _OPERATORS:
+            return _OPERATORS[ufunc.__name__][1](*inputs)
+        if ufunc.__name__ == "floor_divide":
+            return inputs[0] // inputs[1]
+        if "d" * ufunc.nin + "->d" not in ufunc.types or not hasattr(np, ufunc.__name__):
+            raise self.not_known(f"compute np.{ufunc.__name__} of {self}")
+        return Formula(ufunc.__name__, inputs)
+
+    def __index__(self) -> NoReturn:
+        raise self.not_known(f"use {self} as a Python int")
+
+    def __float__(self) -> NoReturn:
+        raise self.not_known(f"use {self} as a Python float")
+
+    def __bool__(self) -> NoReturn:
+        raise self.not_known(f"branch on {self}")
+
+
+@dataclass(frozen=True, repr=False)
+class Formula(Symbolic):
+    """A float computed from sizes by the NumPy ufunc called `function`."""
+
+    function: str
+    arguments: tuple[Any, ...]
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset().union(*(a.names for a in self.arguments if isinstance(a, Symbolic)))
+
+    def substitute(self, sizes: Mapping[str, Any]) -> Formula | float:
+        arguments = [a.substitute(sizes) if isinstance(a, Symbolic) else a for a in self.arguments]
+        if any(isinstance(argument, Symbolic) for argument in arguments):
+            return Formula(self.function, tuple(arguments))
+        with np.errstate(all="ignore"):
+            return float(getattr(np, self.function)(*map(float, arguments)))
+
+    def __repr__(self) -> str:
+        texts = list(map(str, self.arguments))
+        if self.function not in _OPERATORS:
+            return f"{self.function}({', '.join(texts)})"
+        texts = [text if text.replace(".", "").isalnum() else f"({text})" for text in texts]
+        return _OPERATORS[self.function][0].join(texts)
+
+
+def _is_number(thing: object) -> bool:
+    return isinstance(thing, Symbolic | Real)

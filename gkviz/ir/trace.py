@@ -1,0 +1,118 @@
+"""Turning a Python function into a graph by calling it on stand-ins for its arrays."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gkviz.errors import GkvizError, TraceError
+from gkviz.ir.builder import Builder
+from gkviz.ir.graph import Graph
+from gkviz.ir.signature import Argument, Signature
+from gkviz.ir.source import user_source
+from gkviz.ir.symbolic import Symbolic
+from gkviz.ir.tensor import Tensor, as_array, as_tensor, type_of, value_of
+from gkviz.ir.trees import LEAF, Tree, flatten
+from gkviz.ir.types import TensorType
+
+
+def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
+    """Record what `fn(*args, **kwargs)` computes.
+
+    Arrays and specs become inputs, also inside dicts, lists and tuples, and so do floats passed
+    by position. Any other argument is fixed into the graph and left out when calling it.
+    """
+    if not callable(fn):
+        remedy = "Write gk.trace(fn, x), not gk.trace(fn(x)). For a matrix's trace use np.trace."
+        raise TraceError(f"gk.trace needs a function, not a {type(fn).__name__}", remedy)
+    name = str(getattr(fn, "__name__", None) or getattr(fn, "name", type(fn).__name__)).strip("<>")
+    arguments: list[Argument] = []
+
+    def stand_in(name: str, given: Any, by_position: bool) -> Any:
+        scalar = by_position and isinstance(given, float | np.floating)
+        leaves, tree = ([given], LEAF) if scalar else flatten(given, _is_input)
+        if not leaves:
+            return given
+        inputs = [
+            builder.input(*pair) for pair in zip(tree.paths(name), map(_type, leaves), strict=True)
+        ]
+        arguments.append(Argument(name, tree, tuple(value.name for value in inputs)))
+        return tree.build(Tensor(value, builder) for value in inputs)
+
+    with Builder(name) as builder:
+        try:
+            names, keywords = _parameter_names(fn, name, args, kwargs)
+            traced_args = [stand_in(*pair, True) for pair in zip(names, args, strict=True)]
+            traced_kwargs = {key: stand_in(key, kwargs[key], False) for key in keywords}
+            results, structure = flatten(fn(*traced_args, **traced_kwargs), _is_output)
+            _check_result(name, results, structure)
+            outputs = [value_of(as_tensor(result)) for result in results]
+        except GkvizError as error:
+            error.locate(user_source(_innermost_frame(error)))
+            raise
+        return builder.finish(outputs, structure, signature=Signature(tuple(arguments)))
+
+
+def _is_input(thing: Any) -> bool:
+    if isinstance(thing, np.generic | type):
+        return False
+    return isinstance(thing, TensorType) or hasattr(thing, "__array__")
+
+
+def _is_output(thing: Any) -> bool:
+    return isinstance(thing, Tensor | np.ndarray | np.number | float | Symbolic)
+
+
+def _type(thing: Any) -> TensorType:
+    if isinstance(thing, TensorType):
+        return thing.with_fresh_unknowns()
+    if isinstance(thing, Tensor):
+        return type_of(thing)
+    array = as_array(thing)
+    return TensorType(array.shape, array.dtype)
+
+
+def _parameter_names(
+    fn: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[list[str], list[str]]:
+    """A name for each positional argument, and the keywords in the order of `fn`'s parameters."""
+    if isinstance(getattr(fn, "signature", None), Signature):  # a graph or a plan
+        declared = [argument.name for argument in fn.signature.arguments]  # type: ignore[attr-defined]
+        return [*declared, *(f"arg{i}" for i in range(len(args)))][: len(args)], list(kwargs)
+    try:
+        signature = inspect.signature(fn)
+    except ValueError:  # some functions written in C declare none
+        return [f"arg{i}" for i in range(len(args))], list(kwargs)
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        remedy = "Give an array or a gk.spec for each of its parameters."
+        raise TraceError(f"cannot call {name}: {error}", remedy) from None
+    names: list[str] = []
+    for parameter, given in bound.arguments.items():
+        starred = signature.parameters[parameter].kind is inspect.Parameter.VAR_POSITIONAL
+        names += [f"{parameter}.{i}" for i in range(len(given))] if starred else [parameter]
+    keywords = [key for key in bound.arguments if key in kwargs]
+    return names[: len(args)], keywords + [key for key in kwargs if key not in keywords]
+
+
+def _check_result(name: str, results: list[Any], structure: Tree) -> None:
+    remedy = "Return a traced value, or a tuple, list or dict of them."
+    pending = [structure]
+    while pending:
+        tree = pending.pop()
+        pending += tree.children
+        if not isinstance(tree.fixed, int | str | np.generic | np.dtype | None):
+            raise TraceError(f"{name} returned a {type(tree.fixed).__name__}", remedy)
+    if not results:
+        raise TraceError(f"{name} returned {structure.build([])!r}, which holds no tensor", remedy)
+
+
+def _innermost_frame(error: BaseException) -> Any:
+    traceback = error.__traceback__
+    while traceback and traceback.tb_next:
+        traceback = traceback.tb_next
+    return traceback and traceback.tb_frame

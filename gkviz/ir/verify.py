@@ -1,0 +1,55 @@
+"""Checking that a graph is well formed. The tests run this on the result of every pass."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from gkviz.errors import GkvizError
+from gkviz.ir.apply import emit
+from gkviz.ir.builder import Builder
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import BACKWARD, FORWARD, Node, Value
+
+
+class InvalidGraphError(GkvizError):
+    """A graph breaks a rule of the IR."""
+
+
+def verify(graph: Graph) -> Graph:
+    """Raise if the graph's order, names or types are wrong; else return it."""
+    defined: set[Value] = {*graph.inputs, *graph.weights}
+
+    def require_defined(value: Value, reader: str) -> None:
+        if value not in defined and not value.is_constant:
+            raise InvalidGraphError(f"{reader} reads {value.name} before it is defined")
+
+    for node in graph.nodes:
+        for value in node.inputs:
+            require_defined(value, node.name)
+        if not defined.isdisjoint(node.outputs):
+            raise InvalidGraphError(f"a result of {node.name} is defined twice")
+        if node.stage not in (FORWARD, BACKWARD):
+            raise InvalidGraphError(f"{node.name} has the stage {node.stage!r}")
+        _verify_types(node)
+        defined.update(node.outputs)
+    for value in graph.outputs:
+        require_defined(value, "the result")
+    constants = {v for node in graph.nodes for v in node.inputs if v.is_constant}
+    values = [value.name for value in defined | constants if not value.is_literal]
+    for names in ([*values, *graph.aliases], [node.name for node in graph.nodes]):
+        for name, count in Counter(names).items():
+            if count > 1 or not name:
+                raise InvalidGraphError(f"the name {name!r} is used {count} times")
+    for alias, name in graph.aliases.items():
+        if name not in graph.values:
+            raise InvalidGraphError(f"{alias} stands for {name}, which is not in the graph")
+    return graph
+
+
+def _verify_types(node: Node) -> None:
+    with Builder("verify") as scratch:
+        scratch.device = node.outputs[0].device
+        again, _ = emit(scratch, node.definition, node.operands, node.attrs)
+    recorded, inferred = ([value.type for value in n.outputs] for n in (node, again))
+    if recorded != inferred:
+        raise InvalidGraphError(f"{node.name} is recorded as {recorded} but infers as {inferred}")
