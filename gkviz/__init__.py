@@ -1,0 +1,20 @@
+"""Write or import a tensor program, and see what a compiler does to it, and why."""
+
+from gkviz.errors import GkvizError as GkvizError
+from gkviz.expander.expand import expand as expand
+from gkviz.expander.policy import Policy as Policy
+from gkviz.fusion.plan import Plan as Plan
+from gkviz.fusion.plan import fuse as fuse
+from gkviz.gradient.joint import grad as grad
+from gkviz.gradient.joint import vjp as vjp
+from gkviz.ir.builder import scope as scope
+from gkviz.ir.define import composite as composite
+from gkviz.ir.graph import Graph as Graph
+from gkviz.ir.records import Node as Node
+from gkviz.ir.records import Value as Value
+from gkviz.ir.registry import op as op
+from gkviz.ir.tensor import Tensor as Tensor
+from gkviz.ir.trace import trace as trace
+from gkviz.ir.types import spec as spec
+from gkviz.ops import *
+from gkviz.ops.random import key as key

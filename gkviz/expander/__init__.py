@@ -1,0 +1,1 @@
+"""Opening composites into primitives, as a policy allows, and tidying the result."""

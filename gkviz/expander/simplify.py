@@ -1,0 +1,91 @@
+"""Removing work that changes nothing: dead code, repeats, and arithmetic on constants."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gkviz.errors import GkvizError
+from gkviz.ir.builder import live_nodes
+from gkviz.ir.graph import Graph
+from gkviz.ir.op import Kind, cache_key
+from gkviz.ir.records import Node, Role, Value
+from gkviz.ir.rewrite import Rewriter
+from gkviz.ir.types import size_names
+
+_FOLD_LIMIT = 4096  # elements; a larger result is cheaper to compute in a kernel than to store
+
+
+def simplify(graph: Graph) -> Graph:
+    """One pass of constant folding and common subexpressions, then dead code. All are exact."""
+    with Rewriter(graph) as rewriter:
+        seen: dict[Any, Node] = {}
+        for old in live_nodes(graph.nodes, graph.outputs):
+            node = rewriter.updated(old)
+            results = _unchanged_operand(node) or _folded(node, rewriter)
+            if results is None and (twin := seen.setdefault(_identity(node), node)) is not node:
+                results = list(twin.outputs)
+            if results is None:
+                rewriter.nodes.append(node)
+            else:
+                rewriter.replace(old, results)
+        rewriter.nodes = live_nodes(rewriter.nodes, map(rewriter.current, graph.outputs))
+        return rewriter.done(decisions=graph.decisions)
+
+
+def _identity(node: Node) -> Any:
+    """What two nodes must share to be merged.
+
+    The stage is part of it: merging a backward node into its forward twin would save a tensor
+    that the gradient chose to compute again.
+    """
+    operands = tuple(
+        (value.dtype, cache_key(value.data)) if value and value.is_literal else value
+        for value in node.operands
+    )
+    recomputed = any(n.origin and n.origin.role is Role.RECOMPUTE for n in node.lineage()[:2])
+    return node.definition, operands, cache_key(node.attrs), node.stream, node.stage, recomputed
+
+
+def _unchanged_operand(node: Node) -> list[Value] | None:
+    """The operand that a node merely passes on, as in `x * 1`."""
+    if not node.definition.builtin or node.has_unknown_rank or len(node.inputs) not in (1, 2):
+        return None
+    first, last = node.inputs[0], node.inputs[-1]
+    passed = None
+    if node.op in ("reshape", "broadcast_to", "cast"):
+        passed = first
+    elif node.op in ("mul", "div", "pow") and first.dtype.kind != "c":  # (1+0j) * inf has a NaN
+        passed = first if _is_one(last) else last if node.op == "mul" and _is_one(first) else None
+    unchanged = passed and not passed.is_literal and passed.type == node.outputs[0].type
+    return [passed] if passed and unchanged else None
+
+
+def _is_one(value: Value) -> bool:
+    return value.is_literal and value.data == 1
+
+
+def _folded(node: Node, rewriter: Rewriter) -> list[Value] | None:
+    """The results of a primitive on constants alone, if they are small."""
+    if node.definition.kind is Kind.COMPOSITE or node.stream is not None:
+        return None
+    if not all(value.is_constant for value in node.inputs):
+        return None
+    types = [value.type for value in node.outputs]
+    if size_names((*types, *node.attrs.values(), *(value.data for value in node.inputs))):
+        return None
+    limit = _FOLD_LIMIT if node.inputs else 1  # `zeros` and `arange` cost a kernel nothing
+    if any(t.sizes is None or math.prod(t.sizes) > limit or t.device != "cpu" for t in types):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            operands = [(value, value.data) for value in node.inputs]
+            arrays = node.definition.compute(np, operands, node.attrs, node.outputs)
+    except GkvizError:
+        return None  # such as an index out of range: running the node reports it, with its line
+    return [
+        rewriter.constant(array) if array.ndim else rewriter.literal(array.item(), array.dtype)
+        for array in arrays
+    ]

@@ -1,0 +1,1 @@
+"""Partitioning a graph into kernels, and saying why each boundary is where it is."""

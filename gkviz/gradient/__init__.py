@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation: the sweep, and the joint graph that it builds."""

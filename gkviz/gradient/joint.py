@@ -1,0 +1,169 @@
+"""`grad` and `vjp`: one graph that holds the forward pass and the backward pass."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from gkviz.errors import GradientError, did_you_mean
+from gkviz.gradient.sweep import Gradients, Sweep
+from gkviz.ir import dtypes
+from gkviz.ir.builder import frozen, live_nodes
+from gkviz.ir.calls import run_or_defer
+from gkviz.ir.graph import Graph, require_graph
+from gkviz.ir.records import BACKWARD, FORWARD, Origin, Role, Value
+from gkviz.ir.registry import OPS, USER_OPS
+from gkviz.ir.rewrite import Rewriter
+from gkviz.ir.signature import Argument, Signature
+from gkviz.ir.tensor import Tensor, value_of
+from gkviz.ir.trees import LEAF, Tree
+from gkviz.ops.creation import ones, zeros_like
+
+Names = str | Value | Iterable[str | Value] | None
+Rules = Mapping[str, Callable[..., Any]] | None
+
+
+def grad(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rules = None) -> Graph:
+    """A graph, called like `graph`, that returns `(outputs, {name: gradient})`.
+
+    The first output is the loss and must be a scalar. `wrt` names values, or an argument that
+    holds several; it defaults to the parameters, or to all float inputs if there are none.
+    `rules` replaces the gradient rules of some ops, by name, for this call.
+    """
+    loss = require_graph(graph, "gk.grad").outputs[0]
+    if loss.type.sizes != () or not dtypes.is_float(loss.dtype):
+        raise GradientError(
+            f"gk.grad needs a float scalar as the first output, but that is {loss!r}",
+            "Reduce it with gk.sum or gk.mean, or use gk.vjp, which takes any outputs.",
+        )
+    with _forward_part(graph) as joint:
+        maker = graph.producers.get(loss)
+        origin = Origin(maker, "grad", Role.SEED, loss.name)
+        with joint.stamping(
+            origin=origin, source=maker and maker.source, scope=maker.scope if maker else ()
+        ):
+            seed = ones((), loss.dtype)
+        return _add_backward(joint, [(loss, seed)], wrt, recompute, rules, cotangents=())
+
+
+def vjp(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rules = None) -> Graph:
+    """Like `grad`, for any outputs. The result takes one more argument, their cotangent."""
+    require_graph(graph, "gk.vjp")
+    with _forward_part(graph) as joint:
+        uses = Counter(graph.outputs)
+        cotangents = [
+            # An output that is also used inside has a larger gradient than its cotangent.
+            joint.input(
+                f"{y.name}_{'cotangent' if y in graph.readers or uses[y] > 1 else 'grad'}", y.type
+            )
+            for y in graph.outputs
+        ]
+        names = tuple(value.name for value in cotangents)
+        argument = Argument(joint.names.claim("cotangent"), graph.structure, names)
+        pairs = zip(graph.outputs, cotangents, strict=True)
+        seeds = [(y, Tensor(g)) for y, g in pairs if dtypes.is_inexact(y.dtype)]
+        signature = Signature((*graph.signature.arguments, argument))
+        return _add_backward(
+            joint, seeds, wrt, recompute, rules, cotangents=names, signature=signature
+        )
+
+
+def _forward_part(graph: Graph) -> Rewriter:
+    joint = Rewriter(graph)
+    # To a second differentiation, the first one's backward pass is just more of the forward.
+    joint.nodes = [n if n.stage == FORWARD else replace(n, stage=FORWARD) for n in graph.nodes]
+    joint.stage = BACKWARD
+    return joint
+
+
+def _add_backward(
+    joint: Rewriter,
+    seeds: list[tuple[Value, Tensor]],
+    wrt: Names,
+    recompute: Any,
+    rules: Rules,
+    **fields: Any,
+) -> Graph:
+    graph = joint.graph
+    if recompute != "none":
+        raise GradientError(f"recompute={recompute!r} is not available", "Use 'none'.")
+    targets = _targets(graph, wrt)
+    forward = joint.nodes[: len(graph.nodes)]
+    gradients = Sweep(_checked_rules(graph, rules)).backward(forward, seeds, targets.values())
+    for value in targets.values():
+        if value not in gradients:
+            with joint.stamping(origin=Origin(None, "grad", Role.ZERO, value.name)):
+                gradients[value] = run_or_defer("zeros_like", zeros_like, [Tensor(value)], {})
+    results = [value_of(gradients[value]) for value in targets.values()]
+    joint.nodes = forward + live_nodes(joint.nodes[len(forward) :], results)
+    by_name = Tree(dict, tuple(targets), (LEAF,) * len(targets))
+    return joint.done(
+        outputs=[*graph.outputs, *results],
+        structure=Tree(tuple, (0, 1), (graph.structure, by_name)),
+        gradients=frozen(_name_gradients(joint, gradients, results)),
+        **fields,
+    )
+
+
+def _name_gradients(joint: Rewriter, gradients: Gradients, results: list[Value]) -> dict[str, str]:
+    """Call the gradient of `h` `h_grad`. One that is passed on unchanged gets both names."""
+    live = {*results, *joint.inputs, *(value for node in joint.nodes for value in node.outputs)}
+    names = {}
+    for value, g in sorted(gradients.items(), key=lambda pair: not pair[0].named):
+        gradient, name = value_of(g), f"{value.name}_grad"
+        if gradient in live and not value.is_literal:
+            if gradient.name != name:
+                name = joint.names.claim(name)
+                joint.names.keep(gradient, name, chosen=value.named)
+            names[value.name] = name
+    return names
+
+
+def _targets(graph: Graph, wrt: Names) -> dict[str, Value]:
+    """The values to differentiate with respect to, by the names that key the result."""
+    if wrt is None:
+        candidates = [
+            [v for v in values if dtypes.is_inexact(v.dtype)]
+            for values in (graph.weights, graph.inputs)
+        ]
+        targets = {value.name: value for value in candidates[0] or candidates[1]}
+    else:
+        targets = {}
+        for item in wrt if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]:
+            targets |= _named(graph, item.name if isinstance(item, Value) else item)
+    if not targets:
+        raise GradientError(
+            f"there is nothing to differentiate {graph.name} with respect to",
+            "Give it a float input, and name at least one value if you pass wrt.",
+        )
+    return targets
+
+
+def _named(graph: Graph, name: str) -> dict[str, Value]:
+    if not isinstance(name, str):
+        raise GradientError(f"wrt takes names, not {name!r}", "Write wrt=['w', 'b'].")
+    held = [v for v in (*graph.inputs, *graph.weights) if v.name.startswith(f"{name}.")]
+    if name not in graph and held:
+        return {value.name: value for value in held if dtypes.is_inexact(value.dtype)}
+    if not dtypes.is_inexact(graph[name].dtype):
+        raise GradientError(
+            f"{graph[name]!r} has no gradient, as it does not hold floats",
+            "Leave it out of wrt, or trace with a float array for it.",
+        )
+    return {name: graph[name]}
+
+
+def _checked_rules(graph: Graph, rules: Rules) -> Mapping[str, Callable[..., Any]]:
+    known = {*OPS, *USER_OPS, *(node.op for node in graph.nodes)} if rules else set()
+    for name, rule in (rules or {}).items():
+        if name not in known:
+            raise GradientError(
+                f"there is no op called {name!r}", did_you_mean(str(name), sorted(known))
+            )
+        if not callable(rule):
+            raise GradientError(
+                f"the rule for {name} is not a function", "Pass rule(g, y, *inputs)."
+            )
+    return dict(rules or {})

@@ -1,0 +1,15 @@
+"""The ops, one family a file. What a family lists in `__all__` is public as `gk.<name>`."""
+
+from gkviz.ops.activations import *
+from gkviz.ops.arithmetic import *
+from gkviz.ops.creation import *
+from gkviz.ops.elementary import *
+from gkviz.ops.indexing import *
+from gkviz.ops.layers import *
+from gkviz.ops.linalg import *
+from gkviz.ops.logic import *
+from gkviz.ops.norms import *
+from gkviz.ops.random import *
+from gkviz.ops.reductions import *
+from gkviz.ops.slicing import *
+from gkviz.ops.views import *

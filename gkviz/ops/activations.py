@@ -1,0 +1,142 @@
+"""Activation functions, each with a gradient that stays finite where its formula would not."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gkviz.errors import GkvizError
+from gkviz.ir.define import composite, function, publish
+from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
+from gkviz.ir.tensor import Tensor, as_tensor
+from gkviz.ops.arithmetic import maximum
+from gkviz.ops.elementary import erf, exp, log, tanh
+from gkviz.ops.logic import where
+from gkviz.ops.reductions import max, reduced_axes, sum
+from gkviz.ops.views import stop_gradient
+
+__all__ = ["gelu", "log_softmax", "relu", "sigmoid", "softmax"]
+
+_SQRT_HALF = math.sqrt(0.5)
+_SQRT_2_OVER_PI = math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715
+
+
+@composite(promote=NUMERIC.real)
+def relu(x: Tensor) -> Tensor:
+    """`max(x, 0)`."""
+    return maximum(x, 0)
+
+
+@relu.gradient
+def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return relu_grad(g, y)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def relu_grad(g: Tensor, y: Tensor) -> Tensor:
+    """The gradient of `relu`, from its result. At the kink it is 0."""
+    return where(y <= 0, 0, g)
+
+
+@composite(promote=INT_TO_FLOAT)
+def sigmoid(x: Tensor) -> Tensor:
+    """The logistic function, `1 / (1 + exp(-x))`."""
+    return 1 / (1 + exp(-x))
+
+
+@sigmoid.gradient
+def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return sigmoid_grad(g, y)
+
+
+@composite(promote=INT_TO_FLOAT)
+def sigmoid_grad(g: Tensor, y: Tensor) -> Tensor:
+    """The gradient of `sigmoid`, from its result."""
+    return g * (1 - y) * y
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    """`x` times the normal distribution function of `x`, exactly or with `approximate="tanh"`."""
+    if approximate not in ("none", "tanh"):
+        raise GkvizError(f"approximate={approximate!r} is unknown", "Use 'none' or 'tanh'.")
+    return 0.5 * x * (1 + (erf(x * _SQRT_HALF) if approximate == "none" else _gelu_tanh(x)))
+
+
+def _gelu_tanh(x: Tensor) -> Tensor:
+    return tanh(_SQRT_2_OVER_PI * (x + _GELU_CUBIC * (x * x * x)))
+
+
+@gelu.gradient
+def _(g: Tensor, y: Tensor, x: Tensor, *, approximate: str) -> Tensor:
+    return gelu_grad(g, x, approximate=approximate)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def gelu_grad(g: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
+    """The gradient of `gelu`, from its operand."""
+    if approximate == "none":
+        density = exp(-0.5 * x * x) * (0.5 * _SQRT_2_OVER_PI)
+        return g * (0.5 * (1 + erf(x * _SQRT_HALF)) + x * density)
+    t = _gelu_tanh(x)
+    slope = _SQRT_2_OVER_PI * (1 + 3 * _GELU_CUBIC * (x * x))
+    return g * (0.5 * (1 + t) + 0.5 * x * (1 - t * t) * slope)
+
+
+def _shifted(x: Tensor, axis: Any) -> Tensor:
+    """`x` less its largest element along `axis`, which keeps `exp` finite."""
+    if any(x.shape[i] == 0 for i in reduced_axes(x, axis)):
+        return x
+    return x - stop_gradient(max(x, axis, keepdims=True))
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def _softmax(x: Tensor, *, axis: int) -> Tensor:
+    """Normalize `exp(x)` along `axis` so that it sums to one."""
+    e = exp(_shifted(x, axis))
+    return e / sum(e, axis, keepdims=True)
+
+
+@_softmax.gradient
+def _(g: Tensor, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
+    return softmax_grad(g, y, axis=axis)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def softmax_grad(g: Tensor, y: Tensor, *, axis: int) -> Tensor:
+    """The gradient of `softmax`, from its result."""
+    return y * (g - sum(g * y, axis, keepdims=True))
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    """The logarithm of `softmax`, without forming the small probabilities."""
+    shifted = _shifted(x, axis)
+    return shifted - log(sum(exp(shifted), axis, keepdims=True))
+
+
+@_log_softmax.gradient
+def _(g: Tensor, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
+    return log_softmax_grad(g, y, axis=axis)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def log_softmax_grad(g: Tensor, y: Tensor, *, axis: int) -> Tensor:
+    """The gradient of `log_softmax`, from its result."""
+    return g - exp(y) * sum(g, axis, keepdims=True)
+
+
+@function
+def softmax(x: Any, axis: int = -1, *, dtype: Any = None) -> Tensor:
+    """Normalize `exp(x)` along `axis` so that it sums to one, in `dtype` if that is given."""
+    return _softmax(x if dtype is None else as_tensor(x).astype(dtype), axis=axis)
+
+
+@function
+def log_softmax(x: Any, axis: int = -1, *, dtype: Any = None) -> Tensor:
+    """The logarithm of `softmax`, accurate where that is tiny."""
+    return _log_softmax(x if dtype is None else as_tensor(x).astype(dtype), axis=axis)
+
+
+publish(globals(), expit=sigmoid)

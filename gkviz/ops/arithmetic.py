@@ -1,0 +1,102 @@
+"""Arithmetic and conversion between dtypes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gkviz.ir import dtypes
+from gkviz.ir.define import function, primitive, publish
+from gkviz.ir.dtypes import DType
+from gkviz.ir.op import Kind
+from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, NUMERIC
+from gkviz.ir.tensor import Tensor, as_tensor, literal_of
+from gkviz.ir.types import TensorType
+from gkviz.ops.logic import where
+from gkviz.ops.pointwise import binary, unary
+
+__all__ = [
+    "abs",
+    "add",
+    "astype",
+    "divide",
+    "maximum",
+    "minimum",
+    "multiply",
+    "negative",
+    "power",
+    "sign",
+    "subtract",
+]
+
+
+def _convert(xp: Any, x: Any, *, dtype: DType) -> Any:
+    drops_imaginary = x.dtype.kind == "c" and dtype.kind not in "cb"
+    return (x.real if drops_imaginary else x).astype(dtype)
+
+
+@primitive(Kind.POINTWISE, _convert, gradient=lambda g, y, x, *, dtype: g.astype(x.dtype))
+def _cast(x: TensorType, *, dtype: DType) -> TensorType:
+    """Convert to another dtype."""
+    return x.with_dtype(dtype)
+
+
+@function
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
+    """`x` converted to `dtype`. Values never change, so `copy` makes no difference."""
+    x, dtype = as_tensor(x), dtypes.as_dtype(dtype)
+    return x if x.dtype == dtype else _cast(x, dtype=dtype)
+
+
+add = binary("add", COMMON, array="add", gradient=lambda g, y, a, b: (g, g))
+subtract = binary("sub", NUMERIC, array="subtract", gradient=lambda g, y, a, b: (g, -g))
+multiply = binary("mul", COMMON, array="multiply", gradient=lambda g, y, a, b: (g * b, g * a))
+divide = binary(
+    "div", INT_TO_FLOAT, array="divide", gradient=lambda g, y, a, b: (g / b, -g * (y / b))
+)
+negative = unary("neg", NUMERIC, array="negative", gradient=lambda g, y, x: -g)
+sign = unary("sign", COMMON.real, array=lambda xp, x: (x > 0).astype("int8") - (x < 0))
+abs = unary("abs", NUMERIC.real, array="abs", gradient=lambda g, y, x: g * sign(x))
+
+
+def _winner_takes(g: Tensor, a_loses: Tensor, b_loses: Tensor, tie: Tensor) -> Any:
+    share = where(tie, g / 2, g)
+    return where(a_loses, 0, share), where(b_loses, 0, share)
+
+
+maximum = binary(
+    "maximum",
+    COMMON.real,
+    array="maximum",
+    gradient=lambda g, y, a, b: _winner_takes(g, a < b, b < a, a == b),
+)
+minimum = binary(
+    "minimum",
+    COMMON.real,
+    array="minimum",
+    gradient=lambda g, y, a, b: _winner_takes(g, a > b, b > a, a == b),
+)
+
+
+def _raise(xp: Any, x: Any, p: Any) -> Any:
+    if x.dtype.kind != "i":
+        return xp.power(x, p)
+    # NumPy refuses negative integer powers. PyTorch truncates them: only 1 and -1 survive.
+    return xp.where((p < 0) & (xp.abs(x) != 1), 0, xp.power(x, xp.abs(p)))
+
+
+def _power_gradient(g: Tensor, y: Tensor, x: Tensor, p: Tensor) -> Any:
+    n = literal_of(p)
+    if isinstance(n, int | float):
+        return (
+            None if n == 0 else g if n == 1 else g * (n * (x if n == 2 else x ** (n - 1)))
+        ), None
+    from gkviz.ops.elementary import log  # its rules use the operators defined here
+
+    # At x = 0 the formulas give 0 * inf where the slope is 0.
+    dx = where(p == 0, 0, g * (p * x ** (p - 1)))
+    return dx, g * where((x == 0) & (p >= 0), 0, y * log(x))
+
+
+power = binary("pow", NUMERIC, array=_raise, gradient=_power_gradient)
+
+publish(globals(), absolute=abs)

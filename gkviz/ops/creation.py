@@ -1,0 +1,103 @@
+"""Tensors made from nothing but a shape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gkviz.errors import ShapeError
+from gkviz.ir import dtypes
+from gkviz.ir.define import function, primitive, publish
+from gkviz.ir.dtypes import DType, as_dtype
+from gkviz.ir.op import Kind
+from gkviz.ir.shapes import as_shape
+from gkviz.ir.sizes import Polynomial, Shape, Size
+from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype
+from gkviz.ir.types import TensorType
+from gkviz.ops.views import broadcast_to
+
+__all__ = ["arange", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like"]
+
+
+@primitive(
+    Kind.SOURCE, lambda xp, *, shape, value, dtype: xp.full(shape, xp.asarray(value).astype(dtype))
+)
+def _full(*, shape: Shape, value: Any, dtype: DType) -> TensorType:
+    """One number everywhere."""
+    return TensorType(shape, dtype)
+
+
+@primitive(Kind.SOURCE, lambda xp, *, size: xp.arange(size))
+def _iota(*, size: Size) -> TensorType:
+    """0, 1, 2 and so on, up to `size`."""
+    return TensorType((size,), dtypes.INT64)
+
+
+@function
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    """A tensor that holds `fill_value` everywhere. A float gives float32 unless told otherwise."""
+    if not is_number(fill_value):
+        value = as_tensor(fill_value)
+        return broadcast_to(value if dtype is None else value.astype(dtype), shape)
+    if dtype is None:
+        dtype = number_dtype(fill_value)
+        if not hasattr(fill_value, "dtype"):
+            dtype = {dtypes.FLOAT64: dtypes.FLOAT32, dtypes.COMPLEX128: dtypes.COMPLEX64}.get(
+                dtype, dtype
+            )
+    return _full(shape=as_shape(shape), value=fill_value, dtype=as_dtype(dtype))
+
+
+@function
+def zeros(shape: Any, dtype: Any = "float32") -> Tensor:
+    """A tensor of zeros."""
+    return full(shape, 0, dtype)
+
+
+@function
+def ones(shape: Any, dtype: Any = "float32") -> Tensor:
+    """A tensor of ones."""
+    return full(shape, 1, dtype)
+
+
+@function
+def full_like(x: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    """`fill_value` in the shape and dtype of `x`, which is not read."""
+    x = as_tensor(x)
+    return full(
+        x.shape if shape is None else shape, fill_value, x.dtype if dtype is None else dtype
+    )
+
+
+@function
+def zeros_like(x: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    """Zeros in the shape and dtype of `x`."""
+    return full_like(x, 0, dtype, shape=shape)
+
+
+@function
+def ones_like(x: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    """Ones in the shape and dtype of `x`."""
+    return full_like(x, 1, dtype, shape=shape)
+
+
+@function
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    """Evenly spaced numbers from `start` up to `stop`: int64, or float32 if any is a float."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if not all(map(is_number, (start, stop, step))) or step == 0:
+        raise ShapeError("start, stop and step must be numbers or sizes, and step not 0")
+    whole = all(number_dtype(number).kind in "iu" for number in (start, stop, step))
+    if not whole and isinstance(stop - start, Polynomial) and float(step).is_integer():
+        step = int(step)
+    if isinstance(stop - start, Polynomial):
+        count = (stop - start + step + (-1 if step > 0 else 1)) // step
+    else:
+        count = max(0, -int((start - stop) // step if whole else (start - stop) / step // 1))
+    result = _iota(size=as_shape(count)[0])
+    result = result if whole else result.astype(dtypes.FLOAT64)
+    result = result if step == 1 else result * step
+    result = result if start == 0 else result + start
+    return result.astype(dtype if dtype is not None else dtypes.INT64 if whole else dtypes.FLOAT32)
+
+
+publish(globals())

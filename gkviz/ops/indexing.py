@@ -1,0 +1,193 @@
+"""Reading and writing at positions that other tensors hold, and `x[...]` in all its forms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gkviz.errors import DTypeError, ShapeError, TraceError
+from gkviz.ir import dtypes
+from gkviz.ir.define import function, primitive, publish
+from gkviz.ir.op import Kind
+from gkviz.ir.shapes import (
+    as_size,
+    broadcast_shapes,
+    normalize_axis,
+    require_at_most,
+    require_shape,
+)
+from gkviz.ir.sizes import Polynomial, Shape, Size
+from gkviz.ir.tensor import Tensor, as_array, as_tensor
+from gkviz.ir.types import TensorType
+from gkviz.ops.slicing import Range, from_the_front, slice_range, take_ranges
+from gkviz.ops.views import moveaxis, ravel, reshape
+
+__all__ = ["take"]
+
+
+def _checked(
+    indices: Sequence[Any], shape: Sequence[int], axis: int, wraps: bool
+) -> tuple[Any, ...]:
+    """A NumPy index for these arrays. CuPy wraps bad indices around, so check them here."""
+    for i, index in enumerate(indices, axis):
+        for extreme in (int(index.min()), int(index.max())) if index.size else ():
+            if not (-shape[i] if wraps else 0) <= extreme < shape[i]:
+                raise ShapeError(
+                    f"index {extreme} is out of range for axis {i}, of size {shape[i]}",
+                    f"Keep the indices from 0 to {shape[i] - 1}.",
+                )
+    return (*[slice(None)] * axis, *(index.astype("int64", copy=False) for index in indices))
+
+
+def _gathered_shape(shape: Shape, indices: Sequence[TensorType], axis: int) -> Shape:
+    for index in indices:
+        if not dtypes.is_integer(index.dtype):
+            raise DTypeError(
+                f"indices must be integers, not {index.dtype}", "Use .astype('int64')."
+            )
+    middle = broadcast_shapes(*(index.dims for index in indices))
+    return (*shape[:axis], *middle, *shape[axis + len(indices) :])
+
+
+@primitive(
+    Kind.GATHER, lambda xp, x, *indices, axis, wraps: x[_checked(indices, x.shape, axis, wraps)]
+)
+def gather(x: TensorType, *indices: TensorType, axis: int, wraps: bool = True) -> TensorType:
+    """`x[:, ..., i, j]`: integer tensors index consecutive axes from `axis` on.
+
+    Negative indices count from the back if `wraps`, and are an error otherwise.
+    """
+    return x.with_shape(_gathered_shape(x.dims, indices, axis))
+
+
+@gather.gradient
+def _(g: Tensor, y: Tensor, x: Tensor, *indices: Tensor, axis: int, wraps: bool) -> Any:
+    return scatter_add(g, *indices, axis=axis, shape=x.shape), *[None] * len(indices)
+
+
+def _scatter_add(xp: Any, updates: Any, *indices: Any, axis: int, shape: tuple[int, ...]) -> Any:
+    result = xp.zeros(shape, updates.dtype)
+    xp.add.at(result, _checked(indices, shape, axis, wraps=True), updates)
+    return result
+
+
+@primitive(Kind.LIBRARY, _scatter_add)
+def scatter_add(updates: TensorType, *indices: TensorType, axis: int, shape: Shape) -> TensorType:
+    """Zeros of this `shape`, with `updates` added where `gather` would have read them."""
+    require_shape(updates.dims, _gathered_shape(shape, indices, axis), "the updates")
+    return updates.with_shape(shape)
+
+
+@scatter_add.gradient
+def _(g: Tensor, y: Tensor, updates: Tensor, *indices: Tensor, axis: int, shape: Shape) -> Any:
+    return gather(g, *indices, axis=axis), *[None] * len(indices)
+
+
+@function
+def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
+    """The elements of `x` at `indices` along `axis`, or of the flattened `x`."""
+    x = as_tensor(x) if axis is not None else ravel(x)
+    return gather(x, _index_array(indices), axis=normalize_axis(axis or 0, x.ndim))
+
+
+@function
+def getitem(x: Tensor, index: Any) -> Tensor:
+    """`x[index]` by NumPy's rules: a slice, then a reshape, then a gather, each if needed."""
+    parts = _read_index(index if isinstance(index, tuple) else (index,), x.shape)
+    has_arrays = any(isinstance(part, Tensor) for part in parts)
+    ranges: list[Range] = []
+    shape: list[Size] = []
+    arrays: dict[int, Tensor] = {}  # by axis, once ints are dropped and new axes added
+    advanced: list[int] = []  # positions in `parts`; beside an array, an int counts as one
+    for position, part in enumerate(parts):
+        if part is None or part is Ellipsis:
+            shape += [1] if part is None else []
+            continue
+        size = x.shape[len(ranges)]
+        if isinstance(part, slice):
+            ranges.append(slice_range(part, size))
+            shape.append(ranges[-1][1])
+            continue
+        advanced.append(position)
+        if isinstance(part, Tensor):
+            arrays[len(shape)] = part
+            ranges.append((0, size, 1))
+            shape.append(size)
+        else:
+            ranges.append((_in_range(part, size, len(ranges)), 1, 1))
+    x = reshape(take_ranges(x, ranges), shape)
+    if not has_arrays:
+        return x
+    if advanced[-1] - advanced[0] == len(advanced) - 1:
+        return gather(x, *arrays.values(), axis=min(arrays))
+    return gather(moveaxis(x, list(arrays), range(len(arrays))), *arrays.values(), axis=0)
+
+
+def _in_range(index: Size, size: Size, axis: int) -> Size:
+    subject = f"index {index} is out of range for axis {axis}, of size {size}"
+    index = from_the_front(index, size)
+    require_at_most(0, index, subject)
+    require_at_most(index + 1, size, subject)
+    return index
+
+
+def _read_index(index: tuple[Any, ...], shape: Shape) -> list[Any]:
+    """One part per axis (a size, a slice or a tensor), with `None`s and the `...` among them."""
+    parts = [_read_part(part) for part in index]
+    widths = [
+        0 if p is None or p is Ellipsis else p.ndim if isinstance(p, np.ndarray) else 1
+        for p in parts
+    ]
+    ellipses = sum(part is Ellipsis for part in parts)
+    if ellipses > 1 or sum(widths) > len(shape):
+        raise ShapeError(
+            f"there are too many indices for {len(shape)} axes",
+            "Give at most one index per axis, and at most one `...`.",
+        )
+    if not ellipses:
+        parts, widths = [*parts, Ellipsis], [*widths, 0]
+    result: list[Any] = []
+    axis = 0
+    for part, width in zip(parts, widths, strict=True):
+        if part is Ellipsis:
+            width = len(shape) - sum(widths)
+            result += [Ellipsis, *[slice(None)] * width]
+        elif isinstance(part, np.ndarray):
+            require_shape(part.shape, shape[axis : axis + width], "the mask")
+            result += map(as_tensor, np.nonzero(part))
+        else:
+            result.append(part)
+        axis += width
+    return result
+
+
+def _read_part(part: Any) -> Any:
+    """One index as `None`, `...`, a slice, a size, an integer tensor or a bool array."""
+    if part is None or part is Ellipsis or isinstance(part, slice):
+        return part
+    if isinstance(part, bool | np.bool_ | float | str):
+        raise TraceError(f"{part!r} is not an index", "Use ints, slices, None, ... or arrays.")
+    if isinstance(part, int | np.integer | Polynomial):
+        return as_size(part)
+    traced = isinstance(part, Tensor) or (
+        isinstance(part, list | tuple) and any(isinstance(item, Tensor) for item in part)
+    )
+    if not traced and as_array(part).dtype == dtypes.BOOL:
+        return as_array(part)
+    tensor = _index_array(part)
+    if tensor.dtype == dtypes.BOOL:
+        raise TraceError(
+            "the shape of x[mask] would depend on the data of a traced mask",
+            "Keep the shape with gk.where(mask, x, 0).",
+        )
+    return tensor
+
+
+def _index_array(indices: Any) -> Tensor:
+    empty = isinstance(indices, list | tuple) and not indices
+    return as_tensor(np.zeros(0, np.int64) if empty else indices)
+
+
+publish(globals(), getitem=getitem)

@@ -1,0 +1,66 @@
+"""How pointwise primitives are defined: one line each, from a formula and its derivative."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from gkviz.ir import dtypes
+from gkviz.ir.define import Function, primitive
+from gkviz.ir.dtypes import DType
+from gkviz.ir.op import Kind, Op, no_gradient
+from gkviz.ir.promotion import Promotion
+from gkviz.ir.shapes import broadcast_shapes
+from gkviz.ir.types import TensorType
+
+
+def broadcast_type(dtype: DType, *operands: TensorType) -> TensorType:
+    if any(operand.sizes is None for operand in operands):
+        return TensorType(None, dtype)
+    return TensorType(broadcast_shapes(*(operand.dims for operand in operands)), dtype)
+
+
+def unary(
+    name: str, promote: Promotion, *, array: str | Function, gradient: Function = no_gradient
+) -> Op:
+    """A primitive of one operand. `array` may be the name of a function of the array module."""
+
+    def infer(x: TensorType) -> TensorType:
+        return x.with_dtype(dtypes.BOOL) if promote.compares else x
+
+    return _define(name, infer, promote, array, gradient)
+
+
+def binary(
+    name: str, promote: Promotion, *, array: str | Function, gradient: Function = no_gradient
+) -> Op:
+    """A primitive of two operands that broadcast. Its rule may ignore that they do."""
+
+    def infer(a: TensorType, b: TensorType) -> TensorType:
+        return broadcast_type(dtypes.BOOL if promote.compares else a.dtype, a, b)
+
+    return _define(name, infer, promote, array, gradient)
+
+
+def _define(
+    name: str, infer: Function, promote: Promotion, array: str | Function, gradient: Function
+) -> Op:
+    infer.__doc__ = f"Elementwise `{array if isinstance(array, str) else name}`."
+    compute = from_module(array) if isinstance(array, str) else array
+    return primitive(Kind.POINTWISE, compute, name=name, promote=promote, gradient=gradient)(infer)
+
+
+def from_module(name: str) -> Callable[..., Any]:
+    """The array module's function of this name."""
+    return lambda xp, *arrays, **attrs: getattr(xp, name)(*arrays, **attrs)
+
+
+def special(name: str) -> Callable[..., Any]:
+    """The special function of this name, from the SciPy that goes with the array module."""
+
+    def compute(xp: Any, *arrays: Any) -> Any:
+        module = "scipy.special" if xp.__name__ == "numpy" else "cupyx.scipy.special"
+        return getattr(importlib.import_module(module), name)(*arrays)
+
+    return compute

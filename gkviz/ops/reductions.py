@@ -1,0 +1,144 @@
+"""Sums, extremes and statistics along axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gkviz.ir import dtypes
+from gkviz.ir.define import Function, composite, function, primitive, publish
+from gkviz.ir.op import Kind, Op
+from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, INT_TO_INT64, Promotion
+from gkviz.ir.shapes import normalize_axes, require_at_most, require_stretches
+from gkviz.ir.sizes import Shape, Size, product
+from gkviz.ir.tensor import Tensor, as_tensor
+from gkviz.ir.types import TensorType
+from gkviz.ops.pointwise import from_module
+from gkviz.ops.views import broadcast_to, expand_dims
+
+__all__ = ["max", "mean", "min", "sum", "var"]
+
+Axes = tuple[int, ...]
+
+
+def reduction(name: str, promote: Promotion, gradient: Function, *, needs_elements: bool) -> Op:
+    """A primitive that reduces with the array module's function of the same name."""
+
+    def infer(x: TensorType, *, axis: Axes, keepdims: bool = False) -> TensorType:
+        for i in axis if needs_elements else ():
+            require_at_most(1, x.dims[i], f"axis {i} must not be empty")
+        sizes = (1 if i in axis else s for i, s in enumerate(x.dims) if keepdims or i not in axis)
+        return x.with_shape(sizes)
+
+    infer.__doc__ = f"The {name} along some axes."
+    array = from_module(name)
+    return primitive(Kind.REDUCTION, array, name=name, promote=promote, gradient=gradient)(infer)
+
+
+def reduced_axes(x: Tensor, axis: Any) -> Axes:
+    """The axes that a user's `axis` stands for, in order. A 0-d value takes 0 and -1 as well."""
+    if x.ndim == 0 and axis in (0, -1):
+        return ()
+    return tuple(sorted(normalize_axes(axis, x.ndim)))
+
+
+def restore_axes(y: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    """A reduction's result, shaped so that it broadcasts against the operand."""
+    return y if keepdims or axis == tuple(range(len(axis))) else expand_dims(y, axis)
+
+
+def count(x: Tensor, axis: Axes) -> Size:
+    return product(x.shape[i] for i in axis)
+
+
+def _sum_gradient(g: Tensor, y: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+    return broadcast_to(restore_axes(g, axis, keepdims), x.shape)
+
+
+def _ties_share(g: Tensor, y: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+    hit = x == restore_axes(y, axis, keepdims)
+    return restore_axes(g, axis, keepdims) / sum(hit, axis, keepdims=True).astype(g.dtype) * hit
+
+
+_sum = reduction("sum", INT_TO_INT64, _sum_gradient, needs_elements=False)
+_max = reduction("max", COMMON.real, _ties_share, needs_elements=True)
+_min = reduction("min", COMMON.real, _ties_share, needs_elements=True)
+
+
+@function
+def sum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The sum along `axis`, or of everything. Bools and integers are summed in int64."""
+    x = as_tensor(x) if dtype is None else as_tensor(x).astype(dtype)
+    total = _sum(x, axis=reduced_axes(x, axis), keepdims=bool(keepdims))
+    return total if dtype is None else total.astype(dtype)
+
+
+@function
+def max(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The largest element along `axis`, or of all. Ties share the gradient equally."""
+    x = as_tensor(x)
+    return _max(x, axis=reduced_axes(x, axis), keepdims=bool(keepdims))
+
+
+@function
+def min(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The smallest element along `axis`, or of all. Ties share the gradient equally."""
+    x = as_tensor(x)
+    return _min(x, axis=reduced_axes(x, axis), keepdims=bool(keepdims))
+
+
+@composite(promote=INT_TO_FLOAT)
+def _mean(x: Tensor, *, axis: Axes, keepdims: bool = False) -> Tensor:
+    """The average along some axes."""
+    return sum(x, axis, keepdims=keepdims) / count(x, axis)
+
+
+@function
+def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The average along `axis`, or of everything."""
+    x = as_tensor(x) if dtype is None else as_tensor(x).astype(dtype)
+    return _mean(x, axis=reduced_axes(x, axis), keepdims=bool(keepdims))
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def _var(x: Tensor, *, axis: Axes, ddof: float = 0, keepdims: bool = False) -> Tensor:
+    """The variance along some axes."""
+    centred = x - mean(x, axis, keepdims=True)
+    return sum(centred * centred, axis, keepdims=keepdims) / (count(x, axis) - ddof)
+
+
+@function
+def var(
+    x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The variance along `axis`, or of everything, dividing by the count less `ddof`."""
+    x = as_tensor(x) if dtype is None else as_tensor(x).astype(dtype)
+    return _var(x, axis=reduced_axes(x, axis), ddof=ddof, keepdims=bool(keepdims))
+
+
+def _sum_to(xp: Any, x: Any, *, shape: tuple[int, ...]) -> Any:
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    axes = tuple(i for i, size in enumerate(padded) if size == 1 != x.shape[i])
+    return xp.sum(x, axis=axes).reshape(shape)
+
+
+@primitive(Kind.LIBRARY, _sum_to, gradient=lambda g, y, x, *, shape: broadcast_to(g, x.shape))
+def _sum_to_size(x: TensorType, *, shape: Shape) -> TensorType:
+    """Sum over whichever axes turn out, at run time, to be stretched from `shape`."""
+    require_stretches(shape, x.dims)
+    return x.with_shape(shape)
+
+
+def unbroadcast(x: Tensor, shape: Shape) -> Tensor:
+    """Sum `x` back to a `shape` that was broadcast to its own."""
+    require_stretches(shape, x.shape)
+    new = x.ndim - len(shape)
+    stretched = [new + i for i, size in enumerate(shape) if size != x.shape[new + i]]
+    if any(shape[i - new] != 1 for i in stretched):
+        return _sum_to_size(x, shape=shape)
+    if new or stretched:
+        keeps_dtype = None if dtypes.is_inexact(x.dtype) else x.dtype
+        x = sum(x, (*range(new), *stretched), keeps_dtype, keepdims=not new)
+    return x.reshape(shape)
+
+
+publish(globals(), amax=max, amin=min)

@@ -1,0 +1,67 @@
+"""Checking the arrays that a graph is called with."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gkviz.errors import DTypeError, GkvizError
+from gkviz.ir import dtypes
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Value
+from gkviz.ir.signature import match_types
+from gkviz.ir.sizes import Size
+from gkviz.ir.tensor import as_array
+from gkviz.ir.types import TensorType, substitute
+from gkviz.ops.random import KEY
+
+
+def array_module(backend: str | None) -> Any:
+    """The module that computes: everything after this is written against it."""
+    if backend in (None, "numpy"):
+        return np
+    raise GkvizError(f"the back end {backend!r} is not available", "Use backend='numpy'.")
+
+
+def read_arguments(
+    graph: Graph, given: Mapping[str, Any]
+) -> tuple[dict[Value, Any], dict[str, Size]]:
+    """An array for each input and parameter, and the sizes that they settle."""
+    left_out = [name for name in graph.cotangents if given[name] is None]
+    arrays = {graph[n]: _as_input(x, graph[n]) for n, x in given.items() if n not in left_out}
+    sizes = match_types((value, TensorType(a.shape, a.dtype)) for value, a in arrays.items())
+    for constraint in graph.constraints:
+        constraint.given(sizes)
+    for value in map(graph.__getitem__, left_out):
+        arrays[value] = np.zeros(substitute(value.type, sizes).dims, value.dtype)
+    stored = {value: graph.parameters[value.name] for value in graph.weights}
+    return stored | arrays, sizes
+
+
+def _as_input(thing: Any, value: Value) -> np.ndarray:
+    try:
+        if isinstance(thing, TensorType):
+            raise DTypeError("a spec has no data to run on", "Call the graph with arrays.")
+        array = as_array(thing)
+    except GkvizError as error:
+        error.blame(f"{value.name} must be {value.type}")
+        raise
+    # Python numbers and lists have no dtype of their own, so they take the input's.
+    typeless = not hasattr(thing, "dtype")
+    if typeless and dtypes.CATEGORIES[array.dtype] <= dtypes.CATEGORIES[value.dtype]:
+        converted = array.astype(value.dtype)
+        if dtypes.is_inexact(value.dtype) or np.array_equal(converted, array):
+            return converted
+    return array
+
+
+def read_key(key: Any) -> np.ndarray:
+    """The call's key, or a fresh one."""
+    if key is None:
+        return np.array(secrets.randbits(64), KEY.dtype)
+    if getattr(key, "dtype", None) != KEY.dtype or key.shape != KEY.sizes:
+        raise DTypeError(f"key={key!r} is not a key", "Make one with gk.key(seed).")
+    return np.asarray(key)

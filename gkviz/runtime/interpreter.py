@@ -1,0 +1,111 @@
+"""Running a graph one op at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gkviz.errors import GkvizError
+from gkviz.ir.apply import emit
+from gkviz.ir.builder import Builder
+from gkviz.ir.estimate import remember_call
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Node, Value
+from gkviz.ir.sizes import Size
+from gkviz.ir.types import TensorType, substitute
+from gkviz.runtime.arguments import array_module, read_arguments, read_key
+
+_last_uses: WeakKeyDictionary[Graph, list[list[Value]]] = WeakKeyDictionary()
+
+
+def run(graph: Graph, given: Mapping[str, Any], backend: str | None = None, key: Any = None) -> Any:
+    """Run `graph` on what is given for its inputs, by name, and return its outputs."""
+    xp = array_module(backend)
+    arrays, sizes = read_arguments(graph, given)
+    remember_call(graph, sizes)
+    borrowed = {id(array) for array in arrays.values()}
+    with np.errstate(all="ignore"):  # overflow and NaN are results, as in PyTorch
+        results = Interpreter(xp, sizes, read_key(key)).run(graph, arrays, ())
+        outputs = []
+        for value, result in zip(graph.outputs, results, strict=True):
+            array = xp.asarray(result).astype(value.dtype, copy=False)
+            # The caller may write to a result, so it must share memory with nothing.
+            shared = id(array) in borrowed or array.base is not None or not array.flags.writeable
+            outputs.append(array.copy() if shared else array)
+            borrowed.add(id(array))
+    return graph.structure.build(outputs)
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """One call's settings: the array module, the sizes and the key."""
+
+    xp: Any
+    sizes: Mapping[str, Size]
+    key: np.ndarray
+
+    def run(self, graph: Graph, arrays: dict[Value, Any], stream: tuple[int, ...]) -> list[Any]:
+        """Evaluate the nodes in order. `arrays` lets go of each value after its last use."""
+
+        def read(value: Value) -> Any:
+            return substitute(value.data, self.sizes) if value.is_constant else arrays[value]
+
+        for node, finished in zip(graph.nodes, last_uses(graph), strict=True):
+            try:
+                operands = [(value, read(value)) for value in node.inputs]
+                arrays.update(
+                    zip(node.outputs, self._evaluate(node, operands, stream), strict=True)
+                )
+            except GkvizError as error:
+                if node.source:  # else it is inside a built-in op, which takes the blame
+                    error.blame(node.op, [repr(value) for value in node.inputs], node.source)
+                raise
+            del operands
+            for value in finished:
+                del arrays[value]
+        return [read(value) for value in graph.outputs]
+
+    def _evaluate(
+        self, node: Node, operands: list[tuple[Value, Any]], stream: tuple[int, ...]
+    ) -> list[Any]:
+        stream += node.stream or ()
+        if node.has_unknown_rank:
+            node = self._with_known_ranks(node, operands)
+        if node.body is not None:
+            tensors = [data for value, data in operands if not value.weak]
+            return self.run(node.body, dict(zip(node.body.inputs, tensors, strict=True)), stream)
+        attrs = {name: substitute(attr, self.sizes) for name, attr in node.attrs.items()}
+        if node.op == "call_key":
+            attrs = {"key": self.xp.asarray(self.key), "stream": stream}
+        return node.definition.compute(self.xp, operands, attrs, node.outputs)
+
+    def _with_known_ranks(self, node: Node, operands: list[tuple[Value, Any]]) -> Node:
+        """The node as it would have been traced with these very arrays, checks included."""
+        concrete = {
+            value: Value(value.type, data=data, weak=True)
+            if value.weak
+            else Value(TensorType(getattr(data, "shape", ()), value.dtype))
+            for value, data in operands
+        }
+        attrs = {name: substitute(attr, self.sizes) for name, attr in node.attrs.items()}
+        with Builder(node.op) as scratch:
+            return emit(
+                scratch, node.definition, [v and concrete[v] for v in node.operands], attrs
+            )[0]
+
+
+def last_uses(graph: Graph) -> list[list[Value]]:
+    """For each node, the values that nothing needs once it has run."""
+    if graph not in _last_uses:
+        needed = set(graph.outputs)
+        finished = []
+        for node in reversed(graph.nodes):
+            touched = dict.fromkeys((*node.inputs, *node.outputs))
+            finished.append([v for v in touched if v not in needed and not v.is_constant])
+            needed.update(touched)
+        _last_uses[graph] = finished[::-1]
+    return _last_uses[graph]

@@ -1,0 +1,30 @@
+import torch
+
+import gkviz as gk
+from tests.ops.harness import Case, normal, table
+
+X = normal(3, 4)
+
+CASES = [
+    Case("zeros", lambda: gk.zeros((2, 3)), lambda: torch.zeros(2, 3), []),
+    Case("ones", lambda: gk.ones(3, "int8"), lambda: torch.ones(3, dtype=torch.int8), []),
+    Case("full", lambda: gk.full((2,), 1.5), lambda: torch.full((2,), 1.5), []),
+    Case("full", lambda: gk.full((), 7), lambda: torch.full((), 7), [], label="int"),
+    Case("zeros_like", gk.zeros_like, torch.zeros_like, [X], scalar=True),
+    Case("ones_like", gk.ones_like, torch.ones_like, [X], scalar=True),
+    Case("full_like", lambda x: gk.full_like(x, 2.5), lambda x: torch.full_like(x, 2.5), [X]),
+    *(
+        Case("arange", lambda a=a: gk.arange(*a), lambda a=a: torch.arange(*a), [], label=str(a))
+        for a in [(5,), (2, 9, 3), (5, 0, -2), (0, 1, 0.3), (1.5, 4)]
+    ),
+    Case(
+        "arange",
+        lambda x: gk.arange(1, x.shape[1], 2),
+        lambda x: torch.arange(1, x.shape[1], 2),
+        [X],
+        unknown_rank=False,
+        label="to-a-size",
+    ),
+]
+
+test_op = table(CASES)

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
+
+import gkviz as gk
+from tests.ops.harness import Case, integers, normal, table
+
+X = normal(3, 4, 5)
+
+
+def index(key, **options):
+    return Case("getitem", lambda x: x[key], lambda x: x[key], [X], label=str(key), **options)
+
+
+CASES = [
+    index(np.s_[:, 1:, ::2]),
+    index(np.s_[..., -1]),
+    index(np.s_[1, None, :-1], empty=False),
+    index(np.s_[:, [2, 0, 2]]),
+    Case("getitem", lambda x: x[:, ::-2], lambda x: x.flip(1)[:, ::2], [X], label="reversed"),
+    Case(
+        "getitem",
+        lambda x, i, j: x[i, :, j],
+        lambda x, i, j: x[i, :, j],
+        [X, integers(2, 1), integers(6, low=-5, high=5)],
+        empty=False,
+        label="traced",
+    ),
+    Case("take", lambda x, i: gk.take(x, i, 1), lambda x, i: x[:, i], [X, integers(2, 6)]),
+    Case("take", gk.take, torch.take, [X, integers(7, high=60)], empty=False, label="flat"),
+    Case(
+        "concatenate",
+        lambda a, b: gk.concatenate([a, b, a], axis=-1),
+        lambda a, b: torch.cat([a, b, a], -1),
+        [normal(3, 4), normal(3, 2)],
+    ),
+    Case(
+        "stack",
+        lambda a, b: np.stack([a, b], 1),
+        lambda a, b: torch.stack([a, b], 1),
+        [normal(3, 4), normal(3, 4, seed=1)],
+    ),
+    Case("split", lambda x: gk.split(x, 2, 1), lambda x: x.tensor_split(2, 1), [X]),
+    Case("split", lambda x: gk.split(x, [1, 4], -1), lambda x: x.tensor_split([1, 4], -1), [X]),
+]
+
+test_op = table(CASES)
+
+
+@given(npst.basic_indices(X.shape, allow_newaxis=True))
+def test_basic_indices_match_numpy(key):
+    np.testing.assert_array_equal(gk.trace(lambda x: x[key], X)(X), X[key], strict=True)
+
+
+PARTS = [0, -1, slice(None), slice(1, None), None, Ellipsis, [1, 0], np.array([[2], [0]])]
+
+
+@given(st.lists(st.sampled_from(PARTS), max_size=4).map(tuple))
+def test_mixed_indices_match_numpy(key):
+    try:
+        want = X[key]
+    except IndexError:
+        with pytest.raises(gk.GkvizError):
+            gk.trace(lambda x: x[key], X)
+    else:
+        np.testing.assert_array_equal(gk.trace(lambda x: x[key], X)(X), want, strict=True)
+
+
+BOUNDS = st.none() | st.integers(-4, 4)
+
+
+@given(BOUNDS, BOUNDS, st.sampled_from([1, 2, 3, -1, -2]), st.integers(0, 7))
+def test_a_symbolic_slice_is_right_or_refused(start, stop, step, size):
+    x = np.arange(size, dtype="float32")
+    try:
+        got = gk.trace(lambda x: x[start:stop:step], gk.spec("N"))(x)
+    except gk.GkvizError:
+        clamped = any(bound is not None and abs(bound) >= size for bound in (start, stop))
+        assert clamped or x[start:stop:step].size == 0
+    else:
+        np.testing.assert_array_equal(got, x[start:stop:step], strict=True)
+
+
+def test_a_constant_mask_selects():
+    mask = X[..., 0] > 0
+    np.testing.assert_array_equal(gk.trace(lambda x: x[mask], X)(X), X[mask])
+
+
+def test_an_index_out_of_range_names_the_line():
+    graph = gk.trace(lambda x, i: gk.take(x, i, axis=0), X, integers(2))
+    with pytest.raises(gk.GkvizError, match=r"(?s)index 3 is out of range.*gk.take\(x, i"):
+        graph(X, np.array([0, 3]))

@@ -1,0 +1,36 @@
+import numpy as np
+import torch
+
+import gkviz as gk
+from tests.ops.harness import Case, integers, normal, table
+
+X = normal(2, 3, 4)
+TIED = np.round(X)
+
+CASES = [
+    Case("sum", gk.sum, torch.sum, [X], scalar=True),
+    Case("sum", lambda x: gk.sum(x, dim=1), lambda x: x.sum(1), [X], label="dim"),
+    Case(
+        "sum",
+        lambda x: x.sum((0, -1), keepdims=True),
+        lambda x: x.sum((0, -1), keepdim=True),
+        [X],
+        label="keepdims",
+    ),
+    Case("sum", gk.sum, torch.sum, [integers(3, 4).astype("int8")], label="ints"),
+    Case("max", gk.max, torch.amax, [TIED], empty=False, scalar=True),
+    Case("max", lambda x: gk.max(x, -1), lambda x: x.amax(-1), [TIED], label="axis"),
+    Case("min", lambda x: gk.min(x, 1, keepdims=True), lambda x: x.amin(1, True), [TIED]),
+    Case("mean", gk.mean, torch.mean, [X], scalar=True),
+    Case("mean", lambda x: gk.mean(x, (0, 2)), lambda x: x.mean((0, 2)), [X], label="axes"),
+    Case("var", lambda x: gk.var(x, -1), lambda x: x.var(-1, correction=0), [X], empty=False),
+    Case("var", lambda x: gk.var(x, ddof=1), torch.var, [X], empty=False, label="ddof"),
+    Case(
+        "sum_to_size",
+        lambda x: gk.op("sum_to_size")(x, shape=(3, 1)),
+        lambda x: x.sum_to_size(3, 1),
+        [X],
+    ),
+]
+
+test_op = table(CASES)
