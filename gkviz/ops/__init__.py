@@ -9,8 +9,13 @@ from gkviz.ops.indexing import *
 from gkviz.ops.layers import *
 from gkviz.ops.linalg import *
 from gkviz.ops.logic import *
+from gkviz.ops.matrices import *
 from gkviz.ops.norms import *
+from gkviz.ops.ordering import *
+from gkviz.ops.padding import *
 from gkviz.ops.random import *
+from gkviz.ops.rearranging import *
 from gkviz.ops.reductions import *
+from gkviz.ops.scans import *
 from gkviz.ops.slicing import *
 from gkviz.ops.views import *

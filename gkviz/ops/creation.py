@@ -13,7 +13,7 @@ from gkviz.ir.shapes import as_shape
 from gkviz.ir.sizes import Polynomial, Shape, Size
 from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype
 from gkviz.ir.types import TensorType
-from gkviz.ops.views import broadcast_to
+from gkviz.ops.views import broadcast_to, expand_dims
 
 __all__ = ["arange", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like"]
 
@@ -98,6 +98,11 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Te
     result = result if step == 1 else result * step
     result = result if start == 0 else result + start
     return result.astype(dtype if dtype is not None else dtypes.INT64 if whole else dtypes.FLOAT32)
+
+
+def positions(x: Tensor, axis: int) -> Tensor:
+    """Each element's index along `axis`, shaped so that it broadcasts against `x`."""
+    return expand_dims(arange(x.shape[axis]), range(1, x.ndim - axis))
 
 
 publish(globals())

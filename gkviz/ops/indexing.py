@@ -9,7 +9,7 @@ import numpy as np
 
 from gkviz.errors import DTypeError, ShapeError, TraceError
 from gkviz.ir import dtypes
-from gkviz.ir.define import function, primitive, publish
+from gkviz.ir.define import composite, function, primitive, publish
 from gkviz.ir.op import Kind
 from gkviz.ir.shapes import (
     as_size,
@@ -21,10 +21,11 @@ from gkviz.ir.shapes import (
 from gkviz.ir.sizes import Polynomial, Shape, Size
 from gkviz.ir.tensor import Tensor, as_array, as_tensor
 from gkviz.ir.types import TensorType
+from gkviz.ops.creation import positions
 from gkviz.ops.slicing import Range, from_the_front, slice_range, take_ranges
-from gkviz.ops.views import moveaxis, ravel, reshape
+from gkviz.ops.views import along, moveaxis, reshape
 
-__all__ = ["take"]
+__all__ = ["take", "take_along_axis"]
 
 
 def _checked(
@@ -86,10 +87,55 @@ def _(g: Tensor, y: Tensor, updates: Tensor, *indices: Tensor, axis: int, shape:
 
 
 @function
-def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
-    """The elements of `x` at `indices` along `axis`, or of the flattened `x`."""
-    x = as_tensor(x) if axis is not None else ravel(x)
-    return gather(x, _index_array(indices), axis=normalize_axis(axis or 0, x.ndim))
+def take(x: Any, indices: Any, axis: int | None = None, batch_dims: int = 0) -> Tensor:
+    """The elements of `x` at `indices` along `axis`, or of the flattened `x`.
+
+    The first `batch_dims` axes of both are a batch, and each item has its own indices.
+    """
+    (x, axis), indices = along(x, axis), _index_array(indices)
+    if batch_dims == 0:
+        return gather(x, indices, axis=axis)
+    batch = normalize_axis(batch_dims, indices.ndim) if batch_dims < 0 else batch_dims
+    if batch > min(axis, indices.ndim):
+        raise ShapeError(
+            f"batch_dims={batch_dims} reaches past axis {axis} or the axes of the indices",
+            "Put the batch axes first in both, and give an axis that comes after them.",
+        )
+    return _batched_take(x, indices, axis=axis, batch_dims=batch)
+
+
+@composite
+def _batched_take(x: Tensor, indices: Tensor, *, axis: int, batch_dims: int) -> Tensor:
+    """`take` for each item of a batch, with that item's indices."""
+    require_shape(indices.shape[:batch_dims], x.shape[:batch_dims], "the batch of indices")
+    items = [positions(indices, i) for i in range(batch_dims)]
+    # Indexed axes must be neighbours, so `axis` joins the batch and its results move back.
+    taken = gather(moveaxis(x, axis, batch_dims), *items, indices, axis=0)
+    new_axes = range(batch_dims, indices.ndim)
+    return moveaxis(taken, new_axes, range(axis, axis + len(new_axes)))
+
+
+@composite
+def _take_along_axis(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    """From each row along an axis, the elements at that row's own indices."""
+    return gather(x, *row_indices(x, indices, axis), axis=0)
+
+
+def row_indices(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
+    """An index per axis of `x`: `indices` along `axis`, and the element's own place elsewhere."""
+    return [indices if i == axis else positions(x, i) for i in range(x.ndim)]
+
+
+@function
+def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tensor:
+    """From each row of `x` along `axis`, the elements at the same row of `indices`."""
+    (x, axis), indices = along(x, axis), _index_array(indices)
+    if indices.ndim != x.ndim:
+        raise ShapeError(
+            f"the indices have {indices.ndim} axes, not {x.ndim}",
+            "Add one with [:, None] or keepdims=True.",
+        )
+    return _take_along_axis(x, indices, axis=axis)
 
 
 @function

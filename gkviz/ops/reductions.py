@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import builtins
 from typing import Any
 
+import numpy as np
+
+from gkviz.errors import GkvizError
 from gkviz.ir import dtypes
 from gkviz.ir.define import Function, composite, function, primitive, publish
 from gkviz.ir.op import Kind, Op
@@ -12,10 +16,12 @@ from gkviz.ir.shapes import normalize_axes, require_at_most, require_stretches
 from gkviz.ir.sizes import Shape, Size, product
 from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
+from gkviz.ops.elementary import sqrt
+from gkviz.ops.logic import where
 from gkviz.ops.pointwise import from_module
 from gkviz.ops.views import broadcast_to, expand_dims
 
-__all__ = ["max", "mean", "min", "sum", "var"]
+__all__ = ["all", "any", "max", "mean", "min", "std", "sum", "var"]
 
 Axes = tuple[int, ...]
 
@@ -86,6 +92,32 @@ def min(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     return _min(x, axis=reduced_axes(x, axis), keepdims=bool(keepdims))
 
 
+@composite
+def _any(x: Tensor, *, axis: Axes, keepdims: bool = False) -> Tensor:
+    """Whether some element along these axes is non-zero."""
+    return sum(x.astype(dtypes.BOOL), axis, keepdims=keepdims) != 0
+
+
+@composite
+def _all(x: Tensor, *, axis: Axes, keepdims: bool = False) -> Tensor:
+    """Whether every element along these axes is non-zero."""
+    return sum(x.astype(dtypes.BOOL), axis, keepdims=keepdims) == count(x, axis)
+
+
+@function
+def any(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Whether some element along `axis`, or anywhere, is true or non-zero."""
+    x = as_tensor(x)
+    return _any(x, axis=reduced_axes(x, axis), keepdims=bool(keepdims))
+
+
+@function
+def all(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Whether every element along `axis`, or anywhere, is true or non-zero."""
+    x = as_tensor(x)
+    return _all(x, axis=reduced_axes(x, axis), keepdims=bool(keepdims))
+
+
 @composite(promote=INT_TO_FLOAT)
 def _mean(x: Tensor, *, axis: Axes, keepdims: bool = False) -> Tensor:
     """The average along some axes."""
@@ -103,16 +135,60 @@ def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
 def _var(x: Tensor, *, axis: Axes, ddof: float = 0, keepdims: bool = False) -> Tensor:
     """The variance along some axes."""
     centred = x - mean(x, axis, keepdims=True)
-    return sum(centred * centred, axis, keepdims=keepdims) / (count(x, axis) - ddof)
+    freedom: Any = count(x, axis) - ddof
+    if ddof > 0:  # too few elements give NaN or infinity, never a negative variance
+        freedom = np.maximum(freedom, 0)
+    return sum(centred * centred, axis, keepdims=keepdims) / freedom
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def _std(x: Tensor, *, axis: Axes, ddof: float = 0, keepdims: bool = False) -> Tensor:
+    """The standard deviation along some axes."""
+    return flat_at_zero(sqrt, _var(x, axis=axis, ddof=ddof, keepdims=keepdims))
+
+
+def flat_at_zero(root: Function, x: Tensor) -> Tensor:
+    """`root(x)`, but with slope 0 where `x` is 0. The inner `where` keeps 0 * inf out of it."""
+    zero = x == 0
+    return where(zero, 0, root(where(zero, 1, x)))
+
+
+def _spread(
+    op: Op, x: Any, axis: Any, dtype: Any, ddof: float, keepdims: bool, correction: float | None
+) -> Tensor:
+    if correction is not None and ddof != 0:
+        raise GkvizError("ddof and correction mean the same", "Give only one of them.")
+    x = as_tensor(x) if dtype is None else as_tensor(x).astype(dtype)
+    ddof = ddof if correction is None else correction
+    return op(x, axis=reduced_axes(x, axis), ddof=ddof, keepdims=bool(keepdims))
 
 
 @function
 def var(
-    x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+    x: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    correction: float | None = None,
 ) -> Tensor:
-    """The variance along `axis`, or of everything, dividing by the count less `ddof`."""
-    x = as_tensor(x) if dtype is None else as_tensor(x).astype(dtype)
-    return _var(x, axis=reduced_axes(x, axis), ddof=ddof, keepdims=bool(keepdims))
+    """The variance along `axis`, or of everything, over the count less `ddof` or `correction`."""
+    return _spread(_var, x, axis, dtype, ddof, keepdims, correction)
+
+
+@function
+def std(
+    x: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`. Where it is 0, so is its gradient."""
+    return _spread(_std, x, axis, dtype, ddof, keepdims, correction)
 
 
 def _sum_to(xp: Any, x: Any, *, shape: tuple[int, ...]) -> Any:
@@ -133,7 +209,7 @@ def unbroadcast(x: Tensor, shape: Shape) -> Tensor:
     require_stretches(shape, x.shape)
     new = x.ndim - len(shape)
     stretched = [new + i for i, size in enumerate(shape) if size != x.shape[new + i]]
-    if any(shape[i - new] != 1 for i in stretched):
+    if builtins.any(shape[i - new] != 1 for i in stretched):
         return _sum_to_size(x, shape=shape)
     if new or stretched:
         keeps_dtype = None if dtypes.is_inexact(x.dtype) else x.dtype

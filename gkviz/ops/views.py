@@ -114,6 +114,14 @@ def ravel(x: Any) -> Tensor:
     return reshape(x, -1)
 
 
+def along(x: Any, axis: int | None) -> tuple[Tensor, int]:
+    """`x` and the one axis to work along. With no axis, or no axes, that is the flattened `x`."""
+    x = as_tensor(x)
+    if axis is None or x.ndim == 0:
+        x = ravel(x)
+    return x, normalize_axis(0 if axis is None else axis, x.ndim)
+
+
 @function
 def expand_dims(x: Any, axis: Any) -> Tensor:
     """`x` with new axes of size 1, at these positions of the result."""

@@ -15,6 +15,24 @@ def index(key, **options):
     return Case("getitem", lambda x: x[key], lambda x: x[key], [X], label=str(key), **options)
 
 
+def batched_take(axis, batch_dims):
+    def item_by_item(x, i, depth=0):
+        if depth == batch_dims:
+            return x[(*[slice(None)] * (axis - depth), i)]
+        return torch.stack([item_by_item(*item, depth + 1) for item in zip(x, i, strict=True)])
+
+    x = normal(2, 3, 4, 5)
+    return Case(
+        "take",
+        lambda x, i: gk.take(x, i, axis, batch_dims=batch_dims),
+        item_by_item,
+        [x, integers(*x.shape[:batch_dims], 6, 1, low=-2, high=2)],
+        dtypes=(),
+        empty=False,
+        label=f"axis{axis}-batch{batch_dims}",
+    )
+
+
 CASES = [
     index(np.s_[:, 1:, ::2]),
     index(np.s_[..., -1]),
@@ -31,6 +49,13 @@ CASES = [
     ),
     Case("take", lambda x, i: gk.take(x, i, 1), lambda x, i: x[:, i], [X, integers(2, 6)]),
     Case("take", gk.take, torch.take, [X, integers(7, high=60)], empty=False, label="flat"),
+    Case(
+        "take_along_axis",
+        lambda x, i: np.take_along_axis(x, i, 1),
+        lambda x, i: torch.take_along_dim(x, i, 1),
+        [X, integers(3, 6, 1)],
+    ),
+    *(batched_take(axis, batch) for batch in range(3) for axis in range(batch, 4)),
     Case(
         "concatenate",
         lambda a, b: gk.concatenate([a, b, a], axis=-1),

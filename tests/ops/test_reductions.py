@@ -25,6 +25,12 @@ CASES = [
     Case("mean", lambda x: gk.mean(x, (0, 2)), lambda x: x.mean((0, 2)), [X], label="axes"),
     Case("var", lambda x: gk.var(x, -1), lambda x: x.var(-1, correction=0), [X], empty=False),
     Case("var", lambda x: gk.var(x, ddof=1), torch.var, [X], empty=False, label="ddof"),
+    Case("std", lambda x: x.std(-1), lambda x: x.std(-1, correction=0), [X], empty=False),
+    Case("std", lambda x: np.std(x, correction=1), torch.std, [X], empty=False, label="all"),
+    Case("any", lambda x: x.any(1), lambda x: x.any(1), [TIED]),
+    Case("any", np.any, torch.any, [X > 9], scalar=True, label="bools"),
+    Case("all", lambda x: x.all(0, keepdims=True), lambda x: x.all(0, True), [TIED]),
+    Case("all", np.all, torch.all, [X < 9], scalar=True, label="bools"),
     Case(
         "sum_to_size",
         lambda x: gk.op("sum_to_size")(x, shape=(3, 1)),
