@@ -57,6 +57,7 @@ class Promotion:
 
 COMMON = Promotion()
 NUMERIC = Promotion(frozenset(Category) - {Category.BOOL})
+INTEGER = Promotion(frozenset({Category.INTEGER}))
 INTEGRAL = Promotion(frozenset({Category.BOOL, Category.INTEGER}))
 INT_TO_FLOAT = Promotion(lifts_to=dtypes.FLOAT32)
 INT_TO_INT64 = Promotion(lifts_to=dtypes.INT64)

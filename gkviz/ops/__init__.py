@@ -3,6 +3,7 @@
 from gkviz.ops import mindspore as _mindspore  # noqa: F401
 from gkviz.ops.activations import *
 from gkviz.ops.arithmetic import *
+from gkviz.ops.complex_numbers import *
 from gkviz.ops.creation import *
 from gkviz.ops.elementary import *
 from gkviz.ops.indexing import *
@@ -16,6 +17,7 @@ from gkviz.ops.padding import *
 from gkviz.ops.random import *
 from gkviz.ops.rearranging import *
 from gkviz.ops.reductions import *
+from gkviz.ops.rounding import *
 from gkviz.ops.scans import *
 from gkviz.ops.slicing import *
 from gkviz.ops.views import *

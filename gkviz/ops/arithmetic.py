@@ -4,28 +4,37 @@ from __future__ import annotations
 
 from typing import Any
 
+from gkviz.errors import DTypeError
 from gkviz.ir import dtypes
-from gkviz.ir.define import function, primitive, publish
+from gkviz.ir.define import composite, function, primitive, publish
 from gkviz.ir.dtypes import DType
 from gkviz.ir.op import Kind
 from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, NUMERIC
 from gkviz.ir.tensor import Tensor, as_tensor, literal_of
 from gkviz.ir.types import TensorType
+from gkviz.ops.complex_numbers import imag, real
 from gkviz.ops.logic import where
-from gkviz.ops.pointwise import binary, unary
+from gkviz.ops.pointwise import binary, from_module, unary
 
 __all__ = [
     "abs",
+    "absolute",
     "add",
     "astype",
+    "copy",
     "divide",
     "maximum",
     "minimum",
     "multiply",
     "negative",
+    "positive",
+    "pow",
     "power",
+    "reciprocal",
     "sign",
+    "square",
     "subtract",
+    "true_divide",
 ]
 
 
@@ -47,15 +56,66 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
     return x if x.dtype == dtype else _cast(x, dtype=dtype)
 
 
+@function
+def copy(x: Any) -> Tensor:
+    """`x` itself: values never change, so a copy could not be told from it."""
+    return as_tensor(x)
+
+
+@function
+def positive(x: Any) -> Tensor:
+    """`+x`."""
+    x = as_tensor(x)
+    if x.dtype == dtypes.BOOL:
+        raise DTypeError("it takes numbers, not bool", "Convert with .astype().")
+    return x
+
+
 add = binary("add", COMMON, array="add", gradient=lambda g, y, a, b: (g, g))
 subtract = binary("sub", NUMERIC, array="subtract", gradient=lambda g, y, a, b: (g, -g))
 multiply = binary("mul", COMMON, array="multiply", gradient=lambda g, y, a, b: (g * b, g * a))
-divide = binary(
+divide = true_divide = binary(
     "div", INT_TO_FLOAT, array="divide", gradient=lambda g, y, a, b: (g / b, -g * (y / b))
 )
 negative = unary("neg", NUMERIC, array="negative", gradient=lambda g, y, x: -g)
 sign = unary("sign", COMMON.real, array=lambda xp, x: (x > 0).astype("int8") - (x < 0))
-abs = unary("abs", NUMERIC.real, array="abs", gradient=lambda g, y, x: g * sign(x))
+
+
+@primitive(Kind.POINTWISE, from_module("abs"), promote=NUMERIC)
+def abs(x: TensorType) -> TensorType:
+    """The distance from 0."""
+    return x.with_dtype(dtypes.real_dtype(x.dtype))
+
+
+@abs.gradient
+def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return g * (x / where(y == 0, 1, y) if dtypes.is_complex(x.dtype) else sign(x))
+
+
+absolute = abs
+
+
+@composite(promote=COMMON)
+def square(x: Tensor) -> Tensor:
+    """`x * x`."""
+    x = x.astype(dtypes.INT64) if x.dtype == dtypes.BOOL else x  # as `x ** 2` would
+    return x * x
+
+
+@square.gradient
+def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return g * (2 * x)
+
+
+@composite(promote=INT_TO_FLOAT)
+def reciprocal(x: Tensor) -> Tensor:
+    """`1 / x`."""
+    return 1 / x
+
+
+@reciprocal.gradient
+def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return -g * (y * y)
 
 
 def _winner_takes(g: Tensor, a_loses: Tensor, b_loses: Tensor, tie: Tensor) -> Any:
@@ -87,16 +147,17 @@ def _raise(xp: Any, x: Any, p: Any) -> Any:
 def _power_gradient(g: Tensor, y: Tensor, x: Tensor, p: Tensor) -> Any:
     n = literal_of(p)
     if isinstance(n, int | float):
-        return (
-            None if n == 0 else g if n == 1 else g * (n * (x if n == 2 else x ** (n - 1)))
-        ), None
+        if n in (0, 1):
+            return (g if n == 1 else None), None
+        return g * (n * (x if n == 2 else x ** (n - 1))), None
     from gkviz.ops.elementary import log  # its rules use the operators defined here
 
     # At x = 0 the formulas give 0 * inf where the slope is 0.
     dx = where(p == 0, 0, g * (p * x ** (p - 1)))
-    return dx, g * where((x == 0) & (p >= 0), 0, y * log(x))
+    finite_at_0 = (imag(p) == 0) & (real(p) >= 0) if dtypes.is_complex(p.dtype) else p >= 0
+    return dx, g * where((x == 0) & finite_at_0, 0, y * log(x))
 
 
-power = binary("pow", NUMERIC, array=_raise, gradient=_power_gradient)
+power = pow = binary("pow", NUMERIC, array=_raise, gradient=_power_gradient)
 
-publish(globals(), absolute=abs)
+publish(globals())

@@ -3,32 +3,171 @@
 from __future__ import annotations
 
 import math
+from numbers import Integral
+from typing import Any
 
-from gkviz.ir.define import publish
-from gkviz.ir.op import Op
+from gkviz.errors import GkvizError
+from gkviz.ir.define import Function, composite, function, primitive, publish
+from gkviz.ir.op import Kind, Op
 from gkviz.ir.promotion import INT_TO_FLOAT
-from gkviz.ops.pointwise import special, unary
+from gkviz.ir.tensor import Tensor
+from gkviz.ir.types import TensorType
+from gkviz.ops.arithmetic import abs, maximum
+from gkviz.ops.logic import where
+from gkviz.ops.pointwise import binary, special, unary
 
-__all__ = ["cos", "erf", "exp", "log", "log1p", "rsqrt", "sin", "sqrt", "tanh"]
+__all__ = [
+    "acos",
+    "acosh",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "cos",
+    "cosh",
+    "digamma",
+    "erf",
+    "erfc",
+    "exp",
+    "exp2",
+    "expm1",
+    "hypot",
+    "lgamma",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "polygamma",
+    "rsqrt",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+]
 
-exp = unary("exp", INT_TO_FLOAT, array="exp", gradient=lambda g, y, x: g * y)
-log = unary("log", INT_TO_FLOAT, array="log", gradient=lambda g, y, x: g / x)
-log1p = unary("log1p", INT_TO_FLOAT, array="log1p", gradient=lambda g, y, x: g / (1 + x))
-sqrt = unary("sqrt", INT_TO_FLOAT, array="sqrt", gradient=lambda g, y, x: g / (2 * y))
+_LN2, _LN10 = math.log(2), math.log(10)
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+
+def _analytic(name: str, gradient: Function) -> Op:
+    """A function of a real or complex number that the array module has under the same name."""
+    return unary(name, INT_TO_FLOAT, array=name, gradient=gradient)
+
+
+exp = _analytic("exp", lambda g, y, x: g * y)
+exp2 = _analytic("exp2", lambda g, y, x: g * y * _LN2)
+expm1 = _analytic("expm1", lambda g, y, x: g * (y + 1))
+log = _analytic("log", lambda g, y, x: g / x)
+log2 = _analytic("log2", lambda g, y, x: g / (x * _LN2))
+log10 = _analytic("log10", lambda g, y, x: g / (x * _LN10))
+log1p = _analytic("log1p", lambda g, y, x: g / (1 + x))
+sqrt = _analytic("sqrt", lambda g, y, x: g / (2 * y))
 rsqrt = unary(
     "rsqrt",
     INT_TO_FLOAT,
     array=lambda xp, x: 1 / xp.sqrt(x),
     gradient=lambda g, y, x: -0.5 * g * (y * y * y),
 )
-sin = unary("sin", INT_TO_FLOAT, array="sin", gradient=lambda g, y, x: g * cos(x))
-cos: Op = unary("cos", INT_TO_FLOAT, array="cos", gradient=lambda g, y, x: -g * sin(x))
-tanh = unary("tanh", INT_TO_FLOAT, array="tanh", gradient=lambda g, y, x: g * (1 - y * y))
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def logaddexp(a: Tensor, b: Tensor) -> Tensor:
+    """`log(exp(a) + exp(b))`, with no overflow."""
+    gap = where(a == b, 0, abs(a - b))  # equal infinities are no distance apart
+    return maximum(a, b) + log1p(exp(-gap))
+
+
+@logaddexp.gradient
+def _(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
+    from gkviz.ops.activations import sigmoid  # it is built from the functions defined here
+
+    return g * sigmoid(a - b), g * sigmoid(b - a)
+
+
+sin = _analytic("sin", lambda g, y, x: g * cos(x))
+cos: Op = _analytic("cos", lambda g, y, x: -g * sin(x))
+tan = _analytic("tan", lambda g, y, x: g * (1 + y * y))
+sinh = _analytic("sinh", lambda g, y, x: g * cosh(x))
+cosh: Op = _analytic("cosh", lambda g, y, x: g * sinh(x))
+tanh = _analytic("tanh", lambda g, y, x: g * (1 - y * y))
+
+arcsin = asin = _analytic("arcsin", lambda g, y, x: g * rsqrt(1 - x * x))
+arccos = acos = _analytic("arccos", lambda g, y, x: -g * rsqrt(1 - x * x))
+arctan = atan = _analytic("arctan", lambda g, y, x: g / (1 + x * x))
+arcsinh = asinh = _analytic("arcsinh", lambda g, y, x: g * rsqrt(x * x + 1))
+# Two roots, because the root of x * x - 1 has the wrong sign on half of the complex plane.
+arccosh = acosh = _analytic("arccosh", lambda g, y, x: g * (rsqrt(x + 1) * rsqrt(x - 1)))
+arctanh = atanh = _analytic("arctanh", lambda g, y, x: g / (1 - x * x))
+
+
+def _arctan2_gradient(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
+    squared = a * a + b * b
+    scale = g / where(squared == 0, math.inf, squared)  # the origin passes 0 back
+    return scale * b, -scale * a
+
+
+arctan2 = atan2 = binary("arctan2", INT_TO_FLOAT.real, array="arctan2", gradient=_arctan2_gradient)
+hypot = binary(
+    "hypot",
+    INT_TO_FLOAT.real,
+    array="hypot",
+    gradient=lambda g, y, a, b: (g * (a / y), g * (b / y)),
+)
+
 erf = unary(
     "erf",
     INT_TO_FLOAT.real,
     array=special("erf"),
-    gradient=lambda g, y, x: g * (2 / math.sqrt(math.pi) * exp(-(x * x))),
+    gradient=lambda g, y, x: g * (_ERF_SLOPE * exp(-(x * x))),
+)
+erfc = unary(
+    "erfc",
+    INT_TO_FLOAT.real,
+    array=special("erfc"),
+    gradient=lambda g, y, x: g * (-_ERF_SLOPE * exp(-(x * x))),
+)
+lgamma = unary(
+    "lgamma",
+    INT_TO_FLOAT.real,
+    # At -inf SciPy gives -inf, where C and PyTorch give inf.
+    array=lambda xp, x: xp.where(xp.isinf(x), xp.inf, special("gammaln")(xp, x)),
+    gradient=lambda g, y, x: g * digamma(x),
+)
+digamma: Op = unary(
+    "digamma",
+    INT_TO_FLOAT.real,
+    array=special("digamma"),
+    gradient=lambda g, y, x: g * polygamma(1, x),
 )
 
-publish(globals())
+
+@primitive(
+    Kind.POINTWISE,
+    lambda xp, x, *, n: special("polygamma")(xp, n, x),
+    promote=INT_TO_FLOAT.real,
+    gradient=lambda g, y, x, *, n: g * polygamma(n + 1, x),
+)
+def _polygamma(x: TensorType, *, n: int) -> TensorType:
+    """Derivative number `n` of `digamma`."""
+    return x
+
+
+@function
+def polygamma(n: int, x: Any) -> Tensor:
+    """Derivative number `n` of `digamma`, at `x`."""
+    if not isinstance(n, Integral) or n < 0:
+        raise GkvizError(f"n={n!r} is not the order of a derivative", "Give a Python int >= 0.")
+    return digamma(x) if n == 0 else _polygamma(x, n=n)
+
+
+publish(globals(), gammaln=lgamma, psi=digamma)
