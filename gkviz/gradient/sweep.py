@@ -1,7 +1,8 @@
 """The reverse sweep: visit the nodes last to first, and apply each one's rule.
 
 Rules are plain calculus. Undoing broadcasts, adding up the gradients of a value that is used
-twice, and skipping what nobody asked for all happen here, once, for every op.
+twice, conjugating complex operands, and skipping what nobody asked for all happen here, once,
+for every op.
 """
 
 from __future__ import annotations
@@ -18,7 +19,8 @@ from gkviz.ir.builder import current_builder
 from gkviz.ir.op import Kind, Op, no_gradient
 from gkviz.ir.records import Node, Origin, Role, Value
 from gkviz.ir.sizes import Shape
-from gkviz.ir.tensor import Tensor, as_tensor, is_number, type_of
+from gkviz.ir.tensor import Tensor, as_tensor, is_number, literal_of, type_of
+from gkviz.ops.complex_numbers import conj
 from gkviz.ops.creation import full, zeros_like
 from gkviz.ops.reductions import unbroadcast
 from gkviz.ops.views import broadcast_to
@@ -96,8 +98,12 @@ def _call_rule(rule: Callable[..., Any], node: Node, upstream: list[Any]) -> Seq
         upstream = [
             zeros_like(y) if g is None else g for g, y in zip(upstream, results, strict=True)
         ]
+    operands = [as_operand(value) for value in node.operands]
+    if builtin and any(dtypes.is_complex(y.dtype) for y in results):
+        # PyTorch's gradient is g * conj(f'(x)), and for an analytic f that is g * f'(conj(x)).
+        results, operands = list(map(_conjugate, results)), list(map(_conjugate, operands))
     g, y = (upstream[0], results[0]) if len(results) == 1 else (tuple(upstream), tuple(results))
-    arguments = (g, y, *map(as_operand, node.operands))
+    arguments = (g, y, *operands)
     if not builtin:
         try:
             inspect.signature(rule).bind(*arguments, **node.attrs)
@@ -113,6 +119,14 @@ def _call_rule(rule: Callable[..., Any], node: Node, upstream: list[Any]) -> Seq
             "Return a tuple with a gradient or None for each input.",
         )
     return gradients
+
+
+def _conjugate(x: Any) -> Any:
+    if not isinstance(x, Tensor):
+        return x.conjugate() if isinstance(x, complex) else x
+    number = literal_of(x)
+    is_real_literal = number is not None and not isinstance(number, complex)
+    return x if is_real_literal else conj(x)
 
 
 def _fit(g: Any, value: Value, node: Node) -> Tensor:
