@@ -3,6 +3,7 @@
 from gkviz.ops import mindspore as _mindspore  # noqa: F401
 from gkviz.ops.activations import *
 from gkviz.ops.arithmetic import *
+from gkviz.ops.attention import *
 from gkviz.ops.complex_numbers import *
 from gkviz.ops.creation import *
 from gkviz.ops.elementary import *
@@ -10,12 +11,14 @@ from gkviz.ops.indexing import *
 from gkviz.ops.layers import *
 from gkviz.ops.linalg import *
 from gkviz.ops.logic import *
+from gkviz.ops.losses import *
 from gkviz.ops.matrices import *
 from gkviz.ops.norms import *
 from gkviz.ops.ordering import *
 from gkviz.ops.padding import *
 from gkviz.ops.random import *
 from gkviz.ops.rearranging import *
+from gkviz.ops.rectifiers import *
 from gkviz.ops.reductions import *
 from gkviz.ops.rounding import *
 from gkviz.ops.scans import *

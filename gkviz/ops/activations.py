@@ -8,14 +8,29 @@ from typing import Any
 from gkviz.errors import GkvizError
 from gkviz.ir.define import composite, function, publish
 from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
+from gkviz.ir.shapes import normalize_axis
 from gkviz.ir.tensor import Tensor, as_tensor
-from gkviz.ops.arithmetic import maximum
-from gkviz.ops.elementary import erf, exp, log, tanh
+from gkviz.ops.arithmetic import abs, maximum, minimum
+from gkviz.ops.elementary import erf, exp, log, log1p, tanh
 from gkviz.ops.logic import where
 from gkviz.ops.reductions import max, reduced_axes, sum
+from gkviz.ops.slicing import split
 from gkviz.ops.views import stop_gradient
 
-__all__ = ["gelu", "log_softmax", "relu", "sigmoid", "softmax"]
+__all__ = [
+    "gelu",
+    "glu",
+    "log_softmax",
+    "logsigmoid",
+    "mish",
+    "relu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softmin",
+    "softplus",
+    "softsign",
+]
 
 _SQRT_HALF = math.sqrt(0.5)
 _SQRT_2_OVER_PI = math.sqrt(2 / math.pi)
@@ -54,6 +69,79 @@ def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
 def sigmoid_grad(g: Tensor, y: Tensor) -> Tensor:
     """The gradient of `sigmoid`, from its result."""
     return g * (1 - y) * y
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def logsigmoid(x: Tensor) -> Tensor:
+    """The logarithm of `sigmoid`, accurate where that is tiny."""
+    return minimum(x, 0) - log1p(exp(-abs(x)))
+
+
+@logsigmoid.gradient
+def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return logsigmoid_grad(g, x)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def logsigmoid_grad(g: Tensor, x: Tensor) -> Tensor:
+    """The gradient of `logsigmoid`, from its operand."""
+    return g * sigmoid(-x)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def silu(x: Tensor) -> Tensor:
+    """`x * sigmoid(x)`, also called swish."""
+    return x * sigmoid(x)
+
+
+@silu.gradient
+def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return silu_grad(g, x)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def silu_grad(g: Tensor, x: Tensor) -> Tensor:
+    """The gradient of `silu`, from its operand."""
+    s = sigmoid(x)
+    return g * s * (1 + x * (1 - s))
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def softplus(x: Tensor, *, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` exceeds `threshold`."""
+    z = x * beta
+    return where(z > threshold, x, (maximum(z, 0) + log1p(exp(-abs(z)))) / beta)
+
+
+@softplus.gradient
+def _(g: Tensor, y: Tensor, x: Tensor, *, beta: float, threshold: float) -> Tensor:
+    return softplus_grad(g, x, beta=beta, threshold=threshold)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def softplus_grad(g: Tensor, x: Tensor, *, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """The gradient of `softplus`, from its operand."""
+    z = x * beta
+    return where(z > threshold, g, g * sigmoid(z))
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def mish(x: Tensor) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return x * tanh(softplus(x))
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def softsign(x: Tensor) -> Tensor:
+    """`x / (1 + abs(x))`."""
+    return x / (1 + abs(x))
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def glu(x: Tensor, *, axis: int = -1) -> Tensor:
+    """The first half of `x` along `axis`, times the `sigmoid` of the second half."""
+    value, gate = split(x, 2, normalize_axis(axis, x.ndim))
+    return value * sigmoid(gate)
 
 
 @composite(promote=INT_TO_FLOAT.real)
@@ -137,6 +225,18 @@ def softmax(x: Any, axis: int = -1, *, dtype: Any = None) -> Tensor:
 def log_softmax(x: Any, axis: int = -1, *, dtype: Any = None) -> Tensor:
     """The logarithm of `softmax`, accurate where that is tiny."""
     return _log_softmax(x if dtype is None else as_tensor(x).astype(dtype), axis=axis)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def _softmin(x: Tensor, *, axis: int) -> Tensor:
+    """The `softmax` of `-x`."""
+    return _softmax(-x, axis=axis)
+
+
+@function
+def softmin(x: Any, axis: int = -1, *, dtype: Any = None) -> Tensor:
+    """Normalize `exp(-x)` along `axis` so that it sums to one."""
+    return _softmin(x if dtype is None else as_tensor(x).astype(dtype), axis=axis)
 
 
 publish(globals(), expit=sigmoid)

@@ -13,16 +13,19 @@ from gkviz.errors import DTypeError, GkvizError
 from gkviz.ir import dtypes
 from gkviz.ir.define import composite, function, primitive, publish
 from gkviz.ir.dtypes import DType
-from gkviz.ir.op import Kind
+from gkviz.ir.op import Kind, no_gradient
 from gkviz.ir.promotion import INT_TO_FLOAT
+from gkviz.ir.shapes import as_shape
 from gkviz.ir.sizes import Shape
 from gkviz.ir.tensor import Tensor, as_tensor, type_of
 from gkviz.ir.types import TensorType
+from gkviz.ops.elementary import cos, log1p, sqrt
 
-__all__ = ["dropout"]
+__all__ = ["dropout", "rand", "rand_like", "randn", "randn_like"]
 
 KEY = TensorType((), dtypes.UINT64)
 _GOLDEN = 0x9E3779B97F4A7C15
+_SECOND_DRAW = 0x5851F42D4C957F2D  # any irregular bits would do to turn one key into another
 
 
 def _splitmix(xp: Any, state: Any, counter: Any) -> Any:
@@ -76,6 +79,79 @@ def uniform(key: TensorType, *, shape: Shape, dtype: DType) -> TensorType:
     return TensorType(shape, dtype)
 
 
+def _float_dtype(dtype: Any) -> DType:
+    dtype = dtypes.as_dtype(dtypes.FLOAT32 if dtype is None else dtype)
+    if not dtypes.is_float(dtype) or dtype in dtypes.FLOAT8S:
+        raise DTypeError(f"it cannot draw {dtype} numbers", "Give a dtype such as 'float32'.")
+    return dtype
+
+
+@composite
+def _rand(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    """Uniform numbers from 0 up to but excluding 1."""
+    return uniform(key, shape=shape, dtype=dtype)
+
+
+@composite
+def _randn(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    """Standard normal numbers, each made from two uniform ones as Box and Muller do."""
+    wide = dtypes.compute_dtype(dtype)
+    radius = sqrt(-2 * log1p(-uniform(key, shape=shape, dtype=wide)))
+    angle = 2 * math.pi * uniform(key ^ _SECOND_DRAW, shape=shape, dtype=wide)
+    return (radius * cos(angle)).astype(dtype)
+
+
+@composite
+def _rand_like(x: Tensor, key: Tensor, *, dtype: DType) -> Tensor:
+    """`rand` in the shape of `x`."""
+    return _rand(key, shape=x.shape, dtype=dtype)
+
+
+@composite
+def _randn_like(x: Tensor, key: Tensor, *, dtype: DType) -> Tensor:
+    """`randn` in the shape of `x`."""
+    return _randn(key, shape=x.shape, dtype=dtype)
+
+
+_rand_like.gradient(no_gradient)
+_randn_like.gradient(no_gradient)
+
+
+@function
+def rand(*size: Any, dtype: Any = None, key: Any = None) -> Tensor:
+    """Uniform numbers in [0, 1), float32 by default: `rand(2, 3)` or `rand((2, 3))`."""
+    shape = as_shape(size[0] if len(size) == 1 else size)
+    return _rand(key_or_call_key(key), shape=shape, dtype=_float_dtype(dtype))
+
+
+@function
+def randn(*size: Any, dtype: Any = None, key: Any = None) -> Tensor:
+    """Standard normal numbers, float32 by default: `randn(2, 3)` or `randn((2, 3))`."""
+    shape = as_shape(size[0] if len(size) == 1 else size)
+    return _randn(key_or_call_key(key), shape=shape, dtype=_float_dtype(dtype))
+
+
+@function
+def rand_like(x: Any, *, dtype: Any = None, key: Any = None) -> Tensor:
+    """Uniform numbers in [0, 1), in the shape and dtype of `x`."""
+    x = as_tensor(x)
+    dtype = _float_dtype(x.dtype if dtype is None else dtype)
+    return _rand_like(x, key_or_call_key(key), dtype=dtype)
+
+
+@function
+def randn_like(x: Any, *, dtype: Any = None, key: Any = None) -> Tensor:
+    """Standard normal numbers, in the shape and dtype of `x`."""
+    x = as_tensor(x)
+    dtype = _float_dtype(x.dtype if dtype is None else dtype)
+    return _randn_like(x, key_or_call_key(key), dtype=dtype)
+
+
+def require_probability(name: str, p: Any) -> None:
+    if not isinstance(p, Real) or not 0 <= float(p) <= 1:
+        raise GkvizError(f"{name}={p!r} is not a probability", "Give a Python number from 0 to 1.")
+
+
 def keep_mask(key: Tensor, shape: Shape, p: float) -> Tensor:
     """Which elements dropout keeps: each is dropped with probability `p`."""
     return uniform(key, shape=shape, dtype=dtypes.FLOAT32) >= p
@@ -95,8 +171,7 @@ def _(g: Tensor, y: Tensor, x: Tensor, key: Tensor, *, p: float) -> Any:
 @function
 def dropout(x: Any, p: float = 0.5, training: bool = True, *, key: Any = None) -> Tensor:
     """Zero each element with probability `p`, and scale the rest by `1 / (1 - p)`."""
-    if not isinstance(p, Real) or not 0 <= p <= 1:
-        raise GkvizError(f"p={p!r} is not a probability", "Give a Python number from 0 to 1.")
+    require_probability("p", p)
     return _dropout(x, key_or_call_key(key), p=p) if training and p > 0 else as_tensor(x)
 
 

@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 
 import gkviz as gk
-from tests.ops.harness import Case, normal, table
+from tests.ops.harness import Case, integers, normal, table
+from tests.ops.layer_cases import like_torch
 
 X = normal(2, 3, 4)
 
@@ -36,6 +38,32 @@ CASES = [
     ),
     Case("linear", gk.linear, F.linear, [X, normal(5, 4), normal(5)]),
     Case("linear", gk.linear, F.linear, [normal(4), normal(5, 4)], label="vector"),
+    Case("linear", gk.linear, F.linear, [X, normal(4)], label="vector-weight"),
+    like_torch("embedding", [integers(2, 4, high=5), normal(5, 3)]),
+    like_torch("embedding", [np.int32([4, 0, 4, 1]), normal(5, 3)], padding_idx=-1),
+    like_torch("one_hot", [integers(2, 4)], 5, checks={"scalar": True}),
 ]
 
 test_op = table(CASES)
+
+
+def test_one_hot_counts_the_classes_of_a_plain_array():
+    assert gk.one_hot(np.array([2, 0])).tolist() == [[0, 0, 1], [1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: gk.embedding([5], normal(5, 3)), "index 5 is out of range"),
+        (lambda: gk.embedding([-1], normal(5, 3)), "index -1 is out of range"),
+        (lambda: gk.embedding([0.5], normal(5, 3)), "must be integers"),
+        (lambda: gk.embedding(normal(5, 3), [0]), "The indices come first"),
+        (lambda: gk.embedding([0], normal(5, 3), padding_idx=5), "not a row"),
+        (lambda: gk.one_hot([3], 3), "index 3 is out of range"),
+        (lambda: gk.trace(gk.one_hot, np.arange(3)), "Give num_classes"),
+        (lambda: gk.linear(X, normal(4, 5)), "in_features"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(gk.GkvizError, match=message):
+        call()

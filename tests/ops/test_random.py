@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.stats
 import torch
 
 import gkviz as gk
@@ -23,7 +24,38 @@ def dropout_by_hand(x, p=0.25):
     return x * (torch.tensor(draws).reshape(x.shape) >= p) / (1 - p)
 
 
+KEY = gk.key(7)
+
+
+def uniform_by_hand(shape, state=int(KEY)):
+    draws = [(word >> 11) / 2**53 for word in splitmix(state, int(np.prod(shape)))]
+    return torch.tensor(draws, dtype=torch.float64).reshape(shape)
+
+
+def normal_by_hand(shape):
+    u, v = uniform_by_hand(shape), uniform_by_hand(shape, int(KEY) ^ 0x5851F42D4C957F2D)
+    return torch.sqrt(-2 * torch.log(1 - u)) * torch.cos(2 * torch.pi * v)
+
+
 CASES = [
+    Case("rand", lambda: gk.rand(2, 3, dtype=float, key=KEY), lambda: uniform_by_hand((2, 3)), []),
+    Case("randn", lambda: gk.randn([5], dtype=float, key=KEY), lambda: normal_by_hand((5,)), []),
+    Case(
+        "rand_like",
+        lambda x: gk.rand_like(x, key=KEY),
+        lambda x: uniform_by_hand(x.shape),
+        [X],
+        scalar=True,
+    ),
+    Case(
+        "randn_like",
+        lambda x: gk.randn_like(x, key=KEY),
+        lambda x: normal_by_hand(x.shape),
+        [X],
+        dtypes=("float32", "float16"),
+        tolerance=1e-4,
+        scalar=True,
+    ),
     Case(
         "dropout", lambda x: gk.dropout(x, 0.25, key=gk.key(7)), dropout_by_hand, [X], scalar=True
     ),
@@ -35,6 +67,24 @@ test_op = table(CASES)
 
 def test_the_generator_gives_the_published_first_output():
     assert int(gk.key(0)) == 0xE220A8397B1DCDAF
+
+
+@pytest.mark.parametrize(("draw", "law"), [(gk.rand, "uniform"), (gk.randn, "norm")])
+def test_draws_follow_their_law(draw, law):
+    sample = draw(20000, key=KEY)
+    assert sample.dtype == np.float32
+    assert scipy.stats.kstest(sample, law).pvalue > 0.01
+    assert abs(np.corrcoef(sample[1:], sample[:-1])[0, 1]) < 0.03
+
+
+def test_draws_of_unknown_rank_have_their_own_streams():
+    a, b = gk.trace(lambda x: (gk.randn_like(x), gk.randn_like(x)), gk.spec(None))(ONES)
+    assert not np.array_equal(a, b)
+
+
+def test_only_floats_are_drawn():
+    with pytest.raises(gk.GkvizError, match="cannot draw int64"):
+        gk.rand_like(np.arange(3))
 
 
 def test_each_node_has_its_own_stream_in_every_stage():
