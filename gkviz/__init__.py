@@ -20,3 +20,4 @@ from gkviz.ir.trace import trace as trace
 from gkviz.ir.types import spec as spec
 from gkviz.ops import *
 from gkviz.ops.random import key as key
+from gkviz.widgets.explore import explore as explore

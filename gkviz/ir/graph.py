@@ -69,11 +69,10 @@ class Graph:
     ) -> Any:
         """Run or inline the graph for the code running in `caller`."""
         try:
-            given = self.signature.bind(args, by_name)
-            inputs = [value.name for value in self.inputs]
-            if key is not None and "key" in inputs and "key" not in given:
-                given["key"] = key
-            check_names(given, inputs, [*inputs, *self.parameters])
+            names = [argument.name for argument in self.signature.arguments]
+            if key is not None and "key" in names[len(args) :]:  # the function's own parameter
+                by_name = {"key": key, **by_name}
+            given = self.name_arguments(args, by_name)
             builder = active_builder()
             if builder is None or not any(isinstance(x, Tensor) for x in (*given.values(), key)):
                 return hooks.run(self, given, backend, key)
@@ -83,6 +82,13 @@ class Graph:
             raise
         name_after_variables(builder, result, caller)
         return result
+
+    def name_arguments(self, args: tuple[Any, ...], by_name: Mapping[str, Any]) -> dict[str, Any]:
+        """What a call gives for each input, and for any parameter that it replaces."""
+        given = self.signature.bind(args, by_name)
+        inputs = [value.name for value in self.inputs]
+        check_names(given, inputs, [*inputs, *self.parameters])
+        return given
 
     def __getitem__(self, name: str) -> Value:
         value = self.values.get(self.aliases.get(name, name))

@@ -1,0 +1,1 @@
+"""From graphs to pictures: outline, scene, layout, SVG. Nothing here knows of Jupyter."""

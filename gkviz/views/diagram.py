@@ -1,0 +1,150 @@
+"""Arranging the nodes of a graph as an outline: scopes become groups, weights fold away."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Node, Value
+from gkviz.views.faces import input_face, node_face, value_label
+from gkviz.views.outline import Item, Link, Outline
+from gkviz.views.scene import Face, Tag
+from gkviz.views.text import counted, shorten, wrap
+
+_MOST_INPUTS = 8  # with more, the inputs from nested arguments are folded away like weights
+_SMALL_GROUP = 3  # leaves: opening such a group is not worth a click
+
+
+def shared_scope(nodes: Sequence[Node]) -> tuple[str, ...]:
+    return tuple(os.path.commonprefix([node.scope for node in nodes]))
+
+
+class Diagram:
+    """One pane's outline of `nodes`. A view overrides the methods that it draws otherwise."""
+
+    def __init__(
+        self,
+        title: str,
+        graph: Graph,
+        nodes: Sequence[Node] | None = None,
+        inputs: Sequence[Value] | None = None,
+        upward: bool = False,
+    ) -> None:
+        self.graph = graph
+        self.outline = Outline(title, self._run_face, upward)
+        self._makers: dict[Value, Item] = {}
+        self._scopes: dict[tuple[str, ...], list[Item]] = {}
+        nodes = graph.nodes if nodes is None else nodes
+        self._two_stages = len({node.stage for node in nodes}) > 1
+        inputs = graph.inputs if inputs is None else inputs
+        nested = {n for a in graph.signature.arguments if a.tree.kind for n in a.inputs}
+        nested.difference_update(graph.cotangents)
+        self._folded = set(graph.weights)
+        if len(graph.inputs) > _MOST_INPUTS:
+            self._folded.update(v for v in graph.inputs if v.name in nested and v in graph.readers)
+        waiting = dict.fromkeys(value for value in inputs if value not in self._folded)
+        for node in nodes:
+            for value in node.inputs:
+                if value in waiting and value not in self._makers:
+                    self._add_input(value)
+            self._add_node(node)
+        for value in [*waiting, *(v for v in graph.outputs if v.is_constant and not upward)]:
+            if value not in self._makers and f"={value.name}" not in self.outline.items:
+                self._add_input(value)
+        self.outline.cut_into_runs()
+        for item in self.outline.items.values():
+            item.starts_open |= isinstance(item.subject, tuple) and item.size <= _SMALL_GROUP
+
+    def item(self, name: str) -> Item | None:
+        """The leaf of the node or input with this name."""
+        return self.outline.items.get(f"={name}")
+
+    def has_box(self, value: Value) -> bool:
+        """Whether a value is drawn, not just named on the boxes that read it."""
+        return not value.is_constant and value not in self._folded
+
+    def groups(self, node: Node) -> list[Item]:
+        """The groups around a node, outermost first."""
+        return self.scope_groups(node.stage, node.scope)
+
+    def tags(self, item: Item) -> list[Tag]:
+        """The tags of a leaf or a closed group."""
+        return []
+
+    def link(self, value: Value, source: Item, target: Item) -> Link:
+        return Link(source, target, value_label(self.graph, value))
+
+    def face(self, item: Item) -> Face:
+        thing = item.subject
+        if isinstance(thing, Value):
+            face = input_face(thing)
+        else:
+            assert isinstance(thing, Node)
+            folded = [v for v in dict.fromkeys(thing.inputs) if not self.has_box(v)]
+            face = node_face(self.graph, thing, folded)
+        return replace(face, tags=tuple(self.tags(item)))
+
+    def scope_groups(self, stage: str, scope: tuple[str, ...]) -> list[Item]:
+        path = (f"{stage} pass", *scope) if self._two_stages else scope
+        if path not in self._scopes:
+            prefixes = [path[:depth] for depth in range(1, len(path) + 1)]
+            self._scopes[path] = [Item(repr(p), self._scope_face, subject=p) for p in prefixes]
+        return self._scopes[path]
+
+    def nodes_in(self, item: Item) -> list[Node]:
+        return [leaf.subject for leaf in item.leaves() if isinstance(leaf.subject, Node)]
+
+    def contents(self, nodes: Sequence[Node]) -> str:
+        """What a closed group says that it holds."""
+        return counted(len(nodes), "op")
+
+    def group_face(self, item: Item, name: str, op: str, style: str = "") -> Face:
+        """A group's box gives the type of what leaves it, and how much it holds."""
+        nodes = self.nodes_in(item)
+        inside, stage = set(nodes), nodes[0].stage if nodes else "forward"
+        leaving = [
+            value
+            for node in nodes
+            for value in node.outputs
+            if any(r not in inside and r.stage == stage for r in self.graph.readers.get(value, ()))
+        ] or [value for node in nodes for value in node.outputs if value in self.graph.results]
+        types = dict.fromkeys(str(value.type) for value in leaving)
+        lines = (*(wrap(*types) if len(types) == 1 else ()), self.contents(nodes))
+        tooltip = f"{name} = {op}" if name and op else name or op
+        return Face(name, op, lines, tuple(self.tags(item)), f"gk-{stage} {style}", tooltip)
+
+    def _scope_face(self, item: Item) -> Face:
+        assert isinstance(item.subject, tuple)
+        face = self.group_face(item, "", shorten(item.subject[-1]))
+        return replace(face, tooltip="/".join(item.subject))
+
+    def _run_face(self, item: Item) -> Face:
+        ends = [self._end_label(item, end) for end in (0, -1)]
+        return self.group_face(item, "", " to ".join(shorten(end, 16) for end in ends))
+
+    def _end_label(self, item: Item, end: int) -> str:
+        while item.children and not isinstance(item.subject, tuple):
+            item = item.children[end]
+        return item.subject[-1] if isinstance(item.subject, tuple) else item.selects[0]
+
+    def _add_input(self, value: Value) -> None:
+        """An input sits in the scope that uses it, unless it is where the graph begins."""
+        readers = self.graph.readers.get(value, [])
+        readers = [reader for reader in readers if reader.stage == readers[0].stage]
+        leads = value in self.graph.inputs[:1] or len(self.graph.inputs) <= 4 or self.graph.weights
+        scope = () if leads or value.name in self.graph.cotangents else shared_scope(readers)
+        groups = self.scope_groups(readers[0].stage, scope) if readers else []
+        item = Item(
+            f"={value.name}", self.face, () if value.is_literal else (value.name,), subject=value
+        )
+        self._makers[value] = self.outline.add(item, groups)
+
+    def _add_node(self, node: Node) -> None:
+        item = Item(f"={node.name}", self.face, (node.name,), subject=node)
+        self.outline.add(item, self.groups(node))
+        for value in dict.fromkeys(node.inputs):
+            if value in self._makers:
+                self.outline.links.append(self.link(value, self._makers[value], item))
+        self._makers.update(dict.fromkeys(node.outputs, item))

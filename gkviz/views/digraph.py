@@ -1,0 +1,29 @@
+"""A graph as a `graphviz.Digraph`, for those who want to style or render it themselves."""
+
+from __future__ import annotations
+
+import graphviz
+
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Value
+from gkviz.views.text import shorten
+
+
+def to_graphviz(graph: Graph) -> graphviz.Digraph:
+    dot = graphviz.Digraph(node_attr={"shape": "box", "style": "rounded", "fontname": "Helvetica"})
+    ids: dict[Value, str] = {}
+
+    def add(name: str, *lines: object, **attrs: str) -> None:
+        # `escape` disarms backslashes; the line breaks put in afterwards are ours.
+        label = r"\n".join(graphviz.escape(shorten(str(line), 80)) for line in lines)
+        dot.node(name, graphviz.nohtml(label), **attrs)
+
+    for index, value in enumerate(graph.values.values()):
+        if value not in graph.producers and not value.is_literal:
+            ids[value] = f"v{index}"
+            add(ids[value], value.name, value.type, shape="ellipse")
+    for index, node in enumerate(graph.nodes):
+        add(f"n{index}", f"{node.name} = {node.op}", *(value.type for value in node.outputs))
+        dot.edges((ids[value], f"n{index}") for value in node.inputs if value in ids)
+        ids.update(dict.fromkeys(node.outputs, f"n{index}"))
+    return dot

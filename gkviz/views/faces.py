@@ -1,0 +1,84 @@
+"""What is written on the boxes of ops, inputs and groups."""
+
+from __future__ import annotations
+
+import re
+
+from gkviz.ir.graph import Graph
+from gkviz.ir.printer import statement
+from gkviz.ir.records import Node, Role, Value
+from gkviz.ir.shapes import shape_text
+from gkviz.views.scene import Face
+from gkviz.views.text import counted, shorten, wrap
+
+_MOST_FOLDED = 2  # operands named on a box
+
+
+def node_label(node: Node) -> str:
+    """A node's name without the scopes that its picture shows anyway."""
+    if node.scope and node.name.lstrip("/").startswith("/".join(node.scope) + "/"):
+        return node.name.lstrip("/")[len("/".join(node.scope)) + 1 :]
+    return node.name.lstrip("/") or node.name
+
+
+def value_label(graph: Graph, value: Value) -> str:
+    maker = graph.producers.get(value)
+    return (
+        node_label(maker) if maker and not value.named and len(maker.outputs) == 1 else value.name
+    )
+
+
+def node_title(node: Node) -> tuple[str, str]:
+    """The two sides of `h = gelu`. A made-up name is shown only where it looks like the op's."""
+    op = node.op.rpartition("::")[2]
+    if any(value.named for value in node.outputs):
+        return shorten(", ".join(value.name for value in node.outputs)), shorten(op)
+    if node.name != node.outputs[0].name:
+        return shorten(node_label(node)), shorten(op)
+    return "", shorten(node.name if re.fullmatch(rf"{re.escape(op)}_\d+", node.name) else op)
+
+
+def node_face(graph: Graph, node: Node, folded: list[Value]) -> Face:
+    """`folded` are the operands that have no box of their own, such as weights."""
+    types = dict.fromkeys(str(value.type) for value in node.outputs)
+    lines = [line for text in list(types)[:3] for line in wrap(text)]
+    lines += [f"and {counted(len(types) - 3, 'more type')}"] if len(types) > 3 else []
+    lines += [_operand_text(value) for value in folded[:_MOST_FOLDED]]
+    lines += [f"and {len(folded) - _MOST_FOLDED} more"] if len(folded) > _MOST_FOLDED else []
+    lines += filter(None, [_remark(graph, node)])
+    is_result = not graph.results.isdisjoint(node.outputs)
+    style = "gk-result gk-round" if is_result else f"gk-{node.stage}"
+    return Face(*node_title(node), tuple(lines), style=style, tooltip=statement(node))
+
+
+def input_face(value: Value) -> Face:
+    return Face(shorten(value.name), "", tuple(wrap(str(value.type))), (), "gk-round", repr(value))
+
+
+def _operand_text(value: Value) -> str:
+    if value.is_literal:
+        return shorten(
+            f"with {value.data:.6g}" if isinstance(value.data, float) else f"with {value.name}"
+        )
+    name = value.name if len(value.name) <= 20 else "…" + value.name.rpartition(".")[2]
+    return f"{shorten(name, 20)} {shorten(shape_text(value.type.sizes or ()), 24)}"
+
+
+def _remark(graph: Graph, node: Node) -> str:
+    """What the op's name and type leave unsaid: its role, or the axes that it works along."""
+    axis = node.attrs.get("axis")
+    axes = axis if isinstance(axis, tuple) else () if axis is None else (axis,)
+    along = f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}" if axes else ""
+    if node.origin is None:
+        return along
+    subject = node.origin.subject
+    subject = shorten(value_label(graph, graph[subject]) if subject in graph else subject, 16)
+    remarks = {
+        Role.UNBROADCAST: " · ".join(filter(None, [along, "undoes broadcast"])),
+        Role.ACCUMULATE: f"{subject} is used again: add",
+        Role.SEED: "the gradient starts at 1",
+        Role.ZERO: f"nothing depends on {subject}",
+        Role.RECOMPUTE: "computed again",
+        Role.PROMOTION: "promotion",
+    }
+    return remarks.get(node.origin.role, along)

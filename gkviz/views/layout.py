@@ -1,0 +1,97 @@
+"""Placing a scene's boxes and edges. Graphviz gets ids and sizes only, never anyone's text."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gkviz.views import text
+from gkviz.views.engines import run_dot
+from gkviz.views.scene import BUTTON, LINE_SIZE, TAG_HEIGHT, Box, Edge, Frame
+
+_POINTS_PER_INCH = 72
+_COURIER_WIDTH = 0.6 * 12  # of a character in a cluster's label, which only reserves the room
+
+Point = tuple[float, float]
+
+
+def lay_out(root: Frame, upward: bool) -> None:
+    """Fill in the geometry of `root` and all that it holds. `upward` makes arrows point up."""
+    frames = {f"cluster{i}": frame for i, frame in enumerate(root.frames())}
+    boxes = {f"b{i}": box for i, box in enumerate(root.boxes())}
+    edges = {f"e{i}": e for i, e in enumerate(e for frame in frames.values() for e in frame.edges)}
+    placed = run_dot(_dot_source(root, {**frames, **boxes, **edges}, upward))
+    _, _, root.width, root.height = _numbers(placed["bb"])
+
+    def point(pair: str) -> Point:
+        x, y = _numbers(pair)
+        return x, root.height - y
+
+    for part in placed.get("objects", ()):
+        name = part["name"]
+        if name in frames:
+            left, bottom, right, top = _numbers(part["bb"])
+            frame = frames[name]
+            frame.x, frame.y = left, root.height - top
+            frame.width, frame.height = right - left, top - bottom
+        elif name in boxes:
+            boxes[name].x, boxes[name].y = point(part["pos"])
+        else:
+            edges[name].label_at = point(part["pos"])
+    for curve in sorted(placed.get("edges", ()), key=lambda curve: curve["id"]):
+        edge = edges[curve["id"].partition("_")[0]]
+        points = [point(pair) for pair in curve.get("pos", "").split()]
+        if edge.points and points:  # a straight piece passes behind the label
+            edge.points += [edge.points[-1], points[0]]
+        edge.points += points
+    by_key = {box.key: box for box in boxes.values()}
+    for edge in edges.values():
+        _aim(edge, by_key[edge.source], by_key[edge.target], upward)
+
+
+def _aim(edge: Edge, source: Box, target: Box, upward: bool) -> None:
+    if len(edge.points) < 4:  # dot gives up on a few edges among clusters
+        edge.points = [(source.x, source.y)] * 2 + [(target.x, target.y)] * 2
+    elif upward:
+        edge.points.reverse()
+
+
+def _dot_source(root: Frame, parts: dict[str, Any], upward: bool) -> str:
+    names = {id(part): name for name, part in parts.items()}
+    box_names = {part.key: name for name, part in parts.items() if isinstance(part, Box)}
+    lines = [
+        "digraph {",
+        "graph [ranksep=0.3, nodesep=0.25, fontname=Courier, fontsize=12, labeljust=l];",
+        'node [shape=box, fixedsize=true, label=""]; edge [dir=none];',
+    ]
+    arrows = []
+
+    def add(frame: Frame) -> None:
+        for child in frame.children:
+            if isinstance(child, Box):
+                lines.append(_node(names[id(child)], child.width, child.height))
+            else:
+                room = text.width(child.face.heading, LINE_SIZE, bold=True) + BUTTON
+                label = "x" * math.ceil(room / _COURIER_WIDTH)
+                lines.append(f"subgraph {names[id(child)]} {{ label={label}; margin=10;")
+                add(child)
+                lines.append("}")
+        for edge in frame.edges:
+            name, ends = names[id(edge)], [box_names[edge.source], box_names[edge.target]]
+            tail, head = ends[::-1] if upward else ends
+            if edge.label:  # a node of its own, so that nothing overlaps it
+                lines.append(_node(name, edge.label.width, TAG_HEIGHT - 2))
+                arrows.append(f"{tail} -> {name} [id={name}_0]; {name} -> {head} [id={name}_1];")
+            else:
+                arrows.append(f"{tail} -> {head} [id={name}];")
+
+    add(root)
+    return " ".join([*lines, *arrows, "}"])
+
+
+def _node(name: str, width: float, height: float) -> str:
+    return f"{name} [width={width / _POINTS_PER_INCH:.3f}, height={height / _POINTS_PER_INCH:.3f}];"
+
+
+def _numbers(listed: str) -> list[float]:
+    return [float(number) for number in listed.split(",")]

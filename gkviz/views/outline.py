@@ -1,0 +1,165 @@
+"""A graph as nested groups, and the scene that it makes when some of them are open."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from gkviz.views.scene import Box, Edge, Face, Frame, Tag
+from gkviz.views.text import counted, shorten
+
+MOST_CHILDREN = 100  # a group with more is cut into runs
+RUN_LENGTH = 25
+LONGEST_EDGE = 16  # in ranks; `dot` adds a hidden node for each rank that an edge crosses
+RANKS_CROSSED = 1500  # by all edges together
+
+
+@dataclass(eq=False)
+class Item:
+    """A leaf, or a group of items. Its face is made only when it is shown."""
+
+    key: str
+    face: Callable[[Item], Face]
+    selects: tuple[str, ...] = ()
+    starts_open: bool = False  # whenever its parent is open
+    subject: object = None  # what the view made it for
+    parent: Item | None = None
+    children: list[Item] = field(default_factory=list)
+    size: int = 0  # the leaves in it
+
+    def chain(self) -> list[Item]:
+        """This item and the groups around it, innermost first."""
+        items = [self]
+        while items[-1].parent and items[-1].parent.parent:
+            items.append(items[-1].parent)
+        return items
+
+    def leaves(self) -> Iterator[Item]:
+        pending = [self]
+        while pending:
+            item = pending.pop()
+            pending += reversed(item.children)
+            if not item.children:
+                yield item
+
+
+@dataclass(frozen=True)
+class Link:
+    """One leaf reads a value that another makes."""
+
+    source: Item
+    target: Item
+    name: str
+    boundary: object = None  # the links across one kernel boundary share this
+    label: Callable[[], Tag] | None = None
+
+
+class Outline:
+    """All that one pane can show. Leaves are added in an order in which they can run."""
+
+    def __init__(self, title: str, run_face: Callable[[Item], Face], upward: bool = False) -> None:
+        self.title = title
+        self.upward = upward
+        self.root = Item("", run_face)
+        self.items: dict[str, Item] = {}
+        self.links: list[Link] = []
+
+    def add(self, item: Item, groups: Sequence[Item]) -> Item:
+        """Add a leaf inside `groups`, outermost first. A group that is there already is reused."""
+        parent = self.root
+        for wanted in (*groups, item):
+            if wanted.key not in self.items:
+                self.items[wanted.key], wanted.parent = wanted, parent
+                parent.children.append(wanted)
+            parent.size += 1
+            parent = self.items[wanted.key]
+        item.size = 1
+        return item
+
+    def cut_into_runs(self) -> None:
+        """Give crowded groups a level of groups of their own, so that no picture is too large."""
+        for group in [self.root, *self.items.values()]:
+            while len(group.children) > MOST_CHILDREN:
+                crowd, group.children = group.children, []
+                for start in range(0, len(crowd), RUN_LENGTH):
+                    members = crowd[start : start + RUN_LENGTH]
+                    key = f"run {len(self.items)} of {self.title}"
+                    run = Item(key, self.root.face, parent=group, children=members)
+                    run.size = sum(member.size for member in members)
+                    for member in members:
+                        member.parent = run
+                    self.items[key] = run
+                    group.children.append(run)
+
+    def shown(self, opened: Collection[str]) -> Iterator[Item]:
+        """The items in view, each group before what it holds."""
+        pending = self.root.children[::-1]
+        while pending:
+            item = pending.pop()
+            yield item
+            if item.key in opened:
+                pending += reversed(item.children)
+
+    def scene(self, opened: Collection[str]) -> Frame:
+        root = Frame("", Face("", ""))
+        frames: dict[Item | None, Frame] = {self.root: root}
+        boxes: dict[str, Box] = {}
+        box_of: dict[Item, Item] = {}
+        for item in self.shown(opened):
+            part: Box | Frame
+            if item.children and item.key in opened:
+                part = frames[item] = Frame(item.key, item.face(item), item.selects)
+            else:
+                part = Box(item.key, item.face(item), item.selects, bool(item.children))
+                boxes[item.key] = part
+                box_of.update(dict.fromkeys(item.leaves(), item))
+            frames[item.parent].children.append(part)
+        bundles: dict[tuple[Item, Item], list[Link]] = {}
+        for link in self.links:
+            if (source := box_of[link.source]) is not (target := box_of[link.target]):
+                bundles.setdefault((source, target), []).append(link)
+        long = _long_edges(list(bundles))
+        for (source, target), links in bundles.items():
+            label = _label(links)
+            if (source, target) in long:
+                _add_stub(boxes[target.key], source, links, label)
+            else:
+                around = set(source.chain()[1:])
+                shared = next((group for group in target.chain() if group in around), self.root)
+                frames[shared].edges.append(Edge(source.key, target.key, label))
+        return root
+
+
+def _label(links: list[Link]) -> Tag | None:
+    labelled = {link.boundary: link.label for link in reversed(links) if link.label}
+    if not labelled:
+        return None
+    first = next(link.label for link in links if link.label)()
+    return replace(first, text=f"{first.text} +{len(labelled) - 1}") if len(labelled) > 1 else first
+
+
+def _add_stub(box: Box, source: Item, links: list[Link], label: Tag | None) -> None:
+    names = list(dict.fromkeys(link.name for link in links))
+    what = shorten(names[0], 20) if len(names) == 1 else counted(len(names), "value")
+    stub = Tag(f"from {what}", "stub", source=source.key)
+    if label:
+        stub = replace(label, text=f"{stub.text} · {label.text}", source=source.key)
+    box.face = replace(box.face, tags=(*box.face.tags, stub))
+
+
+def _long_edges(edges: list[tuple[Item, Item]]) -> set[tuple[Item, Item]]:
+    """The edges to draw as stubs. They come in the order in which their targets first run."""
+    rank: dict[Item, int] = {}
+    below: dict[Item, list[Item]] = {}
+    for source, target in edges:
+        rank[target] = max(rank.get(target, 0), rank.setdefault(source, 0) + 1)
+        below.setdefault(source, []).append(target)
+    for item in sorted(below, key=lambda item: -rank[item]):  # `dot` sinks a node to its readers
+        rank[item] = max(rank[item], min(rank[target] for target in below[item]) - 1)
+    long, crossed = set(), 0
+    for source, target in sorted(edges, key=lambda edge: abs(rank[edge[1]] - rank[edge[0]])):
+        span = abs(rank[target] - rank[source])
+        crossed += span - 1
+        if span > LONGEST_EDGE or (span > 1 and crossed > RANKS_CROSSED):
+            long.add((source, target))
+    return long

@@ -1,0 +1,109 @@
+"""What one pane shows, as plain data: boxes, the frames of open groups, and edges."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from gkviz.views import text
+
+TITLE_SIZE, LINE_SIZE, TAG_SIZE = 13, 11, 10.5
+TITLE_HEIGHT, LINE_HEIGHT, TAG_HEIGHT = 17, 14, 19
+PADDING, BUTTON = 6, 18
+
+
+@dataclass(frozen=True)
+class Tag:
+    """A small pill, inside a box or on an edge."""
+
+    text: str
+    style: str = ""
+    selects: tuple[str, ...] = ()
+    source: str | None = None  # for the stub of a long edge, the key of the box that it leaves
+
+    @property
+    def width(self) -> float:
+        return text.width(self.text, TAG_SIZE) + 16
+
+
+@dataclass(frozen=True)
+class Face:
+    """What is written on a box: `name = op`, lines below that, and tags."""
+
+    name: str
+    op: str
+    lines: tuple[str, ...] = ()
+    tags: tuple[Tag, ...] = ()
+    style: str = ""
+    tooltip: str = ""
+
+    @property
+    def lead(self) -> str:
+        return f"{self.name} = " if self.name and self.op else self.name
+
+    @property
+    def heading(self) -> str:
+        return self.lead + self.op
+
+
+@dataclass
+class Box:
+    """An op, an input or a closed group. Layout fills in its centre."""
+
+    key: str
+    face: Face
+    selects: tuple[str, ...] = ()
+    is_group: bool = False
+    x: float = 0.0
+    y: float = 0.0
+
+    @property
+    def width(self) -> float:
+        face = self.face
+        title = text.width(face.lead, TITLE_SIZE) + text.width(face.op, TITLE_SIZE, bold=True)
+        rows = [
+            title + (2 * BUTTON if self.is_group else 0),
+            *(text.width(line, LINE_SIZE) for line in face.lines),
+            *(tag.width - 8 for tag in face.tags),
+        ]
+        return max(96, max(rows) + 24)
+
+    @property
+    def height(self) -> float:
+        rows = len(self.face.lines) * LINE_HEIGHT + len(self.face.tags) * TAG_HEIGHT
+        return TITLE_HEIGHT + rows + 2 * PADDING - 2
+
+
+@dataclass
+class Edge:
+    """An arrow between two boxes. Layout fills in its curve, and the centre of its label."""
+
+    source: str
+    target: str
+    label: Tag | None = None
+    points: list[tuple[float, float]] = field(default_factory=list)  # joined cubic Béziers
+    label_at: tuple[float, float] = (0.0, 0.0)
+
+
+@dataclass
+class Frame:
+    """An open group, or the whole pane. Layout fills in its bounds."""
+
+    key: str
+    face: Face
+    selects: tuple[str, ...] = ()
+    children: list[Box | Frame] = field(default_factory=list)
+    edges: list[Edge] = field(default_factory=list)  # those for which it is the innermost frame
+    x: float = 0.0
+    y: float = 0.0
+    width: float = 0.0
+    height: float = 0.0
+
+    def frames(self) -> list[Frame]:
+        """This frame and all inside it, outermost first."""
+        found = [self]
+        for frame in found:
+            found += [child for child in frame.children if isinstance(child, Frame)]
+        return found
+
+    def boxes(self) -> list[Box]:
+        return [c for frame in self.frames() for c in frame.children if isinstance(c, Box)]

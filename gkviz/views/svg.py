@@ -1,0 +1,187 @@
+"""Drawing a scene that has been laid out. The colours are in `picture.css`."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+from gkviz.views import text
+from gkviz.views.markup import Markup, join, tag
+from gkviz.views.scene import (
+    BUTTON,
+    LINE_HEIGHT,
+    PADDING,
+    TAG_HEIGHT,
+    TITLE_HEIGHT,
+    Box,
+    Edge,
+    Frame,
+    Tag,
+)
+
+STYLE = files("gkviz.views").joinpath("picture.css").read_text(encoding="utf-8")
+
+_ARROW, _MARGIN, _GAP = 7.0, 16.0, 48.0
+
+
+@dataclass(frozen=True)
+class Pane:
+    """One drawn scene."""
+
+    title: str
+    svg: Markup
+    width: float
+    height: float
+
+
+def draw(root: Frame, title: str) -> Pane:
+    frames = root.frames()
+    edges = [edge for frame in frames for edge in frame.edges]
+    layers = join(
+        map(_frame, frames[1:]),
+        map(_edge, edges),
+        map(_heading, frames[1:]),
+        map(_box, root.boxes()),
+        (_tag(edge.label, *edge.label_at) for edge in edges if edge.label),
+    )
+    return Pane(title, layers, root.width, root.height)
+
+
+def figure(panes: Sequence[Pane], caption: str) -> str:
+    """The panes side by side, as an SVG file that needs nothing else."""
+    top = _MARGIN + (48 if len(panes) > 1 else 28)
+    parts, left = [], _MARGIN
+    for pane in panes:
+        if len(panes) > 1:
+            parts.append(tag("text", pane.title.upper(), class_="gk-caption", x=left, y=top - 14))
+        parts.append(tag("g", pane.svg, transform=f"translate({left:.0f} {top:.0f})"))
+        left += max(pane.width, text.width(pane.title.upper(), 12)) + _GAP
+    width = math.ceil(max(left - _GAP, _MARGIN + text.width(caption, 12)) + _MARGIN)
+    height = math.ceil(top + max((pane.height for pane in panes), default=0) + _MARGIN)
+    return str(
+        tag(
+            "svg",
+            tag("style", Markup(_without_variables(STYLE))),
+            tag("rect", width=width, height=height, fill="white"),
+            tag("text", caption, class_="gk-caption", x=_MARGIN, y=_MARGIN + 10),
+            parts,
+            xmlns="http://www.w3.org/2000/svg",
+            class_="gkviz gkviz-still",
+            width=width,
+            height=height,
+            viewBox=f"0 0 {width} {height}",
+        )
+    )
+
+
+def _without_variables(css: str) -> str:
+    """Slide programs know no CSS variables, so write the light theme's colours in."""
+    colours = dict(re.findall(r"(--[\w-]+): ([^;]+);", css))
+    rules = re.sub(r"/\*.*?\*/|\.gkviz \{.*?\}", "", css, flags=re.DOTALL)
+    return " ".join(re.sub(r"var\((--[\w-]+)\)", lambda found: colours[found[1]], rules).split())
+
+
+def _box(box: Box) -> Markup:
+    face, width, height = box.face, box.width, box.height
+    left, top = box.x - width / 2, box.y - height / 2
+    radius = min(height / 2, 18.0) if "gk-round" in face.style else 6.0
+    y = top + PADDING + TITLE_HEIGHT - 5
+    rows = [
+        tag(
+            "text",
+            face.lead,
+            tag("tspan", face.op, class_="gk-op"),
+            class_="gk-title",
+            x=box.x,
+            y=y,
+        )
+    ]
+    for line in face.lines:
+        y += LINE_HEIGHT
+        rows.append(tag("text", line, class_="gk-line", x=box.x, y=y))
+    for pill in face.tags:
+        y += TAG_HEIGHT
+        rows.append(_tag(pill, box.x, y - 6))
+    shape = {"width": width, "height": height, "rx": radius, "class_": "gk-shape"}
+    return tag(
+        "g",
+        tag("title", face.tooltip),
+        _halo(left, top, width, height, radius),
+        box.is_group and tag("rect", x=left + 3, y=top + 3, **shape),  # a stack, not one op
+        tag("rect", x=left, y=top, **shape),
+        rows,
+        box.is_group and _button(box.key, left + 4, top + 4, is_open=False),
+        class_=f"gk-box {face.style}",
+        data_key=box.key,
+        data_selects=box.selects or None,
+        data_toggles=box.key if box.is_group and not box.selects else None,
+    )
+
+
+def _frame(frame: Frame) -> Markup:
+    bounds = {"x": frame.x, "y": frame.y, "width": frame.width, "height": frame.height}
+    return tag(
+        "g",
+        _halo(frame.x, frame.y, frame.width, frame.height, 8.0),
+        tag("rect", rx=8, class_="gk-shape", **bounds),
+        class_=f"gk-frame {frame.face.style}",
+        data_key=frame.key,
+    )
+
+
+def _heading(frame: Frame) -> Markup:
+    """Drawn after the edges, which would otherwise strike it through."""
+    at = {"x": frame.x + BUTTON + 6, "y": frame.y + 17}
+    return tag(
+        "g",
+        tag("title", frame.face.tooltip),
+        _button(frame.key, frame.x + 4, frame.y + 4, is_open=True),
+        tag("text", frame.face.heading, class_="gk-heading gk-backing", aria_hidden="true", **at),
+        tag("text", frame.face.heading, class_="gk-heading", **at),
+        data_selects=frame.selects or None,
+        data_toggles=None if frame.selects else frame.key,
+    )
+
+
+def _halo(x: float, y: float, width: float, height: float, radius: float) -> Markup:
+    size = {"width": width + 8, "height": height + 8}
+    return tag("rect", class_="gk-halo", x=x - 4, y=y - 4, rx=radius + 3, **size)
+
+
+def _button(key: str, x: float, y: float, *, is_open: bool) -> Markup:
+    sign = f"M{x + 5:.1f} {y + 9:.1f}h8" + ("" if is_open else "m-4 -4v8")
+    return tag(
+        "g",
+        tag("title", "Close" if is_open else "Open"),
+        tag("rect", x=x + 1, y=y + 1, width=BUTTON - 2, height=BUTTON - 2, rx=4),
+        tag("path", d=sign),
+        class_="gk-button",
+        data_toggles=key,
+    )
+
+
+def _tag(pill: Tag, x: float, y: float) -> Markup:
+    return tag(
+        "g",
+        tag("rect", x=x - pill.width / 2, y=y - 8, width=pill.width, height=16, rx=8),
+        tag("text", pill.text, x=x, y=y + 3.5),
+        class_=f"gk-tag gk-{pill.style}",
+        data_selects=pill.selects or None,
+        data_source=pill.source,
+    )
+
+
+def _edge(edge: Edge) -> Markup:
+    *body, (x, y) = edge.points
+    from_x, from_y = next((p for p in reversed(body) if math.dist(p, (x, y)) > 1), (x, y - 1))
+    scale = _ARROW / math.dist((from_x, from_y), (x, y))
+    dx, dy = (x - from_x) * scale, (y - from_y) * scale
+    first, *rest = (f"{px:.1f} {py:.1f}" for px, py in [*body, (x - dx / 2, y - dy / 2)])
+    head = f"M{x:.1f} {y:.1f}l{-dx - dy / 2:.1f} {-dy + dx / 2:.1f}l{dy:.1f} {-dx:.1f}z"
+    return join(
+        tag("path", class_="gk-edge", d=f"M{first}C{' '.join(rest)}"),
+        tag("path", class_="gk-head", d=head),
+    )

@@ -1,0 +1,42 @@
+/** Small helpers for the document. */
+
+/**
+ * @param {string} name
+ * @param {Record<string, string>} attributes
+ * @param {...(Node | string)} children
+ */
+export function html(name, attributes = {}, ...children) {
+  return filled(document.createElement(name), attributes, children);
+}
+
+/** The same as `html`, for SVG. */
+export function svg(name, attributes = {}, ...children) {
+  return filled(document.createElementNS("http://www.w3.org/2000/svg", name), attributes, children);
+}
+
+function filled(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
+/**
+ * A button with a tooltip.
+ * @param {string} label
+ * @param {string} title
+ * @param {() => void} action
+ */
+export function button(label, title, action) {
+  const element = html("button", { type: "button", title }, label);
+  element.addEventListener("click", action);
+  return element;
+}
+
+/**
+ * A data attribute. Python writes them as JSON, so that any name survives.
+ * @param {Element} element
+ * @param {string} name
+ */
+export function data(element, name) {
+  return JSON.parse(element.getAttribute(`data-${name}`));
+}

@@ -1,0 +1,70 @@
+"""The models that several tests share."""
+
+import numpy as np
+import pytest
+
+import gkviz as gk
+
+WIDTH, HEADS = 16, 4
+
+
+def small(x, w, b):
+    with gk.scope("hidden"):
+        z = x @ w + b
+        h = gk.gelu(z)
+    loss = gk.mean(h * h)
+    return loss  # noqa: RET504 - the variable gives the value its name
+
+
+def small_arguments():
+    return gk.spec(("B", 3)), gk.spec((3, 4)), gk.spec((4,))
+
+
+def residual(x, w1, b, w2):
+    z = x @ w1 + b
+    h = gk.gelu(z)
+    n = gk.layer_norm(h, h.shape[-1:])
+    m = n @ w2
+    y = h + m
+    return y  # noqa: RET504 - the variable gives the value its name
+
+
+def residual_arguments():
+    square = gk.spec((1024, 1024))
+    return gk.spec((4096, 1024)), square, gk.spec((1024,)), square
+
+
+def transformer_loss(params, x):
+    """One causal pre-norm block."""
+    B, T, D = x.shape
+    with gk.scope("attention"):
+        n = gk.layer_norm(x, (D,), params["g1"], params["b1"])
+        q, k, v = (
+            part.reshape(B, T, HEADS, -1).transpose(0, 2, 1, 3)
+            for part in np.split(n @ params["qkv"], 3, axis=-1)
+        )
+        causal = gk.arange(T)[:, None] >= gk.arange(T)
+        scores = np.where(causal, q @ k.mT / np.sqrt(D // HEADS), -np.inf)
+        mixed = (gk.softmax(scores) @ v).transpose(0, 2, 1, 3).reshape(B, T, D)
+        x = x + mixed @ params["out"]
+    with gk.scope("mlp"):
+        n = gk.layer_norm(x, (D,), params["g2"], params["b2"])
+        h = gk.gelu(gk.linear(n, params["up"], params["up_bias"]))
+        x = x + h @ params["down"]
+    return gk.mean(x**2)
+
+
+def transformer_params():
+    rng, D = np.random.default_rng(0), WIDTH
+    shapes = {"qkv": (D, 3 * D), "out": (D, D), "up": (4 * D, D), "down": (4 * D, D)}
+    shapes |= {"up_bias": 4 * D, "g1": D, "b1": D, "g2": D, "b2": D}
+    return {name: rng.normal(0, 0.4, shape).astype("float32") for name, shape in shapes.items()}
+
+
+def minilm_path():
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    except Exception as error:
+        pytest.skip(f"MiniLM cannot be downloaded from Hugging Face: {type(error).__name__}")
