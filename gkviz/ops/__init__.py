@@ -5,6 +5,7 @@ from gkviz.ops.activations import *
 from gkviz.ops.arithmetic import *
 from gkviz.ops.attention import *
 from gkviz.ops.complex_numbers import *
+from gkviz.ops.convolution import *
 from gkviz.ops.creation import *
 from gkviz.ops.elementary import *
 from gkviz.ops.indexing import *
@@ -16,10 +17,12 @@ from gkviz.ops.matrices import *
 from gkviz.ops.norms import *
 from gkviz.ops.ordering import *
 from gkviz.ops.padding import *
+from gkviz.ops.pooling import *
 from gkviz.ops.random import *
 from gkviz.ops.rearranging import *
 from gkviz.ops.rectifiers import *
 from gkviz.ops.reductions import *
+from gkviz.ops.resizing import *
 from gkviz.ops.rounding import *
 from gkviz.ops.scans import *
 from gkviz.ops.slicing import *

@@ -11,9 +11,25 @@ from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
 from gkviz.ir.shapes import require_stretches
 from gkviz.ir.tensor import Tensor
 from gkviz.ops.creation import full
+from gkviz.ops.elementary import exp, expm1
 from gkviz.ops.logic import where
 
-__all__ = ["hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "prelu", "relu6", "threshold"]
+__all__ = [
+    "celu",
+    "elu",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "prelu",
+    "relu6",
+    "selu",
+    "threshold",
+]
+
+# The values for which mean 0 and variance 1 are a fixed point of a layer (Klambauer et al.).
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
 
 
 @composite(promote=INT_TO_FLOAT.real)
@@ -30,6 +46,38 @@ def prelu(x: Tensor, weight: Tensor) -> Tensor:
     slope = weight.reshape((weight.size, *[1] * (x.ndim - 2)) if x.ndim > 1 else ())
     require_stretches(slope.shape, x.shape)
     return where(x > 0, x, x * slope)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return where(x > 0, x, alpha * expm1(x))
+
+
+@elu.gradient
+def _(g: Tensor, y: Tensor, x: Tensor, *, alpha: float) -> Tensor:
+    return elu_grad(g, x, alpha=alpha)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def elu_grad(g: Tensor, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    """The gradient of `elu`, from its operand."""
+    # An overflow in the piece that is not chosen would still make the next derivative NaN.
+    return where(x > 0, g, g * alpha * exp(where(x > 0, 0, x)))
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def selu(x: Tensor) -> Tensor:
+    """`elu`, scaled so that a deep network keeps its activations standardized."""
+    return _SELU_SCALE * elu(x, alpha=_SELU_ALPHA)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    if alpha == 0:
+        raise GkvizError("alpha must not be 0", "Use gk.relu, which is the limit.")
+    return where(x > 0, x, alpha * expm1(where(x > 0, 0, x) / alpha))
 
 
 @composite(promote=NUMERIC.real)

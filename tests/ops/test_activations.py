@@ -34,6 +34,9 @@ CASES = [
     like_torch("threshold", [np.arange(5)], threshold=2, value=7),
     like_torch("hardtanh", [X], min_val=-2.0, max_val=0.5),
     like_torch("relu6", [np.arange(-2, 9)]),
+    like_torch("elu", [X], 0.7, checks=SCALAR),
+    like_torch("selu", [X], checks=SCALAR),
+    like_torch("celu", [X], alpha=0.5, checks=SCALAR),
     like_torch("glu", [X]),
     like_torch("glu", [normal(3, 4, 2)], dim=1),
     like_torch("softmin", [X], dim=1),
@@ -44,7 +47,9 @@ CASES = [
 test_op = table(CASES)
 
 
-@pytest.mark.parametrize("name", ["leaky_relu", "hardtanh", "relu6", "hardsigmoid", "hardswish"])
+@pytest.mark.parametrize(
+    "name", ["elu", "selu", "leaky_relu", "hardtanh", "relu6", "hardsigmoid", "hardswish"]
+)
 def test_gradients_at_kinks_are_pytorchs(name):
     x = torch.tensor(KINKS, requires_grad=True)
     getattr(F, name)(x).sum().backward()
@@ -57,6 +62,8 @@ def test_gradients_at_kinks_are_pytorchs(name):
         ("sigmoid", [0, 0.25, 0]),
         ("softplus", [0, 0.5, 1]),
         ("logsigmoid", [1, 0.5, 0]),
+        ("elu", [0, 1, 1]),
+        ("celu", [0, 1, 1]),
         ("silu", [0, 0.5, 1]),
         ("mish", [0, 0.6, 1]),
     ],
@@ -76,6 +83,7 @@ def test_softmax_of_a_product_is_not_contracted():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: gk.celu(X, 0), "must not be 0"),
         (lambda: gk.glu(X, 0), "2 equal parts"),
         (lambda: gk.hardtanh(X, 1, -1), "more than max_val"),
         (lambda: gk.prelu(X, normal(3)), "cannot be stretched"),

@@ -1,0 +1,268 @@
+"""Convolution and its transpose, each as one matrix product over sliding windows.
+
+A convolution is linear in both its input and its weight. So its two gradients are the same
+product solved for another factor, and the gradients of those are the same three ops again.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gkviz.errors import GkvizError, ShapeError
+from gkviz.ir.define import composite, publish
+from gkviz.ir.op import Op
+from gkviz.ir.promotion import NUMERIC
+from gkviz.ir.shapes import as_size, replaced, require_at_most, require_equal, require_shape
+from gkviz.ir.sizes import Shape, Size, product
+from gkviz.ir.tensor import Tensor
+from gkviz.ops.reductions import sum
+from gkviz.ops.views import moveaxis
+from gkviz.ops.windows import (
+    Window,
+    channel_axis,
+    channels_first,
+    in_format,
+    overlap_add,
+    read_padding,
+    sizes_per_axis,
+    windows,
+)
+
+__all__ = [
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+]
+
+_WHOLE = "its work is one matrix product, which nothing would fuse with"
+_WEIGHT = "The weight's shape is (out_channels, in_channels // groups, *kernel), as in PyTorch."
+_TRANSPOSED_WEIGHT = (
+    "The weight's shape is (in_channels, out_channels // groups, *kernel), as in PyTorch."
+)
+
+
+def _window(kernel: Shape, stride: Any, padding: Any, dilation: Any) -> Window:
+    rank = len(kernel)
+    window = Window(
+        sizes_per_axis("the kernel's size", kernel, rank),
+        sizes_per_axis("stride", stride, rank),
+        sizes_per_axis("dilation", dilation, rank),
+        read_padding(0 if isinstance(padding, str) else padding, rank),
+    )
+    if not isinstance(padding, str) or padding == "valid":
+        return window
+    if padding != "same":
+        raise GkvizError(f"padding={padding!r} is unknown", "Use 'same', 'valid' or numbers.")
+    if window.stride != (1,) * rank:
+        raise GkvizError("padding='same' needs a stride of 1", "Give the padding in numbers.")
+    return window._replace(padding=tuple(((span - 1) // 2, span // 2) for span in window.spans))
+
+
+def _filter_rows(weight: Tensor, groups: Size) -> Tensor:
+    """For each group, a matrix with a row per output channel and a column per channel and tap."""
+    return weight.reshape(groups, weight.shape[0] // groups, product(weight.shape[1:]))
+
+
+def _patch_columns(x: Tensor, window: Window, groups: Size) -> Tensor:
+    """For each group, a matrix with a row per channel and tap and a column per window."""
+    patches = moveaxis(windows(x, window), -window.rank - 1, 0)
+    per_window, places = patches.shape[: window.rank + 1], patches.shape[window.rank + 1 :]
+    return patches.reshape(groups, product(per_window) // groups, product(places))
+
+
+def _result_columns(y: Tensor, rank: int, groups: Size) -> Tensor:
+    """For each group, a matrix with a row per output channel and a column per window."""
+    y = moveaxis(y, -rank - 1, 0)
+    return y.reshape(groups, y.shape[0] // groups, product(y.shape[1:]))
+
+
+def _correlate(x: Tensor, weight: Tensor, window: Window, groups: Size) -> Tensor:
+    y = _filter_rows(weight, groups) @ _patch_columns(x, window, groups)
+    y = y.reshape(weight.shape[0], *x.shape[: -window.rank - 1], *window.counts(x.shape))
+    return moveaxis(y, 0, -window.rank - 1)
+
+
+def _spread(y: Tensor, weight: Tensor, shape: Shape, window: Window, groups: Size) -> Tensor:
+    """The adjoint of `_correlate`, for an input of this `shape`."""
+    axis = -window.rank - 1
+    patches = _filter_rows(weight, groups).mT @ _result_columns(y, window.rank, groups)
+    patches = patches.reshape(shape[axis], *window.kernel, *shape[:axis], *window.counts(shape))
+    return overlap_add(moveaxis(patches, 0, axis), shape, window)
+
+
+def _require_weight(weight: Tensor, rank: int, groups: Any, remedy: str) -> None:
+    if weight.ndim != rank + 2:
+        raise ShapeError(f"the weight has {weight.ndim} axes, not {rank + 2}", remedy)
+    require_at_most(1, as_size(groups), "there must be at least one group")
+    filters = weight.shape[0]
+    subject = f"the weight's {filters} filters do not divide into {groups} groups"
+    require_equal(filters // groups * groups, filters, subject, remedy)
+
+
+def _add_bias(y: Tensor, bias: Tensor | None, rank: int) -> Tensor:
+    if bias is None:
+        return y
+    require_shape(bias.shape, (y.shape[-rank - 1],), "the bias")
+    return y + bias.reshape(y.shape[-rank - 1], *[1] * rank)
+
+
+def _bias_gradient(g: Tensor, rank: int, data_format: str) -> Tensor:
+    channels = g.ndim + channel_axis(rank, data_format)
+    return sum(g, replaced(tuple(range(g.ndim)), channels, ()))
+
+
+def _convolution(rank: int) -> Op:
+    def conv(
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        *,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: Size = 1,
+        data_format: str = "NCHW",
+    ) -> Tensor:
+        """Slide the filters in `weight` over `x`. As in PyTorch, they are not flipped.
+
+        `padding` is "same", "valid", an int, or for each axis an int or a pair (before, after).
+        The weight is `(out_channels, in_channels // groups, *kernel)` in either `data_format`.
+        """
+        x = channels_first(x, rank, data_format)
+        _require_weight(weight, rank, groups, _WEIGHT)
+        require_equal(x.shape[-rank - 1], weight.shape[1] * groups, "the input's channels", _WEIGHT)
+        y = _correlate(x, weight, _window(weight.shape[2:], stride, padding, dilation), groups)
+        return in_format(_add_bias(y, bias, rank), rank, data_format)
+
+    def gradient(g: Tensor, y: Tensor, x: Tensor, weight: Tensor, bias: Any, **attrs: Any) -> Any:
+        return (
+            conv_input_grad(g, weight, shape=x.shape, **attrs),
+            conv_weight_grad(g, x, shape=weight.shape, **attrs),
+            _bias_gradient(g, rank, attrs["data_format"]),
+        )
+
+    op = composite(name=f"conv{rank}d", promote=NUMERIC, whole=_WHOLE)(conv)
+    op.gradient(gradient)
+    return op
+
+
+conv1d, conv2d, conv3d = _CONVOLUTIONS = tuple(map(_convolution, (1, 2, 3)))
+
+
+def _conv(x: Tensor, weight: Tensor, **attrs: Any) -> Tensor:
+    return _CONVOLUTIONS[weight.ndim - 3](x, weight, **attrs)
+
+
+@composite(promote=NUMERIC, whole=_WHOLE)
+def conv_input_grad(
+    g: Tensor, weight: Tensor, *, shape: Shape, groups: Size, data_format: str, **geometry: Any
+) -> Tensor:
+    """The gradient of a convolution for its input, which has this `shape`."""
+    window = _window(weight.shape[2:], **geometry)
+    rank = window.rank
+    if channel_axis(rank, data_format) == -1:
+        shape = (*shape[: -rank - 1], shape[-1], *shape[-rank - 1 : -1])
+    dx = _spread(channels_first(g, rank, data_format), weight, shape, window, groups)
+    return in_format(dx, rank, data_format)
+
+
+@conv_input_grad.gradient
+def _(gg: Tensor, dx: Tensor, g: Tensor, weight: Tensor, *, shape: Shape, **attrs: Any) -> Any:
+    return _conv(gg, weight, **attrs), conv_weight_grad(g, gg, shape=weight.shape, **attrs)
+
+
+@composite(promote=NUMERIC, whole=_WHOLE)
+def conv_weight_grad(
+    g: Tensor, x: Tensor, *, shape: Shape, groups: Size, data_format: str, **geometry: Any
+) -> Tensor:
+    """The gradient of a convolution for its weight, which has this `shape`."""
+    window = _window(shape[2:], **geometry)
+    g, x = (channels_first(image, window.rank, data_format) for image in (g, x))
+    dw = _result_columns(g, window.rank, groups) @ _patch_columns(x, window, groups).mT
+    return dw.reshape(shape)
+
+
+@conv_weight_grad.gradient
+def _(gg: Tensor, dw: Tensor, g: Tensor, x: Tensor, *, shape: Shape, **attrs: Any) -> Any:
+    return _conv(x, gg, **attrs), conv_input_grad(g, gg, shape=x.shape, **attrs)
+
+
+def _transposed_window(
+    kernel: Shape, stride: Any, padding: Any, output_padding: Any, dilation: Any
+) -> Window:
+    """The window of the convolution that maps a transposed one's result back to its input."""
+    if isinstance(padding, str):
+        raise GkvizError(f"it does not take padding={padding!r}", "Give the padding in numbers.")
+    window = _window(kernel, stride, padding, dilation)
+    extras = sizes_per_axis("output_padding", output_padding, window.rank, least=0)
+    for extra, *steps in zip(extras, window.stride, window.dilation, strict=True):
+        subject = "output_padding must be less than stride or dilation"
+        require_at_most(extra, max(steps) - 1, subject)
+    pairs = zip(window.padding, extras, strict=True)
+    return window._replace(
+        padding=tuple((before, after - extra) for (before, after), extra in pairs)
+    )
+
+
+def _grown_sizes(counts: Shape, window: Window) -> Shape:
+    """The sizes in which exactly `counts` windows fit."""
+    sizes = []
+    for count, stride, span, (before, after) in zip(
+        counts, window.stride, window.spans, window.padding, strict=True
+    ):
+        require_at_most(1, count, "a spatial axis must not be empty")
+        sizes.append((count - 1) * stride + span - before - after)
+        require_at_most(1, sizes[-1], "the padding leaves no result", "Use less padding.")
+    return tuple(sizes)
+
+
+def _transposed_convolution(rank: int) -> Op:
+    def conv_transpose(
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        *,
+        stride: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        groups: Size = 1,
+        dilation: Any = 1,
+        data_format: str = "NCHW",
+    ) -> Tensor:
+        """The adjoint of a convolution: each element of `x` adds a scaled filter to the result.
+
+        `padding` crops the result, and `output_padding` lengthens it at the far end. The weight
+        is `(in_channels, out_channels // groups, *kernel)` in either `data_format`.
+        """
+        x = channels_first(x, rank, data_format)
+        _require_weight(weight, rank, groups, _TRANSPOSED_WEIGHT)
+        subject = "the input's channels"
+        require_equal(x.shape[-rank - 1], weight.shape[0], subject, _TRANSPOSED_WEIGHT)
+        window = _transposed_window(weight.shape[2:], stride, padding, output_padding, dilation)
+        sizes = _grown_sizes(x.shape[-rank:], window)
+        shape = (*x.shape[: -rank - 1], weight.shape[1] * groups, *sizes)
+        y = _spread(x, weight, shape, window, groups)
+        return in_format(_add_bias(y, bias, rank), rank, data_format)
+
+    def gradient(g: Tensor, y: Tensor, x: Tensor, weight: Tensor, bias: Any, **attrs: Any) -> Any:
+        extra = attrs.pop("output_padding")
+        attrs["padding"] = _transposed_window(
+            weight.shape[2:], attrs["stride"], attrs["padding"], extra, attrs["dilation"]
+        ).padding
+        return (
+            _conv(g, weight, **attrs),
+            conv_weight_grad(x, g, shape=weight.shape, **attrs),
+            _bias_gradient(g, rank, attrs["data_format"]),
+        )
+
+    op = composite(name=f"conv_transpose{rank}d", promote=NUMERIC, whole=_WHOLE)(conv_transpose)
+    op.gradient(gradient)
+    return op
+
+
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, (1, 2, 3))
+
+publish(globals())
