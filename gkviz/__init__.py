@@ -19,5 +19,6 @@ from gkviz.ir.tensor import Tensor as Tensor
 from gkviz.ir.trace import trace as trace
 from gkviz.ir.types import spec as spec
 from gkviz.ops import *
+from gkviz.ops import numpy_linalg as linalg  # noqa: F401
 from gkviz.ops.random import key as key
 from gkviz.widgets.explore import explore as explore

@@ -5,11 +5,14 @@ from gkviz.ops.activations import *
 from gkviz.ops.arithmetic import *
 from gkviz.ops.attention import *
 from gkviz.ops.complex_numbers import *
+from gkviz.ops.contraction import *
 from gkviz.ops.convolution import *
 from gkviz.ops.creation import *
 from gkviz.ops.elementary import *
+from gkviz.ops.grids import *
 from gkviz.ops.indexing import *
 from gkviz.ops.layers import *
+from gkviz.ops.lengths import *
 from gkviz.ops.linalg import *
 from gkviz.ops.logic import *
 from gkviz.ops.losses import *
@@ -18,6 +21,7 @@ from gkviz.ops.norms import *
 from gkviz.ops.ordering import *
 from gkviz.ops.padding import *
 from gkviz.ops.pooling import *
+from gkviz.ops.products import *
 from gkviz.ops.random import *
 from gkviz.ops.rearranging import *
 from gkviz.ops.rectifiers import *
@@ -26,4 +30,6 @@ from gkviz.ops.resizing import *
 from gkviz.ops.rounding import *
 from gkviz.ops.scans import *
 from gkviz.ops.slicing import *
+from gkviz.ops.stacking import *
+from gkviz.ops.statistics import *
 from gkviz.ops.views import *

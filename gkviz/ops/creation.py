@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any
 
-from gkviz.errors import ShapeError
+import numpy as np
+
+from gkviz.errors import DTypeError, ShapeError
 from gkviz.ir import dtypes
 from gkviz.ir.define import function, primitive, publish
 from gkviz.ir.dtypes import DType, as_dtype
@@ -44,19 +47,29 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
             dtype = {dtypes.FLOAT64: dtypes.FLOAT32, dtypes.COMPLEX128: dtypes.COMPLEX64}.get(
                 dtype, dtype
             )
-    return _full(shape=as_shape(shape), value=fill_value, dtype=as_dtype(dtype))
+    dtype = as_dtype(dtype)
+    require_fits(fill_value, dtype)
+    return _full(shape=as_shape(shape), value=fill_value, dtype=dtype)
+
+
+def require_fits(number: Any, dtype: DType) -> None:
+    """Refuse a fill value that an integer dtype would turn into some unrelated number."""
+    if dtypes.is_integer(dtype) and isinstance(number, Real):
+        limits = np.iinfo(dtype)
+        if not limits.min - 1 < np.asarray(number).item() < limits.max + 1:
+            raise DTypeError(f"{number} does not fit in {dtype}", "Use a wider or a float dtype.")
 
 
 @function
-def zeros(shape: Any, dtype: Any = "float32") -> Tensor:
-    """A tensor of zeros."""
-    return full(shape, 0, dtype)
+def zeros(shape: Any, dtype: Any = None) -> Tensor:
+    """A tensor of zeros, in float32 unless told otherwise."""
+    return full(shape, 0, dtypes.FLOAT32 if dtype is None else dtype)
 
 
 @function
-def ones(shape: Any, dtype: Any = "float32") -> Tensor:
-    """A tensor of ones."""
-    return full(shape, 1, dtype)
+def ones(shape: Any, dtype: Any = None) -> Tensor:
+    """A tensor of ones, in float32 unless told otherwise."""
+    return full(shape, 1, dtypes.FLOAT32 if dtype is None else dtype)
 
 
 @function

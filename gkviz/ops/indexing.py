@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.errors import DTypeError, ShapeError, TraceError
+from gkviz.errors import DTypeError, GkvizError, ShapeError, TraceError
 from gkviz.ir import dtypes
 from gkviz.ir.define import composite, function, primitive, publish
 from gkviz.ir.op import Kind
@@ -19,7 +19,7 @@ from gkviz.ir.shapes import (
     require_shape,
 )
 from gkviz.ir.sizes import Polynomial, Shape, Size
-from gkviz.ir.tensor import Tensor, as_array, as_tensor
+from gkviz.ir.tensor import Tensor, as_array, as_tensor, value_of
 from gkviz.ir.types import TensorType
 from gkviz.ops.creation import positions
 from gkviz.ops.slicing import Range, from_the_front, slice_range, take_ranges
@@ -87,12 +87,21 @@ def _(g: Tensor, y: Tensor, updates: Tensor, *indices: Tensor, axis: int, shape:
 
 
 @function
-def take(x: Any, indices: Any, axis: int | None = None, batch_dims: int = 0) -> Tensor:
+def take(
+    x: Any, indices: Any, axis: int | None = None, batch_dims: int = 0, *, mode: str = "raise"
+) -> Tensor:
     """The elements of `x` at `indices` along `axis`, or of the flattened `x`.
 
     The first `batch_dims` axes of both are a batch, and each item has its own indices.
+    An index out of range is an error, unless `mode` is "wrap" or "clip".
     """
     (x, axis), indices = along(x, axis), _index_array(indices)
+    if mode not in ("raise", "wrap", "clip"):
+        raise GkvizError(f"there is no mode {mode!r}", "Use 'raise', 'wrap' or 'clip'.")
+    if mode != "raise" and dtypes.is_integer(indices.dtype):
+        size, indices = x.shape[axis], indices.astype(dtypes.INT64)
+        indices = indices % size if mode == "wrap" else indices.clip(0, size - 1)
+    _require_in_range(indices, x.shape[axis], axis)
     if batch_dims == 0:
         return gather(x, indices, axis=axis)
     batch = normalize_axis(batch_dims, indices.ndim) if batch_dims < 0 else batch_dims
@@ -142,7 +151,6 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tensor:
 def getitem(x: Tensor, index: Any) -> Tensor:
     """`x[index]` by NumPy's rules: a slice, then a reshape, then a gather, each if needed."""
     parts = _read_index(index if isinstance(index, tuple) else (index,), x.shape)
-    has_arrays = any(isinstance(part, Tensor) for part in parts)
     ranges: list[Range] = []
     shape: list[Size] = []
     arrays: dict[int, Tensor] = {}  # by axis, once ints are dropped and new axes added
@@ -151,6 +159,11 @@ def getitem(x: Tensor, index: Any) -> Tensor:
         if part is None or part is Ellipsis:
             shape += [1] if part is None else []
             continue
+        if isinstance(part, bool):  # a mask over a new axis of size 1
+            advanced.append(position)
+            arrays[len(shape)] = as_tensor(np.flatnonzero(part))
+            shape.append(1)
+            continue
         size = x.shape[len(ranges)]
         if isinstance(part, slice):
             ranges.append(slice_range(part, size))
@@ -158,13 +171,14 @@ def getitem(x: Tensor, index: Any) -> Tensor:
             continue
         advanced.append(position)
         if isinstance(part, Tensor):
+            _require_in_range(part, size, len(ranges))
             arrays[len(shape)] = part
             ranges.append((0, size, 1))
             shape.append(size)
         else:
             ranges.append((_in_range(part, size, len(ranges)), 1, 1))
     x = reshape(take_ranges(x, ranges), shape)
-    if not has_arrays:
+    if not arrays:
         return x
     if advanced[-1] - advanced[0] == len(advanced) - 1:
         return gather(x, *arrays.values(), axis=min(arrays))
@@ -179,13 +193,18 @@ def _in_range(index: Size, size: Size, axis: int) -> Size:
     return index
 
 
+def _require_in_range(indices: Tensor, size: Size, axis: int) -> None:
+    """Constant indices are checked as they are traced, like ints; others, as they are read."""
+    data = value_of(indices).data
+    if isinstance(data, np.ndarray | int) and dtypes.is_integer(indices.dtype) and np.size(data):
+        for extreme in (np.min(data), np.max(data)):
+            _in_range(int(extreme), size, axis)
+
+
 def _read_index(index: tuple[Any, ...], shape: Shape) -> list[Any]:
-    """One part per axis (a size, a slice or a tensor), with `None`s and the `...` among them."""
+    """One part per axis (a size, a slice or a tensor), with `None`, `...` and bools among them."""
     parts = [_read_part(part) for part in index]
-    widths = [
-        0 if p is None or p is Ellipsis else p.ndim if isinstance(p, np.ndarray) else 1
-        for p in parts
-    ]
+    widths = [_width(part) for part in parts]
     ellipses = sum(part is Ellipsis for part in parts)
     if ellipses > 1 or sum(widths) > len(shape):
         raise ShapeError(
@@ -209,19 +228,28 @@ def _read_index(index: tuple[Any, ...], shape: Shape) -> list[Any]:
     return result
 
 
+def _width(part: Any) -> int:
+    """How many axes an index uses up, counting none for `...`."""
+    if isinstance(part, np.ndarray):
+        return part.ndim
+    return 0 if part is None or part is Ellipsis or isinstance(part, bool) else 1
+
+
 def _read_part(part: Any) -> Any:
-    """One index as `None`, `...`, a slice, a size, an integer tensor or a bool array."""
-    if part is None or part is Ellipsis or isinstance(part, slice):
+    """One index as `None`, `...`, a bool, a slice, a size, an integer tensor or a bool array."""
+    if part is None or part is Ellipsis or isinstance(part, bool | slice):
         return part
-    if isinstance(part, bool | np.bool_ | float | str):
+    if isinstance(part, float | str):
         raise TraceError(f"{part!r} is not an index", "Use ints, slices, None, ... or arrays.")
     if isinstance(part, int | np.integer | Polynomial):
         return as_size(part)
     traced = isinstance(part, Tensor) or (
-        isinstance(part, list | tuple) and any(isinstance(item, Tensor) for item in part)
+        isinstance(part, list | tuple)
+        and any(isinstance(item, Tensor | Polynomial) for item in part)
     )
     if not traced and as_array(part).dtype == dtypes.BOOL:
-        return as_array(part)
+        mask = as_array(part)
+        return mask if mask.ndim else bool(mask)
     tensor = _index_array(part)
     if tensor.dtype == dtypes.BOOL:
         raise TraceError(
@@ -232,8 +260,9 @@ def _read_part(part: Any) -> Any:
 
 
 def _index_array(indices: Any) -> Tensor:
-    empty = isinstance(indices, list | tuple) and not indices
-    return as_tensor(np.zeros(0, np.int64) if empty else indices)
+    tensor = as_tensor(indices)
+    has_no_dtype = isinstance(indices, list | tuple | range) and tensor.size == 0
+    return as_tensor(np.zeros_like(indices, np.int64)) if has_no_dtype else tensor
 
 
 publish(globals(), getitem=getitem)

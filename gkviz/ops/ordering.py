@@ -4,16 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
+from gkviz.errors import GkvizError, did_you_mean
 from gkviz.ir import dtypes
-from gkviz.ir.define import Function, composite, function, publish
-from gkviz.ir.op import Op
+from gkviz.ir.define import Function, composite, function, primitive, publish
+from gkviz.ir.op import Kind, Op, no_gradient
+from gkviz.ir.promotion import COMMON
+from gkviz.ir.shapes import as_shape, require_at_most
+from gkviz.ir.sizes import Size
 from gkviz.ir.tensor import Tensor, as_tensor
+from gkviz.ir.types import TensorType
 from gkviz.ops.creation import positions
+from gkviz.ops.indexing import row_indices, scatter_add, take_along_axis
 from gkviz.ops.logic import isnan, where
 from gkviz.ops.reductions import max, min, restore_axes
+from gkviz.ops.slicing import narrow
 from gkviz.ops.views import along, reshape
 
-__all__ = ["argmax", "argmin"]
+__all__ = ["argmax", "argmin", "argsort", "sort", "topk"]
+
+_SORT_KINDS = ("quicksort", "mergesort", "heapsort", "stable")
 
 
 def _first_position(extreme: Function, x: Tensor, axis: int, keepdims: bool) -> Tensor:
@@ -88,6 +97,84 @@ def max_with_index(x: Any, axis: int | None = None, keepdims: bool = False) -> A
 def min_with_index(x: Any, axis: int | None = None, keepdims: bool = False) -> Any:
     """`(min, argmin)`. Of tied elements, the one at that index gets all of the gradient."""
     return _search(_min_with_index, x, axis, keepdims)
+
+
+def _stable_order(xp: Any, x: Any, *, axis: int, descending: bool) -> Any:
+    if not descending:
+        return xp.argsort(x, axis, kind="stable")
+    # Reversing before as well as after keeps equal elements in their order.
+    return x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
+
+
+@primitive(Kind.LIBRARY, _stable_order, promote=COMMON.real, gradient=no_gradient)
+def _argsort(x: TensorType, *, axis: int, descending: bool = False) -> TensorType:
+    """The positions that put each row along an axis in order."""
+    return x.with_dtype(dtypes.INT64)
+
+
+@composite
+def _sort(x: Tensor, *, axis: int, descending: bool = False) -> Tensor:
+    """Each row along an axis, in order."""
+    return take_along_axis(x, _argsort(x, axis=axis, descending=descending), axis)
+
+
+def _order(op: Op, x: Any, axis: int | None, kind: str | None, descending: bool) -> Tensor:
+    if kind is not None and kind not in _SORT_KINDS:
+        raise GkvizError(f"there is no kind of sort {kind!r}", did_you_mean(str(kind), _SORT_KINDS))
+    x, axis = along(x, axis)
+    return op(x, axis=axis, descending=bool(descending))
+
+
+@function
+def sort(
+    x: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool = False,
+) -> Tensor:
+    """`x` in order along `axis`, or flattened. NaN counts as larger than any number.
+
+    Equal elements keep their order, which satisfies every `kind` and either `stable`.
+    """
+    return _order(_sort, x, axis, kind, descending)
+
+
+@function
+def argsort(
+    x: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool = False,
+) -> Tensor:
+    """The positions that `sort`, given the same arguments, takes its elements from."""
+    return _order(_argsort, x, axis, kind, descending)
+
+
+@composite
+def _topk(x: Tensor, *, k: Size, axis: int, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The largest or smallest few elements along an axis, and their positions."""
+    require_at_most(k, x.shape[axis], f"axis {axis} has fewer than k elements", "Use a smaller k.")
+    indices = narrow(_argsort(x, axis=axis, descending=largest), axis, 0, k)
+    return take_along_axis(x, indices, axis), indices
+
+
+@_topk.gradient
+def _(g: Any, y: Any, x: Tensor, *, axis: int, **_: Any) -> Tensor:
+    return scatter_add(g[0], *row_indices(x, y[1], axis), axis=0, shape=x.shape)
+
+
+@function
+def topk(x: Any, k: Size, axis: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    """`(values, indices)` of the `k` largest, or smallest, elements along `axis`.
+
+    They come best first, and the earliest of equals first, which satisfies either `sorted`.
+    """
+    (x, axis), (k,) = along(x, axis), as_shape([k])
+    return _topk(x, k=k, axis=axis, largest=bool(largest))
 
 
 publish(globals(), max_with_index=max_with_index, min_with_index=min_with_index)

@@ -12,7 +12,7 @@ from gkviz.ir.shapes import as_shape, normalize_axis, replaced, require_at_most
 from gkviz.ir.sizes import Size
 from gkviz.ir.tensor import Tensor, as_tensor, is_number
 from gkviz.ops.arithmetic import maximum, minimum
-from gkviz.ops.creation import arange, full
+from gkviz.ops.creation import arange, full, require_fits
 from gkviz.ops.indexing import take
 from gkviz.ops.slicing import concatenate, place
 
@@ -36,7 +36,7 @@ _SOURCES = {
 
 
 @composite
-def _extend(x: Tensor, *, widths: Widths, mode: str) -> Tensor:
+def _border_pad(x: Tensor, *, widths: Widths, mode: str) -> Tensor:
     """`x` with a border of its own elements."""
     for axis, (before, after) in enumerate(widths):
         if (before, after) != (0, 0):
@@ -49,6 +49,7 @@ def _extend(x: Tensor, *, widths: Widths, mode: str) -> Tensor:
 def _pad_with_constants(x: Tensor, widths: Widths, fills: list[tuple[Any, ...]]) -> Tensor:
     every = [fill for pair in fills for fill in pair]
     if every and all(is_number(fill) and fill == every[0] for fill in every):
+        require_fits(every[0], x.dtype)
         shape = tuple(sum(pair) + size for pair, size in zip(widths, x.shape, strict=True))
         start = tuple(before for before, _ in widths)
         return place(x, start=start, shape=shape, step=(1,) * x.ndim, fill=every[0])
@@ -100,7 +101,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
         raise GkvizError(f"there is no mode {mode!r}", remedy)
     if constant_values is not None:
         raise GkvizError(f"mode={mode!r} has no use for constant_values", "Leave them out.")
-    return _extend(x, widths=widths, mode=mode)
+    return _border_pad(x, widths=widths, mode=mode)
 
 
 publish(globals())

@@ -8,14 +8,23 @@ import numpy as np
 
 from gkviz.errors import ShapeError, TraceError
 from gkviz.ir.define import composite, function, publish
-from gkviz.ir.shapes import as_shape, normalize_axes, replaced, require_equal
+from gkviz.ir.shapes import (
+    as_shape,
+    as_size,
+    as_tuple,
+    normalize_axes,
+    normalize_axis,
+    replaced,
+    require_equal,
+)
 from gkviz.ir.sizes import Shape, Size
 from gkviz.ir.tensor import Tensor, as_tensor
+from gkviz.ops.creation import arange
 from gkviz.ops.indexing import take
 from gkviz.ops.slicing import take_ranges
-from gkviz.ops.views import along, broadcast_to, expand_dims, reshape
+from gkviz.ops.views import along, broadcast_to, expand_dims, ravel, reshape
 
-__all__ = ["flip", "repeat", "tile"]
+__all__ = ["flip", "fliplr", "flipud", "repeat", "roll", "tile"]
 
 
 @function
@@ -25,6 +34,48 @@ def flip(x: Any, axis: Any = None) -> Tensor:
     axes = normalize_axes(axis, x.ndim)
     ranges = [(n - 1, n, -1) if i in axes else (0, n, 1) for i, n in enumerate(x.shape)]
     return take_ranges(x, ranges)
+
+
+@function
+def flipud(x: Any) -> Tensor:
+    """`x` with its rows in reverse order."""
+    return flip(x, 0)
+
+
+@function
+def fliplr(x: Any) -> Tensor:
+    """`x` with its columns in reverse order."""
+    return flip(x, 1)
+
+
+@composite
+def _roll(x: Tensor, *, shift: Shape, axis: tuple[int, ...]) -> Tensor:
+    """Move elements on along some axes. Those that fall off the end come in at the start."""
+    for by, i in zip(shift, axis, strict=True):
+        x = take(x, (arange(x.shape[i]) - by) % x.shape[i], i)
+    return x
+
+
+@_roll.gradient
+def _(g: Tensor, y: Tensor, x: Tensor, *, shift: Shape, axis: tuple[int, ...]) -> Tensor:
+    return _roll(g, shift=[-by for by in shift], axis=axis)
+
+
+@function
+def roll(x: Any, shift: Any, axis: Any = None) -> Tensor:
+    """`x` rotated by `shift` places along `axis`, or as if flattened. Either may be a tuple."""
+    x = as_tensor(x)
+    if axis is None:
+        return reshape(roll(ravel(x), shift, 0), x.shape)
+    shifts = [as_size(by) for by in as_tuple(shift)]
+    axes = [normalize_axis(one, x.ndim) for one in as_tuple(axis)]
+    if len(shifts) == 1:
+        shifts *= len(axes)
+    elif len(axes) == 1:
+        axes *= len(shifts)
+    if len(shifts) != len(axes):
+        raise ShapeError(f"{shift} and {axis} differ in length", "Give a shift per axis.")
+    return _roll(x, shift=shifts, axis=axes)
 
 
 @composite

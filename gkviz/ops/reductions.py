@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.errors import GkvizError
+from gkviz.errors import DTypeError, GkvizError
 from gkviz.ir import dtypes
 from gkviz.ir.define import Function, composite, function, primitive, publish
 from gkviz.ir.op import Kind, Op
@@ -16,12 +16,13 @@ from gkviz.ir.shapes import normalize_axes, require_at_most, require_stretches
 from gkviz.ir.sizes import Shape, Size, product
 from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
+from gkviz.ops.complex_numbers import imag, real
 from gkviz.ops.elementary import sqrt
 from gkviz.ops.logic import where
 from gkviz.ops.pointwise import from_module
-from gkviz.ops.views import broadcast_to, expand_dims
+from gkviz.ops.views import broadcast_to, expand_dims, moveaxis, reshape
 
-__all__ = ["all", "any", "max", "mean", "min", "std", "sum", "var"]
+__all__ = ["all", "amax", "amin", "any", "max", "mean", "min", "std", "sum", "var"]
 
 Axes = tuple[int, ...]
 
@@ -56,6 +57,25 @@ def count(x: Tensor, axis: Axes) -> Size:
     return product(x.shape[i] for i in axis)
 
 
+def join_axes(x: Tensor, axis: Axes) -> Tensor:
+    """`x` with these axes moved to the end and joined into one."""
+    kept = x.ndim - len(axis)
+    moved = moveaxis(x, axis, range(kept, x.ndim))
+    return reshape(moved, (*moved.shape[:kept], count(x, axis)))
+
+
+def in_dtype(x: Any, dtype: Any) -> Tensor:
+    """`x` in the dtype that a user asked for, if any."""
+    return as_tensor(x) if dtype is None else as_tensor(x).astype(dtype)
+
+
+def _in_inexact_dtype(x: Any, dtype: Any) -> Tensor:
+    x = in_dtype(x, dtype)
+    if dtype is not None and not dtypes.is_inexact(x.dtype):
+        raise DTypeError(f"an average cannot be taken in {x.dtype}", "Ask for a float dtype.")
+    return x
+
+
 def _sum_gradient(g: Tensor, y: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
     return broadcast_to(restore_axes(g, axis, keepdims), x.shape)
 
@@ -73,9 +93,8 @@ _min = reduction("min", COMMON.real, _ties_share, needs_elements=True)
 @function
 def sum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The sum along `axis`, or of everything. Bools and integers are summed in int64."""
-    x = as_tensor(x) if dtype is None else as_tensor(x).astype(dtype)
-    total = _sum(x, axis=reduced_axes(x, axis), keepdims=bool(keepdims))
-    return total if dtype is None else total.astype(dtype)
+    x = in_dtype(x, dtype)
+    return in_dtype(_sum(x, axis=reduced_axes(x, axis), keepdims=bool(keepdims)), dtype)
 
 
 @function
@@ -127,24 +146,29 @@ def _mean(x: Tensor, *, axis: Axes, keepdims: bool = False) -> Tensor:
 @function
 def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The average along `axis`, or of everything."""
-    x = as_tensor(x) if dtype is None else as_tensor(x).astype(dtype)
+    x = _in_inexact_dtype(x, dtype)
     return _mean(x, axis=reduced_axes(x, axis), keepdims=bool(keepdims))
 
 
-@composite(promote=INT_TO_FLOAT.real)
+@composite(promote=INT_TO_FLOAT)
 def _var(x: Tensor, *, axis: Axes, ddof: float = 0, keepdims: bool = False) -> Tensor:
     """The variance along some axes."""
     centred = x - mean(x, axis, keepdims=True)
     freedom: Any = count(x, axis) - ddof
     if ddof > 0:  # too few elements give NaN or infinity, never a negative variance
         freedom = np.maximum(freedom, 0)
-    return sum(centred * centred, axis, keepdims=keepdims) / freedom
+    return sum(squared_magnitude(centred), axis, keepdims=keepdims) / freedom
 
 
-@composite(promote=INT_TO_FLOAT.real)
+@composite(promote=INT_TO_FLOAT)
 def _std(x: Tensor, *, axis: Axes, ddof: float = 0, keepdims: bool = False) -> Tensor:
     """The standard deviation along some axes."""
     return flat_at_zero(sqrt, _var(x, axis=axis, ddof=ddof, keepdims=keepdims))
+
+
+def squared_magnitude(x: Tensor) -> Tensor:
+    """`abs(x) ** 2` without the `abs`, whose kink would spoil second derivatives at 0."""
+    return real(x) * real(x) + imag(x) * imag(x) if dtypes.is_complex(x.dtype) else x * x
 
 
 def flat_at_zero(root: Function, x: Tensor) -> Tensor:
@@ -158,7 +182,7 @@ def _spread(
 ) -> Tensor:
     if correction is not None and ddof != 0:
         raise GkvizError("ddof and correction mean the same", "Give only one of them.")
-    x = as_tensor(x) if dtype is None else as_tensor(x).astype(dtype)
+    x = _in_inexact_dtype(x, dtype)
     ddof = ddof if correction is None else correction
     return op(x, axis=reduced_axes(x, axis), ddof=ddof, keepdims=bool(keepdims))
 
@@ -217,4 +241,6 @@ def unbroadcast(x: Tensor, shape: Shape) -> Tensor:
     return x.reshape(shape)
 
 
-publish(globals(), amax=max, amin=min)
+amax, amin = max, min
+
+publish(globals())

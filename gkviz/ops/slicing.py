@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from gkviz.errors import ShapeError
 from gkviz.ir.define import function, primitive, publish
 from gkviz.ir.op import Kind
-from gkviz.ir.promotion import COMMON
+from gkviz.ir.promotion import COMMON, Claim, Strength, result_dtype
 from gkviz.ir.shapes import (
     as_size,
     as_tuple,
     normalize_axis,
     require_at_most,
     require_equal,
+    require_shape,
 )
 from gkviz.ir.sizes import Shape, Size, never_negative
-from gkviz.ir.tensor import Tensor, as_tensor, is_number
+from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype
 from gkviz.ir.types import TensorType
+from gkviz.ops.creation import full
 from gkviz.ops.views import expand_dims, ravel
 
-__all__ = ["concatenate", "split", "stack"]
+__all__ = ["concat", "concatenate", "split", "stack"]
 
 Steps = tuple[int, ...]
 Range = tuple[Size, Size, int]  # start, number of elements, step
@@ -148,10 +152,26 @@ def _(g: Tensor, y: Tensor, *xs: Tensor, axis: int) -> Any:
     return tuple(narrow(g, axis, start, size) for start, size in zip(starts, sizes, strict=False))
 
 
+def as_tensors(things: Iterable[Any]) -> list[Tensor]:
+    """Tensors that are about to meet. A number among them stays weak: it takes their dtype."""
+    items = [thing if is_number(thing) else as_tensor(thing) for thing in things]
+    if len({isinstance(item, Tensor) for item in items}) < 2:
+        return [as_tensor(item) for item in items]
+    dtype = result_dtype(
+        [
+            Claim(item.dtype, Strength.DIMENSIONED)
+            if isinstance(item, Tensor)
+            else Claim(number_dtype(item), Strength.PYTHON_SCALAR)
+            for item in items
+        ]
+    )
+    return [item if isinstance(item, Tensor) else full((), item, dtype) for item in items]
+
+
 @function
 def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> Tensor:
     """Join tensors along an existing axis, or flattened if `axis` is `None`."""
-    xs = [as_tensor(x) if dtype is None else as_tensor(x).astype(dtype) for x in arrays]
+    xs = as_tensors(arrays) if dtype is None else [as_tensor(x).astype(dtype) for x in arrays]
     if not xs:
         raise ShapeError("there is nothing to join", "Pass a list of at least one array.")
     if axis is None:
@@ -162,7 +182,19 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = Non
 @function
 def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    return concatenate([expand_dims(x, axis) for x in arrays], axis, dtype=dtype)
+    xs = as_tensors(arrays)
+    for x in xs[1:]:
+        require_shape(x.shape, xs[0].shape, "each operand")
+    return concatenate([expand_dims(x, axis) for x in xs], axis, dtype=dtype)
+
+
+def number_of_parts(indices_or_sections: Any) -> int | None:
+    """How many parts a user asked for, or `None` if they gave the indices to cut at."""
+    if isinstance(indices_or_sections, list | tuple | range) or np.ndim(indices_or_sections):
+        return None
+    parts = int(as_size(as_tuple(indices_or_sections)[0]))
+    require_at_most(1, parts, "there must be at least one part")
+    return parts
 
 
 @function
@@ -170,16 +202,16 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     """Cut `x` along `axis` into this many equal parts, or before each of these indices."""
     x = as_tensor(x)
     axis = normalize_axis(axis, x.ndim)
-    if is_number(indices_or_sections):
-        parts = int(indices_or_sections)
-        require_at_most(1, parts, "there must be at least one part")
+    if parts := number_of_parts(indices_or_sections):
         size = x.shape[axis] // parts
         subject = f"axis {axis} does not divide into {parts} equal parts"
-        require_equal(size * parts, x.shape[axis], subject, "Give the indices to cut at.")
+        require_equal(size * parts, x.shape[axis], subject, "Use gk.array_split for uneven parts.")
         return [narrow(x, axis, part * size, size) for part in range(parts)]
     cuts = [None, *as_tuple(indices_or_sections), None]
     ranges = [slice_range(slice(a, b), x.shape[axis]) for a, b in itertools.pairwise(cuts)]
     return [narrow(x, axis, start, size) for start, size, _ in ranges]
 
 
-publish(globals(), concat=concatenate)
+concat = concatenate
+
+publish(globals())

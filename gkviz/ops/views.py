@@ -26,6 +26,7 @@ __all__ = [
     "expand_dims",
     "matrix_transpose",
     "moveaxis",
+    "permute_dims",
     "ravel",
     "reshape",
     "squeeze",
@@ -154,6 +155,9 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
 @function
 def matrix_transpose(x: Any) -> Tensor:
     """`x` with its last two axes exchanged."""
+    x = as_tensor(x)
+    if x.ndim < 2:
+        raise ShapeError("a matrix needs two axes", "Make a vector a column with [:, None].")
     return swapaxes(x, -2, -1)
 
 
@@ -170,4 +174,6 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
     return transpose(x, order)
 
 
-publish(globals())
+permute_dims = transpose
+
+publish(globals(), **{"linalg.matrix_transpose": matrix_transpose})

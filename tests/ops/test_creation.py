@@ -1,7 +1,9 @@
+import numpy as np
 import torch
 
 import gkviz as gk
 from tests.ops.harness import Case, normal, table
+from tests.ops.numpy_checks import refusals
 
 X = normal(3, 4)
 
@@ -28,3 +30,14 @@ CASES = [
 ]
 
 test_op = table(CASES)
+
+
+test_bad_input = refusals(
+    X,
+    [
+        (lambda x: gk.full(2, 300, "int8"), "300 does not fit in int8"),
+        (lambda x: gk.full(2, np.nan, "int64"), "nan does not fit"),
+        (lambda x: gk.zeros((2, -1)), "negative"),
+        (lambda x: gk.arange(0, 5, 0), "step not 0"),
+    ],
+)

@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 import torch
 
 import gkviz as gk
-from tests.ops.harness import Case, integers, normal, table
+from tests.ops.harness import Case, assert_all_stages, integers, normal, table
+from tests.ops.numpy_checks import assert_gradient, complex_normal, refusals
 
 X = normal(2, 3, 4)
 TIED = np.round(X)
@@ -37,6 +39,36 @@ CASES = [
         lambda x: x.sum_to_size(3, 1),
         [X],
     ),
+    Case(
+        "var", lambda x: x.var(ddof=1), torch.var, [complex_normal(5)], empty=False, label="complex"
+    ),
 ]
 
 test_op = table(CASES)
+
+
+@pytest.mark.parametrize("extreme", [gk.max, gk.min])
+def test_ties_share_the_gradient_in_the_operands_dtype(extreme):
+    assert_gradient(extreme, [1, 1], [0.5, 0.5], "float32")
+
+
+def test_std_of_equal_elements_has_no_slope():
+    assert_gradient(gk.std, [2, 2, 2], [0, 0, 0])
+
+
+@pytest.mark.parametrize("size", [2, "N"])
+def test_too_few_elements_never_give_a_negative_variance(size):
+    graph = gk.trace(lambda x: gk.var(x, correction=3), gk.spec(size))
+    assert_all_stages(graph, [np.float32([1, 2])], np.float32(np.inf))
+
+
+test_bad_input = refusals(
+    X,
+    [
+        (lambda x: x.var(ddof=1, correction=1), "mean the same"),
+        (lambda x: x.mean(dtype="int32"), "cannot be taken in int32"),
+        (lambda x: x[:0].max(), "must not be empty"),
+        (lambda x: x.sum((0, -3)), "twice"),
+        (lambda x: x.any(3), "out of range"),
+    ],
+)

@@ -3,6 +3,7 @@ import torch
 
 import gkviz as gk
 from tests.ops.harness import Case, normal, table
+from tests.ops.numpy_checks import assert_as_in_numpy, refusals
 
 X = normal(2, 3, 4)
 
@@ -31,3 +32,26 @@ CASES = [
 ]
 
 test_op = table(CASES)
+
+
+def test_reshaping_keeps_symbols():
+    def fn(x):
+        joined = x.reshape(*x.shape[:2], -1)
+        return joined, joined.reshape(-1, 6)
+
+    graph = gk.trace(fn, gk.spec(("a", "b", 2, 3)))
+    for stage in (graph, gk.fuse(graph).graph):
+        assert [str(y.shape) for y in stage.outputs] == ["(a, b, 6)", "(a*b, 6)"]
+    assert_as_in_numpy(fn, normal(4, 5, 2, 3), specs=[gk.spec(("a", "b", 2, 3), "float64")])
+
+
+test_bad_input = refusals(
+    X,
+    [
+        (lambda x: x.reshape(5, -1), "same number of elements"),
+        (lambda x: x.reshape(-1, -1), "ambiguous"),
+        (lambda x: gk.permute_dims(x, (0, 1)), "not an order"),
+        (lambda x: x.squeeze(0), "cannot be dropped"),
+        (lambda x: gk.broadcast_to(x, (2, 3, 5)), "cannot be stretched"),
+    ],
+)

@@ -1,0 +1,83 @@
+"""Evenly spaced points, and grids of coordinates."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gkviz.errors import GkvizError
+from gkviz.ir import dtypes
+from gkviz.ir.define import composite, function, publish
+from gkviz.ir.promotion import INT_TO_FLOAT, promote_types
+from gkviz.ir.shapes import as_shape, broadcast_shapes
+from gkviz.ir.sizes import Size
+from gkviz.ir.tensor import Tensor, as_tensor, is_number
+from gkviz.ops.creation import arange
+from gkviz.ops.logic import where
+from gkviz.ops.rounding import floor
+from gkviz.ops.views import broadcast_to, expand_dims, moveaxis, reshape
+
+__all__ = ["broadcast_arrays", "linspace", "meshgrid"]
+
+
+@composite(promote=INT_TO_FLOAT)
+def _linspace(start: Tensor, stop: Tensor, *, num: Size, endpoint: bool) -> Any:
+    """Evenly spaced points along a new first axis, and the step between them."""
+    wide = promote_types(start.dtype, dtypes.FLOAT64)  # so that each point is rounded only once
+    low, high = start.astype(wide), stop.astype(wide)
+    gaps: Any = num - 1 if endpoint else num
+    i = expand_dims(arange(num), range(1, 1 + max(start.ndim, stop.ndim)))
+    points = low + i * ((high - low) / np.maximum(gaps, 1))
+    points = where((i == gaps) & (i > 0), high, points)  # exactly, whatever the rounding
+    return points.astype(start.dtype), ((high - low) / gaps).astype(start.dtype)
+
+
+@function
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Size = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    """`num` evenly spaced points from `start` to `stop`. Two numbers give float32 by default."""
+    (num,) = as_shape([num])
+    points, step = _linspace(start, stop, num=num, endpoint=bool(endpoint))
+    if dtype is None and is_number(start) and is_number(stop):
+        dtype = dtypes.COMPLEX64 if dtypes.is_complex(points.dtype) else dtypes.FLOAT32
+    dtype = points.dtype if dtype is None else dtypes.as_dtype(dtype)
+    if dtypes.is_integer(dtype):
+        points = floor(points)
+    points = moveaxis(points.astype(dtype), 0, axis)
+    if not retstep:
+        return points
+    return points, step.astype(dtype) if dtypes.is_inexact(dtype) else step
+
+
+@function
+def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
+    """Each operand, stretched to the shape that they broadcast to."""
+    xs = [as_tensor(x) for x in arrays]
+    shape = broadcast_shapes(*(x.shape for x in xs))
+    return tuple(broadcast_to(x, shape) for x in xs)
+
+
+@function
+def meshgrid(*vectors: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """Each coordinate at every point of a grid. With "xy" the first one runs along axis 1."""
+    if indexing not in ("xy", "ij"):
+        raise GkvizError(f"there is no indexing {indexing!r}", "Use 'xy' or 'ij'.")
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    lines = tuple(
+        reshape(x, [-1 if i == axis else 1 for i in range(len(vectors))])
+        for x, axis in zip(vectors, axes, strict=True)
+    )
+    return lines if sparse else broadcast_arrays(*lines)
+
+
+publish(globals())

@@ -1,0 +1,106 @@
+"""The norms of vectors and matrices, as `np.linalg` has them."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any
+
+from gkviz.errors import GkvizError, ShapeError
+from gkviz.ir.define import composite, function, publish
+from gkviz.ir.promotion import INT_TO_FLOAT
+from gkviz.ir.shapes import normalize_axes
+from gkviz.ir.tensor import Tensor, as_tensor
+from gkviz.ops.arithmetic import abs
+from gkviz.ops.elementary import sqrt
+from gkviz.ops.logic import where
+from gkviz.ops.reductions import (
+    Axes,
+    any,
+    flat_at_zero,
+    max,
+    min,
+    reduced_axes,
+    squared_magnitude,
+    sum,
+)
+from gkviz.ops.views import squeeze
+
+__all__ = ["norm"]
+
+
+@composite(promote=INT_TO_FLOAT)
+def _norm(x: Tensor, *, ord: float, axis: Axes, keepdims: bool = False) -> Tensor:
+    """The norm of the vectors that lie along some axes."""
+    if ord == 2:
+        return flat_at_zero(sqrt, sum(squared_magnitude(x), axis, keepdims=keepdims))
+    size = abs(x)
+    if ord == 1:
+        return sum(size, axis, keepdims=keepdims)
+    if ord == 0:
+        return sum(x != 0, axis, keepdims=keepdims).astype(size.dtype)
+    if math.isinf(ord):
+        return (max if ord > 0 else min)(size, axis, keepdims=keepdims)
+    total = sum(flat_at_zero(lambda t: t**ord, size), axis, keepdims=keepdims)
+    if ord > 0:
+        return flat_at_zero(lambda t: t ** (1 / ord), total)
+    has_zero = any(x == 0, axis, keepdims=keepdims)  # its power is infinite, so the norm is 0
+    return where(has_zero, 0, where(has_zero, 1, total) ** (1 / ord))
+
+
+@composite(promote=INT_TO_FLOAT)
+def _matrix_norm(x: Tensor, *, ord: float, axis: tuple[int, int], keepdims: bool = False) -> Tensor:
+    """The extreme sum of magnitudes in a column (order 1 or -1) or in a row (inf or -inf)."""
+    summed, compared = reversed(axis) if math.isinf(ord) else axis
+    sums = sum(abs(x), summed, keepdims=True)
+    y = (max if ord > 0 else min)(sums, compared, keepdims=True)
+    return y if keepdims else squeeze(y, axis)
+
+
+def _of_matrices(x: Tensor, ord: Any, axis: Any, keepdims: bool) -> Tensor:
+    if ord in (None, "fro", "f"):
+        return vector_norm(x, axis=axis, keepdims=keepdims)
+    if ord in (1, -1, math.inf, -math.inf):
+        return _matrix_norm(x, ord=ord, axis=normalize_axes(axis, x.ndim), keepdims=bool(keepdims))
+    needs_svd = ord in (2, -2, "nuc")
+    why = "needs singular values, which gkviz does not compute" if needs_svd else "does not exist"
+    raise GkvizError(
+        f"the matrix norm of order {ord!r} {why}",
+        "Use 'fro', 1, -1, inf or -inf, or give one axis for the norms of vectors.",
+    )
+
+
+@function
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
+    """The norm of order `ord` of all the elements along `axis`, taken as one vector."""
+    x = as_tensor(x)
+    if not isinstance(ord, Real) or math.isnan(ord):
+        raise GkvizError(f"a vector has no norm of order {ord!r}", "Use a number, inf or -inf.")
+    return _norm(x, ord=ord, axis=reduced_axes(x, axis), keepdims=bool(keepdims))
+
+
+@function
+def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
+    """The norm of order `ord` of each matrix in the last two axes."""
+    return _of_matrices(as_tensor(x), ord, (-2, -1), keepdims)
+
+
+@function
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The norm of vectors along one `axis`, or of matrices along two. Its gradient at 0 is 0.
+
+    With neither `ord` nor `axis` it is the Euclidean length of all the elements.
+    """
+    x = as_tensor(x)
+    axes = normalize_axes(axis, x.ndim)
+    if len(axes) == 1 or (ord is None and axis is None):
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    if len(axes) != 2:
+        raise ShapeError(
+            f"a norm is taken over one axis or two, not {len(axes)}",
+            "Give an axis, or use gk.linalg.vector_norm to take several as one vector.",
+        )
+    return _of_matrices(x, ord, axes, keepdims)
+
+
+publish(globals(), **{f"linalg.{f.__name__}": f for f in (norm, vector_norm, matrix_norm)})
