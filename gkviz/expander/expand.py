@@ -1,11 +1,14 @@
-"""Replacing composite nodes by their bodies."""
+"""Replacing composite nodes by their bodies, and complex arithmetic by real."""
 
 from __future__ import annotations
 
 from gkviz.errors import GkvizError
-from gkviz.expander.policy import Decision, Policy, Rule
+from gkviz.expander.complex_arithmetic import real_arithmetic
+from gkviz.expander.decision import Decision, Rule
+from gkviz.expander.limits import decide
+from gkviz.expander.policy import Policy
+from gkviz.expander.spellings import covers
 from gkviz.ir.graph import Graph, require_graph
-from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Origin, Role, Value
 from gkviz.ir.rewrite import Rewriter, carried, replay
 
@@ -29,33 +32,47 @@ class _Expander(Rewriter):
         self.decisions: list[Decision] = []
 
     def visit(self, node: Node) -> None:
-        decision = self.policy.decide(node) if node.definition.kind is Kind.COMPOSITE else None
+        decision = decide(node, self.policy, _used(node, self.graph))
         self.decisions += [decision] if decision else []
         if decision is None or not decision.expanded:
             self.keep(node)
             return
         origin = Origin(node, "expand", Role.EXPANSION)
-        with self.stamping(scope=node.scope, source=node.source, stage=node.stage, origin=origin):
+        with self.stamping(source=node.source, stage=node.stage, origin=origin):
             self.replace(node, self._open(self.updated(node), node.name))
 
     def _open(self, node: Node, label: str) -> list[Value]:
-        """Record a composite's body. Those inside it open too, unless they are to be kept."""
-        body = node.body
-        assert body is not None
+        """Record a node's body. The composites inside it open too, unless they are to be kept."""
+        body = node.body or real_arithmetic(node)
         values = dict(zip(body.inputs, (v for v in node.inputs if not v.weak), strict=True))
         for inner in body.nodes:
-            copy = replay(self, inner, values, {}, node.stream or ())
-            if copy.body is not None:
-                decision = self.policy.decide(copy)
-                kept = decision.rule is Rule.DISABLE or (
-                    copy.definition.whole and not decision.expanded
-                )
-                if not kept:
-                    self.nodes.pop()
-                    values.update(zip(inner.outputs, self._open(copy, label), strict=True))
-                    continue
-                self.decisions.append(decision)
+            with self.stamping(scope=node.scope + inner.scope):
+                copy = replay(self, inner, values, {}, node.stream or ())
+            decision = decide(copy, self.policy, _used(inner, body))
+            if decision and (decision.expanded or _is_part_of(node, decision)):
+                self.nodes.pop()
+                values.update(zip(inner.outputs, self._open(copy, label), strict=True))
+                continue
+            self.decisions += [decision] if decision else []
             for old, new in zip(inner.outputs, copy.outputs, strict=True):
-                own = old.name if old.named else inner.op
+                own = old.name if old.named else inner.op.rpartition("::")[2]
                 self.names.wish(new, f"{label}.{own}", chosen=False)
         return [carried(self, value, values, {}) for value in body.outputs]
+
+
+def _used(node: Node, graph: Graph) -> list[bool]:
+    return [value in graph.readers or value in graph.results for value in node.outputs]
+
+
+def _is_part_of(outer: Node, refusal: Decision) -> bool:
+    """Whether a composite opens with the one around it, although the policy would keep it.
+
+    That `layer_norm` is written with `mean` is nothing that a table should have to know. The
+    ops in a user's composite are the user's own choice, so each is judged for itself.
+    """
+    inner = refusal.node
+    if not outer.definition.builtin or inner.body is None:
+        return False
+    if inner.op != outer.op and covers(outer.op, inner.op):  # a MindSpore op's native counterpart
+        return True
+    return refusal.rule is not Rule.DISABLE and not inner.definition.whole

@@ -22,13 +22,16 @@ def simplify(graph: Graph) -> Graph:
     """One pass of constant folding and common subexpressions, then dead code. All are exact."""
     with Rewriter(graph) as rewriter:
         seen: dict[Any, Node] = {}
+        parts: dict[Value, tuple[Value, ...]] = {}  # what each complex value was joined from
         for old in live_nodes(graph.nodes, graph.outputs):
             node = rewriter.updated(old)
-            results = _unchanged_operand(node) or _folded(node, rewriter)
+            results = _unchanged_operand(node) or _part(node, parts) or _folded(node, rewriter)
             if results is None and (twin := seen.setdefault(_identity(node), node)) is not node:
                 results = list(twin.outputs)
             if results is None:
                 rewriter.nodes.append(node)
+                if node.op == "complex" and node.definition.builtin:
+                    parts[node.outputs[0]] = node.inputs
             else:
                 rewriter.replace(old, results)
         rewriter.nodes = live_nodes(rewriter.nodes, map(rewriter.current, graph.outputs))
@@ -61,6 +64,16 @@ def _unchanged_operand(node: Node) -> list[Value] | None:
         passed = first if _is_one(last) else last if node.op == "mul" and _is_one(first) else None
     unchanged = passed and not passed.is_literal and passed.type == node.outputs[0].type
     return [passed] if passed and unchanged else None
+
+
+def _part(node: Node, parts: dict[Value, tuple[Value, ...]]) -> list[Value] | None:
+    """`a` for `real(complex(a, b))`, so that a chain of expanded complex ops stays real."""
+    if node.op not in ("real", "imag") or not node.definition.builtin or node.has_unknown_rank:
+        return None
+    if node.inputs[0] not in parts:
+        return None
+    part = parts[node.inputs[0]][node.op == "imag"]
+    return [part] if part.type == node.outputs[0].type and not part.is_literal else None
 
 
 def _is_one(value: Value) -> bool:
