@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from functools import cache
 
 from gkviz.errors import GkvizError, did_you_mean
@@ -65,4 +66,8 @@ def require_known(name: object, option: str) -> None:
             "Name the op of one of the nodes in gk.expand(graph).decisions.",
         )
     problem = f"{option} names {name!r}, but there is no composite op of that name"
-    raise GkvizError(problem, did_you_mean(short(name), sorted(known)))
+    hint = did_you_mean(short(name), sorted(known))
+    if not hint.startswith("Did"):  # the first few of some hundred names would be no help
+        (nearest,) = difflib.get_close_matches(short(name), known, n=1, cutoff=0)
+        hint = f"Did you mean {nearest!r}? gk.Policy().ops lists the ops that expand."
+    raise GkvizError(problem, hint)

@@ -88,6 +88,7 @@ SYNONYMS = {"Identity": "IdentityMath"}
 
 # The native ops that a row governs, besides the `mindspore::` op of its name.
 COUNTERPARTS: dict[str, tuple[str, ...]] = {
+    **{name: (primitive,) for name, primitive in BASIC_OPS.items()},
     "ArgMaxWithValue": ("max_with_index",),
     "ArgMinWithValue": ("min_with_index",),
     "BatchMatMul": ("matmul",),

@@ -129,7 +129,7 @@ def test_real_arithmetic_gives_numpys_complex_results(fn, dtype):
 def test_complex_arithmetic_bypasses_the_lists_outside_dvm(fn, table):
     z = X + 1j * X[::-1]
     graph = gk.trace(fn, z, X)
-    expanded = verify(gk.expand(graph, gk.Policy(table, only=["relu"])))
+    expanded = verify(gk.expand(graph, gk.Policy(table, disable=["Mul", "add", "abs"])))
     on_complex = {n.op for n in expanded.nodes if any(v.dtype.kind == "c" for v in n.inputs)}
     assert (on_complex <= {"real", "imag"}) == (table != "DVM")
     if table != "DVM":

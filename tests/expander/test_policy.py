@@ -226,6 +226,7 @@ def test_a_product_becomes_a_multiplication_on_ascend_only():
         ({"enable": ["sofmax"]}, "Did you mean 'softmax'"),
         ({"disable": ["GELU"]}, "Did you mean 'GeLU'"),
         ({"only": ["mindspore::gelu"]}, "Did you mean 'GeLU'"),
+        ({"only": ["Quux"]}, "Did you mean"),
         ({"only": ["exp"]}, "not a composite"),
         ({"only": [gk.gelu]}, "Write 'gelu'"),
         ({"enable": 3}, "takes names"),

@@ -406,6 +406,7 @@ def test_a_traced_axis_is_refused():
         ("BiasAdd", (X, normal(2)), "the bias"),
         ("BiasAddGrad", (X[0],), "channel axis"),
         ("BroadcastTo", (X, (-1, 2, 3)), "new axis"),
+        ("ClipByNorm", (X * 1j, 1.0), "real values"),
         ("Dropout", (X, 0), "keep_prob=0"),
         ("Dropout", (X, 0.5, -1), "not a seed"),
         ("EqualCount", (X, X.astype("float32")), "float64 but y is float32"),

@@ -147,6 +147,8 @@ def _clip_by_norm_no_div_sum(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tens
 @mindspore_op("ClipByNorm")
 def _clip_by_norm(x: Tensor, clip_norm: Tensor, *, axis: Any = None) -> Tensor:
     """`x`, scaled down where its norm along `axis` is above `clip_norm`. Halves give float32."""
+    if dtypes.is_complex(x.dtype):
+        raise DTypeError(f"it takes real values, not {x.dtype}", "Convert with .astype().")
     x = x.astype(dtypes.FLOAT64 if x.dtype == dtypes.FLOAT64 else dtypes.FLOAT32)
     limit = clip_norm.astype(x.dtype)
     squares = sum(x * x, None if axis == () else axis, keepdims=True)
