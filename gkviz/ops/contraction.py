@@ -12,12 +12,14 @@ from typing import Any
 
 from gkviz.errors import GkvizError, ShapeError
 from gkviz.ir.define import composite, function, publish
-from gkviz.ir.promotion import NUMERIC
+from gkviz.ir.dtypes import DType
+from gkviz.ir.promotion import COMMON
 from gkviz.ir.shapes import as_tuple, broadcast_shapes, require_equal
 from gkviz.ir.sizes import Size, product
 from gkviz.ir.tensor import Tensor
 from gkviz.ops.matrices import diagonal
 from gkviz.ops.reductions import sum
+from gkviz.ops.slicing import as_tensors
 from gkviz.ops.views import broadcast_to, reshape, squeeze, transpose
 
 __all__ = ["einsum"]
@@ -47,10 +49,10 @@ class Term:
         shape = [product(sizes[label] for label in group) for group in own]
         return reshape(transpose(self.tensor, order), shape)
 
-    def summed_to(self, wanted: Collection[Label]) -> Term:
+    def summed_to(self, wanted: Collection[Label], dtype: DType | None = None) -> Term:
         """The term summed over each label that is not `wanted`."""
         axes = [i for i, label in enumerate(self.labels) if label not in wanted]
-        tensor = sum(self.tensor, axes, self.tensor.dtype) if axes else self.tensor
+        tensor = sum(self.tensor, axes, dtype) if axes else self.tensor
         return Term(tensor, [label for label in self.labels if label in wanted])
 
 
@@ -128,7 +130,8 @@ def _with_one_size_per_label(terms: Sequence[Term]) -> list[Term]:
 
 def contract(a: Term, b: Term, wanted: Collection[Label]) -> Term:
     """The product of two terms, summed over each label that is not `wanted`."""
-    a, b = a.summed_to({*wanted, *b.labels}), b.summed_to({*wanted, *a.labels})
+    dtype = a.tensor.dtype  # a product of integers keeps it, so the sums before it do too
+    a, b = a.summed_to({*wanted, *b.labels}, dtype), b.summed_to({*wanted, *a.labels}, dtype)
     batch = [label for label in a.labels if label in b.labels and label in wanted]
     inner = [label for label in a.labels if label not in wanted]
     rows = [label for label in a.labels if label not in b.labels]
@@ -158,7 +161,7 @@ def _contract_a_pair(terms: list[Term], result: Sequence[Label]) -> list[Term]:
     return [joined if k == i else term for k, term in enumerate(terms) if k != j]
 
 
-@composite(promote=NUMERIC)
+@composite(promote=COMMON)
 def _einsum(*operands: Tensor, equation: str) -> Tensor:
     """Multiply along axes with the same letter, and sum over the letters not in the result."""
     terms, result = _parse(equation, operands)
@@ -191,7 +194,7 @@ def einsum(equation: Any, *operands: Any, optimize: bool | str = False) -> Tenso
         result = f"->{_spelt(arguments.pop())}" if len(arguments) % 2 else ""
         equation = ",".join(map(_spelt, arguments[1::2])) + result
         operands = tuple(arguments[::2])
-    return _einsum(*operands, equation=equation.replace(" ", ""))
+    return _einsum(*as_tensors(operands), equation=equation.replace(" ", ""))
 
 
 publish(globals())

@@ -53,7 +53,9 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
 
 
 def require_fits(number: Any, dtype: DType) -> None:
-    """Refuse a fill value that an integer dtype would turn into some unrelated number."""
+    """Refuse a fill value that `dtype` would turn into some unrelated number."""
+    if number_dtype(number).kind == "c" and number.imag and not dtypes.is_complex(dtype):
+        raise DTypeError(f"{number} does not fit in {dtype}", "Use a complex dtype.")
     if dtypes.is_integer(dtype) and isinstance(number, Real):
         limits = np.iinfo(dtype)
         if not limits.min - 1 < np.asarray(number).item() < limits.max + 1:

@@ -45,7 +45,8 @@ def linspace(
 ) -> Any:
     """`num` evenly spaced points from `start` to `stop`. Two numbers give float32 by default."""
     (num,) = as_shape([num])
-    points, step = _linspace(start, stop, num=num, endpoint=bool(endpoint))
+    ends = [end if is_number(end) else as_tensor(end) for end in (start, stop)]
+    points, step = _linspace(*ends, num=num, endpoint=bool(endpoint))
     if dtype is None and is_number(start) and is_number(stop):
         dtype = dtypes.COMPLEX64 if dtypes.is_complex(points.dtype) else dtypes.FLOAT32
     dtype = points.dtype if dtype is None else dtypes.as_dtype(dtype)

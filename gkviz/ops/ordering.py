@@ -138,7 +138,9 @@ def sort(
 
     Equal elements keep their order, which satisfies every `kind` and either `stable`.
     """
-    return _order(_sort, x, axis, kind, descending)
+    x = as_tensor(x)
+    y = _order(_sort, x, axis, kind, descending)
+    return y if axis is None else reshape(y, x.shape)
 
 
 @function
@@ -173,8 +175,10 @@ def topk(x: Any, k: Size, axis: int = -1, largest: bool = True, sorted: bool = T
 
     They come best first, and the earliest of equals first, which satisfies either `sorted`.
     """
-    (x, axis), (k,) = along(x, axis), as_shape([k])
-    return _topk(x, k=k, axis=axis, largest=bool(largest))
+    x, (k,) = as_tensor(x), as_shape([k])
+    rows, axis = along(x, axis)
+    found = _topk(rows, k=k, axis=axis, largest=bool(largest))
+    return tuple(reshape(part, ()) for part in found) if x.ndim == 0 and k == 1 else found
 
 
 publish(globals(), max_with_index=max_with_index, min_with_index=min_with_index)

@@ -89,12 +89,18 @@ def vecdot(a: Any, b: Any, *, axis: int = -1) -> Tensor:
 
 
 @composite(promote=COMMON)
-def kron(a: Tensor, b: Tensor) -> Tensor:
-    """The Kronecker product: `a` with each element replaced by that multiple of `b`."""
+def _kron(a: Tensor, b: Tensor) -> Tensor:
+    """The Kronecker product."""
     rank = max(a.ndim, b.ndim)
     a, b = (expand_dims(x, range(rank - x.ndim)) for x in (a, b))
     blocks = expand_dims(a, range(1, 2 * rank, 2)) * expand_dims(b, range(0, 2 * rank, 2))
     return reshape(blocks, [m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+@function
+def kron(a: Any, b: Any) -> Tensor:
+    """The Kronecker product: `a` with each element replaced by that multiple of `b`."""
+    return _kron(*as_tensors([a, b]))
 
 
 @composite(promote=NUMERIC)

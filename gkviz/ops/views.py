@@ -127,8 +127,8 @@ def along(x: Any, axis: int | None) -> tuple[Tensor, int]:
 def expand_dims(x: Any, axis: Any) -> Tensor:
     """`x` with new axes of size 1, at these positions of the result."""
     x = as_tensor(x)
-    shape = list(x.shape)
-    for position in sorted(normalize_axes(axis, x.ndim + len(as_tuple(axis)))):
+    shape, axes = list(x.shape), as_tuple(axis)
+    for position in sorted(normalize_axes(axes, x.ndim + len(axes))):
         shape.insert(position, 1)
     return reshape(x, shape)
 

@@ -27,6 +27,7 @@ CASES = [
     einsum("ia,jb,ab", (2, 3), (4, 5), (3, 5)),
     einsum("ij,j", (2, 3), (3,), make=complex_normal),
     einsum("ij,kj->k", (2, 3), (4, 3), make=integers),
+    Case("einsum", lambda x: gk.einsum("i->", x), torch.sum, [np.int8([100, 100])], label="int8"),
 ]
 
 test_op = table(CASES)

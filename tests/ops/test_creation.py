@@ -37,6 +37,7 @@ test_bad_input = refusals(
     [
         (lambda x: gk.full(2, 300, "int8"), "300 does not fit in int8"),
         (lambda x: gk.full(2, np.nan, "int64"), "nan does not fit"),
+        (lambda x: gk.full_like(x, 1j), "1j does not fit"),
         (lambda x: gk.zeros((2, -1)), "negative"),
         (lambda x: gk.arange(0, 5, 0), "step not 0"),
     ],

@@ -1,7 +1,7 @@
 import torch
 
 import gkviz as gk
-from tests.ops.harness import Case, integers, normal, table
+from tests.ops.harness import Case, assert_all_stages, gradients_of, integers, normal, table
 
 SHAPES = [
     ((3, 4), (4, 5)),
@@ -22,3 +22,13 @@ CASES = [
 ]
 
 test_op = table(CASES)
+
+
+def test_batches_that_broadcast_only_at_run_time():
+    specs = gk.spec(("N", 2, 3), "float64"), gk.spec(("M", 3, 4), "float64")
+    graph = gk.grad(gk.trace(lambda a, b: gk.sum(a @ b), *specs))
+    for n, m in [(5, 1), (1, 5), (5, 5)]:
+        arrays = normal(n, 2, 3), normal(m, 3, 4)
+        a, b = (torch.tensor(x, requires_grad=True) for x in arrays)
+        want = torch.autograd.grad((a @ b).sum(), (a, b))
+        assert_all_stages(graph, arrays, want, pick=gradients_of)

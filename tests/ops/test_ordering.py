@@ -23,7 +23,7 @@ CASES = [
         lambda x: x.min(-1, True),
         [TIED],
     ),
-    Case("sort", np.sort, lambda x: x.sort(stable=True)[0], [TIED]),
+    Case("sort", np.sort, lambda x: x.sort(stable=True)[0], [TIED], scalar=True),
     Case(
         "sort",
         lambda x: gk.sort(x, 1, descending=True),
@@ -33,6 +33,7 @@ CASES = [
     ),
     Case("argsort", lambda x: x.argsort(0), lambda x: x.argsort(dim=0, stable=True), [TIED]),
     Case("topk", lambda x: gk.topk(x, 2), lambda x: x.topk(2), [X]),
+    Case("topk", lambda x: gk.topk(x, 1), lambda x: x.topk(1), [X], scalar=True, label="one"),
     Case(
         "topk",
         lambda x: gk.topk(x, 2, dim=1, largest=False),

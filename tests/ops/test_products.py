@@ -61,6 +61,7 @@ test_bad_input = refusals(
         (lambda x: gk.tensordot(x, x, ([0, 1], [0])), "does not pair up"),
         (lambda x: gk.tensordot(x, x, -1), "axes=-1"),
         (lambda x: gk.vecdot(x, x[..., :1]), "differ in length"),
+        (lambda x: gk.kron(None, x), "not an array"),
         (lambda x: gk.cross(x, x), "needs 3 elements"),
     ],
 )

@@ -51,6 +51,7 @@ test_bad_input = refusals(
         (lambda x: x.reshape(5, -1), "same number of elements"),
         (lambda x: x.reshape(-1, -1), "ambiguous"),
         (lambda x: gk.permute_dims(x, (0, 1)), "not an order"),
+        (lambda x: gk.expand_dims(x, None), "must be an int"),
         (lambda x: x.squeeze(0), "cannot be dropped"),
         (lambda x: gk.broadcast_to(x, (2, 3, 5)), "cannot be stretched"),
     ],
