@@ -35,6 +35,7 @@ class Rewriter(Builder):
         self.device = next((v.device for v in graph.inputs if v.device != "cpu"), "cpu")
         self.weights = {value: graph.parameters[value.name] for value in graph.weights}
         self.constraints = dict.fromkeys(graph.constraints)
+        self._streams = 1 + max((node.stream[0] for node in graph.nodes if node.stream), default=-1)
         self.replaced: dict[Value, Value] = {}
 
     def current(self, value: Value) -> Value:
