@@ -4,6 +4,7 @@ from gkviz.ops import mindspore as _mindspore  # noqa: F401
 from gkviz.ops.activations import *
 from gkviz.ops.arithmetic import *
 from gkviz.ops.attention import *
+from gkviz.ops.bias_gelu import *
 from gkviz.ops.complex_numbers import *
 from gkviz.ops.contraction import *
 from gkviz.ops.convolution import *
@@ -25,6 +26,7 @@ from gkviz.ops.products import *
 from gkviz.ops.random import *
 from gkviz.ops.rearranging import *
 from gkviz.ops.rectifiers import *
+from gkviz.ops.recurrent import *
 from gkviz.ops.reductions import *
 from gkviz.ops.resizing import *
 from gkviz.ops.rounding import *

@@ -1,3 +1,3 @@
 """MindSpore's ops, reached as `gk.op("mindspore::Name")`. Importing a module registers its ops."""
 
-from gkviz.ops.mindspore import activations, arithmetic, layers, optimizers, shapes  # noqa: F401
+from gkviz.ops.mindspore import activations, arithmetic, gru, layers, optimizers, shapes  # noqa: F401

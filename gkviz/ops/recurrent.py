@@ -1,0 +1,129 @@
+"""Recurrent layers, with PyTorch's weight layout and gate order: one layer, one direction."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gkviz.errors import ShapeError
+from gkviz.ir.define import composite, function, publish
+from gkviz.ir.promotion import INT_TO_FLOAT
+from gkviz.ir.shapes import require_shape
+from gkviz.ir.sizes import Shape
+from gkviz.ir.tensor import Tensor
+from gkviz.ops.creation import zeros
+from gkviz.ops.recurrences import after, final, gru_scan, lstm_scan
+from gkviz.ops.views import swapaxes
+
+__all__ = ["gru", "lstm"]
+
+
+def _fitted(operand: Tensor | None, shape: Shape, name: str, like: Tensor) -> Tensor:
+    """An operand in the shape that it must have, or zeros if it was left out."""
+    if operand is None:
+        return zeros(shape, like.dtype)
+    require_shape(operand.shape, shape, name)
+    return operand.reshape(shape)
+
+
+def _prepared(
+    gates: int, x: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None, batch_first: bool
+) -> tuple[Tensor, Tensor]:
+    """The input's share of the gates of all steps, [T, B, G*H], and the state's weight [H, G*H]."""
+    if x is None or x.ndim != 3:
+        raise ShapeError(
+            "x must have 3 axes",
+            "Give [time, batch, features], or [batch, time, features] with batch_first=True.",
+        )
+    if w_ih is None or w_hh is None or w_hh.ndim != 2:
+        raise ShapeError(
+            "w_ih and w_hh must be matrices",
+            f"As in PyTorch, they are [{gates}*hidden, features] and [{gates}*hidden, hidden].",
+        )
+    hidden = w_hh.shape[1]
+    weight = _fitted(w_hh, (gates * hidden, hidden), "w_hh", x).T
+    steps = swapaxes(x, 0, 1) if batch_first else x
+    inputs = steps @ _fitted(w_ih, (gates * hidden, x.shape[2]), "w_ih", x).T
+    return inputs if b_ih is None else inputs + _fitted(b_ih, (gates * hidden,), "b_ih", x), weight
+
+
+def _initial(state: Tensor | None, name: str, inputs: Tensor, weight: Tensor) -> Tensor:
+    """A state as [B, H]. It may come with PyTorch's leading axis for its one layer."""
+    shape = (inputs.shape[1], weight.shape[0])
+    layers = (1,) if state is not None and state.ndim == 3 else ()
+    return _fitted(state, (*layers, *shape), name, inputs).reshape(shape)
+
+
+def _last(states: Tensor, initial: Tensor | None) -> Tensor:
+    """The final state, shaped like the initial one so that it can start the next call."""
+    return final(states) if initial is None else final(states).reshape(initial.shape)
+
+
+def _outputs(states: Tensor, batch_first: bool) -> Tensor:
+    return swapaxes(after(states), 0, 1) if batch_first else after(states)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def gru(
+    x: Tensor,
+    h0: Tensor | None,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None = None,
+    b_hh: Tensor | None = None,
+    *,
+    batch_first: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """A gated recurrent unit over `x` [T, B, I]. Returns every step's state, and the last.
+
+    `h0` is [B, H], [1, B, H] or `None` for zeros. The weights are those of `torch.nn.GRU`.
+    """
+    inputs, weight = _prepared(3, x, w_ih, w_hh, b_ih, batch_first)
+    bias = _fitted(b_hh, weight.shape[1:], "b_hh", x)
+    h = gru_scan(inputs, _initial(h0, "h0", inputs, weight), weight, bias)
+    return _outputs(h, batch_first), _last(h, h0)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def _lstm(
+    x: Tensor,
+    h0: Tensor | None,
+    c0: Tensor | None,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None,
+    b_hh: Tensor | None,
+    *,
+    batch_first: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A long short-term memory: every step's `h`, the last `h` and the last `c`."""
+    inputs, weight = _prepared(4, x, w_ih, w_hh, b_ih, batch_first)
+    if b_hh is not None:
+        inputs = inputs + _fitted(b_hh, weight.shape[1:], "b_hh", x)
+    start = _initial(h0, "h0", inputs, weight), _initial(c0, "c0", inputs, weight)
+    h, c = lstm_scan(inputs, *start, weight)
+    return _outputs(h, batch_first), _last(h, h0), _last(c, c0)
+
+
+@function
+def lstm(
+    x: Any,
+    state: Any,
+    w_ih: Any,
+    w_hh: Any,
+    b_ih: Any = None,
+    b_hh: Any = None,
+    batch_first: bool = False,
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """A long short-term memory over `x` [T, B, I]. Returns `y, (h_n, c_n)`.
+
+    `state` is `(h0, c0)`, each [B, H] or [1, B, H], or `None` for zeros. The weights are those of
+    `torch.nn.LSTM`.
+    """
+    state = (None, None) if state is None else state
+    if not isinstance(state, tuple | list) or len(state) != 2:
+        raise ShapeError("an LSTM's state is a pair", "Pass (h0, c0), or None for zeros.")
+    y, h_n, c_n = _lstm(x, *state, w_ih, w_hh, b_ih, b_hh, batch_first=batch_first)
+    return y, (h_n, c_n)
+
+
+publish(globals())
