@@ -6,13 +6,15 @@ The same serves any op on a value of unknown rank, whose rule has to wait until 
 from __future__ import annotations
 
 import inspect
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gkviz.ir.apply import call_body, emit, traced_body
 from gkviz.ir.builder import current_builder
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.records import Node, Value
-from gkviz.ir.tensor import Tensor, as_tensor, value_of
+from gkviz.ir.shapes import require_shape
+from gkviz.ir.tensor import Tensor, as_tensor, number_dtype, value_of
 from gkviz.ir.trees import flatten
 from gkviz.ir.types import TensorType
 from gkviz.ops.creation import zeros, zeros_like
@@ -36,7 +38,7 @@ class DerivedRules:
         self._sweep = sweep
         self._ops: dict[Op, Op] = {}
 
-    def apply(self, node: Node, upstream: list[Tensor | None], active: set[Value]) -> list[Any]:
+    def apply(self, node: Node, upstream: list[Tensor | None], active: set[Value]) -> Sequence[Any]:
         """Record one node that gives the gradients of the `active` inputs of `node`."""
         if node.definition not in self._ops:
             self._ops[node.definition] = self._gradient_op(node.definition)
@@ -66,6 +68,8 @@ class DerivedRules:
             start = len(builder.nodes)
             results = self._forward(op, inputs, dict(attrs))
             seeds = [(y, g) for y, g in zip(results, upstream, strict=True) if g is not None]
+            for y, g in seeds:  # at unknown rank, nothing has checked this yet
+                require_shape(g.shape, y.type.dims, "the cotangent")
             wrt = [value_of(inputs[i]) for i in wanted]
             found = self._sweep.backward(builder.nodes[start:], seeds, wrt)
             return tuple(found[v] if v in found else zeros_like(Tensor(v)) for v in wrt)
@@ -86,15 +90,14 @@ class DerivedRules:
             results, _ = flatten(call_body(op, inputs, attrs), lambda y: hasattr(y, "dtype"))
             return [value_of(as_tensor(y)) for y in results]
         builder = current_builder()
-        values = [
-            value_of(x)
-            if isinstance(x, Tensor)
-            else None
-            if x is None
-            else builder.literal(x, as_tensor(x).dtype, weak=True)
-            for x in inputs
-        ]
+        values = [None if x is None else _as_value(x) for x in inputs]
         return list(emit(builder, op, values, attrs, stream=None if op.builtin else ())[0].outputs)
+
+
+def _as_value(operand: Any) -> Value:
+    if isinstance(operand, Tensor):
+        return value_of(operand)
+    return current_builder().literal(operand, number_dtype(operand), weak=True)
 
 
 def _without_unused(

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from gkviz.errors import GradientError, did_you_mean
+from gkviz.errors import GradientError
+from gkviz.gradient.recompute import with_recomputation
+from gkviz.gradient.rules import Rule, read_overrides
 from gkviz.gradient.sweep import Gradients, Sweep
 from gkviz.ir import dtypes
 from gkviz.ir.builder import frozen, live_nodes
 from gkviz.ir.calls import run_or_defer
 from gkviz.ir.graph import Graph, require_graph
 from gkviz.ir.records import BACKWARD, FORWARD, Origin, Role, Value
-from gkviz.ir.registry import OPS, USER_OPS
 from gkviz.ir.rewrite import Rewriter
 from gkviz.ir.signature import Argument, Signature
 from gkviz.ir.tensor import Tensor, value_of
@@ -22,7 +23,7 @@ from gkviz.ir.trees import LEAF, Tree
 from gkviz.ops.creation import ones, zeros_like
 
 Names = str | Value | Iterable[str | Value] | None
-Rules = Mapping[str, Callable[..., Any]] | None
+Rules = Mapping[str, Rule] | None
 
 
 def grad(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rules = None) -> Graph:
@@ -30,6 +31,8 @@ def grad(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rul
 
     The first output is the loss and must be a scalar. `wrt` names values, or an argument that
     holds several; it defaults to the parameters, or to all float inputs if there are none.
+    `recompute` says what the backward pass computes again so that it need not be saved: "none",
+    "min_cut" for whatever saves the most bytes, or the names of values and scopes.
     `rules` replaces the gradient rules of some ops, by name, for this call.
     """
     loss = require_graph(graph, "gk.grad").outputs[0]
@@ -61,6 +64,7 @@ def vjp(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rule
             for y in graph.outputs
         ]
         names = tuple(value.name for value in cotangents)
+        joint.names.reserve(argument.name for argument in graph.signature.arguments)
         argument = Argument(joint.names.claim("cotangent"), graph.structure, names)
         pairs = zip(graph.outputs, cotangents, strict=True)
         seeds = [(y, Tensor(g)) for y, g in pairs if dtypes.is_inexact(y.dtype)]
@@ -87,11 +91,9 @@ def _add_backward(
     **fields: Any,
 ) -> Graph:
     graph = joint.graph
-    if recompute != "none":
-        raise GradientError(f"recompute={recompute!r} is not available", "Use 'none'.")
     targets = _targets(graph, wrt)
     forward = joint.nodes[: len(graph.nodes)]
-    gradients = Sweep(_checked_rules(graph, rules)).backward(forward, seeds, targets.values())
+    gradients = Sweep(read_overrides(graph, rules)).backward(forward, seeds, targets.values())
     for value in targets.values():
         if value not in gradients:
             with joint.stamping(origin=Origin(None, "grad", Role.ZERO, value.name)):
@@ -99,12 +101,13 @@ def _add_backward(
     results = [value_of(gradients[value]) for value in targets.values()]
     joint.nodes = forward + live_nodes(joint.nodes[len(forward) :], results)
     by_name = Tree(dict, tuple(targets), (LEAF,) * len(targets))
-    return joint.done(
+    whole = joint.done(
         outputs=[*graph.outputs, *results],
         structure=Tree(tuple, (0, 1), (graph.structure, by_name)),
         gradients=frozen(_name_gradients(joint, gradients, results)),
         **fields,
     )
+    return with_recomputation(whole, graph, recompute)
 
 
 def _name_gradients(joint: Rewriter, gradients: Gradients, results: list[Value]) -> dict[str, str]:
@@ -153,17 +156,3 @@ def _named(graph: Graph, name: str) -> dict[str, Value]:
             "Leave it out of wrt, or trace with a float array for it.",
         )
     return {name: graph[name]}
-
-
-def _checked_rules(graph: Graph, rules: Rules) -> Mapping[str, Callable[..., Any]]:
-    known = {*OPS, *USER_OPS, *(node.op for node in graph.nodes)} if rules else set()
-    for name, rule in (rules or {}).items():
-        if name not in known:
-            raise GradientError(
-                f"there is no op called {name!r}", did_you_mean(str(name), sorted(known))
-            )
-        if not callable(rule):
-            raise GradientError(
-                f"the rule for {name} is not a function", "Pass rule(g, y, *inputs)."
-            )
-    return dict(rules or {})

@@ -1,27 +1,23 @@
 """The reverse sweep: visit the nodes last to first, and apply each one's rule.
 
 Rules are plain calculus. Undoing broadcasts, adding up the gradients of a value that is used
-twice, conjugating complex operands, and skipping what nobody asked for all happen here, once,
-for every op.
+twice, and skipping what nobody asked for all happen here, once, for every op.
 """
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gkviz.errors import GkvizError, GradientError, ShapeError
 from gkviz.gradient.derived import DerivedRules
+from gkviz.gradient.rules import Rule, call_rule, is_smaller, misshapen
 from gkviz.ir import dtypes
-from gkviz.ir.apply import as_operand
 from gkviz.ir.builder import current_builder
 from gkviz.ir.op import Kind, Op, no_gradient
 from gkviz.ir.records import Node, Origin, Role, Value
-from gkviz.ir.sizes import Shape
-from gkviz.ir.tensor import Tensor, as_tensor, is_number, literal_of, type_of
-from gkviz.ops.complex_numbers import conj
-from gkviz.ops.creation import full, zeros_like
+from gkviz.ir.tensor import Tensor, as_tensor, is_number, type_of
+from gkviz.ops.creation import full
 from gkviz.ops.reductions import unbroadcast
 from gkviz.ops.views import broadcast_to
 
@@ -31,11 +27,11 @@ Gradients = dict[Value, Tensor]
 class Sweep:
     """Differentiates with the ops' own rules, or with those in `overrides`."""
 
-    def __init__(self, overrides: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(self, overrides: Mapping[str, Rule]) -> None:
         self._overrides = overrides
         self._derived = DerivedRules(self)
 
-    def rule_for(self, op: Op) -> Callable[..., Any] | None:
+    def rule_for(self, op: Op) -> Rule | None:
         return self._overrides.get(op.name, op.rule)
 
     def backward(
@@ -52,9 +48,13 @@ class Sweep:
             if all(g is None for g in upstream) or active.isdisjoint(node.inputs):
                 continue
             origin = Origin(node, "grad", Role.RULE)
-            with builder.stamping(scope=node.scope, source=node.source, origin=origin):
-                for value, g in self._local_gradients(node, upstream, active):
-                    _accumulate(gradients, value, _fit(g, value, node), node)
+            try:
+                with builder.stamping(scope=node.scope, source=node.source, origin=origin):
+                    for value, g in self._local_gradients(node, upstream, active):
+                        _accumulate(gradients, value, _fit(g, value, node), node)
+            except GkvizError as error:
+                error.blame(f"cannot differentiate {_label(node)}", place=node.source)
+                raise
         return gradients
 
     def _depending_on(self, wrt: Iterable[Value], nodes: Sequence[Node]) -> set[Value]:
@@ -72,61 +72,23 @@ class Sweep:
         rule = self.rule_for(node.definition)
         if rule is no_gradient:
             return []
-        try:
-            if rule is None and node.definition.kind is not Kind.COMPOSITE:
-                raise GradientError(
-                    "it has no gradient rule",
-                    f"Give one with gk.grad(graph, rules={{{node.op!r}: rule}}), "
-                    "or put its result through gk.stop_gradient.",
-                )
-            results = (
-                _call_rule(rule, node, upstream)
-                if rule and not node.has_unknown_rank
-                else self._derived.apply(node, upstream, active)
+        if rule is None and node.definition.kind is not Kind.COMPOSITE:
+            raise GradientError(
+                "it has no gradient rule",
+                f"Give one with gk.grad(graph, rules={{{node.op!r}: rule}}), "
+                "or put its result through gk.stop_gradient.",
             )
-        except GkvizError as error:
-            error.blame(f"cannot differentiate {node.name} ({node.op})", place=node.source)
-            raise
+        if rule is None or node.has_unknown_rank:
+            results = self._derived.apply(node, upstream, active)
+        else:
+            results = call_rule(rule, node, upstream)
         pairs = zip(node.operands, results, strict=False)
         return [(value, g) for value, g in pairs if value in active and g is not None]
 
 
-def _call_rule(rule: Callable[..., Any], node: Node, upstream: list[Any]) -> Sequence[Any]:
-    results = [Tensor(value) for value in node.outputs]
-    builtin = str(getattr(rule, "__module__", "")).startswith("gkviz.")
-    if not builtin:  # built-in rules take None for the gradient of an unused result
-        upstream = [
-            zeros_like(y) if g is None else g for g, y in zip(upstream, results, strict=True)
-        ]
-    operands = [as_operand(value) for value in node.operands]
-    if builtin and any(dtypes.is_complex(y.dtype) for y in results):
-        # PyTorch's gradient is g * conj(f'(x)), and for an analytic f that is g * f'(conj(x)).
-        results, operands = list(map(_conjugate, results)), list(map(_conjugate, operands))
-    g, y = (upstream[0], results[0]) if len(results) == 1 else (tuple(upstream), tuple(results))
-    arguments = (g, y, *operands)
-    if not builtin:
-        try:
-            inspect.signature(rule).bind(*arguments, **node.attrs)
-        except TypeError as error:
-            usage = f"Declare it as rule(g, y, {', '.join(node.definition.signature.parameters)})."
-            raise GradientError(f"its rule cannot be called: {error}", usage) from None
-    returned = rule(*arguments, **node.attrs)
-    gradients = returned if isinstance(returned, tuple | list) else [returned]
-    unanswered = node.operands[len(gradients) :]
-    if len(gradients) > len(node.operands) or any(v and not v.weak for v in unanswered):
-        raise GradientError(
-            f"its rule returned {len(gradients)} gradients for {len(node.operands)} inputs",
-            "Return a tuple with a gradient or None for each input.",
-        )
-    return gradients
-
-
-def _conjugate(x: Any) -> Any:
-    if not isinstance(x, Tensor):
-        return x.conjugate() if isinstance(x, complex) else x
-    number = literal_of(x)
-    is_real_literal = number is not None and not isinstance(number, complex)
-    return x if is_real_literal else conj(x)
+def _label(node: Node) -> str:
+    """A node inside a composite's body has no name yet."""
+    return f"{node.name} ({node.op})" if node.name not in ("", node.op) else node.op
 
 
 def _fit(g: Any, value: Value, node: Node) -> Tensor:
@@ -136,20 +98,10 @@ def _fit(g: Any, value: Value, node: Node) -> Tensor:
         with current_builder().stamping(origin=Origin(node, "grad", Role.UNBROADCAST, value.name)):
             try:
                 shape = value.type.dims
-                g = broadcast_to(g, shape) if _is_smaller(g.shape, shape) else unbroadcast(g, shape)
+                g = broadcast_to(g, shape) if is_smaller(g.shape, shape) else unbroadcast(g, shape)
             except ShapeError:
-                error = GradientError(
-                    f"the rule of {node.op} returned a {type_of(g)} as the gradient of {value!r}",
-                    "Return the shape of the input, or the shape that it was broadcast to.",
-                )
-                error.blame(place=node.source)
-                raise error from None
+                raise misshapen(g, value) from None
     return g.astype(value.dtype)
-
-
-def _is_smaller(shape: Shape, target: Shape) -> bool:
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
 
 
 def _accumulate(gradients: Gradients, value: Value, g: Tensor, node: Node | None) -> None:

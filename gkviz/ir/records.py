@@ -81,6 +81,7 @@ class Origin:
     made_by: str
     role: Role
     subject: str = ""  # the name of the value that a gradient node serves
+    reason: str = ""  # why the pass chose to make it, where it had a choice
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

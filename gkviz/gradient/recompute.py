@@ -1,0 +1,124 @@
+"""Recomputation: a pass over the joint graph that runs forward nodes again to save less."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from gkviz.errors import GradientError, did_you_mean
+from gkviz.gradient.min_cut import cheaper_to_recompute
+from gkviz.ir.estimate import Estimate
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import BACKWARD, FORWARD, Node, Origin, Role, Value
+from gkviz.ir.rewrite import Rewriter
+
+Reasons = Mapping[Value, str]  # the forward values that are not to be saved, each with why
+
+
+def with_recomputation(joint: Graph, forward: Graph, recompute: Any) -> Graph:
+    """`joint`, the gradient graph of `forward`, saving none of what `recompute` stands for."""
+    keyword = recompute if isinstance(recompute, str) else None
+    if recompute is None or keyword == "none":
+        return joint
+    reasons = _by_min_cut(joint, forward) if keyword == "min_cut" else _by_name(forward, recompute)
+    with _Recomputer(joint, reasons) as recomputer:
+        for node in joint.nodes:
+            recomputer.visit(node)
+        return recomputer.done()
+
+
+def _by_min_cut(joint: Graph, forward: Graph) -> Reasons:
+    estimate = Estimate.of(forward)
+    basis = f" ({estimate})" if estimate.sizes else ""
+    reason = f"The minimum cut saves fewer bytes without it{basis}."
+    return dict.fromkeys(cheaper_to_recompute(joint, estimate), reason)
+
+
+def _by_name(forward: Graph, names: Any) -> Reasons:
+    scopes = _values_by_scope(forward)
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    reasons: dict[Value, str] = {}
+    for item in names if several else [names]:
+        name = item.name if isinstance(item, Value | Node) else item
+        if not isinstance(name, str):
+            raise GradientError(
+                f"recompute takes names, not {name!r}",
+                "Use 'none', 'min_cut', or a list of the names of values or scopes.",
+            )
+        if name not in scopes and name not in forward:
+            known = [*([] if several else ["none", "min_cut"]), *scopes, *forward.values]
+            problem = f"{forward.name} has no value or scope called {name!r}"
+            raise GradientError(problem, did_you_mean(name, [*known, *forward.aliases]))
+        reasons |= dict.fromkeys(scopes.get(name, ()), f"Its scope {name!r} was named.")
+        if name in forward and forward[name] in forward.producers:
+            reasons[forward[name]] = "It was named."
+        elif name not in scopes:
+            raise GradientError(
+                f"{name} cannot be recomputed, as no op computes it",
+                "Inputs, parameters and constants stay in memory anyway: leave it out.",
+            )
+    return reasons
+
+
+def _values_by_scope(graph: Graph) -> dict[str, list[Value]]:
+    """A scope answers to its own name, and to a path that ends in it: `block/mlp`, `block.mlp`."""
+    own: dict[tuple[str, ...], list[Value]] = {}
+    for node in graph.nodes:
+        own.setdefault(node.scope, []).extend(node.outputs)
+    scopes: dict[str, list[Value]] = {}
+    for scope, values in own.items():
+        paths = [scope[start:end] for end in range(len(scope) + 1) for start in range(end)]
+        for name in dict.fromkeys(mark.join(path) for mark in "/." for path in paths):
+            scopes.setdefault(name, []).extend(values)
+    return scopes
+
+
+class _Recomputer(Rewriter):
+    """Gives backward nodes copies of forward values, each made just before it is first read."""
+
+    def __init__(self, joint: Graph, reasons: Reasons) -> None:
+        super().__init__(joint)
+        self._reasons = reasons
+        self._recomputed: dict[Value, Value] = {}
+        self._position = {node: i for i, node in enumerate(joint.nodes)}
+
+    def visit(self, node: Node) -> None:
+        if node.stage == FORWARD or self._reasons.keys().isdisjoint(node.inputs):
+            self.nodes.append(node)
+            return
+        for original in self._missing(node):
+            self._run_again(original)
+        self.nodes.append(replace(node, inputs=self._inputs(node)))
+
+    def _inputs(self, node: Node) -> tuple[Value, ...]:
+        return tuple(self._recomputed.get(value, value) for value in node.inputs)
+
+    def _missing(self, reader: Node) -> list[Node]:
+        """The forward nodes that must run again before `reader` can, in their order."""
+        found: set[Node] = set()
+        pending = list(reader.inputs)
+        while pending:
+            value = pending.pop()
+            if value in self._reasons and value not in self._recomputed:
+                node = self.graph.producers[value]
+                pending += () if node in found else node.inputs
+                found.add(node)
+        return sorted(found, key=self._position.__getitem__)
+
+    def _run_again(self, node: Node) -> None:
+        """The copy keeps the node's random stream, so dropout draws the same mask."""
+        outputs = tuple(replace(v, name=self._name_for(v.name)) for v in node.outputs)
+        dropped = [value for value in node.outputs if value in self._reasons]
+        origin = Origin(node, "grad", Role.RECOMPUTE, dropped[0].name, self._reasons[dropped[0]])
+        own_name = node.name != node.outputs[0].name
+        name = self._name_for(node.name) if own_name else outputs[0].name
+        inputs = self._inputs(node)
+        self.nodes.append(
+            replace(node, name=name, inputs=inputs, outputs=outputs, stage=BACKWARD, origin=origin)
+        )
+        pairs = zip(node.outputs, outputs, strict=True)
+        self._recomputed.update((value, copy) for value, copy in pairs if value in dropped)
+
+    def _name_for(self, name: str) -> str:
+        return self.names.claim(f"{name}_recompute")
