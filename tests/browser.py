@@ -111,7 +111,8 @@ class Notebook(WatchedPage):
     def wait_until_idle(self):
         self.page.wait_for_function(
             """() => {
-              const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel;
+              const context = window.jupyterapp?.shell.currentWidget?.sessionContext;
+              const kernel = context?.session?.kernel;
               return kernel?.status === "idle" && kernel.connectionStatus === "connected";
             }"""
         )

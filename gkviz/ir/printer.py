@@ -16,8 +16,8 @@ from gkviz.ir.symbolic import Symbolic
 if TYPE_CHECKING:
     from gkviz.ir.graph import Graph
 
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "matmul": "@"}
-_INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "matmul": "@"}
+INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _INDENT = "    "
 
 
@@ -62,12 +62,12 @@ def as_python(graph: Graph) -> str:
 def statement(node: Node, spell: Callable[[Value], str] = lambda value: value.name) -> str:
     """One node as an assignment, such as `h = gelu(z)`."""
     operands = [spell(value) if value else "None" for value in node.operands]
-    if node.op in _INFIX and node.definition.builtin:
+    if node.op in INFIX and node.definition.builtin:
         left, right = (
             f"({x})" if v.is_literal and not _is_plain(x) else x
             for v, x in zip(node.inputs, operands, strict=True)
         )
-        expression = f"{left} {_INFIX[node.op]} {right}"
+        expression = f"{left} {INFIX[node.op]} {right}"
     else:
         while node.absent and operands[-1:] == ["None"]:
             operands.pop()

@@ -19,8 +19,12 @@ MOST_ROWS = 24
 def link(label: str, *names: str) -> Markup:
     """A link that selects `names`."""
     return tag(
-        "button", shorten(label, 60), class_="gk-link", data_selects=names, title=", ".join(names)
+        "button", shorten(label, 32), class_="gk-link", data_selects=names, title=", ".join(names)
     )
+
+
+def value_link(graph: Graph, value: Value) -> Markup:
+    return link(value_label(graph, value), value.name)
 
 
 def node_link(node: Node) -> Markup:
@@ -43,9 +47,15 @@ def sentence(*parts: Any) -> Markup:
     return tag("p", content) if content else content
 
 
-def listed(rows: Sequence[Any]) -> Markup:
-    more = [f"and {len(rows) - MOST_ROWS} more"] if len(rows) > MOST_ROWS else []
-    return tag("ul", (tag("li", row) for row in [*rows[:MOST_ROWS], *more])) if rows else join()
+def rows(pairs: Sequence[tuple[Any, Any]], total: int = 0) -> Markup:
+    """A list in two columns. It says how many rows it leaves out, of `total` if that is given."""
+    shown = [tag("div", tag("span", left), tag("span", right)) for left, right in pairs[:MOST_ROWS]]
+    hidden = max(total, len(pairs)) - len(shown)
+    return (
+        tag("div", shown, hidden > 0 and f"and {hidden:,} more", class_="gk-rows")
+        if shown
+        else join()
+    )
 
 
 def statements(graph: Graph, nodes: Sequence[Node]) -> Markup:
@@ -102,16 +112,9 @@ def _with_code(text: str) -> Markup:
 
 
 def _types(graph: Graph, inputs: Iterable[Value], outputs: Sequence[Value]) -> Markup:
-    rows = [
-        tag("div", link(value_label(graph, value), value.name), tag("span", value.type))
-        for value in list(dict.fromkeys(inputs))[:MOST_ROWS]
-        if not value.is_literal
-    ]
-    rows += [
-        tag("div", tag("b", shorten(value_label(graph, value), 60)), tag("b", value.type))
-        for value in outputs[:MOST_ROWS]
-    ]
-    return tag("div", rows, class_="gk-types")
+    read = [(value_link(graph, v), v.type) for v in dict.fromkeys(inputs) if not v.is_literal]
+    made = [(tag("b", shorten(value_label(graph, v), 60)), tag("b", v.type)) for v in outputs]
+    return join(rows(read), rows(made))
 
 
 def _source(source: Source) -> Markup:
@@ -119,11 +122,11 @@ def _source(source: Source) -> Markup:
         (source.line, source.text)
     ]
     indent = min(len(line) - len(line.lstrip()) for _, line in lines)
-    rows = [
+    marked = [
         tag("div", line[indent:], class_="gk-here" if n == source.line else None)
         for n, line in lines
     ]
     return join(
         tag("h4", "Source · ", tag("span", source.place)),
-        source.text and tag("div", rows, class_="gk-code"),
+        source.text and tag("div", marked, class_="gk-code"),
     )

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import os
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
-from gkviz.views.faces import input_face, node_face, value_label
+from gkviz.views.faces import input_face, node_face, node_label, value_label
 from gkviz.views.outline import Item, Link, Outline
 from gkviz.views.scene import Face, Tag
 from gkviz.views.text import counted, shorten, wrap
 
+SMALL_GRAPH = 40  # nodes: up to here, all scopes start open
 _MOST_INPUTS = 8  # with more, the inputs from nested arguments are folded away like weights
 _SMALL_GROUP = 3  # leaves: opening such a group is not worth a click
 
 
 def shared_scope(nodes: Sequence[Node]) -> tuple[str, ...]:
-    return tuple(os.path.commonprefix([node.scope for node in nodes]))
+    levels = zip(*(node.scope for node in nodes), strict=False)
+    return tuple(names[0] for names in itertools.takewhile(lambda n: len(set(n)) == 1, levels))
 
 
 class Diagram:
@@ -53,6 +55,8 @@ class Diagram:
         for value in [*waiting, *(v for v in graph.outputs if v.is_constant and not upward)]:
             if value not in self._makers and f"={value.name}" not in self.outline.items:
                 self._add_input(value)
+        if len(nodes) > SMALL_GRAPH:
+            self._gather_loose_ops()
         self.outline.cut_into_runs()
         for item in self.outline.items.values():
             item.starts_open |= isinstance(item.subject, tuple) and item.size <= _SMALL_GROUP
@@ -110,8 +114,8 @@ class Diagram:
             for value in node.outputs
             if any(r not in inside and r.stage == stage for r in self.graph.readers.get(value, ()))
         ] or [value for node in nodes for value in node.outputs if value in self.graph.results]
-        types = dict.fromkeys(str(value.type) for value in leaving)
-        lines = (*(wrap(*types) if len(types) == 1 else ()), self.contents(nodes))
+        types = list({str(value.type) for value in leaving})
+        lines = (*(wrap(types[0]) if len(types) == 1 else ()), self.contents(nodes))
         tooltip = f"{name} = {op}" if name and op else name or op
         return Face(name, op, lines, tuple(self.tags(item)), f"gk-{stage} {style}", tooltip)
 
@@ -127,13 +131,32 @@ class Diagram:
     def _end_label(self, item: Item, end: int) -> str:
         while item.children and not isinstance(item.subject, tuple):
             item = item.children[end]
-        return item.subject[-1] if isinstance(item.subject, tuple) else item.selects[0]
+        thing = item.subject
+        if isinstance(thing, Node):
+            return node_label(thing)
+        return thing[-1] if isinstance(thing, tuple) else item.face(item).heading
+
+    def _gather_loose_ops(self) -> None:
+        """Fold the stretches of ops between a large model's scopes, so that its outline shows."""
+        root = self.outline.root
+        scoped = sum(item.size for item in root.children if isinstance(item.subject, tuple))
+        if 2 * scoped < root.size:
+            return
+        children, root.children = root.children, []
+        for loose, group in itertools.groupby(children, lambda i: isinstance(i.subject, Node)):
+            items = list(group)
+            root.children += (
+                [self.outline.run(items)] if loose and len(items) > _SMALL_GROUP else items
+            )
+        for item in root.children:
+            item.starts_open &= item.size <= _SMALL_GROUP
 
     def _add_input(self, value: Value) -> None:
         """An input sits in the scope that uses it, unless it is where the graph begins."""
         readers = self.graph.readers.get(value, [])
         readers = [reader for reader in readers if reader.stage == readers[0].stage]
-        leads = value in self.graph.inputs[:1] or len(self.graph.inputs) <= 4 or self.graph.weights
+        few = len(self.graph.inputs) + len(self.graph.weights) - len(self._folded) <= 4
+        leads = few or value in self.graph.inputs[:1]
         scope = () if leads or value.name in self.graph.cotangents else shared_scope(readers)
         groups = self.scope_groups(readers[0].stage, scope) if readers else []
         item = Item(

@@ -7,54 +7,15 @@ from functools import cached_property
 from typing import Any
 
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import Node, Role, Value
+from gkviz.ir.records import Node, Value
 from gkviz.views import cards
 from gkviz.views.diagram import Diagram
-from gkviz.views.faces import node_title
+from gkviz.views.lowered import Expanded
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.outline import Item
 from gkviz.views.scene import Face, Tag
 from gkviz.views.text import counted
 from gkviz.views.view import Focus, Spot, View
-
-
-class Expanded(Diagram):
-    """A graph of primitives in which those from one composite form a group."""
-
-    composites_start_open = True
-
-    def __init__(self, title: str, graph: Graph, original: Graph) -> None:
-        self.original = original
-        self.composites: dict[str, dict[str, Item]] = {}  # by the composite's name, then by key
-        super().__init__(title, graph)
-
-    def groups(self, node: Node) -> list[Item]:
-        return [*super().groups(node), *self.composite_group(node, "")]
-
-    def composite_of(self, node: Node) -> Node | None:
-        """The node of the original graph that was opened to give this one."""
-        origin = node.origin
-        if origin and origin.role is Role.EXPANSION and origin.parent:
-            return (
-                origin.parent
-                if self.original.nodes_by_name.get(origin.parent.name) is origin.parent
-                else None
-            )
-        return None
-
-    def composite_group(self, node: Node, place: str) -> list[Item]:
-        composite = self.composite_of(node)
-        if composite is None:
-            return []
-        key = f"{place}composite {composite.name}"
-        group = Item(
-            key, self._composite_face, (composite.name,), self.composites_start_open, composite
-        )
-        return [self.composites.setdefault(composite.name, {}).setdefault(key, group)]
-
-    def _composite_face(self, item: Item) -> Face:
-        assert isinstance(item.subject, Node)
-        return self.group_face(item, *node_title(item.subject), "gk-composite")
 
 
 class BeforeAfterView(View):
@@ -65,8 +26,8 @@ class BeforeAfterView(View):
     def spots(self, thing: Any) -> list[Spot]:
         """On the right, a composite is the group of its primitives."""
         spots = super().spots(thing)
-        if groups := self.after.composites.get(thing.name):
-            return [*(s for s in spots if s[0] == 0), *((1, group) for group in groups.values())]
+        if groups := self.after.parts.get(thing.name):
+            return [*(s for s in spots if s[0] == 0), *((1, group) for group in groups)]
         if len(spots) < 2 and thing.name in self.after.graph:  # merged with another, perhaps
             maker = self.after.graph.producers.get(self.after.graph[thing.name])
             spots = list(dict.fromkeys([*spots, *(super().spots(maker) if maker else ())]))
@@ -116,10 +77,7 @@ class ExpandView(BeforeAfterView):
 
     def overview(self) -> Markup:
         rows = [
-            join(
-                cards.node_link(d.node),
-                f" {d.node.op}, {'expanded' if d.expanded else 'kept whole'}",
-            )
+            (cards.node_link(d.node), f"{d.node.op}, {'expanded' if d.expanded else 'kept whole'}")
             for d in self.decisions.values()
         ]
         return join(
@@ -128,9 +86,7 @@ class ExpandView(BeforeAfterView):
                 "A composite is an op defined by other ops. The expander replaces it by that "
                 "definition, so that fusion has only primitives to deal with."
             ),
-            cards.section(
-                "Composites", cards.listed(rows) or cards.sentence("This graph has none.")
-            ),
+            cards.section("Composites", cards.rows(rows) or cards.sentence("This graph has none.")),
         )
 
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
@@ -139,7 +95,7 @@ class ExpandView(BeforeAfterView):
         decision = self.decisions.get(thing.name)
         if decision is None:
             return self.relate_to_composite(thing, focus) or cards.sentence("It is a primitive.")
-        groups = self.after.composites.get(thing.name, {}).values()
+        groups = self.after.parts.get(thing.name, {})
         parts = [node for group in groups for node in self.after.nodes_in(group)]
         return cards.section(
             "Expanded" if decision.expanded else "Kept whole",

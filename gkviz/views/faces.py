@@ -5,20 +5,21 @@ from __future__ import annotations
 import re
 
 from gkviz.ir.graph import Graph
-from gkviz.ir.printer import statement
+from gkviz.ir.printer import INFIX, statement
 from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.shapes import shape_text
 from gkviz.views.scene import Face
 from gkviz.views.text import counted, shorten, wrap
 
+_LONGEST_TITLE = 28  # characters; past that, the name gets a line of its own
 _MOST_FOLDED = 2  # operands named on a box
 
 
 def node_label(node: Node) -> str:
     """A node's name without the scopes that its picture shows anyway."""
-    if node.scope and node.name.lstrip("/").startswith("/".join(node.scope) + "/"):
-        return node.name.lstrip("/")[len("/".join(node.scope)) + 1 :]
-    return node.name.lstrip("/") or node.name
+    name = node.name.lstrip("/").removeprefix("/".join(node.scope) + "/")
+    # Exporters call the result of `Add` `Add_output_0`, and what is derived from it inherits that.
+    return re.sub(r"_output_0(?=$|_grad)", "", name) or node.name
 
 
 def value_label(graph: Graph, value: Value) -> str:
@@ -43,23 +44,34 @@ def node_face(graph: Graph, node: Node, folded: list[Value]) -> Face:
     types = dict.fromkeys(str(value.type) for value in node.outputs)
     lines = [line for text in list(types)[:3] for line in wrap(text)]
     lines += [f"and {counted(len(types) - 3, 'more type')}"] if len(types) > 3 else []
-    lines += [_operand_text(value) for value in folded[:_MOST_FOLDED]]
+    lines += [_operand_text(graph, node, value) for value in folded[:_MOST_FOLDED]]
     lines += [f"and {len(folded) - _MOST_FOLDED} more"] if len(folded) > _MOST_FOLDED else []
     lines += filter(None, [_remark(graph, node)])
     is_result = not graph.results.isdisjoint(node.outputs)
     style = "gk-result gk-round" if is_result else f"gk-{node.stage}"
-    return Face(*node_title(node), tuple(lines), style=style, tooltip=statement(node))
+    name, op = node_title(node)
+    if len(name + op) > _LONGEST_TITLE:
+        name, lines = "", [name, *lines]
+    return Face(name, op, tuple(lines), style=style, tooltip=statement(node))
 
 
 def input_face(value: Value) -> Face:
     return Face(shorten(value.name), "", tuple(wrap(str(value.type))), (), "gk-round", repr(value))
 
 
-def _operand_text(value: Value) -> str:
+def _brief(graph: Graph, value: Value) -> str:
+    return (
+        f"{value.data:.4g}"
+        if isinstance(value.data, float)
+        else shorten(value_label(graph, value), 14)
+    )
+
+
+def _operand_text(graph: Graph, node: Node, value: Value) -> str:
+    if value.is_literal and node.op in INFIX and node.definition.builtin:
+        return f" {INFIX[node.op]} ".join(_brief(graph, operand) for operand in node.inputs)
     if value.is_literal:
-        return shorten(
-            f"with {value.data:.6g}" if isinstance(value.data, float) else f"with {value.name}"
-        )
+        return f"with {_brief(graph, value)}"
     name = value.name if len(value.name) <= 20 else "…" + value.name.rpartition(".")[2]
     return f"{shorten(name, 20)} {shorten(shape_text(value.type.sizes or ()), 24)}"
 

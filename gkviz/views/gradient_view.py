@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
-from gkviz.ir.estimate import Estimate, bytes_text
+from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Role, Value
 from gkviz.views import cards
@@ -26,9 +26,8 @@ _ROLES = {
 
 
 class _Pass(Diagram):
-    def __init__(self, graph: Graph, stage: str, estimate: Estimate) -> None:
-        self.estimate = estimate
-        self.saved = frozenset(graph.saved)
+    def __init__(self, graph: Graph, stage: str, saved: Mapping[Value, int]) -> None:
+        self.saved = saved
         self.backward = stage == BACKWARD
         nodes = [node for node in graph.nodes if node.stage == stage]
         inputs = [v for v in graph.inputs if (v.name in graph.cotangents) == self.backward]
@@ -36,19 +35,24 @@ class _Pass(Diagram):
         super().__init__(title, graph, nodes, inputs, upward=self.backward)
 
     def tags(self, item: Item) -> list[Tag]:
+        read = dict.fromkeys(v for n in self.nodes_in(item) for v in n.inputs if v in self.saved)
         if self.backward:
-            read = (value for node in self.nodes_in(item) for value in node.inputs)
-            saved = [v for v in dict.fromkeys(read) if v in self.saved and self.has_box(v)]
-            if len(saved) > 2 or (saved and item.children):
-                return [Tag(f"reads {counted(len(saved), 'saved tensor')}", "saved")]
-            names = ", ".join(shorten(value_label(self.graph, value), 16) for value in saved)
-            return [Tag(f"reads {names}", "saved")] if saved else []
-        things = [leaf.subject for leaf in item.leaves()]
-        held = (v for t in things for v in (t.outputs if isinstance(t, Node) else [t]))
+            return [Tag(f"reads {self._names(read, item)}", "saved")] if read else []
+        held = [leaf.subject for leaf in item.leaves() if isinstance(leaf.subject, Value)]
+        held += [value for node in self.nodes_in(item) for value in node.outputs]
         saved = [value for value in held if value in self.saved]
-        count = "saved" if len(saved) == 1 else f"{len(saved)} saved"
-        total = bytes_text(sum(map(self.estimate.bytes, saved)))
-        return [Tag(f"{count} · {total}", "saved")] if saved else []
+        folded = [value for value in read if not self.has_box(value)]
+        if item.children:
+            saved, folded = saved + folded, []
+        count = f"{len(saved)} saved" if item.children or len(saved) > 1 else "saved"
+        total = bytes_text(sum(self.saved[value] for value in saved))
+        texts = [saved and f"{count} · {total}", folded and f"saves {self._names(folded, item)}"]
+        return [Tag(text, "saved") for text in texts if text]
+
+    def _names(self, values: Collection[Value], item: Item) -> str:
+        if len(values) > 2 or item.children:
+            return counted(len(values), "saved tensor" if self.backward else "input")
+        return ", ".join(shorten(value_label(self.graph, value), 16) for value in values)
 
 
 class GradientView(View):
@@ -56,7 +60,7 @@ class GradientView(View):
 
     def make_diagrams(self) -> list[Diagram]:
         self.graph = self.subject.joint
-        return [_Pass(self.graph, stage, self.subject.estimate) for stage in (FORWARD, BACKWARD)]
+        return [_Pass(self.graph, stage, self.activations) for stage in (FORWARD, BACKWARD)]
 
     @cached_property
     def derived(self) -> dict[str, list[Node]]:
@@ -86,14 +90,14 @@ class GradientView(View):
     def overview(self) -> Markup:
         start = "a cotangent for each output" if self.graph.cotangents else "the loss"
         largest = sorted(self.activations.items(), key=lambda pair: -pair[1])
-        rows = [join(self._link(value), " ", bytes_text(size)) for value, size in largest]
+        rows = [(self._link(value), bytes_text(size)) for value, size in largest]
         return join(
             tag("h3", f"The gradient of {self.graph.name}"),
             cards.sentence(
                 f"The backward pass starts from {start}, at the bottom, and runs upward. "
                 "A forward value that it reads has to stay in memory until then: it is saved."
             ),
-            cards.section("Saved, largest first", cards.listed(rows)),
+            cards.section("Saved, largest first", cards.rows(rows)),
         )
 
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
@@ -109,7 +113,10 @@ class GradientView(View):
         is_saved = any(value in self.activations for value in values)
         return join(
             cards.section(
-                "Its gradient", cards.sentence(separated((cards.link(n, n) for n in names), ", "))
+                "Its gradient",
+                cards.sentence(
+                    separated((cards.link(n.rpartition("/")[2], n) for n in names), ", ")
+                ),
             ),
             cards.section("Backward nodes", cards.statements(self.graph, derived)),
             is_saved
@@ -144,7 +151,5 @@ class GradientView(View):
 
     def _link(self, value: Value) -> Markup:
         maker = self.graph.producers.get(value)
-        place = (
-            "/".join(maker.scope[-3:]) + "/" if maker and maker.scope and not value.named else ""
-        )
-        return cards.link(place + value_label(self.graph, value), value.name)
+        scope = maker.scope[-3:] if maker and not value.named else ()
+        return cards.link("/".join([*scope, value_label(self.graph, value)]), value.name)

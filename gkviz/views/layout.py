@@ -61,7 +61,7 @@ def _dot_source(root: Frame, parts: dict[str, Any], upward: bool) -> str:
     box_names = {part.key: name for name, part in parts.items() if isinstance(part, Box)}
     lines = [
         "digraph {",
-        "graph [ranksep=0.3, nodesep=0.25, fontname=Courier, fontsize=12, labeljust=l];",
+        "graph [ranksep=0.26, nodesep=0.25, fontname=Courier, fontsize=12, labeljust=l];",
         'node [shape=box, fixedsize=true, label=""]; edge [dir=none];',
     ]
     arrows = []
@@ -79,11 +79,13 @@ def _dot_source(root: Frame, parts: dict[str, Any], upward: bool) -> str:
         for edge in frame.edges:
             name, ends = names[id(edge)], [box_names[edge.source], box_names[edge.target]]
             tail, head = ends[::-1] if upward else ends
+            weight = f"weight={1 if edge.is_side_branch else 4}"
             if edge.label:  # a node of its own, so that nothing overlaps it
                 lines.append(_node(name, edge.label.width, TAG_HEIGHT - 2))
-                arrows.append(f"{tail} -> {name} [id={name}_0]; {name} -> {head} [id={name}_1];")
+                arrows.append(f"{tail} -> {name} [id={name}_0, {weight}];")
+                arrows.append(f"{name} -> {head} [id={name}_1, {weight}];")
             else:
-                arrows.append(f"{tail} -> {head} [id={name}];")
+                arrows.append(f"{tail} -> {head} [id={name}, {weight}];")
 
     add(root)
     return " ".join([*lines, *arrows, "}"])

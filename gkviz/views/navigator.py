@@ -7,6 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 from gkviz.errors import GkvizError
+from gkviz.ir.records import FORWARD
+from gkviz.views.diagram import SMALL_GRAPH
 from gkviz.views.expand_view import ExpandView
 from gkviz.views.fusion_view import FusionView
 from gkviz.views.gradient_view import GradientView
@@ -25,7 +27,6 @@ VIEWS: dict[str, type[View]] = {
 }
 
 MOST_BOXES = 500  # in one pane; opening more closes the groups opened before
-_SMALL_GRAPH = 40  # leaves: all its scopes start open
 
 Opened = frozenset[str]
 
@@ -43,12 +44,13 @@ class Navigator:
         self._drawn: dict[int, tuple[Opened, Pane]] = {}
 
     def _first_opened(self) -> Opened:
-        """A small graph starts with its scopes open, a large one with just those that are most of it."""
-        opened = {key for key, group in self.groups.items() if group.starts_open}
-        small = self.outlines[0].root.size <= _SMALL_GRAPH
+        """All the scopes of a small graph; of a large one, those that hold most of it."""
+        small = sum(node.stage == FORWARD for node in self.view.subject.graph.nodes) <= SMALL_GRAPH
+        opened = set()
         for outline in self.outlines:
             for key, item in outline.items.items():
-                if isinstance(item.subject, tuple) and (small or 2 * item.size > outline.root.size):
+                wanted = small or 2 * item.size > outline.root.size
+                if item.starts_open or (isinstance(item.subject, tuple) and wanted):
                     opened.add(key)
         return frozenset(opened)
 

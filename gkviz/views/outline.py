@@ -80,16 +80,19 @@ class Outline:
         """Give crowded groups a level of groups of their own, so that no picture is too large."""
         for group in [self.root, *self.items.values()]:
             while len(group.children) > MOST_CHILDREN:
-                crowd, group.children = group.children, []
-                for start in range(0, len(crowd), RUN_LENGTH):
-                    members = crowd[start : start + RUN_LENGTH]
-                    key = f"run {len(self.items)} of {self.title}"
-                    run = Item(key, self.root.face, parent=group, children=members)
-                    run.size = sum(member.size for member in members)
-                    for member in members:
-                        member.parent = run
-                    self.items[key] = run
-                    group.children.append(run)
+                crowd = group.children
+                starts = range(0, len(crowd), RUN_LENGTH)
+                group.children = [self.run(crowd[start : start + RUN_LENGTH]) for start in starts]
+
+    def run(self, members: list[Item]) -> Item:
+        """A new group for some neighbours. The caller puts it in their place."""
+        key = f"run {len(self.items)} of {self.title}"
+        run = Item(key, self.root.face, parent=members[0].parent, children=members)
+        run.size = sum(member.size for member in members)
+        for member in members:
+            member.parent = run
+        self.items[key] = run
+        return run
 
     def shown(self, opened: Collection[str]) -> Iterator[Item]:
         """The items in view, each group before what it holds."""
@@ -118,7 +121,7 @@ class Outline:
         for link in self.links:
             if (source := box_of[link.source]) is not (target := box_of[link.target]):
                 bundles.setdefault((source, target), []).append(link)
-        long = _long_edges(list(bundles))
+        long, fed = _long_edges(list(bundles)), {target for _, target in bundles}
         for (source, target), links in bundles.items():
             label = _label(links)
             if (source, target) in long:
@@ -126,7 +129,7 @@ class Outline:
             else:
                 around = set(source.chain()[1:])
                 shared = next((group for group in target.chain() if group in around), self.root)
-                frames[shared].edges.append(Edge(source.key, target.key, label))
+                frames[shared].edges.append(Edge(source.key, target.key, label, source not in fed))
         return root
 
 

@@ -80,6 +80,7 @@ class Edge:
     source: str
     target: str
     label: Tag | None = None
+    is_side_branch: bool = False  # it leaves a box that reads nothing, so it may bend
     points: list[tuple[float, float]] = field(default_factory=list)  # joined cubic Béziers
     label_at: tuple[float, float] = (0.0, 0.0)
 

@@ -181,7 +181,9 @@ def _edge(edge: Edge) -> Markup:
     dx, dy = (x - from_x) * scale, (y - from_y) * scale
     first, *rest = (f"{px:.1f} {py:.1f}" for px, py in [*body, (x - dx / 2, y - dy / 2)])
     head = f"M{x:.1f} {y:.1f}l{-dx - dy / 2:.1f} {-dy + dx / 2:.1f}l{dy:.1f} {-dx:.1f}z"
-    return join(
+    return tag(
+        "g",
         tag("path", class_="gk-edge", d=f"M{first}C{' '.join(rest)}"),
         tag("path", class_="gk-head", d=head),
+        data_ends=[edge.source, edge.target],
     )

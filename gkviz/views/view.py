@@ -57,18 +57,17 @@ class View:
         graph = self.subject.graph
 
         def rows(values: Sequence[Value]) -> Markup:
-            return cards.listed(
-                [
-                    join(v.name if v.is_literal else cards.link(v.name, v.name), " ", v.type)
-                    for v in values
-                ]
+            return cards.rows(
+                [(v.name if v.is_literal else cards.link(v.name, v.name), v.type) for v in values]
             )
 
         return join(
             tag("h3", graph.name),
             cards.section("Inputs", rows(graph.inputs)),
             cards.section("Outputs", rows(graph.outputs)),
-            cards.section("Checked when called", cards.listed(graph.constraints)),
+            cards.section(
+                "Checked when called", cards.rows([(c, c.op) for c in graph.constraints])
+            ),
         )
 
     def focus(self, names: Sequence[str]) -> Focus:

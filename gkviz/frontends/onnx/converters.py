@@ -32,7 +32,7 @@ def _on_tensors(native: Converter) -> Converter:
     return lambda *operands: native(*map(to_tensor, operands))
 
 
-_SAME_AS = {
+_SAME_AS: dict[str, Converter] = {
     "Abs": ops.abs,
     "Add": ops.add,
     "Equal": ops.equal,

@@ -4,6 +4,8 @@ import { button, data, html, svg } from "./dom.js";
 import { drawLines } from "./overlay.js";
 import { Viewport } from "./viewport.js";
 
+const MARKS = ["gk-selected", "gk-related", "gk-touched", "gk-blocks"];
+
 export class Explorer {
   /**
    * @param {object} model anywidget's model, or the stand-in of an offline page
@@ -159,17 +161,19 @@ export class Explorer {
       const fault = html("div", { class: "gk-fault" });
       fault.innerHTML = this.error = picture.error;
       const shown = picture.error ? [fault] : panes.map((pane) => pane.element);
-      this.stage.replaceChildren(...shown, this.overlay);
+      this.stage.replaceChildren(this.overlay, ...shown);
     }
     this.panes = panes;
     picture.panes.forEach((pane, index) => panes[index].show(pane, this.anchor));
-    this.showFocus(this.model.get("_focus"), switched);
+    this.settle(switched);
   }
 
-  settle() {
+  /** Panes side by side open at one zoom. */
+  settle(switched = false) {
     const fresh = this.panes.some((pane) => !pane.placed);
-    for (const pane of this.panes) pane.settle();
-    if (fresh) this.showFocus(this.model.get("_focus"), true);
+    const scale = Math.min(...this.panes.map((pane) => pane.openingScale()));
+    for (const pane of this.panes) pane.settle(scale);
+    this.showFocus(this.model.get("_focus"), switched || fresh);
   }
 
   /** The innermost item of an address that is in view: a closed group stands for what it holds. */
@@ -185,16 +189,23 @@ export class Explorer {
       this.card = this.details.innerHTML = card;
       this.details.scrollTop = 0;
     }
-    for (const item of this.stage.querySelectorAll(".gk-selected, .gk-related")) {
-      item.classList.remove("gk-selected", "gk-related");
+    for (const mark of MARKS) {
+      for (const item of this.stage.querySelectorAll(`.${mark}`)) item.classList.remove(mark);
     }
     const found = (addresses) => addresses.map((address) => this.locate(address)).filter(Boolean);
     for (const { item } of found(related)) item.classList.add("gk-related");
-    for (const { item } of found(selected)) item.classList.add("gk-selected");
-    this.lines = lines
-      .map(([from, to, style]) => [this.locate(from), this.locate(to), style])
-      .filter(([from, to]) => from && to && from.item !== to.item)
-      .concat(this.panes.flatMap(stubLines));
+    for (const { pane, item } of found(selected)) {
+      item.classList.add("gk-selected");
+      for (const edge of pane.edgesAt(item)) edge.classList.add("gk-touched");
+    }
+    this.lines = this.panes.flatMap(stubLines);
+    for (const [start, end, style] of lines) {
+      const [from, to] = [this.locate(start), this.locate(end)];
+      if (!from || !to || from.item === to.item) continue;
+      const drawn = from.pane.edgesAt(from.item).find((e) => to.pane.edgesAt(to.item).includes(e));
+      if (drawn) drawn.classList.add("gk-blocks");
+      else this.lines.push([from, to, style]);
+    }
     for (const pane of changed || force ? this.panes : []) {
       const first = found([...selected, ...related]).find((end) => end.pane === pane);
       if (first) pane.reveal(first.item);

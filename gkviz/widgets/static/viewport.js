@@ -48,13 +48,19 @@ export class Viewport {
     this.height = pane.height;
     const keyed = [...this.content.querySelectorAll("[data-key]")];
     this.items = new Map(keyed.map((item) => [data(item, "key"), item]));
+    this.edges = [...this.content.querySelectorAll("[data-ends]")];
     const after = this.bounds(anchor);
     if (before && after) {
       const shift = before.x + before.width / 2 - after.x - after.width / 2;
       this.moveTo(this.x + shift * this.scale, this.y + (before.y - after.y) * this.scale);
       this.reveal(this.items.get(anchor));
     }
-    this.settle();
+  }
+
+  /** The edges that leave or reach an item. */
+  edgesAt(item) {
+    const key = data(item, "key");
+    return this.edges.filter((edge) => data(edge, "ends").includes(key));
   }
 
   /** @param {string | null} key */
@@ -65,17 +71,26 @@ export class Viewport {
     return { x, y, width, height };
   }
 
+  /** The zoom that shows all, or else the whole width, but never one too small to read. */
+  openingScale() {
+    const [toWidth, toHeight] = this.scalesToFit();
+    return clamp(toHeight >= READABLE ? Math.min(toWidth, toHeight) : toWidth, READABLE, 1);
+  }
+
+  scalesToFit() {
+    const { clientWidth: width, clientHeight: height } = this.element;
+    return [(width - 2 * MARGIN) / this.width, (height - TOP - MARGIN) / this.height];
+  }
+
   /** Place the picture once the pane has a size, which it lacks while Jupyter first renders it. */
-  settle() {
+  settle(scale) {
     const { clientWidth: width, clientHeight: height } = this.element;
     if (width === 0) return;
     if (this.placed) {
       this.moveTo(this.x + (width - this.lastWidth) / 2, this.y);
     } else {
       this.placed = true;
-      const toWidth = (width - 2 * MARGIN) / this.width;
-      const toHeight = (height - TOP - MARGIN) / this.height;
-      this.scale = clamp(toHeight >= READABLE ? Math.min(toWidth, toHeight) : toWidth, READABLE, 1);
+      this.scale = scale;
       this.moveTo(width / 2 - this.middleOfTop(height / this.scale) * this.scale, TOP);
     }
     this.lastWidth = width;
@@ -115,10 +130,8 @@ export class Viewport {
   }
 
   fit() {
-    const { clientWidth: width, clientHeight: height } = this.element;
-    const room = [(width - 2 * MARGIN) / this.width, (height - TOP - MARGIN) / this.height];
-    this.scale = Math.min(1, ...room);
-    this.moveTo((width - this.width * this.scale) / 2, TOP);
+    this.scale = Math.min(1, ...this.scalesToFit());
+    this.moveTo((this.element.clientWidth - this.width * this.scale) / 2, TOP);
   }
 
   /** Pan until an item is in sight, if it is not. */

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: lab test lint bench docs notebooks screenshots
+
+lab: .venv/lab.stamp
+	$(BIN)/jupyter trust notebooks/*.ipynb
+	$(BIN)/gkviz lab --dir notebooks $(ARGS)
+
+test: .venv/dev.stamp
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# The JavaScript linter needs Node.js; nothing else does.
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	npx --yes oxlint@1.14.0 gkviz
+
+bench: .venv/dev.stamp
+	$(BIN)/python -m tests.benchmarks.compile_time
+
+docs: .venv/dev.stamp
+	$(BIN)/python -m tests.docs.tables
+
+notebooks: .venv/dev.stamp
+	$(BIN)/python -m tests.docs.notebooks
+
+screenshots: .venv/dev.stamp
+	$(BIN)/python -m tests.docs.screenshots
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gkviz needs Python 3.11 or newer: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/%.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
