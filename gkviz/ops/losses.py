@@ -36,11 +36,14 @@ _LOG_FLOOR = -100.0  # PyTorch's bounds, which keep binary cross-entropy finite 
 _VARIANCE_FLOOR = 1e-12
 
 
+def _require_reduction(reduction: str, known: tuple[str, ...]) -> None:
+    if reduction not in known:
+        raise GkvizError(f"reduction={reduction!r} is unknown", did_you_mean(str(reduction), known))
+
+
 def _reduce(losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
     """Apply `reduction`. With `weights`, a mean divides by their sum and not by the count."""
-    if reduction not in _REDUCTIONS:
-        remedy = did_you_mean(str(reduction), _REDUCTIONS)
-        raise GkvizError(f"reduction={reduction!r} is unknown", remedy)
+    _require_reduction(reduction, _REDUCTIONS)
     if reduction == "mean":
         return mean(losses) if weights is None else sum(losses) / sum(weights)
     return sum(losses) if reduction == "sum" else losses
@@ -128,6 +131,7 @@ def kl_div(
 
     `reduction="batchmean"` gives the Kullback-Leibler divergence per sample.
     """
+    _require_reduction(reduction, (*_REDUCTIONS, "batchmean"))
     if log_target:
         losses = exp(target) * (target - x)
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.shapes import (
     as_shape,
     as_size,
+    broadcast_shapes,
     require_at_most,
     require_equal,
     require_shape,
@@ -20,11 +22,21 @@ from gkviz.ir.shapes import (
 )
 from gkviz.ir.sizes import Shape, Size, product
 from gkviz.ir.tensor import Tensor, as_tensor
-from gkviz.ops.elementary import rsqrt
-from gkviz.ops.reductions import Axes, count, mean, sum, var
-from gkviz.ops.views import stop_gradient
+from gkviz.ops.arithmetic import abs
+from gkviz.ops.elementary import rsqrt, sqrt
+from gkviz.ops.logic import where
+from gkviz.ops.reductions import Axes, count, max, mean, sum, var
+from gkviz.ops.views import broadcast_to, stop_gradient
 
-__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
+__all__ = [
+    "batch_norm",
+    "cosine_similarity",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "normalize",
+    "rms_norm",
+]
 
 
 def _trailing_axes(x: Tensor, shape: Shape) -> Axes:
@@ -65,10 +77,10 @@ def _layer_norm(
     """Standardize over the last axes, then scale and shift."""
     y, _ = standardize(x, _trailing_axes(x, normalized_shape), eps)
     if weight is not None:
-        require_shape(weight.shape, normalized_shape, "the weight")
+        require_shape(as_tensor(weight).shape, normalized_shape, "the weight")
         y = y * weight.astype(x.dtype)
     if bias is not None:
-        require_shape(bias.shape, normalized_shape, "the bias")
+        require_shape(as_tensor(bias).shape, normalized_shape, "the bias")
         y = y + bias.astype(x.dtype)
     return y
 
@@ -256,6 +268,31 @@ def instance_norm(
     _require_channels(x, least_rank=3)
     axes = tuple(range(2, x.ndim)) if use_input_stats else None
     return _normalize_channels(x, (running_mean, running_var), (weight, bias), axes, momentum, eps)
+
+
+def _length(x: Tensor, p: float, axis: Any) -> Tensor:
+    if p == math.inf:
+        return max(abs(x), axis, keepdims=True)
+    total = sum(x * x if p == 2 else abs(x) ** p, axis, keepdims=True)
+    nonzero = where(total == 0, 1, total)  # a root's slope at 0 is infinite
+    return where(total == 0, 0, sqrt(nonzero) if p == 2 else nonzero ** (1 / p))
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def normalize(x: Tensor, *, p: float = 2.0, axis: Any = 1, eps: float = 1e-12) -> Tensor:
+    """`x` divided by its `p`-norm along `axis`, or by `eps` where the norm is less."""
+    if not p > 0:
+        raise GkvizError(f"p={p} is not positive", "Use 1, 2, inf or another positive number.")
+    length = _length(x, p, axis)
+    return x / where(length < eps, eps, length)
+
+
+@composite(promote=INT_TO_FLOAT.real)
+def cosine_similarity(x1: Tensor, x2: Tensor, *, axis: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `axis`. No length counts as less than `eps`."""
+    shape = broadcast_shapes(x1.shape, x2.shape)
+    a, b = (normalize(broadcast_to(x, shape), axis=axis, eps=eps) for x in (x1, x2))
+    return sum(a * b, axis)
 
 
 publish(globals())

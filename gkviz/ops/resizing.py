@@ -218,6 +218,8 @@ def interpolate(
     if mode == "area":
         return in_format(_bin_averages(x, sizes), rank, data_format)
     for axis, (new, factor) in enumerate(zip(sizes, factors, strict=True), 2):
+        if new == x.shape[axis] and factor in (None, 1):
+            continue
         step = x.shape[axis] / new if factor is None or recompute_scale_factor else 1 / factor
         if mode in _NEAREST:
             x = _nearest(x, axis, new, step, _NEAREST[mode])

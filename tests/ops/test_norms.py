@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 import gkviz as gk
 from tests.ops.harness import Case, normal, table, uniform
-from tests.ops.layer_cases import assert_value, like_torch
+from tests.ops.layer_cases import assert_gradient, assert_value, like_torch
 
 X = normal(2, 6, 3)
 WEIGHT, BIAS, MEAN, VAR = normal(6), normal(6, seed=1), normal(6, seed=2), uniform(6)
@@ -23,6 +23,11 @@ def updating(norm, **options):
 
 
 CASES = [
+    like_torch("normalize", [X]),
+    like_torch("normalize", [X], 3.0, -1, 1.0),
+    like_torch("normalize", [X], p=np.inf, dim=(1, 2)),
+    like_torch("cosine_similarity", [X, normal(6, 1)]),
+    like_torch("cosine_similarity", [WEIGHT, BIAS], dim=0, checks={"scalar": True}),
     like_torch("rms_norm", [X], (6, 3), checks={"symbolic": {2}}),
     Case(
         "rms_norm",
@@ -72,6 +77,11 @@ def test_the_default_eps_of_rms_norm_is_pytorchs(dtype):
     assert_value(lambda x: gk.rms_norm(x, [2]), x, F.rms_norm(torch.tensor(x), [2]).numpy())
 
 
+def test_a_zero_vector_normalizes_to_zeros_with_a_finite_gradient():
+    assert_value(gk.normalize, np.zeros((1, 2), "float16"), [[0, 0]])
+    assert_gradient(lambda x: gk.normalize(x, eps=0.5), np.zeros((1, 2)), [[2, 2]])
+
+
 def test_running_statistics_keep_their_own_dtype():
     results = gk.batch_norm(np.float16(X), np.float32(MEAN), np.float32(VAR), training=True)
     assert [str(y.dtype) for y in results] == ["float16", "float32", "float32"]
@@ -89,6 +99,8 @@ def test_running_statistics_keep_their_own_dtype():
         (lambda: gk.instance_norm(X[0]), "at least 3 axes"),
         (lambda: gk.group_norm(X, 4), "6 channels do not divide into 4 groups"),
         (lambda: gk.group_norm(X, 0), "at least one group"),
+        (lambda: gk.normalize(X, 0), "not positive"),
+        (lambda: gk.layer_norm(X, [3], 2.0), "the weight has 0 axes"),
         (lambda: gk.rms_norm(X, [6]), "normalized_shape"),
     ],
 )

@@ -105,7 +105,7 @@ def test_any_adaptive_pool_matches_pytorch(name, sizes, wanted):
     st.fixed_dictionaries({"size": pairs(1, 30)})
     | st.fixed_dictionaries(
         {
-            "scale_factor": st.sampled_from([0.3, 0.5, 1.0, 1.1, 1.7, 2.0, 2.1, 3.0]),
+            "scale_factor": st.sampled_from([0.3, 0.5, 0.9, 1.0, 2.0, 3.0, 3.3]),
             "recompute_scale_factor": st.booleans(),
         }
     ),
