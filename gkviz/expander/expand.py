@@ -46,7 +46,8 @@ class _Expander(Rewriter):
         body = node.body or real_arithmetic(node)
         values = dict(zip(body.inputs, (v for v in node.inputs if not v.weak), strict=True))
         for inner in body.nodes:
-            with self.stamping(scope=node.scope + inner.scope):
+            device = (inner if body.changes_device else node).outputs[0].device
+            with self.stamping(scope=node.scope + inner.scope, device=device):
                 copy = replay(self, inner, values, {}, node.stream or ())
             decision = decide(copy, self.policy, _used(inner, body))
             if decision and (decision.expanded or _is_part_of(node, decision)):

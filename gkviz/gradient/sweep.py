@@ -17,6 +17,7 @@ from gkviz.ir.builder import current_builder
 from gkviz.ir.op import Kind, Op, no_gradient
 from gkviz.ir.records import Node, Origin, Role, Value
 from gkviz.ir.tensor import Tensor, as_tensor, is_number, type_of
+from gkviz.ops.arithmetic import to_device
 from gkviz.ops.creation import full
 from gkviz.ops.reductions import unbroadcast
 from gkviz.ops.views import broadcast_to
@@ -48,8 +49,9 @@ class Sweep:
             if all(g is None for g in upstream) or active.isdisjoint(node.inputs):
                 continue
             origin = Origin(node, "grad", Role.RULE)
+            place = {"scope": node.scope, "source": node.source, "device": node.outputs[0].device}
             try:
-                with builder.stamping(scope=node.scope, source=node.source, origin=origin):
+                with builder.stamping(origin=origin, **place):
                     for value, g in self._local_gradients(node, upstream, active):
                         _accumulate(gradients, value, _fit(g, value, node), node)
             except GkvizError as error:
@@ -78,7 +80,8 @@ class Sweep:
                 f"Give one with gk.grad(graph, rules={{{node.op!r}: rule}}), "
                 "or put its result through gk.stop_gradient.",
             )
-        if rule is None or node.has_unknown_rank:
+        # A rule waits for the ranks, except for the one whose operands are on two devices.
+        if rule is None or (node.has_unknown_rank and node.op != "to_device"):
             results = self._derived.apply(node, upstream, active)
         else:
             results = call_rule(rule, node, upstream)
@@ -105,6 +108,7 @@ def _fit(g: Any, value: Value, node: Node) -> Tensor:
 
 
 def _accumulate(gradients: Gradients, value: Value, g: Tensor, node: Node | None) -> None:
+    g = to_device(g, value.device)
     if value in gradients:
         with current_builder().stamping(origin=Origin(node, "grad", Role.ACCUMULATE, value.name)):
             g = gradients[value] + g

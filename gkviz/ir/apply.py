@@ -13,6 +13,7 @@ from gkviz.errors import DTypeError, GkvizError, TraceError, UnknownRankError, l
 from gkviz.ir import dtypes
 from gkviz.ir.builder import Builder, current_builder, frozen, live_nodes
 from gkviz.ir.dtypes import DType
+from gkviz.ir.notes import explain
 from gkviz.ir.op import Kind, Op, cache_key
 from gkviz.ir.promotion import Claim, Strength, promote
 from gkviz.ir.records import Node, Origin, Role, Value
@@ -50,7 +51,6 @@ def emit(
 ) -> tuple[Node, Tree]:
     """Record `op` on values whose dtypes are settled. Also returns how its results nest."""
     inputs = tuple(value for value in operands if value is not None)
-    device = builder.device if all(v.is_constant for v in inputs) else _common_device(inputs)
     try:
         types, structure, body = _infer(op, operands, attrs)
     except UnknownRankError:
@@ -60,11 +60,13 @@ def emit(
     may_draw = body.is_random if body else op.name == "call_key" or not op.builtin
     if stream is None and may_draw:
         stream = builder.new_stream()
-    types = [t if t.device == device else replace(t, device=device) for t in types]
+    if not (op.name == "to_device" or (body and body.changes_device)):
+        device = builder.device if all(v.is_constant for v in inputs) else _common_device(inputs)
+        types = [t if t.device == device else replace(t, device=device) for t in types]
     node = Node(
         op,
         inputs,
-        tuple(Value(t, note=_explain(op, t, inputs, attrs, note)) for t in types),
+        tuple(Value(t, note=explain(op, t.dtype, operands, attrs, note)) for t in types),
         frozen(attrs) if attrs else _NO_ATTRS,
         scope=builder.scope,
         source=builder.source,
@@ -90,13 +92,26 @@ def as_operand(value: Value | None) -> Any:
 def call_body(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     """Trace a composite's body in place. Half types widen once before it and narrow once after."""
     assert op.body is not None
-    positions = _promoted_positions(op, operands) if op.promotion else []
+    positions = op.promoted_positions(operands) if op.promotion else []
     half = next((operands[i].dtype for i in positions if operands[i].dtype in dtypes.HALVES), None)
     if half is None:
         return op.body(*operands, **attrs)
-    widened = [x.astype(dtypes.FLOAT32) if i in positions else x for i, x in enumerate(operands)]
+    why = f"{op.name} computes {half} in float32, and rounds once at the end."
+    widened = [
+        convert(x, dtypes.FLOAT32, why) if i in positions else x for i, x in enumerate(operands)
+    ]
     results, structure = flatten(op.body(*widened, **attrs), lambda x: isinstance(x, Tensor))
-    return structure.build(y.astype(half) if y.dtype == dtypes.FLOAT32 else y for y in results)
+    return structure.build(
+        convert(y, half, why) if y.dtype == dtypes.FLOAT32 else y for y in results
+    )
+
+
+def convert(x: Tensor, dtype: DType, why: str) -> Tensor:
+    """`x.astype(dtype)`, with `why` as the explanation of the result's dtype."""
+    if x.dtype == dtype:
+        return x
+    node, _ = emit(current_builder(), OPS["cast"], [value_of(x)], {"dtype": dtype}, why)
+    return Tensor(node.outputs[0])
 
 
 def _lift(builder: Builder, op: Op, operand: Any) -> Value | None:
@@ -126,16 +141,10 @@ def _freeze(name: str, attr: Any) -> Any:
     return attr.item() if isinstance(attr, np.generic) else attr
 
 
-def _promoted_positions(op: Op, operands: Sequence[Any]) -> list[int]:
-    every = range(len(operands))
-    positions = every[op.promoted] if isinstance(op.promoted, slice) else op.promoted
-    return [i for i in positions if operands[i] is not None]
-
-
 def _promote(builder: Builder, op: Op, operands: Sequence[Any], values: list[Any]) -> str:
     """Convert `values` in place to the dtype that `op` computes in, and say why it is that one."""
     assert op.promotion is not None
-    positions = _promoted_positions(op, operands)
+    positions = op.promoted_positions(operands)
     if not positions:
         raise DTypeError("it needs an operand", "Pass an array, a number or a traced value.")
     claims = tuple(_claim(operands[i], values[i]) for i in positions)
@@ -145,14 +154,16 @@ def _promote(builder: Builder, op: Op, operands: Sequence[Any], values: list[Any
         claims = tuple(Claim(claim.dtype, Strength.ZERO_DIM) for claim in claims)
         if promotion.lifts_to == dtypes.FLOAT32:
             promotion = replace(promotion, lifts_to=dtypes.FLOAT64)
-    dtype, note = promote(promotion, claims)
+    dtype, note = promote(op.name, promotion, claims)
     if promotion.compares and any(_overflows(values[i], dtype) for i in positions):
-        dtype = dtypes.INT64
+        note = f"A number lies outside the range of {dtype}, so a wider dtype is compared."
+        dtype = dtypes.FLOAT64
     for i in positions:
         value = values[i]
         if value.is_literal:
             number = value.data
-            if promotion.compares and dtype in dtypes.HALVES and not isinstance(number, Symbolic):
+            narrow = dtype != dtypes.compute_dtype(dtype)
+            if promotion.compares and narrow and not isinstance(number, Symbolic):
                 with np.errstate(over="ignore"):
                     number = float(dtype.type(number))
             values[i] = builder.literal(number, dtype)
@@ -160,7 +171,7 @@ def _promote(builder: Builder, op: Op, operands: Sequence[Any], values: list[Any
             with builder.stamping(origin=builder.origin or Origin(None, "trace", Role.PROMOTION)):
                 why = f"Converted for {op.name}. {note}"
                 values[i] = emit(builder, OPS["cast"], [value], {"dtype": dtype}, why)[0].outputs[0]
-    return note
+    return f"{op.name} gives bool. {note}" if promotion.compares else note
 
 
 def _claim(operand: Any, value: Value) -> Claim:
@@ -187,17 +198,6 @@ def _common_device(inputs: Sequence[Value]) -> str:
         problem = f"the operands are on different devices, {listing(sorted(devices))}"
         raise GkvizError(problem, "Give every input the same device.")
     return devices.pop() if devices else "cpu"
-
-
-def _explain(
-    op: Op, type: TensorType, inputs: Sequence[Value], attrs: Mapping[str, Any], note: str
-) -> str:
-    kept = any(value.dtype == type.dtype for value in inputs)
-    if note and (kept or op.name == "cast" or (op.promotion and op.promotion.compares)):
-        return note
-    if attrs.get("dtype") is not None:
-        return "The dtype was asked for."
-    return "It keeps its operand's dtype." if kept else f"{op.name} gives {type.dtype} here."
 
 
 def _infer(

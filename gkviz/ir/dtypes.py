@@ -27,6 +27,7 @@ INT8, INT16, INT32, INT64 = map(np.dtype, ["int8", "int16", "int32", "int64"])
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ["float16", "float32", "float64"])
 COMPLEX64, COMPLEX128 = map(np.dtype, ["complex64", "complex128"])
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FLOAT8_E4M3FN = np.dtype(ml_dtypes.float8_e4m3fn)
 
 HALVES = (FLOAT16, BFLOAT16)
 FLOAT8S = tuple(

@@ -176,6 +176,10 @@ class Graph:
     def is_random(self) -> bool:
         return any(node.stream is not None for node in self.nodes)
 
+    @cached_property
+    def changes_device(self) -> bool:
+        return any(n.op == "to_device" or (n.body and n.body.changes_device) for n in self.nodes)
+
     def __str__(self) -> str:
         return as_python(self)
 

@@ -115,6 +115,12 @@ class Op:
         parameters = self.signature.parameters.values()
         return len(parameters) if all(p.kind < p.VAR_POSITIONAL for p in parameters) else None
 
+    def promoted_positions(self, operands: Sequence[Any]) -> list[int]:
+        """Which of these operands `promotion` applies to."""
+        every = range(len(operands))
+        positions = every[self.promoted] if isinstance(self.promoted, slice) else self.promoted
+        return [i for i in positions if operands[i] is not None]
+
     def compute(
         self,
         xp: Any,

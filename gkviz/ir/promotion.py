@@ -47,7 +47,9 @@ class Promotion:
 
     accepts: frozenset[Category] = frozenset(Category)
     lifts_to: DType | None = None  # what bool and integer operands become
+    lifts_up_to: Category = Category.INTEGER  # the highest category that is lifted
     compares: bool = False  # the result is bool
+    copies: bool = False  # it only moves elements about, which even float8 can do
 
     @property
     def real(self) -> Promotion:
@@ -61,10 +63,14 @@ INTEGER = Promotion(frozenset({Category.INTEGER}))
 INTEGRAL = Promotion(frozenset({Category.BOOL, Category.INTEGER}))
 INT_TO_FLOAT = Promotion(lifts_to=dtypes.FLOAT32)
 INT_TO_INT64 = Promotion(lifts_to=dtypes.INT64)
+BOOL_TO_INT64 = Promotion(lifts_to=dtypes.INT64, lifts_up_to=Category.BOOL)
+SELECTION = Promotion(copies=True)
 COMPARISON = Promotion(compares=True)
 
 _UNPROMOTABLE = (dtypes.UINT16, dtypes.UINT32, dtypes.UINT64)
 _DEFAULTS = (dtypes.BOOL, dtypes.INT64, dtypes.FLOAT32, dtypes.COMPLEX64)
+_NUMPY_NAMES = {"div": "divide"}
+_UNPROMOTED = ": no promotion."
 
 
 def promote_types(a: DType, b: DType) -> DType:
@@ -102,55 +108,67 @@ def _yield_to(weaker: DType, stronger: DType) -> DType:
 
 
 @cache
-def promote(promotion: Promotion, claims: tuple[Claim, ...]) -> tuple[DType, str]:
-    """The dtype that an op computes in, and one line on why."""
+def promote(name: str, promotion: Promotion, claims: tuple[Claim, ...]) -> tuple[DType, str]:
+    """The dtype that the op `name` computes in, and one line on why."""
     common = result_dtype(claims)
-    if common in dtypes.FLOAT8S:
+    if common in dtypes.FLOAT8S and not (promotion.copies or promotion.compares):
         raise DTypeError(
             f"{common} is for storage, not arithmetic", "Convert it with .astype('float32')."
         )
     if CATEGORIES[common] not in promotion.accepts:
         kinds = listing(category.name.lower() for category in sorted(promotion.accepts))
         raise DTypeError(f"it takes {kinds} values, not {common}", "Convert with .astype().")
-    dtype, why = common, _why(claims, common)
-    if promotion.lifts_to is not None and not dtypes.is_inexact(common):
-        dtype = promotion.lifts_to
-        why += f" This op computes {common} in {dtype}." if dtype != common else ""
-    if promotion.compares:
-        return dtype, f"A comparison gives bool. {why}"
-    in_numpy = _numpy_dtype(promotion, claims)
+    lifted = CATEGORIES[common] <= promotion.lifts_up_to
+    dtype = promotion.lifts_to if lifted and promotion.lifts_to is not None else common
+    why = _why(claims, common)
+    if dtype != common:
+        why = f"{why.replace(_UNPROMOTED, '.')} {name} computes {common} in {dtype}."
+    in_numpy = None if promotion.compares else _numpy_dtype(name, promotion, claims)
     if in_numpy is not None and in_numpy != dtype:
         why += f" NumPy would give {in_numpy}."
     return dtype, why
 
 
 def _why(claims: tuple[Claim, ...], common: DType) -> str:
-    if all(claim.dtype == common for claim in claims):
-        subject = ("The operand is", "Both operands are", "All operands are")
-        return f"{subject[min(len(claims), 3) - 1]} {common}: no promotion."
-    meeting = listing(dict.fromkeys(map(str, claims)))
     strongest = max(claim.strength for claim in claims)
-    overruled = [c for c in claims if c.strength < strongest and c.dtype != common]
-    if any(claim.weak for claim in overruled):
-        return f"{meeting} give {common}: a scalar is weak, so only its kind counts."
-    if overruled:
-        return f"{meeting} give {common}: a 0-d operand does not widen others of its kind."
-    return f"{meeting} promote to {common}."
+    weak = [claim for claim in claims if claim.weak]
+    if not weak and all(claim.dtype == common for claim in claims):
+        subject = ("The operand is", "Both operands are", "All operands are")
+        return f"{subject[min(len(claims), 3) - 1]} {common}{_UNPROMOTED}"
+    others = [claim for claim in claims if claim.dtype != common]
+    if any(c.strength == Strength.ZERO_DIM < strongest for c in others):
+        reason = "a 0-d operand does not widen one with axes"
+    elif weak and all(claim.dtype != common for claim in claims if not claim.weak):
+        reason = "a scalar is weak, so it brings its kind but not its width"
+    elif weak and all(claim.weak for claim in others):
+        reason = "a scalar is weak, so it takes the tensor's dtype"
+    elif any(claim.dtype == common for claim in claims):
+        same_kind = all(CATEGORIES[claim.dtype] == CATEGORIES[common] for claim in others)
+        reason = "the wider one wins" if same_kind else "the higher kind wins"
+    else:
+        reason = "the smallest dtype that holds them"
+    meeting = list(dict.fromkeys(map(str, claims)))
+    return f"{listing(meeting)} {'give' if len(meeting) > 1 else 'gives'} {common}: {reason}."
 
 
-def _numpy_dtype(promotion: Promotion, claims: tuple[Claim, ...]) -> DType | None:
-    if any(claim.dtype == dtypes.BFLOAT16 for claim in claims):
+def _numpy_dtype(name: str, promotion: Promotion, claims: tuple[Claim, ...]) -> DType | None:
+    """The dtype that NumPy would compute in, or `None` if it has no answer."""
+    if any(claim.dtype in (dtypes.BFLOAT16, *dtypes.FLOAT8S) for claim in claims):
         return None
     python = (True, 1, 1.0, 1j)
-    common = np.result_type(
-        *(
-            python[CATEGORIES[c.dtype]] if c.strength == Strength.PYTHON_SCALAR else c.dtype
-            for c in claims
-        )
-    )
-    if promotion.lifts_to is None or dtypes.is_inexact(common):
+    operands = [
+        python[CATEGORIES[c.dtype]] if c.strength == Strength.PYTHON_SCALAR else c.dtype
+        for c in claims
+    ]
+    common = np.result_type(*operands)
+    function = getattr(np, _NUMPY_NAMES.get(name, name), None)
+    if dtypes.is_inexact(common) or function is None:
         return common
+    if isinstance(function, np.ufunc):
+        try:
+            return function.resolve_dtypes((common,) * function.nin + (None,))[-1]
+        except TypeError:
+            return None
     if promotion.lifts_to == dtypes.INT64:
         return dtypes.UINT64 if common.kind == "u" else dtypes.INT64
-    # NumPy divides small integers in float64 but takes their exp in the smallest float that fits.
-    return np.promote_types(common, dtypes.FLOAT16) if common.itemsize >= 4 else None
+    return common if promotion.lifts_to is None else dtypes.FLOAT64

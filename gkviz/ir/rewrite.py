@@ -127,6 +127,8 @@ def _replay_all(
             origin = replace(origin, parent=copies.get(origin.parent.name, origin.parent))
         stage = BACKWARD if BACKWARD in (node.stage, builder.stage) else node.stage
         stamps = {"scope": builder.scope + node.scope, "source": node.source, "stage": stage}
+        if graph.changes_device:  # else a node with no operands follows the builder's device
+            stamps["device"] = node.outputs[0].device
         with builder.stamping(origin=builder.origin or origin, calling=node.op, **stamps):
             try:
                 copy = copies[node.name] = replay(builder, node, values, sizes, stream)

@@ -79,11 +79,16 @@ def spec(
     A size is an int, a name such as `"B"`, or `None` if it is unknown. `shape=None` is a
     tensor of unknown rank.
     """
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
-        raise GkvizError(f"{device!r} is not a device", "Use 'cpu', 'cuda' or 'cuda:1'.")
     listed = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
     sizes = None if shape is None else tuple(map(_read_size, listed))
-    return TensorType(sizes, as_dtype(dtype), str(device).removesuffix(":0"))
+    return TensorType(sizes, as_dtype(dtype), as_device(device))
+
+
+def as_device(device: Any) -> str:
+    """Read a device from its name or a PyTorch device."""
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
+        raise GkvizError(f"{device!r} is not a device", "Use 'cpu', 'cuda' or 'cuda:1'.")
+    return str(device).removesuffix(":0")
 
 
 def _read_size(size: object) -> Size:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from gkviz.errors import DTypeError
@@ -9,7 +10,7 @@ from gkviz.ir import dtypes
 from gkviz.ir.define import composite, function, primitive, publish
 from gkviz.ir.dtypes import DType
 from gkviz.ir.op import Kind
-from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, NUMERIC
+from gkviz.ir.promotion import BOOL_TO_INT64, COMMON, INT_TO_FLOAT, NUMERIC
 from gkviz.ir.tensor import Tensor, as_tensor, literal_of
 from gkviz.ir.types import TensorType
 from gkviz.ops.complex_numbers import imag, real
@@ -40,7 +41,10 @@ __all__ = [
 
 def _convert(xp: Any, x: Any, *, dtype: DType) -> Any:
     drops_imaginary = x.dtype.kind == "c" and dtype.kind not in "cb"
-    return (x.real if drops_imaginary else x).astype(dtype)
+    x = x.real if drops_imaginary else x
+    if dtype == dtypes.FLOAT8_E4M3FN:  # it has no infinity, and PyTorch stops at its largest value
+        x = xp.clip(x.astype("float64"), -448, 448)
+    return x.astype(dtype)
 
 
 @primitive(Kind.POINTWISE, _convert, gradient=lambda g, y, x, *, dtype: g.astype(x.dtype))
@@ -54,6 +58,21 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
     """`x` converted to `dtype`. Values never change, so `copy` makes no difference."""
     x, dtype = as_tensor(x), dtypes.as_dtype(dtype)
     return x if x.dtype == dtype else _cast(x, dtype=dtype)
+
+
+@primitive(
+    Kind.LIBRARY,
+    lambda xp, x, *, device: x,  # a call runs on one back end, whatever the types say
+    gradient=lambda g, y, x, *, device: to_device(g, x.device),
+)
+def _to_device(x: TensorType, *, device: str) -> TensorType:
+    """Copy to another device."""
+    return replace(x, device=device)
+
+
+def to_device(x: Tensor, device: str) -> Tensor:
+    """`x` on `device`."""
+    return x if x.device == device else _to_device(x, device=device)
 
 
 @function
@@ -95,10 +114,9 @@ def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
 absolute = abs
 
 
-@composite(promote=COMMON)
+@composite(promote=BOOL_TO_INT64)
 def square(x: Tensor) -> Tensor:
     """`x * x`."""
-    x = x.astype(dtypes.INT64) if x.dtype == dtypes.BOOL else x  # as `x ** 2` would
     return x * x
 
 

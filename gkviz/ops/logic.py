@@ -9,7 +9,7 @@ from gkviz.errors import GkvizError
 from gkviz.ir import dtypes
 from gkviz.ir.define import composite, function, primitive, publish
 from gkviz.ir.op import Kind
-from gkviz.ir.promotion import COMMON, COMPARISON, INTEGER, INTEGRAL
+from gkviz.ir.promotion import COMPARISON, INTEGER, INTEGRAL, SELECTION
 from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops.complex_numbers import imag
@@ -121,7 +121,7 @@ def logical_not(x: Tensor) -> Tensor:
     return ~_truth(x)
 
 
-@primitive(Kind.POINTWISE, from_module("where"), promote=COMMON, promoted=(1, 2))
+@primitive(Kind.POINTWISE, from_module("where"), promote=SELECTION, promoted=(1, 2))
 def _where(condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
     """`a` where the condition holds, and `b` elsewhere."""
     return broadcast_type(a.dtype, condition, a, b)

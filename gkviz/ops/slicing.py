@@ -11,7 +11,7 @@ import numpy as np
 from gkviz.errors import ShapeError
 from gkviz.ir.define import function, primitive, publish
 from gkviz.ir.op import Kind
-from gkviz.ir.promotion import COMMON, Claim, Strength, result_dtype
+from gkviz.ir.promotion import SELECTION, Claim, Strength, result_dtype
 from gkviz.ir.shapes import (
     as_size,
     as_tuple,
@@ -130,7 +130,7 @@ def narrow(x: Tensor, axis: int, start: Size, size: Size) -> Tensor:
     )
 
 
-@primitive(Kind.MOVEMENT, lambda xp, *xs, axis: xp.concatenate(xs, axis), promote=COMMON)
+@primitive(Kind.MOVEMENT, lambda xp, *xs, axis: xp.concatenate(xs, axis), promote=SELECTION)
 def _concat(*xs: TensorType, axis: int) -> TensorType:
     """Join along an existing axis."""
     shape = list(xs[0].dims)
