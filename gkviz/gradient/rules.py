@@ -40,6 +40,8 @@ def read_overrides(graph: Graph, rules: Any) -> dict[str, Rule]:
             remedy = "Pass rule(g, y, *inputs, **attrs)."
             raise GradientError(f"the rule for {name} is not a function", remedy)
         overrides[op_name] = rule
+    if "round" in overrides:  # to whole numbers, gk.round records a rint
+        overrides.setdefault("rint", overrides["round"])
     return overrides
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import gkviz as gk
+from gkviz.ir.builder import current_builder
 from tests.gradient.checks import assert_close, run, saved
 from tests.ops.harness import normal, to_torch
 
@@ -31,6 +32,16 @@ def test_the_joint_graph_returns_outputs_and_gradients():
     assert step.nodes[: len(GRAPH.nodes)] == GRAPH.nodes
     assert {node.stage for node in step.nodes[len(GRAPH.nodes) :]} == {"backward"}
     assert saved(step) == {"h", "x"}
+
+
+def test_parameters_are_the_default_where_there_are_any():
+    def stored(x):
+        w = current_builder().parameter("w", gk.spec(W.shape, W.dtype), W)
+        return model(x, gk.Tensor(w), B)
+
+    grads = run(gk.grad(gk.trace(stored, X)), X)
+    assert list(grads) == ["w"]
+    assert_close(grads.values(), [X.T @ (2 * H * (1 - H * H))])
 
 
 def test_gradients_are_named_after_their_values():

@@ -157,8 +157,9 @@ def test_an_override_reaches_into_derived_gradients():
     assert_close(got, [[3, 3, 3]])
 
 
-def test_an_override_can_give_a_gradient_where_there_was_none():
-    assert_close(gradients(gk.sign, Y, rules={"sign": lambda g, y, x: g}), [[1, 1, 1]])
+@pytest.mark.parametrize("name", ["sign", "floor", "round", "stop_gradient"])
+def test_an_override_can_give_a_gradient_where_there_was_none(name):
+    assert_close(gradients(gk.op(name), Y, rules={name: lambda g, y, x: g}), [[1, 1, 1]])
 
 
 def test_an_override_takes_an_ops_public_name():

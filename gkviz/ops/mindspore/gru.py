@@ -241,6 +241,7 @@ def _(
     if g[0] is not None:
         dy = g[0] if y.shape == h.shape else place(g[0], (0, 0, 0), h.shape, (1, 1, 1))
         parts.append(_while_running(o.running, dy))
+    # DynamicGRUV2Grad has no operand for the gates' gradients, so their part is added to it.
     direct: list[Tensor] = []
     if any(part is not None for part in g[2:]):
         *direct, d_states = _through_gates(o, g[2:], h, gates, options["gate_order"])
@@ -250,9 +251,9 @@ def _(
     start = zeros(h.shape[1:], h.dtype) if init_h is None else init_h
     dh = zeros(h.shape[1:], h.dtype)
     found = dynamic_gru_grad(x, weight_input, weight_hidden, y, start, h, dy, dh, *gates, **options)
-    dw_input, dw_hidden, db_input, db_hidden, dx, dh_prev = (
-        map(add, found, direct) if direct else found
-    )
+    if direct:
+        found = [a + b for a, b in zip(found, direct, strict=True)]
+    dw_input, dw_hidden, db_input, db_hidden, dx, dh_prev = found
     results = (dx, dw_input, dw_hidden, db_input, db_hidden, None, dh_prev)
     return [
         None if d is None or operand is None else d.reshape(operand.shape)
