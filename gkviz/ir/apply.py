@@ -37,7 +37,12 @@ def apply(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     builder = current_builder()
     values = [_lift(builder, op, operand) for operand in operands]
     note = _promote(builder, op, operands, values) if op.promotion else ""
-    node, structure = emit(builder, op, values, {k: _freeze(k, v) for k, v in attrs.items()}, note)
+    attrs = {name: _freeze(name, attr) for name, attr in attrs.items()}
+    try:
+        node, structure = emit(builder, op, values, attrs, note)
+    except AttributeError:  # a body that does not check for None itself has tripped over one
+        _require_operands(op, values)
+        raise
     return structure.build(Tensor(value, builder) for value in node.outputs)
 
 
@@ -128,6 +133,14 @@ def _lift(builder: Builder, op: Op, operand: Any) -> Value | None:
         remedy = "Make it an attribute by declaring it after a `*`: def f(x, *, axis)."
         raise TraceError(f"{operand!r} is not a tensor", remedy)
     return value_of(as_tensor(operand))
+
+
+def _require_operands(op: Op, values: Sequence[Value | None]) -> None:
+    """Only an operand whose annotation allows `None` may be left out."""
+    for parameter, value in zip(op.signature.parameters.values(), values, strict=False):
+        if value is None and parameter.annotation == "Tensor":
+            problem = f"the operand {parameter.name} is None"
+            raise DTypeError(problem, "Pass an array, a number or a traced value.")
 
 
 def _freeze(name: str, attr: Any) -> Any:

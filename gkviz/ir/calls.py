@@ -24,7 +24,7 @@ from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.tensor import Tensor, as_tensor, describe, value_of
 from gkviz.ir.trees import flatten
 
-_SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
+_SYNONYMS = {"dim": "axis", "keepdim": "keepdims", "input": "x"}
 
 
 def invoke(

@@ -47,6 +47,11 @@ CASES = [
 test_op = table(CASES)
 
 
+def test_the_first_operand_also_answers_to_pytorchs_name():
+    weight = normal(5, 4)
+    np.testing.assert_allclose(gk.linear(input=X, weight=weight), X @ weight.T)
+
+
 def test_one_hot_counts_the_classes_of_a_plain_array():
     assert gk.one_hot(np.array([2, 0])).tolist() == [[0, 0, 1], [1, 0, 0]]
 
@@ -61,6 +66,7 @@ def test_one_hot_counts_the_classes_of_a_plain_array():
         (lambda: gk.embedding([0], normal(5, 3), padding_idx=5), "not a row"),
         (lambda: gk.one_hot([3], 3), "index 3 is out of range"),
         (lambda: gk.trace(gk.one_hot, np.arange(3)), "Give num_classes"),
+        (lambda: gk.linear(X, None), "the operand weight is None"),
         (lambda: gk.linear(X, normal(4, 5)), "in_features"),
     ],
 )
