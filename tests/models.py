@@ -13,7 +13,7 @@ def small(x, w, b):
         z = x @ w + b
         h = gk.gelu(z)
     loss = gk.mean(h * h)
-    return loss  # noqa: RET504 - the variable gives the value its name
+    return loss
 
 
 def small_arguments():
@@ -26,7 +26,7 @@ def residual(x, w1, b, w2):
     n = gk.layer_norm(h, h.shape[-1:])
     m = n @ w2
     y = h + m
-    return y  # noqa: RET504 - the variable gives the value its name
+    return y
 
 
 def residual_arguments():

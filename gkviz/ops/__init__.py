@@ -36,3 +36,6 @@ from gkviz.ops.slicing import *
 from gkviz.ops.stacking import *
 from gkviz.ops.statistics import *
 from gkviz.ops.views import *
+
+# Importing a family also binds its module here, and `gk.views` must not come to mean `ops.views`.
+__all__ = sorted(n for n, thing in globals().items() if callable(thing) and not n.startswith("_"))

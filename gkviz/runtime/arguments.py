@@ -36,6 +36,9 @@ def read_arguments(
     for constraint in graph.constraints:
         constraint.given(sizes)
     for value in map(graph.__getitem__, left_out):
+        if value.type.sizes is None:
+            problem = f"{value.name} cannot be None, as its shape is not known"
+            raise GkvizError(problem, "Pass zeros in the shape of its output.")
         arrays[value] = np.zeros(substitute(value.type, sizes).dims, value.dtype)
     stored = {value: graph.parameters[value.name] for value in graph.weights}
     return stored | arrays, sizes

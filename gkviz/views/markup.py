@@ -6,6 +6,7 @@ import html
 import json
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 _NOT_IN_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -21,7 +22,7 @@ def join(*parts: Any) -> Markup:
     for part in parts:
         if isinstance(part, Markup):
             pieces.append(str(part))
-        elif isinstance(part, Iterable) and not isinstance(part, str):
+        elif not isinstance(part, str) and isinstance(part, Iterable):
             pieces.append(join(*part))
         elif part is not None and part is not False:
             pieces.append(_escaped(str(part)))
@@ -33,8 +34,7 @@ def tag(name: str, /, *children: Any, **attrs: Any) -> Markup:
     written = ""
     for key, value in attrs.items():
         if value is not None:
-            text = json.dumps(value) if key.startswith("data_") else _number(value)
-            written += f' {key.rstrip("_").replace("_", "-")}="{_escaped(text)}"'
+            written += f' {key.rstrip("_").replace("_", "-")}="{_attribute(key, value)}"'
     return Markup(f"<{name}{written}>{join(*children)}</{name}>")
 
 
@@ -42,9 +42,12 @@ def separated(parts: Iterable[Any], separator: str) -> Markup:
     return Markup(_escaped(separator).join(join(part) for part in parts if part))
 
 
+@lru_cache(maxsize=4096)
 def _escaped(text: str) -> str:
     return html.escape(_NOT_IN_XML.sub("\ufffd", text))
 
 
-def _number(value: Any) -> str:
-    return f"{value:.1f}".removesuffix(".0") if isinstance(value, float) else str(value)
+def _attribute(key: str, value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.1f}".removesuffix(".0")
+    return _escaped(json.dumps(value) if key.startswith("data_") else str(value))

@@ -6,7 +6,7 @@ from typing import Any
 
 from gkviz.views.navigator import Navigator, Opened
 
-BYTES_PER_VIEW = 3_000_000  # for pictures, and as much again for cards, before compression
+BYTES_PER_VIEW = 5_000_000  # for pictures, and as much again for cards, before compression
 
 
 def snapshots(navigator: Navigator) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import textwrap
 import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
 
 # Widths in ems, a little above those of Arial and Helvetica.
 _WIDTHS = {
@@ -13,6 +15,7 @@ _WIDTHS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def width(text: str, size: float, *, bold: bool = False) -> float:
     ems = sum(_WIDTHS.get(c) or _other_width(c) for c in text)
     return ems * size * (1.1 if bold else 1.0)
@@ -30,7 +33,8 @@ def shorten(text: str, most: int = 28) -> str:
     return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
 
 
-def wrap(text: str, most: int = 30) -> list[str]:
+@lru_cache(maxsize=4096)
+def wrap(text: str, most: int = 30) -> Sequence[str]:
     """`text` in lines of about equal length."""
     count = -(-len(text) // most)
     if count <= 1:

@@ -17,7 +17,7 @@ def model(x, w, b):
     z = x @ w + b
     h = gk.tanh(z)
     loss = gk.sum(h * h)
-    return loss  # noqa: RET504 (the variable names the value)
+    return loss
 
 
 GRAPH = gk.trace(model, X, W, B)

@@ -106,7 +106,7 @@ def _gemm(
     transB: int = 0,
 ) -> Tensor:
     a, b = to_tensor(a), to_tensor(b)
-    y = (a.T if transA else a) @ (b.T if transB else b)
+    y = (a.mT if transA else a) @ (b.mT if transB else b)
     y = y if alpha == 1 else y * alpha
     if c is not None:
         y = y + (to_tensor(c) if beta == 1 else to_tensor(c) * beta)

@@ -1,0 +1,151 @@
+import warnings
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import pytest
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+import gkviz as gk
+from gkviz.frontends.onnx.converters import CONVERTERS
+from gkviz.ir.verify import verify
+
+SHAPE_OPS = {"Expand", "ReduceMean", "ReduceSum", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
+
+
+def parse(text, opset=13):
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]> {text}')
+
+
+def is_plain(array):
+    return (
+        isinstance(array, np.ndarray | np.generic)
+        and array.dtype.kind in "biuf"
+        and array.dtype.isbuiltin == 1
+    )
+
+
+def test_onnx_node_cases_of_the_supported_ops():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    passed = set()
+    for case in cases:
+        model, (inputs, outputs) = case.model, case.data_sets[0]
+        ops = [node.op_type for node in model.graph.node]
+        inputs, outputs = (
+            [numpy_helper.to_array(a) if isinstance(a, onnx.TensorProto) else a for a in arrays]
+            for arrays in (inputs, outputs)
+        )
+        if len(ops) > 1 or ops[0] not in CONVERTERS or not all(map(is_plain, [*inputs, *outputs])):
+            continue
+        if ops[0] in SHAPE_OPS:  # as an exporter would, give what decides a shape as a constant
+            for info, array in list(zip(model.graph.input, inputs, strict=True))[1:]:
+                model.graph.initializer.append(numpy_helper.from_array(array, info.name))
+            inputs = inputs[:1]
+        graph = verify(gk.from_onnx(model))
+        assert graph.outputs[0].shape == outputs[0].shape, case.name
+        np.testing.assert_allclose(
+            graph(*inputs)[0],
+            outputs[0],
+            rtol=case.rtol,
+            atol=case.atol,
+            err_msg=case.name,
+            strict=True,
+        )
+        passed.add(ops[0])
+    assert passed == CONVERTERS.keys()
+
+
+SHAPE_CHAIN = """
+model (float[N, T, 6] x) => (float[?, ?] y, int64[2] target, float[N, T, 6] s) {
+    shape = Shape(x)
+    zero = Constant<value = int64 {0}>()
+    one = Constant<value = int64 {1}>()
+    two = Constant<value = int64[1] {2}>()
+    n = Gather(shape, zero)
+    t = Gather(shape, one)
+    rows = Mul(n, t)
+    listed = Unsqueeze<axes = [0]>(rows)
+    end = Constant<value = int64[1] {9223372036854775807}>()
+    last = Slice(shape, two, end)
+    half = Div(last, two)
+    twice = Mul(listed, two)
+    target = Concat<axis = 0>(twice, half)
+    y = Reshape(x, target)
+    s = Softmax<axis = 1>(x)
+}"""
+
+
+def test_shape_arithmetic_folds_and_old_softmax_flattens():
+    model = parse(SHAPE_CHAIN, opset=11)
+    graph = verify(gk.from_onnx(model))
+    assert graph["y"].shape == ("2*N*T", 3)
+    x = np.random.default_rng(0).normal(size=(2, 5, 6)).astype("float32")
+    wanted = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    for got, want in zip(graph(x), wanted, strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-6, strict=True)
+
+
+LINEAR = (
+    "model (float[N, 2] x, float[2] w) => (float[N, 2] y) <float[2] w = {2, 3}> { y = Mul(x, w) }"
+)
+
+
+def test_weights_are_parameters_that_can_be_replaced(tmp_path):
+    path = tmp_path / "my model.ONNX"
+    onnx.save(parse(LINEAR), path, format="protobuf")
+    graph, x, w = gk.load(path), np.ones((1, 2), "f"), np.array([5, 7], "f")
+    assert [value.name for value in graph.inputs] == ["x"]
+    assert graph(x)[0].tolist() == [[2, 3]]
+    assert graph.run({"x": x, "w": w})[0].tolist() == [[5, 7]]
+    assert graph.with_parameters({"w": w})(x)[0].tolist() == [[5, 7]]
+    assert graph.parameters["w"].tolist() == [2, 3]
+    with pytest.raises(gk.GkvizError, match=r"w must be float32\[2\]"):
+        graph.with_parameters({"w": x})
+    _, grads = gk.grad(gk.trace(lambda x: graph(x)[0].sum(), x))(x * 4)
+    assert {name: g.tolist() for name, g in grads.items()} == {"w": [4, 4]}
+
+
+def test_repeated_and_clashing_node_names_stay_apart():
+    model = parse("model (float[2] x) => (float[2] c) { a = Exp(x) b = Neg(a) c = Identity(b) }")
+    model.graph.node[0].name = model.graph.node[1].name = "c"
+    graph = verify(gk.from_onnx(model))
+    assert graph["c"] is graph["b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("m (float[2] x) => (float[2] y) { a = Det(x) y = Hardmax(a) }", r"Det \(1\) and Hardmax"),
+        ("m (float[2] x) => (float[2] y) { y = Exp(a) a = Exp(y) }", "a is used before"),
+        (
+            "m (float[2] x, float[3] z) => (float[2] y) { y = Add(x, z) }",
+            "(?s)2 and 3 do not broadcast.*Add node y",
+        ),
+        ("m (float[2] x, int64[1] s) => (float[2] y) { y = Reshape(x, s) }", "depends on the data"),
+        ("m (float[2] x) => (float[2] y) { y = Exp<mode = 1>(x) }", "do not fit the op"),
+    ],
+)
+def test_a_model_that_cannot_be_imported_says_why(text, message):
+    with pytest.raises(gk.GkvizError, match=message):
+        gk.from_onnx(parse(text))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("missing.onnx", None, "No such file"),
+        ("empty.onnx", b"", "holds no graph"),
+        ("page.onnx", b"<!doctype html><html>", "not a readable ONNX model"),
+        ("cut.onnx", parse(LINEAR).SerializeToString()[:40], "not a readable ONNX model"),
+        ("model.h5", b"x", "reads .onnx files"),
+    ],
+)
+def test_a_bad_file_says_why(tmp_path, name, content, message):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(gk.GkvizError, match=message):
+        gk.load(tmp_path / name)

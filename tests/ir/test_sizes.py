@@ -1,0 +1,96 @@
+import operator
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import gkviz as gk
+from gkviz.ir.sizes import never_negative, symbol
+from gkviz.ir.types import substitute
+
+B, T = symbol("B"), symbol("T")
+OPERATORS = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
+EXPRESSIONS = st.recursive(
+    st.sampled_from(["B", "T"]) | st.integers(-4, 9),
+    lambda inner: st.tuples(st.sampled_from(OPERATORS), inner, inner),
+    max_leaves=7,
+)
+
+
+def evaluate(expression, names):
+    if isinstance(expression, tuple):
+        function, a, b = expression
+        return function(evaluate(a, names), evaluate(b, names))
+    return names.get(expression, expression)
+
+
+@given(EXPRESSIONS, st.integers(0, 12), st.integers(0, 12))
+def test_symbolic_arithmetic_agrees_with_ints(expression, b, t):
+    try:
+        want = evaluate(expression, {"B": b, "T": t})
+    except ZeroDivisionError:
+        assume(False)
+    size = evaluate(expression, {"B": B, "T": T})
+    assert substitute(size, {"B": b, "T": t}) == want
+    assert eval(str(size), {"B": b, "T": t}) == want
+    assert want >= 0 or not never_negative(size)
+
+
+def test_equal_sizes_are_equal_however_they_were_made():
+    assert B * (T + 1) == B * T + B
+    assert hash(B * (T + 1)) == hash(B + T * B)
+    assert (B * T + B) // (T + 1) == B
+    assert (6 * B * T) // (2 * B) == 3 * T
+    assert (T - 1) // 2 + 1 == (T + 1) // 2
+    assert type(T - T + 3) is int
+
+
+def test_sizes_print_as_people_write_them():
+    assert [str(s) for s in (T * B, 5 + T, 2 * T - 1, (T + 1) // 2, 4 - T)] == [
+        "B*T",
+        "T+5",
+        "2*T-1",
+        "(T+1)//2",
+        "4-T",
+    ]
+
+
+def test_an_unknown_size_is_none_and_still_runs():
+    graph = gk.trace(lambda x: x.reshape(x.shape[0] * 3) * 2, gk.spec((None, 3)))
+    assert graph.inputs[0].shape == (None, 3)
+    assert graph.outputs[0].shape == (None,)
+    np.testing.assert_array_equal(graph(np.ones((2, 3), "float32")), np.full(6, 2))
+
+
+def test_sizes_take_part_in_float_arithmetic_without_widening():
+    def scale(x):
+        n = x.shape[0]
+        return x / np.sqrt(n) * n**-0.5 * (n / 2) + 1 / n
+
+    x = np.ones(4, "float32")
+    graph = gk.trace(scale, gk.spec("N"))
+    for runnable in (graph, graph.bind(N=4), gk.fuse(graph)):
+        np.testing.assert_array_equal(runnable(x), np.full(4, 0.75, "float32"), strict=True)
+
+
+def test_what_cannot_be_proved_is_checked_at_the_call():
+    graph = gk.trace(lambda a, b: a @ b, gk.spec((2, "K")), gk.spec(("M", 3)))
+    assert graph(np.ones((2, 4), "f"), np.ones((4, 3), "f")).shape == (2, 3)
+    with pytest.raises(gk.GkvizError, match=r"(?s)matmul needs K == M.*K=4 and M=5.*a @ b"):
+        graph(np.ones((2, 4), "f"), np.ones((5, 3), "f"))
+    with pytest.raises(gk.GkvizError, match="K=4 and M=5"):
+        graph.bind(K=4, M=5)
+
+
+def test_an_input_may_have_a_size_derived_from_a_name():
+    graph = gk.trace(lambda x: gk.ones(x.shape[0] // 2), gk.spec((2 * T + 1,)))
+    assert graph(np.ones(7, "f")).shape == (3,)
+    with pytest.raises(gk.GkvizError, match=r"2\*T\+1"):
+        graph(np.ones(6, "f"))
+
+
+@pytest.mark.parametrize("shape", [(-1,), (1.5,), ("",), (True,)])
+def test_a_spec_refuses_what_is_not_a_size(shape):
+    with pytest.raises(gk.GkvizError, match="is not a size"):
+        gk.spec(shape)
