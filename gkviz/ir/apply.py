@@ -173,6 +173,9 @@ def _promote(builder: Builder, op: Op, operands: Sequence[Any], values: list[Any
         dtype = dtypes.FLOAT64
     for i in positions:
         value = values[i]
+        if promotion.copies and _overflows(value, dtype):
+            problem = f"{value.data} is outside the range of {dtype}"
+            raise DTypeError(problem, "Convert the tensor to a wider dtype with .astype().")
         if value.is_literal:
             number = value.data
             narrow = dtype != dtypes.compute_dtype(dtype)

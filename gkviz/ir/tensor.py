@@ -113,6 +113,8 @@ class Tensor:
     __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
     __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
     __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
+    __divmod__, __rdivmod__ = _method("divmod"), _reflected("divmod")
+    __round__ = _method("round")
     __pow__, __rpow__ = _method("power"), _reflected("power")
     __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
     __and__, __rand__ = _method("bitwise_and"), _reflected("bitwise_and")

@@ -11,6 +11,7 @@ from gkviz.ops.contraction import *
 from gkviz.ops.convolution import *
 from gkviz.ops.creation import *
 from gkviz.ops.elementary import *
+from gkviz.ops.formulas import *
 from gkviz.ops.grids import *
 from gkviz.ops.indexing import *
 from gkviz.ops.layers import *

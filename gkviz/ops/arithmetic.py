@@ -10,7 +10,7 @@ from gkviz.ir import dtypes
 from gkviz.ir.define import composite, function, primitive, publish
 from gkviz.ir.dtypes import DType
 from gkviz.ir.op import Kind
-from gkviz.ir.promotion import BOOL_TO_INT64, COMMON, INT_TO_FLOAT, NUMERIC
+from gkviz.ir.promotion import BOOL_TO_INT64, COMMON, INT_TO_FLOAT, NUMERIC, SELECTION
 from gkviz.ir.tensor import Tensor, as_tensor, literal_of
 from gkviz.ir.types import TensorType
 from gkviz.ops.complex_numbers import imag, real
@@ -143,13 +143,13 @@ def _winner_takes(g: Tensor, a_loses: Tensor, b_loses: Tensor, tie: Tensor) -> A
 
 maximum = binary(
     "maximum",
-    COMMON.real,
+    SELECTION.real,
     array="maximum",
     gradient=lambda g, y, a, b: _winner_takes(g, a < b, b < a, a == b),
 )
 minimum = binary(
     "minimum",
-    COMMON.real,
+    SELECTION.real,
     array="minimum",
     gradient=lambda g, y, a, b: _winner_takes(g, a > b, b > a, a == b),
 )
@@ -159,7 +159,7 @@ def _raise(xp: Any, x: Any, p: Any) -> Any:
     if x.dtype.kind != "i":
         return xp.power(x, p)
     # NumPy refuses negative integer powers. PyTorch truncates them: only 1 and -1 survive.
-    return xp.where((p < 0) & (xp.abs(x) != 1), 0, xp.power(x, xp.abs(p)))
+    return xp.where((p < 0) & (xp.abs(x) != 1), 0, xp.power(x, xp.where(p < 0, p % 2, p)))
 
 
 def _power_gradient(g: Tensor, y: Tensor, x: Tensor, p: Tensor) -> Any:

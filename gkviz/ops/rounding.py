@@ -12,7 +12,7 @@ from gkviz.errors import GkvizError
 from gkviz.ir import dtypes
 from gkviz.ir.define import composite, function, publish
 from gkviz.ir.op import no_gradient
-from gkviz.ir.promotion import COMMON, NUMERIC
+from gkviz.ir.promotion import COMMON, NUMERIC, SELECTION
 from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.arithmetic import maximum, minimum
 from gkviz.ops.complex_numbers import complex, imag, real
@@ -71,7 +71,7 @@ fmod = binary(
 )
 
 
-@composite(promote=COMMON.real)
+@composite(promote=SELECTION.real)
 def _clip(x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
     """Limit to a range. Where the bounds cross, the upper one wins."""
     x = x if low is None else maximum(x, low)

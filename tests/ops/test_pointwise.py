@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
+import scipy.special
 import torch
 
 import gkviz as gk
-from tests.ops.harness import Case, integers, normal, table, uniform
+from tests.ops.harness import Case, assert_matches, integers, normal, table, uniform
 
 
 def pointwise(name, oracle, *inputs, **options):
@@ -140,6 +142,22 @@ CASES = [
         lambda x: torch.nan_to_num(x, 2.0, 3.0, -4.0),
         [SPOILED],
     ),
+    *(pointwise(name, getattr(torch, name), X) for name in ("deg2rad", "rad2deg", "signbit")),
+    pointwise("sinc", torch.sinc, np.array([-2.5, -0.07, 0.002, 0.4]), tolerance=1e-8),
+    pointwise("fabs", torch.abs, X),
+    pointwise("cbrt", lambda x: x.sign() * x.abs() ** (1 / 3), X),
+    pointwise("angle", torch.angle, Z),
+    *(pointwise(name, getattr(torch, name), *TIED) for name in ("fmax", "fmin")),
+    pointwise("copysign", torch.copysign, X, TIED[1]),
+    pointwise(
+        "heaviside",
+        lambda x, h: torch.where(x.isnan(), x, torch.where(x == 0, h, x.sign().relu())),
+        TIED[0],
+        Y,
+    ),
+    pointwise("logit", torch.logit, POSITIVE / 2.5),
+    pointwise("xlogy", torch.xlogy, X, uniform(4)),
+    pointwise("divmod", lambda a, b: (a.div(b, rounding_mode="floor"), a % b), X, Y),
     pointwise("conj", torch.conj, Z),
     pointwise("real", torch.real, Z),
     pointwise("imag", torch.imag, Z),
@@ -148,3 +166,99 @@ CASES = [
 ]
 
 test_op = table(CASES)
+
+
+def run_both_ways(graph, *inputs):
+    return graph(*inputs), gk.fuse(graph)(*inputs)
+
+
+NAN, INF = np.nan, np.inf
+
+
+@pytest.mark.parametrize(
+    ("function", "point", "want"),
+    [
+        (lambda x: gk.maximum(x, 0), [[0]], [[0.5]]),
+        (gk.abs, [[0]], [[0]]),
+        (lambda x: gk.clip(x, 0, 1), [[-1, 0, 0.5, 1, 2]], [[0, 1, 1, 1, 0]]),
+        (lambda x: x**0.0, [[0]], [[0]]),
+        (lambda x: x**1.875, [[0]], [[0]]),
+        (gk.power, [[0], [1]], [[1], [0]]),
+        (gk.arctan2, [[0], [0]], [[0], [0]]),
+        (gk.logaddexp, [[1e8, -INF], [1e8, 0]], [[0.5, 0], [0.5, 1]]),
+        (gk.sinc, [[0]], [[0]]),
+        (gk.op("xlogy"), [[0], [0]], [[0], [0]]),
+        (lambda x: gk.where(x > 0, gk.sqrt(x), 0), [[0, 4, -1]], [[NAN, 0.25, NAN]]),
+    ],
+)
+def test_gradients_at_awkward_points(function, point, want):
+    inputs = [np.float32(x) for x in point]
+    step = gk.grad(gk.trace(lambda *x: gk.sum(function(*x)), *inputs))
+    for _, grads in run_both_ways(step, *inputs):
+        assert_matches(list(grads.values()), [np.float32(g) for g in want])
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs", "want"),
+    [
+        (lambda x: x / np.sqrt(2), [np.float32([2])], np.float32([np.sqrt(2)])),
+        (gk.logaddexp, [np.float32([1000, -INF, INF])] * 2, np.float32([1000.6931, -INF, INF])),
+        (gk.hypot, [np.float32([3e30]), np.float32([4e30])], np.float32([5e30])),
+        (gk.nan_to_num, [np.float16([NAN, INF, -INF])], np.float16([0, 65504, -65504])),
+        (gk.floor_divide, [np.int8([5, -128]), np.int8([0, -1])], np.int8([0, -128])),
+        (gk.power, [np.int8([2, -1, -1]), np.int8([-128, -128, -3])], np.int8([0, 1, -1])),
+        (lambda x: gk.round(x, -1), [np.int32([15, 25, -26])], np.int32([20, 20, -30])),
+        (lambda x: gk.clip(x, -1, 300), [np.uint8([0, 255])], np.uint8([0, 255])),
+    ],
+)
+def test_values_at_the_extremes(function, inputs, want):
+    for got in run_both_ways(gk.trace(function, *inputs), *inputs):
+        assert_matches(got, want)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.asin,
+        np.atanh,
+        np.absolute,
+        np.fix,
+        np.around,
+        np.conjugate,
+        np.isposinf,
+        np.nan_to_num,
+        np.radians,
+        scipy.special.gammaln,
+        scipy.special.digamma,
+        scipy.special.erfc,
+        scipy.special.logit,
+        lambda x: np.pow(x, 2) + np.true_divide(1, x) + np.mod(x, 0.3) + np.atan2(x, 2),
+        lambda x: x.clip(min=0.6).round(1) + np.clip(x, None, 0.7) + (+x).copy() // 0.3,
+        lambda x: np.bitwise_left_shift(np.bitwise_not(x > 0.7).astype("int32"), 2),
+        lambda x: divmod(x, 0.3) + divmod(2, x),
+    ],
+)
+def test_numpy_and_scipy_spellings_trace(function):
+    x = POSITIVE / 2.5
+    assert_matches(gk.trace(function, x)(x), function(x))
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: gk.clip(X, 0, min=1), "given twice"),
+        (lambda: gk.clip(np.int8([1]), 200), "200 is outside"),
+        (lambda: gk.maximum(np.int8([1]), 300), "300 is outside"),
+        (lambda: gk.where(X > 0, -1, np.uint8([1])), "-1 is outside"),
+        (lambda: gk.round(X, 0.5), "number of places"),
+        (lambda: gk.nan_to_num(X, 0.0), "by keyword"),
+        (lambda: gk.isclose(X, X, -1), "negative"),
+        (lambda: gk.polygamma(-1, X), "order of a derivative"),
+        (lambda: gk.left_shift(X, 1), "integer values"),
+        (lambda: gk.positive(X > 0), "not bool"),
+        (lambda: gk.floor(Z), "not complex128"),
+    ],
+)
+def test_bad_input(call, words):
+    with pytest.raises(gk.GkvizError, match=words):
+        call()

@@ -93,7 +93,7 @@ def _(
 
 @schema("aten::type_as")
 def _(self: Tensor, other: Tensor) -> Tensor:
-    converted = convert(self, other.dtype, "type_as gives the dtype of its second operand.")
+    converted = convert(self, other.dtype, f"type_as takes {other.dtype} from its second operand.")
     # A constant has no device of its own to impose.
     return converted if value_of(other).is_constant else to_device(converted, other.device)
 
@@ -130,7 +130,7 @@ def _(input: Tensor, bias: Operand | None) -> Tensor:
     if CATEGORIES[total.dtype] > CATEGORIES[input.dtype]:
         problem = f"the sum is {total.dtype}, which the input's {input.dtype} cannot hold"
         raise DTypeError(problem, "Convert the input with .astype(), or use aten::add.")
-    why = "add_optional stands for an in-place add, so it keeps its first operand's dtype."
+    why = f"add_optional stands for an in-place add, so it keeps its input's {input.dtype}."
     return convert(total, input.dtype, why)
 
 

@@ -20,6 +20,7 @@ from gkviz.ops.aten.schemas import Floats, Ints, Mask, schema
 from gkviz.ops.creation import zeros
 from gkviz.ops.elementary import rsqrt
 from gkviz.ops.reductions import Axes, mean, sum
+from gkviz.ops.views import expand_dims
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
@@ -47,6 +48,11 @@ def _gradient_in(gradient: Tensor, dtype: DType) -> Tensor:
     return convert(gradient, dtype, f"A gradient has the dtype of its input, here {dtype}.")
 
 
+def _normalized_axes(x: Tensor, shape: Shape) -> Axes:
+    require_shape(shape, x.shape[-len(shape) :], "normalized_shape")
+    return tuple(range(x.ndim - len(shape), x.ndim))
+
+
 @schema("aten::layer_norm")
 def _(
     input: Floats,
@@ -64,7 +70,7 @@ def _(
     input: Floats, normalized_shape: Ints, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     y = norms.layer_norm(input, normalized_shape, weight, bias, eps)
-    axis = norms._trailing_axes(input, normalized_shape)
+    axis = _normalized_axes(input, normalized_shape)
     return y, *norm_statistics(input, axis=axis, eps=eps, keepdims=True)
 
 
@@ -79,15 +85,16 @@ def _(
     bias: Tensor | None,
     output_mask: Mask,
 ) -> Gradients:
-    axis = norms._trailing_axes(input, normalized_shape)
+    axis = _normalized_axes(input, normalized_shape)
+    first = input.ndim - len(axis)
     require_shape(grad_out.shape, input.shape, "grad_out")
     for name, parameter in (("the weight", weight), ("the bias", bias)):
         if parameter is not None:
             require_shape(parameter.shape, normalized_shape, name)
-    per_row: Shape = (*input.shape[: axis[0]], *(1 for _ in axis))
+    per_row: Shape = (*input.shape[:first], *(1 for _ in axis))
     mean, rstd = mean.reshape(per_row), rstd.reshape(per_row)
     g, h = _widened(grad_out), (_widened(input) - mean) * rstd
-    rows = tuple(range(axis[0]))
+    rows = tuple(range(first))
     dx = dw = db = None
     if output_mask[0]:
         u = g if weight is None else g * weight
@@ -207,7 +214,8 @@ def _native_batch_norm_backward(
     def per_channel(vector: Tensor | None, name: str) -> Tensor:
         if vector is None:
             raise GkvizError(f"{name} is missing", f"With train={train} it must be given.")
-        return norms._per_channel(vector, x, name)
+        require_shape(vector.shape, x.shape[1:2], name)
+        return expand_dims(vector.astype(x.dtype), axis)
 
     if train:
         centre, invstd = (

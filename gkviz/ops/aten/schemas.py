@@ -204,6 +204,9 @@ def _read_one(parameter: inspect.Parameter, thing: Any) -> Any:
             return _READERS[kind](thing)
         except _Mismatch:
             continue
+    if parameter.annotation == "float" and isinstance(thing, Tensor):
+        problem = f"{parameter.name} is fixed into the graph, so it must be a Python number"
+        raise GkvizError(problem, "Floats given to gk.trace by position are traced; use a keyword.")
     shown = "an array" if _is_array(thing) else repr(thing)
     raise _Mismatch(f"{parameter.name} must be of the kind {parameter.annotation}, not {shown}")
 
