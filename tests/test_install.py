@@ -102,7 +102,7 @@ def test_from_a_wheel(environment):
 
 def test_from_a_git_url(environment):
     onnx.save(parse(LINEAR), environment / "model.onnx")
-    url = f"gkviz[onnx] @ git+{(environment / 'repo').as_uri()}"
+    url = f"gkviz[onnx] @ git+file://localhost{environment / 'repo'}"
     address = install_and_show(environment, url, "model.onnx")
     with chromium() as browser:
         watched = WatchedPage(browser, offline=True)

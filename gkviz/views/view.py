@@ -78,6 +78,7 @@ class View:
         graph, thing = found[-1]
         focus = Focus(Markup(), [spot for _, each in found for spot in self.spots(each)])
         particular = self.relate(thing, focus)
+        focus.related = [spot for spot in focus.related if spot not in focus.selected]
         if isinstance(thing, Node):
             focus.card = cards.node_card(graph, thing, particular)
         else:

@@ -34,7 +34,7 @@ class Explorer(anywidget.AnyWidget):
     _css = assets.style()
 
     view = traitlets.Unicode("graph").tag(sync=True)
-    selected: Any = traitlets.Any((), allow_none=False).tag(sync=True)
+    selected: Any = traitlets.TraitType(()).tag(sync=True)
     _views = traitlets.List(list(VIEWS)).tag(sync=True)
     _picture = traitlets.Dict().tag(sync=True)
     _focus = traitlets.Dict().tag(sync=True)

@@ -10,7 +10,7 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def execute(path):
-    """The notebook with fresh outputs. A widget is dead without its kernel, so its picture stays."""
+    """The notebook with fresh outputs. Of a widget, only its picture is kept."""
     notebook = nbformat.read(path, 4)
     NotebookClient(notebook, store_widget_state=False, record_timing=False, timeout=600).execute()
     for cell in notebook.cells:

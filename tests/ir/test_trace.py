@@ -64,7 +64,7 @@ def test_inputs_are_named_by_parameter_and_path():
         np.testing.assert_array_equal(result["y"][0], want, strict=True)
     by_leaf = {"params.layers.0.w": X, "params.layers.0.b": X + 1, "x": X, "scale": 2}
     np.testing.assert_array_equal(graph.run(by_leaf)["y"][0], want)
-    with pytest.raises(gk.GkvizError, match="params.note was fixed"):
+    with pytest.raises(gk.GkvizError, match=r"params\.note was fixed"):
         graph({**params, "note": "changed"}, X, 2.0)
 
 
@@ -90,7 +90,7 @@ def test_values_take_the_names_of_their_variables():
         return total, left, right, add
 
     graph = verify(gk.trace(model, X))
-    assert names(graph) == ["add", "a", "b", "left", "right", "c", "c_1", "c_2", "add_1", "add_2", "total"]
+    assert " ".join(names(graph)) == "add a b left right c c_1 c_2 add_1 add_2 total"
 
 
 def test_names_need_no_source_file():

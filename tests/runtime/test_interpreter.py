@@ -119,5 +119,5 @@ def test_an_unknown_rank_is_checked_when_it_becomes_known():
     graph = gk.trace(lambda x: gk.sum(x @ X, axis=-1), gk.spec(None))
     assert graph.outputs[0].shape is None
     assert graph(np.ones((5, 4, 2), "f")).shape == (5, 4)
-    with pytest.raises(gk.GkvizError, match="(?s)matmul.*3 is not 2.*x @ X"):
+    with pytest.raises(gk.GkvizError, match=r"(?s)matmul.*3 is not 2.*x @ X"):
         graph(X)
