@@ -44,6 +44,8 @@ export class Viewport {
     this.source = this.content.innerHTML = pane.svg;
     this.title.textContent = pane.title;
     this.element.setAttribute("aria-label", pane.title);
+    // A pane's share of the room is fixed by its first picture, so that clicks do not shift it.
+    this.element.style.flexGrow ||= clamp(pane.width, 320, 560);
     this.width = pane.width;
     this.height = pane.height;
     const keyed = [...this.content.querySelectorAll("[data-key]")];

@@ -1,0 +1,93 @@
+"""Write the manual's tables from the code: `make docs`. They go between `<!-- name -->` marks."""
+
+import inspect
+import re
+import textwrap
+from collections import defaultdict
+
+from gkviz import ops
+from gkviz.expander.tables import COUNTERPARTS, TABLES
+from gkviz.frontends.onnx.converters import CONVERTERS
+from gkviz.fusion.reasons import MEANINGS
+from gkviz.ir.op import Kind
+from gkviz.ir.registry import FUNCTIONS, OPS
+from tests.browser import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines
+    )
+
+
+def code(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def functions():
+    def row(name):
+        function = getattr(ops, name)
+        parameters = inspect.signature(function).parameters.values()
+        written = ", ".join(str(p.replace(annotation=p.empty)) for p in parameters)
+        summary = " ".join((function.__doc__ or "").strip().partition("\n\n")[0].split())
+        return [f"`{name}({written})`", summary]
+
+    return table(["`gk.`", "Gives"], map(row, ops.__all__))
+
+
+def primitives():
+    kinds = [kind for kind in Kind if kind is not Kind.COMPOSITE]
+    rows = [
+        [kind.value, code(sorted(n for n, op in OPS.items() if op.kind is kind))] for kind in kinds
+    ]
+    return table(["Kind", "Primitives"], rows)
+
+
+def foreign():
+    names = defaultdict(list)
+    for prefix, _, name in sorted(name.rpartition("::") for name in FUNCTIONS):
+        if prefix or name not in ops.__all__:
+            names[f"`{prefix}::`" if prefix else "None: `np.*` and `gk.op` only"].append(name)
+    return table(["Prefix", "Names"], ([prefix, code(held)] for prefix, held in names.items()))
+
+
+def policies():
+    own = {**TABLES, "AKG_V2": TABLES["AKG_V2"][len(TABLES["AKG"]) :]}
+
+    def row(op):
+        cells = [
+            ", ".join(f"{r.target} {r.level}" for r in rows if r.op == op) for rows in own.values()
+        ]
+        return [f"`{op}`", code(COUNTERPARTS.get(op, ())), *cells]
+
+    names = sorted({r.op for rows in TABLES.values() for r in rows})
+    return table(["Op", "Native", *own], map(row, names))
+
+
+def reasons():
+    rows = (
+        [f"`{code}`", label, kind, meaning] for code, (label, kind, meaning) in MEANINGS.items()
+    )
+    return table(["Code", "In a picture", "Class", "Meaning"], rows)
+
+
+def onnx():
+    return textwrap.fill(", ".join(sorted(CONVERTERS)) + ".", 100)
+
+
+def refreshed(text):
+    marked = r"<!-- (\w+) -->\n.*?<!-- /\1 -->"
+    return re.sub(
+        marked,
+        lambda m: f"<!-- {m[1]} -->\n{globals()[m[1]]()}\n<!-- /{m[1]} -->",
+        text,
+        flags=re.S,
+    )
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")
