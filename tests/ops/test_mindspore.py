@@ -432,3 +432,14 @@ def test_bad_input(name, args, message):
     with pytest.raises(gk.GkvizError, match=message) as caught:
         ms(name)(*args)
     assert f"mindspore::{name}" in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["Sigmoid", "Tanh", "Sqrt", "Rsqrt"])
+def test_a_gradient_op_conjugates_as_pytorch_does(name):
+    z, dy = X + 1j * Y, G - 1j * X
+    y, pull = torch.func.vjp(getattr(torch, name.lower()), to_torch(z))
+    want = pull(to_torch(dy))[0].resolve_conj().numpy()
+    np.testing.assert_allclose(ms(f"{name}Grad")(y.numpy(), dy), want, rtol=1e-5)
+    if name == "Sigmoid":
+        _, grads = gk.vjp(gk.trace(ms(name), z))(z, dy)
+        np.testing.assert_allclose(grads["x"], want, rtol=1e-5)

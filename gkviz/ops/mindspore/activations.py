@@ -6,6 +6,7 @@ from gkviz.ir.dtypes import is_float
 from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
 from gkviz.ir.tensor import Tensor
 from gkviz.ops import activations as native
+from gkviz.ops.complex_numbers import conj
 from gkviz.ops.mindspore.define import REAL, also_named, mindspore_op, require_alike
 
 _FAST_GELU_SLOPE = 1.702
@@ -74,7 +75,7 @@ def sigmoid(x: Tensor) -> Tensor:
 def sigmoid_grad(y: Tensor, dy: Tensor) -> Tensor:
     """The gradient of `Sigmoid`, from its result."""
     require_alike(y, dy=dy)
-    return native.sigmoid_grad(dy, y)
+    return native.sigmoid_grad(dy, conj(y))
 
 
 @mindspore_op("Softplus", REAL)
@@ -94,7 +95,7 @@ def softplus_grad(dy: Tensor, x: Tensor) -> Tensor:
 def tanh_grad(y: Tensor, dy: Tensor) -> Tensor:
     """The gradient of `tanh`, from its result."""
     require_alike(y, dy=dy)
-    return dy * (1 - y * y)
+    return dy * conj(1 - y * y)
 
 
 @mindspore_op("Softmax", REAL)
@@ -128,7 +129,8 @@ gelu.gradient(lambda g, y, x: gelu_grad(g, x, y))
 fast_gelu.gradient(lambda g, y, x: fast_gelu_grad(g, x))
 silu.gradient(lambda g, y, x: silu_grad(g, x))
 relu.gradient(lambda g, y, x: relu_grad(g, y))
-sigmoid.gradient(lambda g, y, x: sigmoid_grad(y, g))
+# The engine has conjugated a complex y already, and SigmoidGrad is about to do so itself.
+sigmoid.gradient(lambda g, y, x: sigmoid_grad(conj(y), g))
 softplus.gradient(lambda g, y, x: softplus_grad(g, x))
 softmax.gradient(lambda g, y, x, *, axis: native.softmax_grad(g, y, axis=axis))
 log_softmax.gradient(lambda g, y, x, *, axis: log_softmax_grad(y, g, axis=axis))

@@ -11,6 +11,7 @@ from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, NUMERIC
 from gkviz.ir.shapes import broadcast_shapes, normalize_axis, replaced, require_equal, require_shape
 from gkviz.ir.tensor import Tensor
 from gkviz.ops.arithmetic import add, maximum, square
+from gkviz.ops.complex_numbers import conj
 from gkviz.ops.creation import zeros_like
 from gkviz.ops.elementary import erfc, sqrt
 from gkviz.ops.logic import where
@@ -103,14 +104,14 @@ def _erfc(x: Tensor) -> Tensor:
 def _sqrt_grad(y: Tensor, dy: Tensor) -> Tensor:
     """The gradient of `sqrt`, from its result."""
     require_alike(y, dy=dy)
-    return dy / (2 * y)
+    return dy / conj(2 * y)
 
 
 @mindspore_op("RsqrtGrad", INT_TO_FLOAT)
 def _rsqrt_grad(y: Tensor, dy: Tensor) -> Tensor:
     """The gradient of `rsqrt`, from its result."""
     require_alike(y, dy=dy)
-    return -0.5 * dy * (y * y * y)
+    return -0.5 * dy * conj(y * y * y)
 
 
 def _share(g: Tensor, x: Tensor, y: Tensor, loses: Tensor, wanted: bool) -> Tensor:
