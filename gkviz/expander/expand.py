@@ -33,7 +33,8 @@ class _Expander(Rewriter):
 
     def visit(self, node: Node) -> None:
         decision = decide(node, self.policy, _used(node, self.graph))
-        self.decisions += [decision] if decision else []
+        if decision is not None:
+            self.decisions.append(decision)
         if decision is None or not decision.expanded:
             self.keep(node)
             return
@@ -54,7 +55,8 @@ class _Expander(Rewriter):
                 self.nodes.pop()
                 values.update(zip(inner.outputs, self._open(copy, label), strict=True))
                 continue
-            self.decisions += [decision] if decision else []
+            if decision is not None:
+                self.decisions.append(decision)
             for old, new in zip(inner.outputs, copy.outputs, strict=True):
                 own = old.name if old.named else inner.op.rpartition("::")[2]
                 self.names.wish(new, f"{label}.{own}", chosen=False)

@@ -61,9 +61,13 @@ def _unchanged_operand(node: Node) -> list[Value] | None:
     if node.op in ("reshape", "broadcast_to", "cast"):
         passed = first
     elif node.op in ("mul", "div", "pow") and first.dtype.kind != "c":  # (1+0j) * inf has a NaN
-        passed = first if _is_one(last) else last if node.op == "mul" and _is_one(first) else None
-    unchanged = passed and not passed.is_literal and passed.type == node.outputs[0].type
-    return [passed] if passed and unchanged else None
+        if _is_one(last):
+            passed = first
+        elif node.op == "mul" and _is_one(first):
+            passed = last
+    if passed is None or passed.is_literal or passed.type != node.outputs[0].type:
+        return None
+    return [passed]
 
 
 def _part(node: Node, parts: dict[Value, tuple[Value, ...]]) -> list[Value] | None:

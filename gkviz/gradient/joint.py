@@ -56,13 +56,11 @@ def vjp(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rule
     require_graph(graph, "gk.vjp")
     with _forward_part(graph) as joint:
         uses = Counter(graph.outputs)
-        cotangents = [
-            # An output that is also used inside has a larger gradient than its cotangent.
-            joint.input(
-                f"{y.name}_{'cotangent' if y in graph.readers or uses[y] > 1 else 'grad'}", y.type
-            )
-            for y in graph.outputs
-        ]
+        cotangents = []
+        for y in graph.outputs:
+            # The cotangent is the whole gradient only of an output that has no other use.
+            suffix = "cotangent" if y in graph.readers or uses[y] > 1 else "grad"
+            cotangents.append(joint.input(f"{y.name}_{suffix}", y.type))
         names = tuple(value.name for value in cotangents)
         joint.names.reserve(argument.name for argument in graph.signature.arguments)
         argument = Argument(joint.names.claim("cotangent"), graph.structure, names)
@@ -127,11 +125,7 @@ def _name_gradients(joint: Rewriter, gradients: Gradients, results: list[Value])
 def _targets(graph: Graph, wrt: Names) -> dict[str, Value]:
     """The values to differentiate with respect to, by the names that key the result."""
     if wrt is None:
-        candidates = [
-            [v for v in values if dtypes.is_inexact(v.dtype)]
-            for values in (graph.weights, graph.inputs)
-        ]
-        targets = {value.name: value for value in candidates[0] or candidates[1]}
+        targets = _floats(graph.weights) or _floats(graph.inputs)
     else:
         targets = {}
         for item in wrt if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]:
@@ -144,12 +138,16 @@ def _targets(graph: Graph, wrt: Names) -> dict[str, Value]:
     return targets
 
 
+def _floats(values: Iterable[Value]) -> dict[str, Value]:
+    return {value.name: value for value in values if dtypes.is_inexact(value.dtype)}
+
+
 def _named(graph: Graph, name: str) -> dict[str, Value]:
     if not isinstance(name, str):
         raise GradientError(f"wrt takes names, not {name!r}", "Write wrt=['w', 'b'].")
     held = [v for v in (*graph.inputs, *graph.weights) if v.name.startswith(f"{name}.")]
     if name not in graph and held:
-        return {value.name: value for value in held if dtypes.is_inexact(value.dtype)}
+        return _floats(held)
     if not dtypes.is_inexact(graph[name].dtype):
         raise GradientError(
             f"{graph[name]!r} has no gradient, as it does not hold floats",

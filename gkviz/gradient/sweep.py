@@ -62,9 +62,8 @@ class Sweep:
     def _depending_on(self, wrt: Iterable[Value], nodes: Sequence[Node]) -> set[Value]:
         active = set(wrt)
         for node in nodes:
-            if self.rule_for(node.definition) is not no_gradient and not active.isdisjoint(
-                node.inputs
-            ):
+            passes_gradients = self.rule_for(node.definition) is not no_gradient
+            if passes_gradients and not active.isdisjoint(node.inputs):
                 active.update(value for value in node.outputs if dtypes.is_inexact(value.dtype))
         return active
 
