@@ -10,7 +10,6 @@ from gkviz.fusion.plan import fuse as fuse
 from gkviz.gradient.joint import grad as grad
 from gkviz.gradient.joint import vjp as vjp
 from gkviz.ir.builder import scope as scope
-from gkviz.ir.define import composite as composite
 from gkviz.ir.graph import Graph as Graph
 from gkviz.ir.records import Node as Node
 from gkviz.ir.records import Value as Value
@@ -18,6 +17,7 @@ from gkviz.ir.registry import op as op
 from gkviz.ir.tensor import Tensor as Tensor
 from gkviz.ir.trace import trace as trace
 from gkviz.ir.types import spec as spec
+from gkviz.ir.user_ops import composite as composite
 from gkviz.ops import *
 from gkviz.ops import numpy_linalg as linalg  # noqa: F401
 from gkviz.ops.random import key as key

@@ -28,6 +28,7 @@ def read_overrides(graph: Graph, rules: Any) -> dict[str, Rule]:
     known = {*OPS, *USER_OPS, *(node.op for node in graph.nodes)} if rules else set()
     overrides = {}
     for name, rule in (rules or {}).items():
+        name = "pow" if name == "power" else name
         op = name if name in known else FUNCTIONS.get(name, name)
         op_name = op.name if isinstance(op, Op) else name
         if op_name not in known and name in FUNCTIONS:

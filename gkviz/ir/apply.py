@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
 _BODIES_KEPT = 512  # per op
 _PROBED_RANKS = (2, 1, 3, 4, 5, 0)
+_MOST_PROBES = len(_PROBED_RANKS) ** 3  # every mix of ranks, for up to three operands
+# A user's body meets a rank that it was not written for with `b, t, c = x.shape` or the like.
+_WRONG_RANK = (GkvizError, AssertionError, IndexError, ValueError)
 _NO_ATTRS = frozen({})
 
 
@@ -62,7 +65,8 @@ def emit(
         (types, structure), body = _probe(op, operands, attrs), None
     for constraint in body.constraints if body else ():
         builder.require(constraint)
-    may_draw = body.is_random if body else op.name == "call_key" or not op.builtin
+    # At unknown rank there is no body yet to tell whether a user's op draws random numbers.
+    may_draw = body.is_random if body else (op.name == "call_key" or not op.builtin)
     if stream is None and may_draw:
         stream = builder.new_stream()
     if not (op.name == "to_device" or (body and body.changes_device)):
@@ -250,17 +254,21 @@ def traced_body(op: Op, operands: Sequence[Value | None], attrs: Mapping[str, An
 def _trace_body(op: Op, operands: Sequence[Value | None], attrs: Mapping[str, Any]) -> Graph:
     parameters = [p.name for p in op.signature.parameters.values() if p.kind < p.KEYWORD_ONLY]
     with Builder(op.name) as builder:
-        inner = [
-            v
-            if v is None or v.weak
-            else builder.input(parameters[min(i, len(parameters) - 1)], v.type)
-            for i, v in enumerate(operands)
-        ]
+        inner = list(operands)  # a number or an absent operand reaches the body as it is
+        for i, value in enumerate(operands):
+            if value is not None and not value.weak:
+                name = parameters[min(i, len(parameters) - 1)]  # the last may be *operands
+                inner[i] = builder.input(name, value.type)
         result = call_body(op, [as_operand(value) for value in inner], attrs)
         results, structure = flatten(result, lambda x: isinstance(x, Tensor | np.ndarray))
         if not results:
             raise TraceError(
                 f"{op.name} returned {result!r}", "Return a tensor or a tuple of them."
+            )
+        if builder.weights:
+            raise TraceError(
+                f"{op.name} calls a graph that has parameters, which an op cannot hold",
+                "Take them as operands and pass them on with graph.run, or use a plain function.",
             )
         outputs = [value_of(as_tensor(y)) for y in results]
         builder.nodes = live_nodes(builder.nodes, outputs)
@@ -276,7 +284,8 @@ def _probe(
     """
     unranked = [i for i, value in enumerate(operands) if value and value.type.sizes is None]
     alike = [(rank,) * len(unranked) for rank in _PROBED_RANKS]
-    mixed = itertools.islice(itertools.product(_PROBED_RANKS, repeat=len(unranked)), 216)
+    # Operands of different ranks are tried only if no common rank fits.
+    mixed = itertools.islice(itertools.product(_PROBED_RANKS, repeat=len(unranked)), _MOST_PROBES)
     found: list[tuple[Sequence[TensorType], Tree]] = []
     errors = []
     for attempt, ranks in enumerate(itertools.chain(alike, mixed)):
@@ -290,7 +299,7 @@ def _probe(
         try:
             with Builder("probe"):
                 found.append(_infer(op, trial, attrs)[:2])
-        except GkvizError as error:
+        except _WRONG_RANK as error:
             errors.append(error)
     if not found:
         raise errors[0]
@@ -300,6 +309,6 @@ def _probe(
         settled = len(types) > 1 and len(set(types)) == 1 and size_names(types[0]) <= known
         return types[0] if settled else types[0].with_shape(None)
 
-    return [agreed(types) for types in zip(*(types for types, _ in found), strict=False)], found[0][
-        1
-    ]
+    _, structure = found[0]
+    per_result = zip(*(types for types, _ in found), strict=False)
+    return [agreed(types) for types in per_result], structure

@@ -18,13 +18,17 @@ from gkviz.errors import GkvizError, UnknownRankError
 from gkviz.ir import hooks
 from gkviz.ir.apply import apply
 from gkviz.ir.builder import Builder, active_builder, current_builder
-from gkviz.ir.op import Kind, Op
+from gkviz.ir.op import Kind, Op, cache_key
 from gkviz.ir.source import assigned_names, is_ours, user_source
 from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.tensor import Tensor, as_tensor, describe, value_of
 from gkviz.ir.trees import flatten
 
-_SYNONYMS = {"dim": "axis", "keepdim": "keepdims", "input": "x"}
+_SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
+# What NumPy and PyTorch call the first operand, which here is `x` or `arrays`.
+_FIRST_OPERAND = {"input", "a", "A", "m", "v", "arr", "ary", "array", "val", "tup"}
+# Their options that gkviz lacks, each with the value that asks for what gkviz does anyway.
+_NEUTRAL = {"out": None, "order": "C", "inplace": False, "size_average": None, "reduce": None}
 
 
 def invoke(
@@ -42,7 +46,7 @@ def invoke(
     name = name or (callee.name if isinstance(callee, Op) else callee.__name__)
     source = user_source(caller)
     try:
-        kwargs = _respelt(target, kwargs)
+        kwargs = _respelt(target, args, kwargs) if kwargs else kwargs
         if builder is None or _is_concrete(target, args, kwargs):
             return _compute_now(name, target, args, kwargs)
         # Nodes made by a gradient rule keep the line of the op that they differentiate.
@@ -129,20 +133,32 @@ def _is_concrete(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     kinds = (Tensor, Symbolic, np.ndarray)
     found, _ = flatten((args, kwargs), lambda part: isinstance(part, kinds))
     plain = bool(found) and all(isinstance(part, np.ndarray) for part in found)
-    return plain and "key" not in _parameters(target)
+    may_draw = "key" in _parameters(target) or (isinstance(target, Op) and not target.builtin)
+    return plain and not may_draw
 
 
-def _respelt(target: Any, kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
-    if _SYNONYMS.keys().isdisjoint(kwargs):
-        return kwargs
+def _respelt(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Keyword arguments in NumPy's or PyTorch's spelling, as `target` spells them."""
     parameters = _parameters(target)
+    synonyms = _SYNONYMS
+    first = next(iter(parameters), None)
+    if not args and first in ("x", "arrays"):
+        synonyms = synonyms | dict.fromkeys(_FIRST_OPERAND, first)
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     respelt = dict(kwargs)
-    for synonym, name in _SYNONYMS.items():
-        if synonym in kwargs and name in parameters and synonym not in parameters:
-            if name in kwargs:
-                raise GkvizError(f"{synonym} and {name} mean the same", "Give only one of them.")
-            respelt[name] = respelt.pop(synonym)
+    for keyword in kwargs.keys() - parameters.keys():
+        name = synonyms.get(keyword, "")
+        if name in parameters:
+            if name in respelt:
+                raise GkvizError(f"{keyword} and {name} mean the same", "Give only one of them.")
+            respelt[name] = respelt.pop(keyword)
+        elif _is_neutral(keyword, kwargs[keyword]) and not takes_any:
+            del respelt[keyword]
     return respelt
+
+
+def _is_neutral(keyword: str, given: Any) -> bool:
+    return keyword in _NEUTRAL and cache_key(given) == cache_key(_NEUTRAL[keyword])
 
 
 def _parameters(target: Any) -> Mapping[str, inspect.Parameter]:

@@ -1,4 +1,4 @@
-"""The three ways to define something that users can call: primitive, composite, function."""
+"""The three ways to define something built in for users to call: primitive, composite, function."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ import sys
 from collections.abc import Callable
 from typing import Any, overload
 
-from gkviz.errors import TraceError
 from gkviz.ir.calls import invoke
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.promotion import Promotion
-from gkviz.ir.registry import FUNCTIONS, OPS, USER_OPS
+from gkviz.ir.registry import FUNCTIONS, OPS
 
 Function = Callable[..., Any]
 ALL = slice(None)
@@ -72,24 +71,20 @@ def composite(
 ) -> Op | Callable[[Function], Op]:
     """Decorator that makes an op from a function of other ops.
 
-    Positional parameters are its operands, and keyword-only ones its attributes. The body gives
-    its types, its value, its expansion and, unless `@op.gradient` sets a rule, its gradient.
+    It is `gk.composite` with the options that built-in ops need. `promote` and `promoted` are as
+    for a primitive. `unranked` is a type rule for operands of unknown rank, and `whole` says why
+    the default policy does not expand the op.
     """
 
     def define(body: Function) -> Op:
-        if not callable(body):
-            raise TraceError(f"gk.composite needs a function, not {body!r}", "Write @gk.composite.")
-        builtin = str(body.__module__).startswith("gkviz.")
-        own_name = getattr(body, "__name__", "composite").strip("<>")
         op = Op(
-            name or (own_name.lstrip("_") if builtin else own_name),
+            name or body.__name__.lstrip("_"),
             Kind.COMPOSITE,
             inspect.signature(body),
             infer=unranked,
             body=body,
             promotion=promote,
             promoted=promoted,
-            builtin=builtin,
             whole=whole,
         )
         return _register(op, body)
@@ -99,11 +94,8 @@ def composite(
 
 def _register(op: Op, function: Function) -> Op:
     op.__doc__ = function.__doc__
-    if not op.builtin:
-        USER_OPS[op.name] = op
-    else:
-        assert op.name not in OPS, f"{op.name} is defined twice"
-        OPS[op.name] = op
+    assert op.name not in OPS, f"{op.name} is defined twice"
+    OPS[op.name] = op
     return op
 
 

@@ -21,6 +21,7 @@ from gkviz.ir.rewrite import inline_call, with_sizes
 from gkviz.ir.signature import Signature, check_names, match_types
 from gkviz.ir.sizes import is_unknown_name
 from gkviz.ir.source import user_source
+from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.tensor import Tensor, as_array
 from gkviz.ir.trees import Tree
 from gkviz.ir.types import TensorType, size_names
@@ -74,7 +75,7 @@ class Graph:
                 by_name = {"key": key, **by_name}
             given = self.name_arguments(args, by_name)
             builder = active_builder()
-            if builder is None or not any(isinstance(x, Tensor) for x in (*given.values(), key)):
+            if builder is None or self._has_one_answer(given, key):
                 return hooks.run(self, given, backend, key)
             result = inline_call(builder, self, given, key)
         except GkvizError as error:
@@ -82,6 +83,15 @@ class Graph:
             raise
         name_after_variables(builder, result, caller)
         return result
+
+    def _has_one_answer(self, given: Mapping[str, Any], key: Any) -> bool:
+        """Whether a call inside a trace can be computed now, and its result kept as a constant.
+
+        Plain arrays are not enough: the outer graph is to have the parameters and the draws.
+        """
+        traced = any(isinstance(x, Tensor | Symbolic) for x in (*given.values(), key))
+        reads_parameters = not self.parameters.keys() <= given.keys()
+        return not (traced or reads_parameters or (self.is_random and key is None))
 
     def name_arguments(self, args: tuple[Any, ...], by_name: Mapping[str, Any]) -> dict[str, Any]:
         """What a call gives for each input, and for any parameter that it replaces."""
@@ -91,11 +101,13 @@ class Graph:
         return given
 
     def __getitem__(self, name: str) -> Value:
+        if not isinstance(name, str):
+            raise UnknownNameError(f"{name!r} is not a name", "Write graph['h'] or graph.nodes[0].")
         value = self.values.get(self.aliases.get(name, name))
         if value is None and name in self.nodes_by_name:
             return self.nodes_by_name[name].outputs[0]
         if value is None:
-            hint = did_you_mean(str(name), [*self.values, *self.aliases])
+            hint = did_you_mean(name, [*self.values, *self.aliases])
             raise UnknownNameError(f"{self.name} has no value called {name!r}", hint)
         return value
 
@@ -114,6 +126,8 @@ class Graph:
 
     def with_parameters(self, parameters: Mapping[str, Any]) -> Graph:
         """The same graph with other arrays for some of its parameters."""
+        if not isinstance(parameters, Mapping):
+            raise GkvizError("with_parameters takes a dict", "Write with_parameters({'w': w}).")
         check_names(parameters, (), list(self.parameters))
         arrays = {name: as_array(array).copy() for name, array in parameters.items()}
         match_types((self[name], TensorType(a.shape, a.dtype)) for name, a in arrays.items())

@@ -11,11 +11,12 @@ import numpy as np
 from gkviz.errors import GkvizError
 from gkviz.ir.apply import emit
 from gkviz.ir.builder import Builder
+from gkviz.ir.dtypes import CATEGORIES
 from gkviz.ir.records import BACKWARD, Node, Role, Value
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.signature import match_types
 from gkviz.ir.sizes import Size
-from gkviz.ir.tensor import Tensor, as_tensor, is_number, value_of
+from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype, value_of
 from gkviz.ir.types import substitute
 
 if TYPE_CHECKING:
@@ -170,9 +171,11 @@ def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: A
     }
     sizes = match_types((old, new.type) for old, new in values.items())
     for value in graph.inputs:
+        wanted = substitute(value.type, sizes)
         if value not in values:  # a cotangent given as None
-            zeros = FUNCTIONS["zeros"](substitute(value.type, sizes).dims, value.dtype)
-            values[value] = value_of(zeros)
+            values[value] = value_of(FUNCTIONS["zeros"](wanted.dims, value.dtype))
+        elif wanted.sizes not in (None, values[value].type.sizes):  # equal by a constraint only
+            values[value] = value_of(FUNCTIONS["reshape"](Tensor(values[value]), wanted.dims))
     shared = {id(array): value for value, array in builder.weights.items()}
     for value in graph.weights:
         array = graph.parameters[value.name]
@@ -189,6 +192,8 @@ def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: A
 
 
 def _argument(builder: Builder, thing: Any, wanted: Value) -> Value:
-    if is_number(thing) and not isinstance(thing, np.generic):
+    """A Python number takes the input's dtype, unless it is of a higher kind: 1.5 for an int."""
+    typeless = is_number(thing) and not isinstance(thing, np.generic)
+    if typeless and CATEGORIES[number_dtype(thing)] <= CATEGORIES[wanted.dtype]:
         return builder.literal(thing, wanted.dtype)
     return value_of(as_tensor(thing))

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from gkviz.errors import DTypeError, GkvizError, ShapeError, did_you_mean, listing
+from gkviz.ir.constraints import Constraint, Relation
 from gkviz.ir.records import Value
+from gkviz.ir.shapes import require_equal
 from gkviz.ir.sizes import Polynomial, Size, is_unknown_name, symbol
 from gkviz.ir.trees import LEAF, Tree, entries
 from gkviz.ir.types import TensorType, size_names, substitute
@@ -113,8 +115,14 @@ def match_types(pairs: Iterable[tuple[Value, TensorType]]) -> dict[str, Size]:
     for value, mismatch, wanted, found in sorted(axes, key=lambda axis: _is_compound(axis[2])):
         for name, size in _solve(wanted, found, sizes).items():
             sizes[name], first_seen[name] = size, value.name
-        if size_names(wanted) <= sizes.keys() and substitute(wanted, sizes) == found:
-            continue
+        if size_names(wanted) <= sizes.keys():
+            expected = substitute(wanted, sizes)
+            if expected == found:
+                continue
+            if Constraint(expected, Relation.EQUAL, found).holds() is None:
+                # Only a traced argument leaves this open. The outer graph's call will tell.
+                require_equal(expected, found, mismatch, "Sizes that share a name must be equal.")
+                continue
         names = [n for n in sorted(size_names(wanted)) if n in sizes and not is_unknown_name(n)]
         if names:
             facts = listing(f"{name} is {sizes[name]} in {first_seen[name]}" for name in names)

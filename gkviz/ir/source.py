@@ -7,6 +7,7 @@ import dis
 import linecache
 import os
 import sys
+import traceback
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -51,6 +52,12 @@ def user_source(frame: FrameType | None = None) -> Source | None:
     """The user's line that is running now."""
     frame = _user_frame(frame or sys._getframe(1))
     return _source_at(frame.f_code, frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def source_of_error(error: BaseException) -> Source | None:
+    """The last line of the user's that ran before `error` was raised."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return user_source(next((f for f in frames[::-1] if _package(f) not in _LIBRARIES), None))
 
 
 @lru_cache(maxsize=4096)

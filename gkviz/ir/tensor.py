@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -14,12 +14,17 @@ from gkviz.ir.builder import Builder, current_builder
 from gkviz.ir.dtypes import DType
 from gkviz.ir.records import Value
 from gkviz.ir.registry import FUNCTIONS
+from gkviz.ir.shapes import normalize_axes
 from gkviz.ir.sizes import Polynomial, Shape, Size, product
 from gkviz.ir.source import user_source
 from gkviz.ir.symbolic import Formula, Symbolic
 from gkviz.ir.types import TensorType
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, Symbolic)
+
+
+class MissingAttributeError(TraceError, AttributeError):
+    """A traced value has no method or attribute of this name."""
 
 
 def _call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], spelling: str = "") -> Any:
@@ -142,11 +147,23 @@ class Tensor:
     repeat, round, take = _method("repeat"), _method("round"), _method("take")
     squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
 
-    def reshape(self, *shape: Any) -> Any:
-        return _call("reshape", (self, shape[0] if len(shape) == 1 else shape), {})
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return _call("reshape", (self, shape[0] if len(shape) == 1 else shape), options)
 
-    def transpose(self, *axes: Any) -> Any:
-        return _call("transpose", (self, axes[0] if len(axes) == 1 else axes or None), {})
+    def transpose(self, *axes: Any, **options: Any) -> Any:
+        return _call("transpose", (self, axes[0] if len(axes) == 1 else axes or None), options)
+
+    if not TYPE_CHECKING:  # or a type checker would let any attribute pass
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            remedy = did_you_mean(name, (known for known in dir(self) if known[0] != "_"))
+            if name in FUNCTIONS:
+                remedy = f"Call the function: {'np' if hasattr(np, name) else 'gk'}.{name}(x)."
+            error = MissingAttributeError(f"the traced {describe(self)} has no .{name}", remedy)
+            error.blame(place=user_source())
+            raise error
 
     def __len__(self) -> int:
         if not self.shape:
@@ -173,7 +190,7 @@ class Tensor:
             return getattr(self, name)
         if name == "size":
             axis = args[1] if len(args) > 1 else kwargs.get("axis")
-            return self.size if axis is None else self.shape[axis]
+            return product(self.shape[i] for i in normalize_axes(axis, self.ndim))
         return _call(name, args, kwargs, f"np.{name}")
 
     def __bool__(self) -> NoReturn:
@@ -199,6 +216,9 @@ class Tensor:
         )
 
     __array__ = __float__ = __int__ = __index__ = __complex__ = item = tolist = _needs_data
+
+    def __format__(self, number_format: str) -> str:
+        return self._needs_data() if number_format else repr(self)
 
     def __repr__(self) -> str:
         return f"<Tensor {describe(self)}>"
@@ -274,6 +294,9 @@ def as_tensor(thing: Any) -> Tensor:
     if is_number(thing):
         number = thing.item() if isinstance(thing, np.generic) else thing
         return Tensor(builder.literal(number, number_dtype(thing)), builder)
+    if isinstance(thing, TensorType):
+        remedy = "Give specs to gk.trace, and use ops inside the function that it traces."
+        raise DTypeError("a spec has no data to compute with", remedy)
     if isinstance(thing, list | tuple) and any(isinstance(x, Tensor | Symbolic) for x in thing):
         return FUNCTIONS["stack"](thing)
     return Tensor(builder.constant(as_array(thing)), builder)

@@ -12,7 +12,7 @@ from gkviz.errors import GkvizError, TraceError
 from gkviz.ir.builder import Builder
 from gkviz.ir.graph import Graph
 from gkviz.ir.signature import Argument, Signature
-from gkviz.ir.source import user_source
+from gkviz.ir.source import source_of_error
 from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.tensor import Tensor, as_array, as_tensor, type_of, value_of
 from gkviz.ir.trees import LEAF, Tree, flatten
@@ -51,7 +51,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
             _check_result(name, results, structure)
             outputs = [value_of(as_tensor(result)) for result in results]
         except GkvizError as error:
-            error.locate(user_source(_innermost_frame(error)))
+            error.locate(source_of_error(error))
             raise
         return builder.finish(outputs, structure, signature=Signature(tuple(arguments)))
 
@@ -109,10 +109,3 @@ def _check_result(name: str, results: list[Any], structure: Tree) -> None:
             raise TraceError(f"{name} returned a {type(tree.fixed).__name__}", remedy)
     if not results:
         raise TraceError(f"{name} returned {structure.build([])!r}, which holds no tensor", remedy)
-
-
-def _innermost_frame(error: BaseException) -> Any:
-    traceback = error.__traceback__
-    while traceback and traceback.tb_next:
-        traceback = traceback.tb_next
-    return traceback and traceback.tb_frame

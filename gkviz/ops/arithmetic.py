@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from gkviz.errors import DTypeError
@@ -176,6 +177,19 @@ def _power_gradient(g: Tensor, y: Tensor, x: Tensor, p: Tensor) -> Any:
     return dx, g * where((x == 0) & finite_at_0, 0, y * log(x))
 
 
-power = pow = binary("pow", NUMERIC, array=_raise, gradient=_power_gradient)
+_pow = binary("pow", NUMERIC, array=_raise, gradient=_power_gradient)
+
+
+@function
+def power(a: Any, b: Any) -> Tensor:
+    """`a ** b`."""
+    result = _pow(a, b)
+    if dtypes.is_integer(result.dtype) and isinstance(b, Integral) and int(b) < 0:
+        problem = "an integer to a negative power is not an integer"
+        raise DTypeError(problem, f"Write the exponent as a float: {float(b)}.")
+    return result
+
+
+pow = power
 
 publish(globals())

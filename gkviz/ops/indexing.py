@@ -148,8 +148,9 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tensor:
 
 
 @function
-def getitem(x: Tensor, index: Any) -> Tensor:
+def getitem(x: Any, index: Any) -> Tensor:
     """`x[index]` by NumPy's rules: a slice, then a reshape, then a gather, each if needed."""
+    x = as_tensor(x)
     parts = _read_index(index if isinstance(index, tuple) else (index,), x.shape)
     ranges: list[Range] = []
     shape: list[Size] = []

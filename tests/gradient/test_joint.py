@@ -34,14 +34,35 @@ def test_the_joint_graph_returns_outputs_and_gradients():
     assert saved(step) == {"h", "x"}
 
 
-def test_parameters_are_the_default_where_there_are_any():
-    def stored(x):
-        w = current_builder().parameter("w", gk.spec(W.shape, W.dtype), W)
-        return model(x, gk.Tensor(w), B)
+def stored(x):
+    w = current_builder().parameter("w", gk.spec(W.shape, W.dtype), W)
+    return model(x, gk.Tensor(w), B)
 
+
+def test_parameters_are_the_default_where_there_are_any():
     grads = run(gk.grad(gk.trace(stored, X)), X)
     assert list(grads) == ["w"]
     assert_close(grads.values(), [X.T @ (2 * H * (1 - H * H))])
+
+
+def test_a_model_called_on_plain_arrays_in_a_trace_keeps_its_parameters():
+    inner = gk.trace(stored, X)
+    grads = run(gk.grad(gk.trace(lambda x: inner(x) + inner(X), X)), X)
+    assert_close(grads.values(), [2 * X.T @ (2 * H * (1 - H * H))])
+
+
+def test_a_composite_takes_a_models_parameters_as_operands():
+    inner = gk.trace(stored, X)
+    with pytest.raises(gk.GkvizError, match="a graph that has parameters"):
+        gk.composite(lambda x: inner(x))(X)
+    passing = gk.composite(lambda x, w: inner.run({"x": x, "w": w}))
+    assert_close([passing(X, W)], [np.sum(H * H)])
+
+
+@pytest.mark.parametrize("name", ["pow", "power"])
+def test_a_rule_is_replaced_under_either_name_of_its_op(name):
+    step = gk.grad(gk.trace(lambda x: x**3, 2.0), rules={name: lambda g, y, x, p: (g, None)})
+    assert step(2.0)[1]["x"] == 1
 
 
 def test_gradients_are_named_after_their_values():

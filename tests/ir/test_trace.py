@@ -1,5 +1,6 @@
 import ast
 import dataclasses
+import inspect
 import math
 import subprocess
 import sys
@@ -131,6 +132,63 @@ def test_a_graph_inlines_with_the_callers_sizes():
     assert outer(X, w, b) == pytest.approx(small(X, w, b) + small(X[1:], w, b))
 
 
+@pytest.mark.parametrize("rows", [2, "B", None])
+def test_sizes_that_inlining_cannot_match_are_checked_by_the_call(rows):
+    inner = gk.vjp(gk.trace(lambda x: x * x, gk.spec((rows, 3))))
+    outer = verify(gk.trace(lambda x, g: inner(x, g)[1]["x"], *[gk.spec((None, 3))] * 2))
+    np.testing.assert_array_equal(outer(X, X + 1), 2 * X * (X + 1))
+    with pytest.raises(gk.GkvizError, match=r"1 is not 2|2 is not 1"):
+        outer(X, X[:1])
+
+
+def test_a_graph_inlines_for_a_symbolic_number():
+    halve = gk.trace(lambda n: n / 2, 1.0)
+    assert gk.trace(lambda x: halve(x.shape[0]), gk.spec(("B", 3)))(X) == 1
+
+
+def test_inlining_does_not_round_a_float_given_for_an_int():
+    shift = gk.trace(lambda x, n: x + n, X, np.array(1))
+    np.testing.assert_array_equal(gk.trace(lambda x: shift(x, 2), X)(X), X + 2)
+    with pytest.raises(gk.GkvizError, match="n must be int64"):
+        gk.trace(lambda x: shift(x, 1.5), X)
+
+
+def test_a_composite_written_for_one_rank_takes_an_unknown_one():
+    @gk.composite
+    def per_column(x):
+        _, columns = x.shape
+        return x / columns
+
+    step = gk.vjp(gk.trace(per_column, gk.spec(None)))
+    y, grads = step(X, X + 1)
+    np.testing.assert_allclose([y, grads["x"]], [X / 3, (X + 1) / 3], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.sum(a=x, axis=0, out=None),
+        lambda x: np.pad(array=x, pad_width=1),
+        lambda x: np.tile(A=x, reps=2),
+        lambda x: np.vstack(tup=[x, x]),
+        lambda x: x.reshape(3, 2, order="C"),
+    ],
+)
+def test_numpys_keywords_are_understood(call):
+    np.testing.assert_array_equal(gk.trace(call, X)(X), call(X), strict=True)
+
+
+def test_pytorchs_keywords_are_understood():
+    np.testing.assert_array_equal(gk.relu(input=X - 2, inplace=False), np.maximum(X - 2, 0))
+
+
+def test_any_function_can_be_made_a_composite():
+    assert list(inspect.signature(gk.composite).parameters) == ["body", "name"]
+    total = gk.composite(gk.sum, name="total")
+    assert [node.op for node in gk.trace(total, X).nodes] == ["total"]
+    assert gk.composite(name="twice")(lambda x: 2 * x)(X).sum() == 2 * total(X) == 30
+
+
 def test_a_graph_prints_as_python():
     text = str(gk.grad(gk.trace(small, *small_arguments())))
     ast.parse(text)
@@ -193,6 +251,15 @@ def loop(x):
         (lambda x: np.sum(x, where=True), ["np.sum", "'where'", "It is called as"]),
         (lambda x: gk.gelu(None), ["gelu", "x is None", "gk.gelu(None)"]),
         (lambda x: x[x > 0], ["traced mask", "x[x > 0]", "gk.where"]),
+        (lambda x: x.softmax(0), ["x: float32[B, 3] has no .softmax", "gk.softmax(x)"]),
+        (lambda x: x.sort(), ["has no .sort", "x.sort()", "np.sort(x)"]),
+        (lambda x: x.shap, ["has no .shap", "Did you mean 'shape'"]),
+        (lambda x: x.reshape(-1, order="F"), ["reshape", "'order'", "It is called as"]),
+        (lambda x: f"{x.sum():.3f}", ["no data", "return it"]),
+        (lambda x: np.size(x, 2), ["axis 2 is out of range", "np.size(x, 2)"]),
+        (lambda x: x + gk.spec(3), ["add", "a spec has no data", "gk.trace"]),
+        (lambda x: x.argmax() ** -1, ["negative power", "-1.0"]),
+        (lambda x: gk.relu(x, inplace=True), ["relu", "'inplace'"]),
         (lambda x: None, ["returned None", "Return a traced value"]),
     ],
 )

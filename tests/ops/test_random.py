@@ -113,3 +113,12 @@ def test_a_graph_inlined_twice_draws_twice():
     inner = gk.trace(lambda x: gk.dropout(x), ONES)
     a, b = gk.fuse(gk.trace(lambda x: (inner(x), inner(x)), ONES))(ONES)
     assert not np.array_equal(a, b)
+
+
+@pytest.mark.parametrize("wrap", [gk.composite, lambda fn: gk.trace(fn, ONES)])
+def test_a_draw_from_plain_arrays_in_a_trace_follows_the_calls_key(wrap):
+    drop = wrap(lambda x: gk.dropout(x))
+    graph = gk.trace(lambda x: x * drop(ONES), ONES)
+    first, again, other = (graph(ONES, key=gk.key(seed)) for seed in (1, 1, 2))
+    np.testing.assert_array_equal(first, again)
+    assert not np.array_equal(first, other)

@@ -122,11 +122,7 @@ def _(condition: Tensor, self: Operand, other: Operand) -> Tensor:
 
 @schema("aten::pow")
 def _(self: Operand, exponent: Operand) -> Tensor:
-    result = arithmetic.power(self, exponent)
-    if dtypes.is_integer(result.dtype) and isinstance(exponent, int) and exponent < 0:
-        problem = "an integer to a negative power is not an integer"
-        raise DTypeError(problem, "Write the exponent as a float.")
-    return result
+    return arithmetic.power(self, exponent)
 
 
 def _as_factor(scalar: Any, like: Tensor, name: str) -> Any:
