@@ -1,5 +1,6 @@
 """Write or import a tensor program, and see what a compiler does to it, and why."""
 
+from gkviz.debug.profile import profile as profile
 from gkviz.errors import GkvizError as GkvizError
 from gkviz.expander.expand import expand as expand
 from gkviz.expander.policy import Policy as Policy

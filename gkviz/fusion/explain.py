@@ -8,12 +8,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from gkviz.errors import listing
-from gkviz.fusion.kernels import Kernel, view_chain
-from gkviz.fusion.legality import LoopNest, Rules, stage_refusal, stands_alone
-from gkviz.fusion.reasons import Code, Refusal
+from gkviz.fusion.kernels import Kernel
+from gkviz.fusion.legality import NOT_MERGED, LoopNest, split_refusal, stage_refusal
+from gkviz.fusion.reasons import Code, Explanation, Refusal
+from gkviz.fusion.rules import Rules
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import Node, Value
+from gkviz.ir.records import Node, Role, Value
+
+BOUNDARY_BUDGET = 5000  # nodes searched for each boundary of a list or a picture
 
 State = TypeVar("State", bound=Hashable)
 
@@ -29,6 +32,34 @@ class Explainer:
         self.graph = graph
         self.rules = rules
         self.kernel_of = {node: kernel for kernel in kernels for node in kernel.nodes}
+        self.copies: dict[str, list[Node]] = {}
+        for node in graph.nodes:
+            if node.origin and node.origin.parent and node.origin.role is Role.COPY:
+                self.copies.setdefault(node.origin.parent.name, []).append(node)
+
+    def explain(
+        self, a: Node, b: Node, estimate: Estimate, budget: float = math.inf
+    ) -> Explanation:
+        """Whether two nodes, or any copies of them, share a kernel, and else why not."""
+        kernels = [{self.kernel_of[n] for n in (x, *self.copies.get(x.name, ()))} for x in (a, b)]
+        for kernel in sorted(kernels[0] & kernels[1], key=lambda kernel: kernel.index):
+            where = f"Both are in kernel {kernel.index} ({kernel.pattern})."
+            return Explanation(a.name, b.name, None, where)
+        why = self.why_apart(a, b, budget)
+        return Explanation(
+            a.name, b.name, why.code, why.evidence, why.path, *self._cost(a, b, estimate)
+        )
+
+    def crossings(self) -> dict[tuple[Kernel, Kernel], tuple[Node, Node]]:
+        """For each pair of kernels with a boundary between them, the first edge across it."""
+        found: dict[tuple[Kernel, Kernel], tuple[Node, Node]] = {}
+        for reader in self.graph.nodes:
+            for maker in filter(None, map(self.graph.producers.get, reader.inputs)):
+                if self.kernel_of[maker] is not self.kernel_of[reader]:
+                    found.setdefault(
+                        (self.kernel_of[maker], self.kernel_of[reader]), (maker, reader)
+                    )
+        return found
 
     def why_apart(self, a: Node, b: Node, budget: float = math.inf) -> Refusal:
         """Why the kernels of `a` and `b` are two. `budget` bounds the search for a path."""
@@ -36,11 +67,13 @@ class Explainer:
         first, second = self.kernel_of[a], self.kernel_of[b]
         passed = self.passed(first, second)
         if not self.rules.merge:
-            return Refusal(Code.USER_SPLIT, "merge=False asks for one kernel per op.")
+            return NOT_MERGED
         for value in passed:
             if value in self.rules.split:
-                return Refusal(Code.USER_SPLIT, f"split= asks for a kernel to end at {value.name}.")
-        if refusal := stands_alone(first.nodes[-1]) or stands_alone(second.nodes[-1]):
+                return split_refusal(value)
+        if refusal := self.rules.alone.get(first.nodes[-1]) or self.rules.alone.get(
+            second.nodes[-1]
+        ):
             return refusal
         if a.stage != b.stage:
             return stage_refusal(a, b)
@@ -50,7 +83,9 @@ class Explainer:
             unsettled = "Nothing forbids it, but the search for merges ended before finding it."
         except _OutOfBudgetError:
             unsettled = "The search for a path between them ran out; plan.explain has no limit."
-        if isinstance(nest := LoopNest.holding(first.nodes + second.nodes, self.rules), Refusal):
+        parts = (LoopNest.holding(kernel.nodes, self.rules) for kernel in (first, second))
+        nests = [part for part in parts if isinstance(part, LoopNest)] or [LoopNest(self.rules)]
+        if isinstance(nest := LoopNest.joining(first.nodes + second.nodes, nests), Refusal):
             return nest
         if passed or self._tensors_read(first) & self._tensors_read(second):
             return Refusal(Code.SEARCH_BUDGET, unsettled)
@@ -63,18 +98,16 @@ class Explainer:
         read = dict.fromkeys(value for node in second.nodes for value in node.inputs)
         return [v for v in read if self.kernel_of.get(self.graph.producers.get(v)) is first]  # type: ignore[arg-type]
 
-    def cost(self, a: Node, b: Node, estimate: Estimate) -> str:
-        """What goes through memory between the kernels of `a` and `b`, in a sentence."""
+    def _cost(self, a: Node, b: Node, estimate: Estimate) -> tuple[int, str]:
+        """What goes through memory between the kernels of `a` and `b`, and a sentence on it."""
         first, second = sorted((self.kernel_of[a], self.kernel_of[b]), key=lambda k: k.index)
-        bases = dict.fromkeys(view_chain(self.graph, v)[-1] for v in self.passed(first, second))
-        stored = [base for base in bases if self.graph.producers.get(base) in first.nodes]
+        stored = [] if first.only_views else self.passed(first, second)
         if not stored:
-            return ""
+            return 0, ""
         names = f"{listing(value.name for value in stored)} {'is' if len(stored) == 1 else 'are'}"
-        total = bytes_text(2 * sum(map(estimate.bytes, stored)))
-        return f"{names} written and read again: {total}" + (
-            f" ({estimate})." if estimate.sizes else "."
-        )
+        total = 2 * sum(map(estimate.bytes, stored))
+        basis = f" ({estimate})" if estimate.sizes else ""
+        return total, f"{names} written and read again: {bytes_text(total)}{basis}."
 
     def _tensors_read(self, kernel: Kernel) -> set[Value]:
         return {value for node in kernel.nodes for value in node.inputs if value.type.sizes}
@@ -107,7 +140,7 @@ class Explainer:
     def _cycle(self, path: list[Node]) -> Refusal:
         ends = (self.kernel_of[path[0]], self.kernel_of[path[-1]])
         outside = [node for node in path if self.kernel_of[node] not in ends]
-        blocker = next((node for node in outside if stands_alone(node)), outside[0])
+        blocker = next((node for node in outside if node in self.rules.alone), outside[0])
         kernel = self.kernel_of[blocker]
         where = "as a library call" if kernel.kind == "library" else f"in kernel {kernel.index}"
         a, b = path[0].name, path[-1].name

@@ -1,199 +1,219 @@
-"""Whether nodes can share one loop nest: the one predicate behind every fusion decision.
+"""Whether nodes can share one loop nest: the one predicate behind partition and code generation.
 
 A kernel loops over a shape and may reduce along some of its axes. Each member is computed either
-once per element or once per row, where a row is all the elements that one reduction takes in.
+once per element or once per row, where a row is all the elements that one reduction takes in. A
+reduction that no member reads may run along any axes, since nothing has to wait for it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
+from gkviz.fusion.placement import (
+    Mapped,
+    Placement,
+    elsewhere,
+    extents,
+    is_exact,
+    loops_of,
+    operand_places,
+    spread,
+)
 from gkviz.fusion.reasons import Code, Refusal
-from gkviz.ir.graph import Graph
+from gkviz.fusion.rules import Rules
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value
 from gkviz.ir.shapes import shape_text
-from gkviz.ir.sizes import Shape, Size
+from gkviz.ir.sizes import Size
 
 MAX_OPS = 256
-
-Placement = tuple[int | None, ...]  # for each axis of a value, its loop; `None` where its size is 1
-
-
-@dataclass(frozen=True)
-class Rules:
-    """What legality depends on besides the nodes themselves."""
-
-    split: frozenset[Value]
-    merge: bool
-    per_row: frozenset[Value]  # results of reductions, and what is computed from them alone
-
-    @staticmethod
-    def of(graph: Graph, split: Iterable[Value], merge: bool) -> Rules:
-        per_row: set[Value] = set()
-        for node in graph.nodes:
-            kind, result = node.definition.kind, node.outputs[0]
-            if node.has_unknown_rank:
-                continue
-            if kind is Kind.REDUCTION or (
-                kind in (Kind.POINTWISE, Kind.VIEW)
-                and any(v in per_row and _extents(v) == _extents(result) for v in node.inputs)
-            ):
-                per_row.add(result)
-        return Rules(frozenset(split), merge, frozenset(per_row))
-
-
-def stands_alone(node: Node) -> Refusal | None:
-    """Why no loop can be generated for this node, if none can."""
-    if node.has_unknown_rank:
-        evidence = (
-            f"The rank of {node.name} is unknown until the call, so it has no loops to share."
-        )
-        code = Code.NOT_EXPANDED if node.definition.kind is Kind.COMPOSITE else Code.UNPROVED_DIMS
-        return Refusal(code, evidence)
-    if node.definition.kind is Kind.COMPOSITE:
-        evidence = f"The expander kept {node.name} ({node.op}) whole, so it runs as one call."
-        return Refusal(Code.NOT_EXPANDED, evidence)
-    if node.definition.kind is Kind.LIBRARY:
-        evidence = (
-            f"{node.name} is a {node.op}, which the array library runs from memory to memory."
-        )
-        return Refusal(Code.LIBRARY_CALL, evidence)
-    return None
+NOT_MERGED = Refusal(Code.USER_SPLIT, "merge=False asks for one kernel per op.")
 
 
 class LoopNest:
     """The loops of one kernel, found by admitting its nodes from the last to the first."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, *, whole: bool = False) -> None:
         self.rules = rules
-        self.nodes: list[Node] = []  # last first
+        self.nodes: dict[Node, None] = {}  # last first
         self.loops: dict[int, Size] = {}  # outermost first
         self.reduced: frozenset[int] = frozenset()
+        self.roots: dict[Node, Placement] = {}  # the unread members; for a reduction, its operand's
         self.call: Refusal | None = None  # set if this is a library call and has no loops
         self._reads: dict[Value, Placement | Refusal] = {}  # where members read each operand
+        # Taking just the tail of a row kernel through a reshape would break that kernel up, so
+        # only a merge of whole kernels may cross one.
+        self._crosses_maps = whole
 
     @staticmethod
-    def holding(nodes: Sequence[Node], rules: Rules) -> LoopNest | Refusal:
-        """One loop nest for all of `nodes`, given in order, or the first reason against it."""
-        nest = LoopNest(rules)
+    def holding(
+        nodes: Sequence[Node], rules: Rules, like: LoopNest | None = None
+    ) -> LoopNest | Refusal:
+        """One loop nest for all of `nodes`, given in order, or the first reason against it.
+
+        Its loops are those of the last node, or else those of `like`.
+        """
+        nest = LoopNest(rules, whole=True)
+        if like:
+            nest.loops, nest.reduced = dict(like.loops), like.reduced
         for node in reversed(nodes):
             if refusal := nest.admit(node):
                 return refusal
         return nest
 
+    @staticmethod
+    def joining(nodes: Sequence[Node], parts: Sequence[LoopNest]) -> LoopNest | Refusal:
+        """The loop nest for the `nodes` of two kernels together."""
+        rules, deeper = parts[0].rules, max(parts, key=lambda part: len(part.loops))
+        nest = LoopNest.holding(nodes, rules)
+        if isinstance(nest, Refusal) and nest.code is Code.DOMAIN and deeper.reduced:
+            again = LoopNest.holding(nodes, rules, deeper)
+            return again if isinstance(again, LoopNest) else nest
+        return nest
+
+    @property
+    def last(self) -> Node:
+        return next(iter(self.nodes))
+
     def admit(self, node: Node) -> Refusal | None:
         """Add a node that comes before all the members, or say why not and change nothing."""
-        if not self.nodes:
-            self.call = stands_alone(node)
-            if not self.call:
-                self.loops = dict(enumerate(_extents(node.outputs[0])))
-        elif refusal := self._barrier(node):
+        if node in self.rules.copied:
+            self._read_operands(node, self._copy_reads(node))
+        elif not self.nodes and node in self.rules.alone:
+            self.call = self.rules.alone[node]
+        elif refusal := self._barrier(node) or self._place(node):
             return refusal
-        if not self.call and (refusal := self._place(node)):
-            return refusal
-        self.nodes.append(node)
+        self.nodes[node] = None
         return None
 
     def _barrier(self, node: Node) -> Refusal | None:
         """The reasons that need no look at shapes."""
+        if not self.nodes:
+            return None
         if not self.rules.merge:
-            return Refusal(Code.USER_SPLIT, "merge=False asks for one kernel per op.")
+            return NOT_MERGED
         for value in self.rules.split.intersection(node.outputs):
             if self.call or value in self._reads:
-                return Refusal(Code.USER_SPLIT, f"split= asks for a kernel to end at {value.name}.")
-        if refusal := stands_alone(node):
+                return split_refusal(value)
+        if refusal := self.rules.alone.get(node) or self.call:
             return refusal
-        if self.call and node.definition.kind is not Kind.VIEW:  # a library reads views in place
-            return self.call
-        if node.stage != self.nodes[0].stage:
-            return stage_refusal(node, self.nodes[0])
+        if node.stage != self.last.stage:
+            return stage_refusal(node, self.last)
         if len(self.nodes) >= MAX_OPS:
             return Refusal(Code.TOO_MANY_OPS, f"A kernel holds at most {MAX_OPS} ops.")
         return None
 
+    def _copy_reads(self, node: Node) -> Sequence[Placement | Refusal]:
+        """A copy is computed wherever it is read, so it has a placement only if they all agree."""
+        place = self._reads.get(node.outputs[0])
+        if isinstance(place, tuple):
+            return operand_places(node, place)
+        return [place or elsewhere(node, value) for value in node.inputs]
+
     def _place(self, node: Node) -> Refusal | None:
-        result = node.outputs[0]
-        place = self._reads[result] if result in self._reads else self._place_unread(node)
+        result, reduces = node.outputs[0], node.definition.kind is Kind.REDUCTION
+        if result not in self._reads:
+            return self._place_root(node, node.inputs[0] if reduces else result)
+        place = self._reads[result]
         if isinstance(place, Refusal):
             return place
-        reads: list[Placement | Refusal]
-        if node.definition.kind is Kind.REDUCTION:
-            row = self._place_reduction(node, place)
-            if isinstance(row, Refusal):
-                return row
-            reads = [row]
-        elif refusal := self._check_coverage(node, place):
+        if refusal := self._check_map(node, place):
             return refusal
-        else:
-            reads = _operand_places(node, place)
-        for value, read in zip(node.inputs, reads, strict=True):
-            if self._reads.setdefault(value, read) != read:
-                evidence = f"{value.name} is read in two different orders, so it must be in memory."
-                self._reads[value] = (
-                    read if isinstance(read, Refusal) else Refusal(Code.INDEX_MAP, evidence)
-                )
+        if reduces:
+            return self._place_reduction(node, place)
+        if refusal := self._check_coverage(node, place):
+            return refusal
+        self._read_operands(node, operand_places(node, place))
         return None
 
-    def _place_unread(self, node: Node) -> Placement | Refusal:
-        """Place a node that no member reads, by its shape alone."""
-        every = list(self.loops)
-        if node.definition.kind is Kind.REDUCTION and self._fits(node.inputs[0], every):
-            place, axes = _spread(node.inputs[0].type.dims, every), node.attrs["axis"]
-            kept = (
-                loop for axis, loop in enumerate(place) if axis not in axes and loop is not None
-            )
-            return _spread(node.outputs[0].type.dims, kept)
-        for loops in (every, [loop for loop in every if loop not in self.reduced], []):
-            if self._fits(node.outputs[0], loops):
-                return _spread(node.outputs[0].type.dims, loops)
-        return self._other_shape(node.outputs[0])
+    def _read_operands(self, node: Node, reads: Sequence[Placement | Refusal]) -> None:
+        for value, read in zip(node.inputs, reads, strict=True):
+            if self._reads.setdefault(value, read) != read:
+                evidence = f"{value.name} is read in two different orders, so it must be stored."
+                twice = Refusal(Code.INDEX_MAP, evidence)
+                self._reads[value] = read if isinstance(read, Refusal) else twice
 
-    def _fits(self, value: Value, loops: list[int]) -> bool:
-        return _extents(value) == tuple(self.loops[loop] for loop in loops)
+    def _place_root(self, node: Node, looped: Value) -> Refusal | None:
+        """Place a node that no member reads, by the shape of the value that it loops over."""
+        if not self.nodes and not self.loops:
+            self.loops = dict(enumerate(extents(looped)))
+        every = list(self.loops)
+        for loops in (every, [loop for loop in every if loop not in self.reduced], []):
+            if extents(looped) == tuple(self.loops[loop] for loop in loops):
+                place = self.roots[node] = spread(looped.type.dims, loops)
+                reduces = node.definition.kind is Kind.REDUCTION
+                self._read_operands(node, [place] if reduces else operand_places(node, place))
+                return None
+        return self._other_shape(looped)
+
+    def _check_map(self, node: Node, place: Placement) -> Refusal | None:
+        """Through a slice only some elements are computed, so nobody else may need the value."""
+        result = node.outputs[0]
+        if not any(isinstance(index, Mapped) for index in place):
+            return None
+        if not self._crosses_maps:
+            return Refusal(Code.INDEX_MAP, f"{result.name} is read through a reshape or a slice.")
+        if is_exact(place):
+            return None
+        if node.definition.kind is Kind.REDUCTION or self._is_needed_outside(result):
+            evidence = f"A slice reads part of {result!r}, but all of it has to be computed."
+            return Refusal(Code.INDEX_MAP, evidence)
+        return None
+
+    def _is_needed_outside(self, value: Value) -> bool:
+        """A copied reader counts for whoever reads that, since other kernels may hold it too."""
+        pending = [value]
+        while pending:
+            for reader in self.rules.graph.readers[pending.pop()]:
+                if reader not in self.nodes:
+                    return True
+                pending += reader.outputs if reader in self.rules.copied else ()
+        return self.rules.is_asked_for(value)
 
     def _check_coverage(self, node: Node, place: Placement) -> Refusal | None:
         """Refuse a node that would be computed again for each element along some loop."""
-        missed = frozenset(self.loops).difference(place)
-        if node.definition.kind in (Kind.VIEW, Kind.SOURCE) or missed in (
-            frozenset(),
-            self.reduced,
-        ):
+        missed = self.loops.keys() - loops_of(place)
+        if not missed or missed == self.reduced:
             return None
         if not self.reduced and node.outputs[0] in self.rules.per_row:
-            self.reduced = missed
+            self.reduced = frozenset(missed)
             return None
         is_scalar = len(missed) == len(self.loops)
         return None if is_scalar else self._other_shape(node.outputs[0])
 
-    def _place_reduction(self, node: Node, place: Placement) -> Placement | Refusal:
-        """Where a reduction reads its operand. The first one may add inner loops."""
+    def _place_reduction(self, node: Node, place: Placement) -> Refusal | None:
+        """Place a reduction that members read. The first one may add inner loops."""
         operand, axes = node.inputs[0], node.attrs["axis"]
-        row = tuple(size for i, size in enumerate(operand.type.dims) if i in axes and size != 1)
-        inner = [loop for loop in self.loops if loop not in place]
+        sizes = operand.type.dims
+        row = tuple(size for axis, size in enumerate(sizes) if axis in axes and size != 1)
+        inner = [loop for loop in self.loops if loop not in loops_of(place)]
         if not row:
-            return self._check_coverage(node, place) or _spread(operand.type.dims, _loops_of(place))
+            if refusal := self._check_coverage(node, place):
+                return refusal
+            self._read_operands(node, [spread(sizes, place)])
+            return None
         if self.reduced and self.reduced != frozenset(inner):
             ours = [axis for axis, loop in enumerate(self.loops) if loop in self.reduced]
             return Refusal(
                 Code.REDUCE_AXES,
-                f"{node.name} reduces axes {list(axes)} of {shape_text(operand.type.dims)}, but "
+                f"{node.name} reduces axes {list(axes)} of {shape_text(sizes)}, but "
                 f"the other kernel's rows run along axes {ours} of {self.shape_text}.",
             )
         if inner and tuple(self.loops[loop] for loop in inner) != row:
             return self._other_shape(operand)
+        grows = not inner
         inner = inner or list(range(len(self.loops), len(self.loops) + len(row)))
-        along, across = iter(inner), iter(_loops_of(place))
+        along, across = iter(inner), (index for index in place if index is not None)
         read = tuple(
             None if size == 1 else next(along if axis in axes else across)
-            for axis, size in enumerate(operand.type.dims)
+            for axis, size in enumerate(sizes)
         )
-        if inner[0] not in self.loops:
-            pairs = zip(read, operand.type.dims, strict=True)
-            self.loops = {loop: size for loop, size in pairs if loop is not None}
+        if grows:
+            every = self.loops | dict(zip(inner, row, strict=True))
+            self.loops = {loop: every[loop] for loop in read if isinstance(loop, int)} | every
         self.reduced = frozenset(inner)
-        return read
+        self._read_operands(node, [read])
+        return None
 
     def _other_shape(self, value: Value) -> Refusal:
         return Refusal(
@@ -212,51 +232,5 @@ def stage_refusal(a: Node, b: Node) -> Refusal:
     return Refusal(Code.STAGE, f"{evidence}, which a trainer runs separately.")
 
 
-def _operand_places(node: Node, place: Placement) -> list[Placement | Refusal]:
-    """Where a node that is computed at `place` reads each of its operands."""
-    result = node.outputs[0]
-    if node.definition.kind is Kind.POINTWISE or node.op in ("broadcast_to", "stop_gradient"):
-        return [_aligned(value, result.type.dims, place, node) for value in node.inputs]
-    if node.op == "transpose":
-        return [tuple(place[node.attrs["axes"].index(axis)] for axis in range(len(place)))]
-    if node.op == "reshape" and _extents(node.inputs[0]) == _extents(result):
-        return [_spread(node.inputs[0].type.dims, _loops_of(place))]
-    if node.definition.kind is Kind.GATHER:
-        table, *indices = node.inputs
-        end = node.attrs["axis"] + max(len(index.type.dims) for index in indices)
-        evidence = (
-            f"{node.name} reads {table.name} at indices that are data, so it must be in memory."
-        )
-        reads = [_aligned(index, result.type.dims[:end], place[:end], node) for index in indices]
-        return [Refusal(Code.INDIRECT, evidence), *reads]
-    return [
-        Refusal(
-            Code.INDEX_MAP,
-            f"The {node.op} {node.name} reads {value!r} at other positions than its own.",
-        )
-        for value in node.inputs
-    ]
-
-
-def _aligned(value: Value, shape: Shape, place: Placement, reader: Node) -> Placement | Refusal:
-    """Where an operand is read when it broadcasts to `shape`."""
-    skipped = len(shape) - len(value.type.dims)
-    for size, wanted in zip(value.type.dims, shape[skipped:], strict=True):
-        if size not in (1, wanted):
-            evidence = f"{reader.name} may stretch {value.name} from {size} to {wanted}"
-            return Refusal(Code.UNPROVED_DIMS, f"{evidence}: only the call will tell.")
-    pairs = zip(value.type.dims, place[skipped:], strict=True)
-    return tuple(None if size == 1 else loop for size, loop in pairs)
-
-
-def _extents(value: Value) -> Shape:
-    return tuple(size for size in value.type.dims if size != 1)
-
-
-def _loops_of(place: Placement) -> list[int]:
-    return [loop for loop in place if loop is not None]
-
-
-def _spread(shape: Shape, loops: Iterable[int]) -> Placement:
-    remaining = iter(loops)
-    return tuple(None if size == 1 else next(remaining) for size in shape)
+def split_refusal(value: Value) -> Refusal:
+    return Refusal(Code.USER_SPLIT, f"split= asks for a kernel to end at {value.name}.")

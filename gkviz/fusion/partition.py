@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from gkviz.fusion.legality import MAX_OPS, LoopNest, Rules
-from gkviz.ir.estimate import Estimate
+from gkviz.fusion.legality import MAX_OPS, LoopNest
+from gkviz.fusion.rules import Rules
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import Node
+from gkviz.ir.records import Node, Value
 
 SEARCH_BUDGET = 256  # edges between kernels that one attempt to merge may look at
 
@@ -20,64 +20,99 @@ class _Group:
     position: int  # groups can run in the order of their positions
     before: set[_Group] = field(default_factory=set)
     after: set[_Group] = field(default_factory=set)
+    merged_into: _Group | None = None
+
+    def current(self) -> _Group:
+        group = self
+        while group.merged_into:
+            group = group.merged_into
+        return group
+
+
+_Homes = dict[Node, list[_Group]]  # the groups that compute each node: several, if it is copied
 
 
 def partition(graph: Graph, rules: Rules) -> list[LoopNest]:
-    """The kernels of `graph`, in an order in which they can run."""
-    groups = _sweep(graph, rules)
+    """The kernels of `graph`, in an order in which they can run. They share the copied nodes."""
+    homes = _sweep(graph, rules)
     if rules.merge:
-        _merge(graph, groups, rules)
-    return [group.nest for group in sorted(set(groups.values()), key=lambda g: g.position)]
+        _merge(graph, homes, rules)
+    groups = {group for listed in homes.values() for group in listed if not group.merged_into}
+    return [group.nest for group in sorted(groups, key=lambda group: group.position)]
 
 
-def _sweep(graph: Graph, rules: Rules) -> dict[Node, _Group]:
-    """Offer each node, last first, to the earliest group that reads it.
+def _sweep(graph: Graph, rules: Rules) -> _Homes:
+    """Offer each node, last first, to the earliest group that reads it, or copy it into all.
 
     All its other readers run later than that group, so joining it cannot close a cycle.
     """
-    groups: dict[Node, _Group] = {}
+    homes: _Homes = {}
     for position, node in reversed(list(enumerate(graph.nodes))):
-        readers = {groups[reader] for v in node.outputs for reader in graph.readers.get(v, ())}
-        group = min(readers, key=lambda group: group.position, default=None)
-        if group is None or group.nest.admit(node):
-            group = _Group(LoopNest(rules), position)
-            group.nest.admit(node)
-        groups[node] = group
-        for reader in readers - {group}:
-            group.after.add(reader)
-            reader.before.add(group)
-    return groups
+        readers = _readers(graph, homes, node.outputs)
+        copies = rules.is_free_view(node) or (
+            len(readers) > 1 and _may_copy(node, readers, rules, True)
+        )
+        joined = not copies and bool(readers) and readers[0].nest.admit(node) is None
+        if copies or (not joined and _may_copy(node, readers, rules, False)):
+            rules.copied.add(node)
+            for group in readers:
+                group.nest.admit(node)
+            homes[node] = readers
+            continue
+        home = readers[0] if joined else _Group(LoopNest(rules), position)
+        if not joined:
+            home.nest.admit(node)
+        homes[node] = [home]
+        for reader in readers[joined:]:
+            home.after.add(reader)
+            reader.before.add(home)
+    return homes
 
 
-def _merge(graph: Graph, groups: dict[Node, _Group], rules: Rules) -> None:
+def _readers(graph: Graph, homes: _Homes, values: Iterable[Value]) -> list[_Group]:
+    """The groups that read these values, earliest first."""
+    groups = {g for v in values for reader in graph.readers.get(v, ()) for g in homes[reader]}
+    return sorted(groups, key=lambda group: group.position)
+
+
+def _may_copy(node: Node, readers: list[_Group], rules: Rules, can_join_one: bool) -> bool:
+    has_room = all(len(group.nest.nodes) < MAX_OPS for group in readers)
+    return has_room and rules.copying_saves(node, len(readers), can_join_one=can_join_one)
+
+
+def _merge(graph: Graph, homes: _Homes, rules: Rules) -> None:
     """Merge groups that pass or share a tensor, the largest tensors first."""
     order = {node: index for index, node in enumerate(graph.nodes)}
     tried: set[tuple[LoopNest, LoopNest]] = set()
-    for pair in _candidates(graph):
-        first, second = sorted((groups[node] for node in pair), key=lambda group: group.position)
+    for pair in list(_candidates(graph, homes, rules)):
+        first, second = sorted((group.current() for group in pair), key=lambda g: g.position)
         a, b = first.nest, second.nest
-        if a is b or a.call or b.call or a.nodes[0].stage != b.nodes[0].stage:
-            continue
-        if len(a.nodes) + len(b.nodes) > MAX_OPS or (a, b) in tried:
+        if (
+            a is b
+            or a.last.stage != b.last.stage
+            or len(a.nodes) + len(b.nodes) > MAX_OPS
+            or (a, b) in tried
+        ):
             continue
         tried.add((a, b))
         later = _between(first, second, "after")
         earlier = None if later is None else _between(second, first, "before")
         if later is None or earlier is None:
             continue
-        nest = LoopNest.holding(sorted(a.nodes + b.nodes, key=order.__getitem__), rules)
+        nest = LoopNest.joining(sorted(a.nodes | b.nodes, key=order.__getitem__), (a, b))
         if isinstance(nest, LoopNest):
-            groups.update(dict.fromkeys(a.nodes, second))
-            second.nest = nest
+            first.merged_into, second.nest = second, nest
             _absorb(second, first, earlier, later)
 
 
-def _candidates(graph: Graph) -> Iterator[tuple[Node, Node]]:
-    size = Estimate.default(graph).bytes
-    for value in sorted(graph.readers, key=lambda value: -size(value)):
-        readers = graph.readers[value]
-        if value in graph.producers:
-            yield from ((graph.producers[value], reader) for reader in readers)
+def _candidates(graph: Graph, homes: _Homes, rules: Rules) -> Iterator[tuple[_Group, _Group]]:
+    for value in sorted(graph.readers, key=lambda value: -rules.bytes(value)):
+        maker = graph.producers.get(value)
+        if value.is_literal or maker in rules.copied:
+            continue
+        readers = [group for group in _readers(graph, homes, [value]) if not group.nest.call]
+        if maker and not homes[maker][0].nest.call:
+            yield from ((homes[maker][0], reader) for reader in readers)
         if value.type.sizes:  # reading a scalar twice costs nothing
             yield from itertools.pairwise(readers)
 

@@ -5,27 +5,30 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 from gkviz.errors import GkvizError
 from gkviz.expander.expand import expand
 from gkviz.expander.policy import Policy
 from gkviz.expander.simplify import simplify
-from gkviz.fusion.explain import Explainer
+from gkviz.fusion.assemble import assemble
+from gkviz.fusion.explain import BOUNDARY_BUDGET, Explainer
 from gkviz.fusion.kernels import Kernel
-from gkviz.fusion.legality import LoopNest, Rules
 from gkviz.fusion.partition import partition
-from gkviz.fusion.reasons import Explanation
+from gkviz.fusion.reasons import Code, Explanation
+from gkviz.fusion.rules import Rules
 from gkviz.ir import hooks
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph, require_graph
-from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value
+from gkviz.ir.rewrite import collector_paused
 from gkviz.ir.signature import Signature
 
 Reference = str | Node | Value
 
 
+@collector_paused()
 def fuse(
     graph: Graph,
     policy: Policy | None = None,
@@ -40,15 +43,17 @@ def fuse(
     simple = simplify(expanded)
     asked = [expanded[_name(end)] for end in ([split] if isinstance(split, Reference) else split)]
     ends = [simple[value.name] for value in asked if value.name in simple]  # the rest is dead code
-    rules = Rules.of(simple, ends, bool(merge))
-    kernels = tuple(
-        Kernel(
-            index, tuple(nest.nodes[::-1]), "library" if nest.call else "generated", _pattern(nest)
-        )
-        for index, nest in enumerate(partition(simple, rules))
+    return partitioned(graph, expanded, simple, frozenset(ends), merge=bool(merge))
+
+
+def partitioned(
+    original: Graph, expanded: Graph, simplified: Graph, split: frozenset[Value], *, merge: bool
+) -> Plan:
+    rules = Rules(simplified, split, merge)
+    graph, kernels, copied = assemble(partition(simplified, rules), rules)
+    return Plan(
+        graph, tuple(kernels), original, expanded, simplified, split, merge, frozenset(copied)
     )
-    ordered = replace(simple, nodes=tuple(node for kernel in kernels for node in kernel.nodes))
-    return Plan(ordered, kernels, graph, expanded, Explainer(ordered, kernels, rules))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,47 +63,75 @@ class Plan:
     graph: Graph  # its nodes are in kernel order
     kernels: tuple[Kernel, ...]
     original: Graph
-    expanded: Graph  # before simplification
-    explainer: Explainer
+    expanded: Graph
+    simplified: Graph
+    split: frozenset[Value]
+    merge: bool
+    copied: frozenset[Node]
 
     def __call__(
-        self, /, *args: Any, backend: str | None = None, key: Any = None, **by_name: Any
+        self,
+        /,
+        *args: Any,
+        backend: str | None = None,
+        key: Any = None,
+        threads: int | None = None,
+        **by_name: Any,
     ) -> Any:
-        return self.graph.call(sys._getframe(1), args, by_name, backend, key)
+        """Run the kernels, on `threads` threads or on all the CPUs that the process may use."""
+        run = partial(hooks.run_plan, self, threads=threads)
+        return self.original.call(sys._getframe(1), args, by_name, backend, key, run)
 
-    def run(self, mapping: Mapping[str, Any], backend: str | None = None, key: Any = None) -> Any:
+    def run(
+        self,
+        mapping: Mapping[str, Any],
+        backend: str | None = None,
+        key: Any = None,
+        threads: int | None = None,
+    ) -> Any:
         """Call the plan with any input or parameter given by name."""
-        return self.graph.run(mapping, backend, key)
+        run = partial(hooks.run_plan, self, threads=threads)
+        return self.original.call(sys._getframe(1), (), mapping, backend, key, run)
 
     @property
     def signature(self) -> Signature:
         return self.graph.signature
 
+    @cached_property
+    def explainer(self) -> Explainer:
+        rules = Rules(self.graph, self.split, self.merge)
+        rules.copied.update(self.copied)
+        return Explainer(self.graph, self.kernels, rules)
+
+    @property
+    def boundaries(self) -> list[Explanation]:
+        """For each pair of kernels that pass a value: the code, the evidence and the bytes."""
+        estimate, ends = Estimate.of(self.graph), self.explainer.crossings().values()
+        return [self.explainer.explain(a, b, estimate, BOUNDARY_BUDGET) for a, b in ends]
+
     def explain(self, a: Reference, b: Reference) -> Explanation:
         """Whether two ops share a kernel and, if not, why. They may be from any earlier stage."""
         first, second = self.node(a), self.node(b)
-        kernel = self.explainer.kernel_of[first]
-        if kernel is self.explainer.kernel_of[second]:
-            where = f"Both are in kernel {kernel.index} ({kernel.pattern})."
-            return Explanation(_name(a), _name(b), None, where)
-        why = self.explainer.why_apart(first, second)
-        cost = self.explainer.cost(first, second, Estimate.of(self.graph))
-        return Explanation(_name(a), _name(b), why.code, why.evidence, why.path, cost)
+        if first is None or second is None:
+            why = self.why_no_node(a if first is None else b)
+            return Explanation(_name(a), _name(b), Code.NO_GAIN, why)
+        explanation = self.explainer.explain(first, second, Estimate.of(self.graph))
+        return replace(explanation, a=_name(a), b=_name(b))
 
-    def node(self, reference: Reference) -> Node:
-        """The node of this plan that gives the result of a node, value or name."""
+    def node(self, reference: Reference) -> Node | None:
+        """The node of this plan that gives the result of a node, value or name, if one does."""
         name = _name(reference)
         if name not in self.graph:
             self.expanded[name]  # raises if no stage knows the name
-            raise GkvizError(
-                f"{name} is in no kernel: simplification removed it",
-                "Ask about an op whose result the outputs need.",
-            )
-        value = self.graph[name]
-        if value not in self.graph.producers:
-            kind = "a constant" if value.is_constant else "an input or a parameter"
-            raise GkvizError(f"{name} is {kind}, so it is in no kernel", "Ask about an op.")
-        return self.graph.producers[value]
+            return None
+        return self.graph.producers.get(self.graph[name])
+
+    def why_no_node(self, reference: Reference) -> str:
+        name = _name(reference)
+        if name not in self.graph:
+            return f"{name} is in no kernel: simplification removed it."
+        kind = "a constant" if self.graph[name].is_constant else "an input or a parameter"
+        return f"{name} is in no kernel: it stands for {kind}, which nothing computes."
 
     def __str__(self) -> str:
         return "\n".join([repr(self), *(f"  {repr(kernel)[1:-1]}" for kernel in self.kernels)])
@@ -116,15 +149,3 @@ def _name(reference: Reference) -> str:
             f"{reference!r} is not a node, a value or a name", "Write 'h' or graph['h']."
         )
     return reference if isinstance(reference, str) else reference.name
-
-
-def _pattern(nest: LoopNest) -> str:
-    if nest.call:
-        return "library call"
-    if all(node.definition.kind is Kind.VIEW for node in nest.nodes):
-        return "view"
-    if not any(node.definition.kind is Kind.REDUCTION for node in nest.nodes) or not nest.reduced:
-        return "elementwise"
-    if len(nest.reduced) == len(nest.loops):
-        return "full reduction"
-    return "row by row" if list(nest.loops)[-1] in nest.reduced else "column by column"

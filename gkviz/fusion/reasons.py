@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from gkviz.ir.records import Node
 
@@ -17,42 +18,123 @@ class Code(StrEnum):
     UNPROVED_DIMS = "UNPROVED_DIMS"
     LIBRARY_CALL = "LIBRARY_CALL"
     NOT_EXPANDED = "NOT_EXPANDED"
+    DTYPE = "DTYPE"
     STAGE = "STAGE"
     USER_SPLIT = "USER_SPLIT"
     TOO_MANY_OPS = "TOO_MANY_OPS"
+    TOO_MANY_ARGS = "TOO_MANY_ARGS"
     SEARCH_BUDGET = "SEARCH_BUDGET"
     NO_GAIN = "NO_GAIN"
 
     @property
     def label(self) -> str:
-        return MEANINGS[self][0]
+        return MEANINGS[self].label
 
     @property
     def verdict(self) -> str:
-        return MEANINGS[self][1]
+        return MEANINGS[self].verdict
+
+
+class Meaning(NamedTuple):
+    label: str  # in a picture
+    verdict: str
+    meaning: str
+    remedy: str  # what would change the answer
 
 
 ILLEGAL, UNSUPPORTED, UNPROFITABLE = "illegal", "unsupported", "unprofitable"
 
-# For each code: its label in a picture, its class, and what it means.
 MEANINGS = {
-    Code.CYCLE: ("cycle", ILLEGAL, "Another kernel has to run between the two."),
-    Code.DOMAIN: ("other shape", UNPROFITABLE, "The two loop over different shapes."),
-    Code.INDEX_MAP: ("re-indexed", UNSUPPORTED, "A value is not read where it was computed."),
-    Code.INDIRECT: ("indirect read", UNSUPPORTED, "A value is read at indices that are data."),
-    Code.REDUCE_AXES: ("other axes", UNSUPPORTED, "The two reduce along different axes."),
-    Code.UNPROVED_DIMS: (
+    Code.CYCLE: Meaning(
+        "cycle",
+        ILLEGAL,
+        "Another kernel has to run between the two.",
+        "Only a program in which nothing on the blocking path separates them could fuse them.",
+    ),
+    Code.DOMAIN: Meaning(
+        "other shape",
+        UNPROFITABLE,
+        "The two loop over different shapes, and neither is cheap enough to repeat.",
+        "They would fuse at one shape, or if the smaller were plain arithmetic on stored values.",
+    ),
+    Code.INDEX_MAP: Meaning(
+        "re-indexed",
+        UNSUPPORTED,
+        "A value is not read where it was computed, and is not cheap enough to repeat.",
+        "Reshape, slice, transpose or join the operands first, and compute afterwards.",
+    ),
+    Code.INDIRECT: Meaning(
+        "indirect read",
+        UNSUPPORTED,
+        "A value is read at indices that are data.",
+        "Gather first, and compute on what was gathered.",
+    ),
+    Code.REDUCE_AXES: Meaning(
+        "other axes",
+        UNSUPPORTED,
+        "Both use the result of a reduction, along different axes.",
+        "They would fuse if they reduced the same axes, or if one result were only stored.",
+    ),
+    Code.UNPROVED_DIMS: Meaning(
         "unproved sizes",
         UNSUPPORTED,
         "Sizes match or broadcast only at run time.",
+        "Give equal sizes one name, or bind them with graph.bind before fusing.",
     ),
-    Code.LIBRARY_CALL: ("library call", UNSUPPORTED, "One of them is left to the array library."),
-    Code.NOT_EXPANDED: ("not expanded", UNSUPPORTED, "One of them is a composite kept whole."),
-    Code.STAGE: ("forward | backward", UNSUPPORTED, "A kernel is forward or backward, not both."),
-    Code.USER_SPLIT: ("your split", UNSUPPORTED, "`split=` or `merge=False` asked for it."),
-    Code.TOO_MANY_OPS: ("too many ops", UNPROFITABLE, "Together they pass the limit on a kernel."),
-    Code.SEARCH_BUDGET: ("search budget", UNPROFITABLE, "The search for merges gave up first."),
-    Code.NO_GAIN: ("no gain", UNPROFITABLE, "They share no tensor, so fusing saves no traffic."),
+    Code.LIBRARY_CALL: Meaning(
+        "library call",
+        UNSUPPORTED,
+        "One of them is left to the array library.",
+        "A small product written as a multiplication and a sum would fuse.",
+    ),
+    Code.NOT_EXPANDED: Meaning(
+        "not expanded",
+        UNSUPPORTED,
+        "One of them is a composite kept whole.",
+        "Enable it with gk.Policy(enable=[...]); gk.expand(graph).decisions says what kept it.",
+    ),
+    Code.DTYPE: Meaning(
+        "dtype",
+        UNSUPPORTED,
+        "One of them works on complex or float8 values, or on float16 without hardware for it.",
+        "Compute in a real dtype, such as float32.",
+    ),
+    Code.STAGE: Meaning(
+        "forward | backward",
+        UNSUPPORTED,
+        "A kernel is forward or backward, not both.",
+        "With gk.grad(..., recompute=[...]) the backward pass computes the value for itself.",
+    ),
+    Code.USER_SPLIT: Meaning(
+        "your split",
+        UNSUPPORTED,
+        "`split=` or `merge=False` asked for it.",
+        "Call gk.fuse without that option.",
+    ),
+    Code.TOO_MANY_OPS: Meaning(
+        "too many ops",
+        UNPROFITABLE,
+        "Together they pass the limit on a kernel.",
+        "With split= you can choose where the cut falls.",
+    ),
+    Code.TOO_MANY_ARGS: Meaning(
+        "too many operands",
+        UNPROFITABLE,
+        "A concatenation has too many operands for one loop.",
+        "Join fewer tensors at a time.",
+    ),
+    Code.SEARCH_BUDGET: Meaning(
+        "search budget",
+        UNPROFITABLE,
+        "The search for merges gave up first.",
+        "A smaller graph around the two would fuse them.",
+    ),
+    Code.NO_GAIN: Meaning(
+        "no gain",
+        UNPROFITABLE,
+        "They share no tensor, so fusing saves no traffic.",
+        "They would fuse if one read the other's result, or both read one tensor.",
+    ),
 }
 
 
@@ -74,11 +156,17 @@ class Explanation:
     code: Code | None
     evidence: str
     path: tuple[Node, ...] = ()
-    cost: str = ""
+    bytes: int = 0  # written by one kernel and read by the other
+    cost: str = ""  # the same, in a sentence
 
     @property
     def fused(self) -> bool:
         return self.code is None
+
+    @property
+    def remedy(self) -> str:
+        """What would change the answer."""
+        return MEANINGS[self.code].remedy if self.code else "split= would part them."
 
     def __repr__(self) -> str:
         if self.code is None:
@@ -89,4 +177,4 @@ class Explanation:
         ]
         if self.path:
             lines.append("Blocking path: " + " -> ".join(node.name for node in self.path))
-        return "\n".join(filter(None, [*lines, self.cost]))
+        return "\n".join(filter(None, [*lines, self.cost, self.remedy]))

@@ -16,7 +16,7 @@ from gkviz.ir.builder import frozen, live_nodes
 from gkviz.ir.calls import run_or_defer
 from gkviz.ir.graph import Graph, require_graph
 from gkviz.ir.records import BACKWARD, FORWARD, Origin, Role, Value
-from gkviz.ir.rewrite import Rewriter
+from gkviz.ir.rewrite import Rewriter, collector_paused
 from gkviz.ir.signature import Argument, Signature
 from gkviz.ir.tensor import Tensor, value_of
 from gkviz.ir.trees import LEAF, Tree
@@ -80,6 +80,7 @@ def _forward_part(graph: Graph) -> Rewriter:
     return joint
 
 
+@collector_paused()
 def _add_backward(
     joint: Rewriter,
     seeds: list[tuple[Value, Tensor]],
@@ -145,8 +146,8 @@ def _floats(values: Iterable[Value]) -> dict[str, Value]:
 def _named(graph: Graph, name: str) -> dict[str, Value]:
     if not isinstance(name, str):
         raise GradientError(f"wrt takes names, not {name!r}", "Write wrt=['w', 'b'].")
-    held = [v for v in (*graph.inputs, *graph.weights) if v.name.startswith(f"{name}.")]
-    if name not in graph and held:
+    given = () if name in graph else (*graph.inputs, *graph.weights)
+    if held := [value for value in given if value.name.startswith(f"{name}.")]:
         return _floats(held)
     if not dtypes.is_inexact(graph[name].dtype):
         raise GradientError(

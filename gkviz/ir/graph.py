@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
@@ -56,8 +56,6 @@ class Graph:
 
     def run(self, mapping: Mapping[str, Any], backend: str | None = None, key: Any = None) -> Any:
         """Call the graph with any input or parameter given by name."""
-        if not isinstance(mapping, Mapping):
-            raise GkvizError("run takes a dict of arrays by name", "Or call the graph itself.")
         return self.call(sys._getframe(1), (), mapping, backend, key)
 
     def call(
@@ -67,16 +65,16 @@ class Graph:
         by_name: Mapping[str, Any],
         backend: str | None,
         key: Any,
+        run: Callable[..., Any] | None = None,
     ) -> Any:
-        """Run or inline the graph for the code running in `caller`."""
+        """Run or inline the graph for the code running in `caller`. A plan brings its own `run`."""
         try:
-            names = [argument.name for argument in self.signature.arguments]
-            if key is not None and "key" in names[len(args) :]:  # the function's own parameter
-                by_name = {"key": key, **by_name}
-            given = self.name_arguments(args, by_name)
+            if not isinstance(by_name, Mapping):
+                raise GkvizError("run takes a dict of arrays by name", "Or call the graph itself.")
+            given = self.name_arguments(args, by_name, key)
             builder = active_builder()
             if builder is None or self._has_one_answer(given, key):
-                return hooks.run(self, given, backend, key)
+                return run(given, backend, key) if run else hooks.run(self, given, backend, key)
             result = inline_call(builder, self, given, key)
         except GkvizError as error:
             error.blame(place=user_source(caller))
@@ -93,8 +91,12 @@ class Graph:
         reads_parameters = not self.parameters.keys() <= given.keys()
         return not (traced or reads_parameters or (self.is_random and key is None))
 
-    def name_arguments(self, args: tuple[Any, ...], by_name: Mapping[str, Any]) -> dict[str, Any]:
+    def name_arguments(
+        self, args: tuple[Any, ...], by_name: Mapping[str, Any], key: Any = None
+    ) -> dict[str, Any]:
         """What a call gives for each input, and for any parameter that it replaces."""
+        if key is not None and any(a.name == "key" for a in self.signature.arguments[len(args) :]):
+            by_name = {"key": key, **by_name}  # the function has a parameter of that name
         given = self.signature.bind(args, by_name)
         inputs = [value.name for value in self.inputs]
         check_names(given, inputs, [*inputs, *self.parameters])

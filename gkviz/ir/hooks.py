@@ -1,4 +1,4 @@
-"""The one place where the bottom layer reaches upward, so that a graph can run and show itself."""
+"""The one place where lower layers reach upward, so that results can run and show themselves."""
 
 from __future__ import annotations
 
@@ -15,5 +15,8 @@ def _late(module: str, name: str) -> Callable[..., Any]:
 
 
 run = _late("gkviz.runtime.interpreter", "run")
+run_plan = _late("gkviz.runtime.executable", "run_plan")
+kernel_source = _late("gkviz.runtime.listing", "kernel_source")
+converts_float16 = _late("gkviz.runtime.codegen.jit", "converts_float16")
 display = _late("gkviz.widgets.explorer", "display")
 to_graphviz = _late("gkviz.views.digraph", "to_graphviz")

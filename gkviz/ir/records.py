@@ -70,6 +70,7 @@ class Role(StrEnum):
     ZERO = "zero"  # the gradient of something that the outputs ignore
     RECOMPUTE = "recompute"  # a forward node, run again so that its result need not be saved
     EXPANSION = "expansion"  # part of a composite's body
+    COPY = "copy"  # a view or a cheap op, repeated in another kernel that reads it
     PROMOTION = "promotion"  # converts an operand to the dtype that an op computes in
 
 

@@ -101,18 +101,17 @@ def match_types(pairs: Iterable[tuple[Value, TensorType]]) -> dict[str, Size]:
     first_seen: dict[str, str] = {}
     axes = []
     for value, given in pairs:
-        mismatch = f"{value.name} must be {value.type}, but is {given}"
         if given.dtype != value.dtype:
             remedy = f"Convert it with .astype('{value.dtype}'), or trace again with this dtype."
-            raise DTypeError(mismatch, remedy)
+            raise DTypeError(_mismatch(value, given), remedy)
         if value.type.sizes is not None:
             if len(given.dims) != len(value.type.sizes):
-                raise ShapeError(mismatch, "Reshape it, or trace again with this shape.")
-            axes += [
-                (value, mismatch, *pair) for pair in zip(value.type.sizes, given.dims, strict=True)
-            ]
+                remedy = "Reshape it, or trace again with this shape."
+                raise ShapeError(_mismatch(value, given), remedy)
+            sized = zip(value.type.sizes, given.dims, strict=True)
+            axes += [(value, given, a, b) for a, b in sized if type(a) is not int or a != b]
     # Plain names come first, so that `2*B` is checked against `B` rather than solved.
-    for value, mismatch, wanted, found in sorted(axes, key=lambda axis: _is_compound(axis[2])):
+    for value, given, wanted, found in sorted(axes, key=lambda axis: _is_compound(axis[2])):
         for name, size in _solve(wanted, found, sizes).items():
             sizes[name], first_seen[name] = size, value.name
         if size_names(wanted) <= sizes.keys():
@@ -121,8 +120,14 @@ def match_types(pairs: Iterable[tuple[Value, TensorType]]) -> dict[str, Size]:
                 continue
             if Constraint(expected, Relation.EQUAL, found).holds() is None:
                 # Only a traced argument leaves this open. The outer graph's call will tell.
-                require_equal(expected, found, mismatch, "Sizes that share a name must be equal.")
+                require_equal(
+                    expected,
+                    found,
+                    _mismatch(value, given),
+                    "Sizes that share a name must be equal.",
+                )
                 continue
+        mismatch = _mismatch(value, given)
         names = [n for n in sorted(size_names(wanted)) if n in sizes and not is_unknown_name(n)]
         if names:
             facts = listing(f"{name} is {sizes[name]} in {first_seen[name]}" for name in names)
@@ -130,6 +135,10 @@ def match_types(pairs: Iterable[tuple[Value, TensorType]]) -> dict[str, Size]:
         remedy = "To let a size vary, trace with a name for it: gk.spec(('B', 64))."
         raise ShapeError(mismatch, remedy)
     return sizes
+
+
+def _mismatch(value: Value, given: TensorType) -> str:
+    return f"{value.name} must be {value.type}, but is {given}"
 
 
 def _is_compound(size: Size) -> bool:

@@ -45,6 +45,8 @@ def read_arguments(
 
 
 def _as_input(thing: Any, value: Value) -> np.ndarray:
+    if type(thing) is np.ndarray and thing.dtype == value.dtype:
+        return thing
     try:
         if isinstance(thing, TensorType):
             raise DTypeError("a spec has no data to run on", "Call the graph with arrays.")
@@ -61,10 +63,10 @@ def _as_input(thing: Any, value: Value) -> np.ndarray:
     return array
 
 
-def read_key(key: Any) -> np.ndarray:
+def read_key(key: Any, graph: Graph) -> np.ndarray:
     """The call's key, or a fresh one."""
     if key is None:
-        return np.array(secrets.randbits(64), KEY.dtype)
+        return np.array(secrets.randbits(64) if graph.is_random else 0, KEY.dtype)
     if getattr(key, "dtype", None) != KEY.dtype or key.shape != KEY.sizes:
         raise DTypeError(f"key={key!r} is not a key", "Make one with gk.key(seed).")
     return np.asarray(key)

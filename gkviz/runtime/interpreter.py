@@ -29,7 +29,7 @@ def run(graph: Graph, given: Mapping[str, Any], backend: str | None = None, key:
     remember_call(graph, sizes)
     borrowed = {id(array) for array in arrays.values()}
     with np.errstate(all="ignore"):  # overflow and NaN are results, as in PyTorch
-        results = Interpreter(xp, sizes, read_key(key)).run(graph, arrays, ())
+        results = Interpreter(xp, sizes, read_key(key, graph)).run(graph, arrays, ())
         outputs = []
         for value, result in zip(graph.outputs, results, strict=True):
             array = xp.asarray(result).astype(value.dtype, copy=False)
@@ -50,24 +50,24 @@ class Interpreter:
 
     def run(self, graph: Graph, arrays: dict[Value, Any], stream: tuple[int, ...]) -> list[Any]:
         """Evaluate the nodes in order. `arrays` lets go of each value after its last use."""
-
-        def read(value: Value) -> Any:
-            return substitute(value.data, self.sizes) if value.is_constant else arrays[value]
-
         for node, finished in zip(graph.nodes, last_uses(graph), strict=True):
-            try:
-                operands = [(value, read(value)) for value in node.inputs]
-                arrays.update(
-                    zip(node.outputs, self._evaluate(node, operands, stream), strict=True)
-                )
-            except GkvizError as error:
-                if node.source:  # else it is inside a built-in op, which takes the blame
-                    error.blame(node.op, [repr(value) for value in node.inputs], node.source)
-                raise
-            del operands
+            self.step(node, arrays, stream)
             for value in finished:
                 del arrays[value]
-        return [read(value) for value in graph.outputs]
+        return [self.read(value, arrays) for value in graph.outputs]
+
+    def step(self, node: Node, arrays: dict[Value, Any], stream: tuple[int, ...] = ()) -> None:
+        """Evaluate one node, and add its results to `arrays`."""
+        try:
+            operands = [(value, self.read(value, arrays)) for value in node.inputs]
+            arrays.update(zip(node.outputs, self._evaluate(node, operands, stream), strict=True))
+        except GkvizError as error:
+            if node.source:  # else it is inside a built-in op, which takes the blame
+                error.blame(node.op, [repr(value) for value in node.inputs], node.source)
+            raise
+
+    def read(self, value: Value, arrays: Mapping[Value, Any]) -> Any:
+        return substitute(value.data, self.sizes) if value.is_constant else arrays[value]
 
     def _evaluate(
         self, node: Node, operands: list[tuple[Value, Any]], stream: tuple[int, ...]

@@ -91,6 +91,7 @@ def _remark(graph: Graph, node: Node) -> str:
         Role.SEED: "the gradient starts at 1",
         Role.ZERO: f"nothing depends on {subject}",
         Role.RECOMPUTE: "computed again",
+        Role.COPY: "repeated in this kernel",
         Role.PROMOTION: "promotion",
     }
     return remarks.get(node.origin.role, along)

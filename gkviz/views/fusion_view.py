@@ -6,7 +6,6 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from gkviz.errors import GkvizError
 from gkviz.fusion.kernels import Kernel, traffic, written
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.records import Node, Value
@@ -62,7 +61,7 @@ class FusionView(BeforeAfterView):
             ),
             tag(
                 "p",
-                "It is a count, not a measurement: a plan runs each kernel op by op.",
+                "It is counted from shapes. gk.profile(plan, *arrays) measures the time.",
                 class_="gk-quiet",
             ),
             cards.section("Boundaries", self._boundary_list(list(self.after.boundaries))),
@@ -77,27 +76,23 @@ class FusionView(BeforeAfterView):
             return focus
         things = [self.nearest(name)[1] for name in names]
         a, b = (node_label(t) if isinstance(t, Node) else t.name for t in things)
-        try:
-            why = self.plan.explain(*things)
-        except GkvizError as error:
-            return Focus(cards.sentence(f"{error.problem}."), focus.selected)
+        first, second = map(self.plan.node, things)
+        if first is None or second is None:
+            return Focus(cards.sentence(self.plan.explain(*things).evidence), focus.selected)
+        why = self.plan.explainer.explain(first, second, self.subject.estimate)
         if why.code is None:
             return Focus(
                 join(tag("h3", f"{a} and {b} are fused"), cards.sentence(why.evidence)),
                 focus.selected,
             )
         path = list(dict.fromkeys(self.after.composite_of(node) or node for node in why.path))
-        first, second = map(self.plan.node, things)
-        cost = self.plan.explainer.cost(first, second, self.subject.estimate)
         card = join(
             tag("h3", f"Why are {shorten(a, 60)} and {shorten(b, 60)} not fused?"),
             tag("p", tag("b", why.code), " · ", _VERDICTS[why.code.verdict], class_="gk-verdict"),
             cards.sentence(why.evidence),
             cards.section("Blocking path", cards.sentence(cards.node_links(path, " → "))),
-            cards.section(
-                "Cost of this boundary",
-                cards.sentence(cost),
-            ),
+            cards.section("Cost of this boundary", cards.sentence(why.cost)),
+            cards.section("What would change it", cards.sentence(why.remedy)),
             cards.section(
                 "In Python",
                 tag(
@@ -112,10 +107,9 @@ class FusionView(BeforeAfterView):
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
         if isinstance(thing, Value):
             return Markup()
-        try:
-            node = self.plan.node(thing)
-        except GkvizError as error:
-            return cards.sentence(f"{error.problem}.")
+        node = self.plan.node(thing)
+        if node is None:
+            return cards.sentence(self.plan.why_no_node(thing))
         graph, kernel = self.plan.graph, self.after.kernel_of[node]
         stored = [cards.value_link(graph, value) for value in written(graph, kernel.nodes)]
         moved = bytes_text(traffic(graph, kernel.nodes, self.subject.estimate))

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gkviz.fusion.explain import BOUNDARY_BUDGET
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
 from gkviz.fusion.reasons import ILLEGAL, Refusal
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
-from gkviz.ir.records import Node, Value
+from gkviz.ir.records import Node, Role, Value
 from gkviz.views.diagram import Diagram, shared_scope
 from gkviz.views.faces import node_label, node_title
 from gkviz.views.outline import Item, Link
 from gkviz.views.scene import Face, Tag
 from gkviz.views.text import counted, shorten
-
-_SEARCH_BUDGET = 5000  # nodes, for the reason on one edge of a picture
 
 
 class Expanded(Diagram):
@@ -41,6 +40,8 @@ class Expanded(Diagram):
     def composite_of(self, node: Node) -> Node | None:
         """The node of the original graph that was opened to give this one."""
         origin = node.origin
+        if origin and origin.parent and origin.role is Role.COPY:
+            origin = origin.parent.origin
         was_opened = origin and origin.made_by == "expand" and origin.parent in self._opened
         return origin.parent if origin and was_opened else None
 
@@ -64,7 +65,7 @@ class Fused(Expanded):
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.kernel_of = plan.explainer.kernel_of
-        self.boundaries: dict[tuple[Kernel, Kernel], tuple[Node, Node]] = {}
+        self.boundaries = plan.explainer.crossings()
         self._reasons: dict[tuple[Kernel, Kernel], Refusal] = {}
         self._groups: dict[Kernel, list[Item]] = {}
         super().__init__("After fusion", plan.graph, plan.original)
@@ -72,7 +73,7 @@ class Fused(Expanded):
     def reason(self, boundary: tuple[Kernel, Kernel]) -> Refusal:
         if boundary not in self._reasons:
             ends = self.boundaries[boundary]
-            self._reasons[boundary] = self.plan.explainer.why_apart(*ends, _SEARCH_BUDGET)
+            self._reasons[boundary] = self.plan.explainer.why_apart(*ends, BOUNDARY_BUDGET)
         return self._reasons[boundary]
 
     def groups(self, node: Node) -> list[Item]:
@@ -129,7 +130,7 @@ class Fused(Expanded):
         boundary = self.kernel_of[maker], self.kernel_of[reader]
         if boundary[0] is boundary[1]:
             return link
-        ends = self.boundaries.setdefault(boundary, (maker, reader))
+        ends = self.boundaries[boundary]
 
         def label() -> Tag:
             code = self.reason(boundary).code

@@ -69,7 +69,7 @@ def policies():
 
 def reasons():
     rows = (
-        [f"`{code}`", label, kind, meaning] for code, (label, kind, meaning) in MEANINGS.items()
+        [f"`{code}`", label, kind, meaning] for code, (label, kind, meaning, _) in MEANINGS.items()
     )
     return table(["Code", "In a picture", "Class", "Meaning"], rows)
 

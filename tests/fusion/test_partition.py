@@ -3,7 +3,6 @@ import itertools
 import numpy as np
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 
 import gkviz as gk
 from gkviz.fusion.kernels import traffic
@@ -12,6 +11,7 @@ from gkviz.fusion.partition import SEARCH_BUDGET
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.verify import verify
 from tests.models import residual, residual_arguments, small, small_arguments
+from tests.programs import PROGRAMS, SHAPES, random_step
 
 M, V = gk.spec((8, 8)), gk.spec((8,))
 
@@ -34,6 +34,9 @@ def adam(p, g, m, v):
         (lambda x, b, w: gk.layer_norm(gk.gelu(x + b), 8, w, b), [gk.spec(("B", 8)), V, V]),
         (adam, [M] * 4),
         (lambda x: (gk.exp(x), gk.sin(x)), [M]),
+        (lambda x: gk.exp(x)[::2] * 2, [M]),
+        (lambda x: gk.exp(x).reshape(4, 16) * 2, [M]),
+        (lambda x: (x.sum(0), x.sum(1), x.max()), [gk.spec((3, 4))]),
         (lambda x: gk.exp(x).T * 2, [gk.spec((3, 4))]),
         (lambda x: x - gk.sum(gk.exp(x), 1)[:, None], [M]),
     ],
@@ -79,11 +82,12 @@ def pair(first, second):
         ("DOMAIN", pair(gk.exp, gk.add), [V, M], {}),
         ("INDEX_MAP", pair(gk.exp, lambda a, y: a + a.T), [M, M], {}),
         ("INDEX_MAP", pair(gk.exp, lambda a, y: a[::2] * 2), [M, M], {}),
+        ("TOO_MANY_ARGS", pair(gk.exp, lambda a, y: gk.concatenate([a] * 9)), [M, M], {}),
         ("INDIRECT", pair(gk.exp, lambda a, i: a[i]), [M, gk.spec(8, "int64")], {}),
         ("UNPROVED_DIMS", pair(gk.exp, gk.add), [gk.spec("N"), gk.spec("M")], {}),
         (
             "REDUCE_AXES",
-            pair(lambda x: x.sum(0), lambda a, y: (y - a).sum(1)),
+            pair(lambda x: x.sum(0), lambda a, y: (y - a).mean(1)),
             [gk.spec((4, 8))] * 2,
             {},
         ),
@@ -108,9 +112,11 @@ def test_forward_and_backward_stay_apart_and_any_stage_may_name_an_op():
     assert plan.explain(graph.nodes[2], step["z"]).fused
     assert plan.explain("h.erf", "loss").fused
     assert plan.explain("h", "w_grad").code == "LIBRARY_CALL"
-    for name, message in [("x", "is an input"), ("hh", "Did you mean 'h'")]:
-        with pytest.raises(gk.GkvizError, match=message):
-            plan.explain(name, "h")
+    assert "stands for an input" in str(plan.explain("x", "h"))
+    for a, b in itertools.combinations([*step.nodes, *gk.expand(step).nodes], 2):
+        assert plan.explain(a, b).evidence
+    with pytest.raises(gk.GkvizError, match="Did you mean 'h'"):
+        plan.explain("hh", "h")
 
 
 def test_a_long_chain_is_cut_at_the_limit():
@@ -138,43 +144,71 @@ def test_a_spent_search_is_not_called_a_cycle():
     assert why.code == "SEARCH_BUDGET"
 
 
-STEPS = [
-    lambda a, b: a + b,
-    lambda a, b: gk.tanh(a * b),
-    lambda a, b: a.T - b,
-    lambda a, b: (a @ b) / 4,
-    lambda a, b: a - b.mean(0),
-    lambda a, b: a * b.max(1, keepdims=True),
-    lambda a, b: a + b.sum() / 16,
-    lambda a, b: gk.softmax(a),
-    lambda a, b: a.reshape(2, 8).T.reshape(4, 4),
-    lambda a, b: gk.concatenate([a[2:], b[:2]]),
-]
-PROGRAMS = st.lists(
-    st.tuples(st.sampled_from(STEPS), st.integers(0, 99), st.integers(0, 99)),
-    min_size=2,
-    max_size=12,
-)
+def test_layer_norms_backward_pass_is_one_kernel():
+    step = gk.vjp(gk.trace(lambda x, w, b: gk.layer_norm(x, 8, w, b), gk.spec(("B", "T", 8)), V, V))
+    assert [kernel.nodes[0].stage for kernel in gk.fuse(step).kernels] == ["forward", "backward"]
 
 
-@given(PROGRAMS)
-def test_random_graphs_partition_soundly(program):
+def copies_model(first):
     def model(x, y):
-        values = [x, y]
-        for step, i, j in program:
-            values.append(step(values[i % len(values)], values[j % len(values)]))
-        return gk.sum(values[-1] * values[-2]), values[len(values) // 2]
+        a = first(x, y)
+        b = gk.softmax(a, 0)
+        c = gk.softmax(a, 1)
+        return b, c
 
-    x, y = np.random.default_rng(0).normal(size=(2, 4, 4))
-    step = gk.grad(gk.trace(model, x, y))
-    plan = gk.fuse(step)
-    verify(plan.graph)  # its nodes are in kernel order, so this rules out cycles
-    assert plan.graph.nodes == tuple(node for kernel in plan.kernels for node in kernel.nodes)
-    (outputs, grads), (_, want_grads) = plan(x, y), step(x, y)
-    for got, want in zip(
-        [*outputs, *grads.values()], [*model(x, y), *want_grads.values()], strict=True
-    ):
-        np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-12)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("first", "copies"),
+    [(lambda x, y: x * 2, 2), (lambda x, y: gk.exp(x), 1), (lambda x, y: x * y + x, 1)],
+    ids=["cheap", "costly", "rereads-more-than-it-saves"],
+)
+def test_a_producer_is_copied_only_if_that_is_cheaper(first, copies):
+    plan = plan_of(copies_model(first), M, M)
+    computing_a = [n for n in plan.graph.nodes if n.name in ("a", "a_copy")]
+    assert (len(plan.kernels), len(computing_a)) == (2, copies)
+    assert sum(plan.explain("a", name).fused for name in "bc") == copies
+
+
+def test_a_value_that_is_written_anyway_is_not_copied():
+    def model(x):
+        a = x * 2
+        return a, gk.softmax(a, 0), gk.softmax(a, 1)
+
+    assert [node.op for node in plan_of(model, M).graph.nodes].count("mul") == 1
+
+
+def test_a_causal_mask_is_never_stored():
+    def model(scores):
+        positions = gk.arange(scores.shape[-1])
+        return gk.softmax(gk.where(positions[:, None] >= positions, scores, -np.inf))
+
+    assert len(plan_of(model, gk.spec(("B", "T", "T"))).kernels) == 1
+
+
+def test_every_boundary_has_a_code_evidence_a_cost_and_a_remedy():
+    boundaries = plan_of(residual, *residual_arguments()).boundaries
+    assert [(why.a, why.b, why.code) for why in boundaries] == [
+        ("matmul", "z", "LIBRARY_CALL"),
+        ("n", "m", "LIBRARY_CALL"),
+        ("h", "y", "CYCLE"),
+        ("m", "y", "LIBRARY_CALL"),
+    ]
+    assert {why.bytes for why in boundaries} == {2 * 4096 * 1024 * 4}
+    assert all(why.evidence in str(why) and why.remedy in str(why) for why in boundaries)
+
+
+def test_outputs_of_different_shapes():
+    a, b = np.ones((3, 2), "f"), np.ones(2, "f")
+    doubled, shifted = plan_of(lambda a, b: (2 * a, b + 1), a, b)(a, b)
+    assert (doubled.tolist(), shifted.tolist()) == ([[2, 2]] * 3, [2, 2])
+
+
+@given(PROGRAMS, SHAPES)
+def test_any_two_kernels_have_a_reason_and_a_cycle_has_its_path(program, shape):
+    plan = gk.fuse(random_step(program, np.ones(shape)))
+    assert verify(plan.graph).nodes == tuple(n for kernel in plan.kernels for n in kernel.nodes)
     kernel_of = {node: kernel for kernel in plan.kernels for node in kernel.nodes}
     for a, b in itertools.combinations(plan.kernels[:8], 2):
         why = plan.explain(a.nodes[-1], b.nodes[-1])

@@ -373,7 +373,8 @@ def test_keys_and_seeds_choose_the_numbers():
     graph = gk.trace(lambda: [ms("StandardNormal")((4,)) for _ in range(2)])
     first, second = graph(key=KEY)
     assert (first != second).all()
-    np.testing.assert_array_equal(gk.fuse(graph)(key=KEY), [first, second])
+    # The draws are the same; a kernel's logarithm may round the other way.
+    np.testing.assert_allclose(gk.fuse(graph)(key=KEY), [first, second], rtol=1e-6)
 
 
 def test_other_ways_to_give_arguments():

@@ -1,0 +1,1 @@
+"""Reports on what a graph or a plan does when it runs."""

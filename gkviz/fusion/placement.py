@@ -1,0 +1,111 @@
+"""Where in a kernel's loops a value is computed, and where that makes a node read its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+from gkviz.fusion.reasons import Code, Refusal
+from gkviz.ir.op import Kind
+from gkviz.ir.records import Node, Value
+from gkviz.ir.sizes import Shape
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """An index that a reshape or a slice computes from some loops."""
+
+    loops: frozenset[int]
+    how: Hashable  # equal for two indices only if they are the same
+    exact: bool  # with the value's other indices, it meets each element once
+
+
+Placement = tuple[int | Mapped | None, ...]  # per axis: its loop; `None` where the size is 1
+
+
+def extents(value: Value) -> Shape:
+    """The sizes that take a loop."""
+    return tuple(size for size in value.type.dims if size != 1)
+
+
+def loops_of(place: Placement) -> frozenset[int]:
+    mapped = (index.loops for index in place if isinstance(index, Mapped))
+    return frozenset(index for index in place if isinstance(index, int)).union(*mapped)
+
+
+def is_exact(place: Placement) -> bool:
+    return all(index.exact for index in place if isinstance(index, Mapped))
+
+
+def spread(shape: Shape, indices: Iterable[int | Mapped | None]) -> Placement:
+    """Deal out `indices` to the axes that are not of size 1."""
+    remaining = (index for index in indices if index is not None)
+    return tuple(None if size == 1 else next(remaining, None) for size in shape)
+
+
+def operand_places(node: Node, place: Placement) -> list[Placement | Refusal]:
+    """Where a node that is computed at `place` reads each of its operands."""
+    result = node.outputs[0]
+    if node.definition.kind is Kind.POINTWISE or node.op in ("broadcast_to", "stop_gradient"):
+        return [_aligned(value, result.type.dims, place, node) for value in node.inputs]
+    if node.op == "transpose":
+        return [tuple(place[node.attrs["axes"].index(axis)] for axis in range(len(place)))]
+    if node.op == "reshape":
+        return [_reshaped(node.inputs[0], result, place)]
+    if node.op == "slice":
+        return [_sliced(node, place)]
+    if node.definition.kind is Kind.GATHER:
+        table, *indices = node.inputs
+        end = node.attrs["axis"] + max(len(index.type.dims) for index in indices)
+        evidence = f"{node.name} reads {table.name} at indices that are data, so it must be stored."
+        reads = [_aligned(index, result.type.dims[:end], place[:end], node) for index in indices]
+        return [Refusal(Code.INDIRECT, evidence), *reads]
+    return [elsewhere(node, value) for value in node.inputs]
+
+
+def elsewhere(reader: Node, value: Value) -> Refusal:
+    evidence = f"The {reader.op} {reader.name} reads {value!r} at other positions than its own."
+    return Refusal(Code.INDEX_MAP, evidence)
+
+
+def _aligned(value: Value, shape: Shape, place: Placement, reader: Node) -> Placement | Refusal:
+    """Where an operand is read when it broadcasts to `shape`."""
+    if value.type.dims in (shape, ()):
+        return place if value.type.dims else ()
+    sizes = (1,) * (len(shape) - len(value.type.dims)) + value.type.dims
+    for size, wanted in zip(sizes, shape, strict=True):
+        if size not in (1, wanted):
+            evidence = f"{reader.name} may stretch {value.name} from {size} to {wanted}"
+            return Refusal(Code.UNPROVED_DIMS, f"{evidence}: only the call will tell.")
+    kept = tuple(None if size == 1 else index for size, index in zip(sizes, place, strict=True))
+    dropped = tuple(index for size, index in zip(sizes, place, strict=True) if size == 1)
+    if loops_of(kept) & loops_of(dropped):
+        evidence = f"A reshape mixes the axes of {value!r} with those that it is broadcast along."
+        return Refusal(Code.INDEX_MAP, evidence)
+    return kept[len(shape) - len(value.type.dims) :]
+
+
+def _reshaped(operand: Value, result: Value, place: Placement) -> Placement:
+    """Axes at either end that the reshape leaves alone keep their loops. The rest share theirs."""
+    old, new = extents(operand), extents(result)
+    indices = [index for size, index in zip(result.type.dims, place, strict=True) if size != 1]
+    if old == new:
+        return spread(operand.type.dims, indices)
+    front = back = 0
+    while front < min(len(old), len(new)) - 1 and old[front] == new[front]:
+        front += 1
+    while front + back < min(len(old), len(new)) - 1 and old[-1 - back] == new[-1 - back]:
+        back += 1
+    mixed, count = tuple(indices[front : len(new) - back]), len(old) - front - back
+    shared = [Mapped(loops_of(mixed), (mixed, old, new, i), is_exact(mixed)) for i in range(count)]
+    return spread(operand.type.dims, [*indices[:front], *shared, *indices[len(new) - back :]])
+
+
+def _sliced(node: Node, place: Placement) -> Placement:
+    ranges = zip(node.attrs["start"], node.attrs["shape"], node.attrs["step"], strict=True)
+    return tuple(
+        index
+        if taken == (0, size, 1) or size == 1
+        else Mapped(loops_of((index,)), (index, taken), False)
+        for index, taken, size in zip(place, ranges, node.inputs[0].type.dims, strict=True)
+    )

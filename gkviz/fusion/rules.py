@@ -1,0 +1,103 @@
+"""What fusion needs to know of a graph beyond each node, worked out once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gkviz.fusion.placement import extents
+from gkviz.fusion.support import stands_alone
+from gkviz.ir.estimate import Estimate
+from gkviz.ir.graph import Graph
+from gkviz.ir.op import Kind
+from gkviz.ir.records import Node, Value
+
+MAX_COPIED = 8  # ops that one value may cost to compute again
+_CHEAP = frozenset(
+    {"abs", "add", "cast", "div", "maximum", "minimum", "mul", "neg", "sub", "where"}
+    | {"bitwise_and", "bitwise_or", "bitwise_xor", "invert", "eq", "ge", "gt", "le", "lt", "ne"}
+)
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """How to compute a value again from what is in memory anyway."""
+
+    leaves: frozenset[Value]
+    ops: int
+
+
+class Rules:
+    def __init__(self, graph: Graph, split: Iterable[Value], merge: bool) -> None:
+        self.graph = graph
+        self.split = frozenset(split)
+        self.merge = merge
+        self.alone = {node: why for node in graph.nodes if (why := stands_alone(node))}
+        self.copied: set[Node] = set()  # computed by each kernel that reads them, and never stored
+        self.per_row = self._per_row()
+        self.bytes = Estimate.default(graph).bytes
+        self._recipes = self._cheap_values() if merge else {}
+
+    def is_free_view(self, node: Node) -> bool:
+        """Whether a node is only an index map on the edges to its readers."""
+        is_view = node.definition.kind is Kind.VIEW and node not in self.alone
+        return is_view and self.merge and not self.is_asked_for(node.outputs[0])
+
+    def is_asked_for(self, value: Value) -> bool:
+        return value in self.graph.results or value in self.split
+
+    def copying_saves(self, node: Node, kernels: int, *, can_join_one: bool) -> bool:
+        """Whether `kernels` readers move fewer bytes if each computes this node for itself."""
+        recipe = self._recipes.get(node.outputs[0])
+        if recipe is None:
+            return False
+        reads, size = sum(map(self.bytes, recipe.leaves)), self.bytes(node.outputs[0])
+        stored = reads + size + (kernels - can_join_one) * size
+        return kernels * reads < stored
+
+    def _per_row(self) -> set[Value]:
+        """The results of reductions, and what is computed from them at their size."""
+        found: set[Value] = set()
+        for node in self.graph.nodes:
+            kind, result = node.definition.kind, node.outputs[0]
+            if node not in self.alone and (
+                kind is Kind.REDUCTION
+                or any(v in found and extents(v) == extents(result) for v in node.inputs)
+            ):
+                found.add(result)
+        return found
+
+    def _written_anyway(self) -> set[Value]:
+        """What the caller, a library call or the other pass reads, directly or through views."""
+        written = {*self.graph.results, *self.split}
+        wanted: dict[Value, set[str]] = {}  # by whom: the stages, and "library"
+        for node in reversed(self.graph.nodes):
+            users = wanted.pop(node.outputs[0], set())
+            if self.is_free_view(node):
+                wanted.setdefault(node.inputs[0], set()).update(users)
+                continue
+            if node in self.alone or users - {node.stage}:
+                written.update(node.outputs)
+            for value in node.inputs:
+                wanted.setdefault(value, set()).add("library" if node in self.alone else node.stage)
+        return written
+
+    def _cheap_values(self) -> dict[Value, _Recipe]:
+        written = self._written_anyway()
+        recipes: dict[Value, _Recipe] = {}
+        for node in self.graph.nodes:
+            is_free = node.definition.kind in (Kind.SOURCE, Kind.VIEW)
+            if node.outputs[0] in written or not (is_free or node.op in _CHEAP):
+                continue
+            leaves, ops = set[Value](), int(not is_free)
+            for value in node.inputs:
+                if value in recipes:
+                    leaves, ops = leaves | recipes[value].leaves, ops + recipes[value].ops
+                elif value in written or value not in self.graph.producers:
+                    leaves.add(value)
+                else:
+                    break
+            else:
+                if ops <= MAX_COPIED:
+                    recipes[node.outputs[0]] = _Recipe(frozenset(leaves), ops)
+        return recipes

@@ -1,0 +1,51 @@
+"""Which nodes a loop can be generated for. The rest are calls into the array library."""
+
+from __future__ import annotations
+
+from gkviz.fusion.reasons import Code, Refusal
+from gkviz.ir import dtypes, hooks
+from gkviz.ir.op import Kind
+from gkviz.ir.records import Node
+from gkviz.ir.registry import OPS
+
+MAX_JOINED = 8  # operands of a concat: its loop asks each of them about every element
+NO_SCALAR_FORM = frozenset({"call_key", "digamma", "polygamma"})
+
+
+def stands_alone(node: Node) -> Refusal | None:
+    """Why no loop can be generated for this node, if none can."""
+    kind = node.definition.kind
+    if node.has_unknown_rank:
+        evidence = f"The rank of {node.name} is unknown until the call, so it has no loops yet."
+        return Refusal(
+            Code.NOT_EXPANDED if kind is Kind.COMPOSITE else Code.UNPROVED_DIMS, evidence
+        )
+    if kind is Kind.COMPOSITE:
+        evidence = f"The expander kept {node.name} ({node.op}) whole, so it runs as one call."
+        return Refusal(Code.NOT_EXPANDED, evidence)
+    if kind is Kind.LIBRARY or not _has_scalar_form(node):
+        evidence = f"{node.name} is a {node.op}, which the array library runs on whole arrays."
+        return Refusal(Code.LIBRARY_CALL, evidence)
+    for value in (*node.inputs, *node.outputs):
+        if not _is_supported(value.dtype):
+            evidence = (
+                f"{node.name} works on {value.dtype}, which kernels here cannot: it runs alone."
+            )
+            return Refusal(Code.DTYPE, evidence)
+    if kind is Kind.MOVEMENT and len(node.inputs) > MAX_JOINED:
+        evidence = f"{node.name} joins {len(node.inputs)} tensors, and a loop joins {MAX_JOINED}."
+        return Refusal(Code.TOO_MANY_ARGS, evidence)
+    return None
+
+
+def _has_scalar_form(node: Node) -> bool:
+    if node.op == "pow" and not dtypes.is_inexact(node.outputs[0].dtype):
+        exponent = node.inputs[1].data  # any other would take a loop of its own
+        return isinstance(exponent, int) and exponent >= 0
+    return node.op not in NO_SCALAR_FORM and OPS.get(node.op) is node.definition
+
+
+def _is_supported(dtype: dtypes.DType) -> bool:
+    if dtype == dtypes.FLOAT16:
+        return bool(hooks.converts_float16())
+    return not dtypes.is_complex(dtype) and dtype not in dtypes.FLOAT8S

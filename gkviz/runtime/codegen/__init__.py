@@ -1,0 +1,1 @@
+"""From a kernel's nodes to machine code: lower, schedule, print, compile."""

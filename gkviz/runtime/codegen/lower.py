@@ -1,0 +1,280 @@
+"""From a kernel's nodes to scalar expressions, by asking each node for one of its elements.
+
+A view just asks its operand for another element, which is what makes it free.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from gkviz.fusion.kernels import Kernel, read, written
+from gkviz.fusion.placement import Placement
+from gkviz.ir import dtypes
+from gkviz.ir.op import Kind
+from gkviz.ir.records import Node, Value
+from gkviz.ir.sizes import Size
+from gkviz.ir.types import substitute
+from gkviz.runtime.codegen import formulas
+from gkviz.runtime.codegen.indices import Indexer, SplitLoopError, row_major
+from gkviz.runtime.codegen.loops import Buffer
+from gkviz.runtime.codegen.scalars import Index, Var, address, constant, in_order, select
+
+Position = tuple[Index, ...]
+Strides = Sequence[int]
+
+OUT_OF_RANGE = "out_of_range"  # the last output of a kernel that reads at indices that are data
+
+
+@dataclass
+class Result:
+    """What goes to an output at `index`: `value`, or its reduction over the loops that it omits."""
+
+    buffer: Buffer
+    index: Index
+    value: Var
+    reduction: str = ""
+    loops: frozenset[Var] = frozenset()  # all those that a reduction runs in
+
+
+@dataclass
+class Dataflow:
+    """A kernel as expressions over loop counters, with no order yet."""
+
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    outer: list[Var]
+    inner: list[Var]  # the loops of the `reduce` variables
+    results: list[Result]
+
+    def variables(self) -> list[Var]:
+        """All that the results need, each after its operands."""
+        return list(in_order(v for r in self.results for v in (r.value, *r.index.variables)))
+
+
+def lower(kernel: Kernel, sizes: Mapping[str, Size], strides: Sequence[Strides]) -> Dataflow:
+    """`strides` gives those of each value that the kernel reads, in elements."""
+    assert kernel.domain is not None
+    extents = {loop: [substitute(size, sizes)] for loop, size in kernel.domain.loops.items()}
+    while True:
+        lowering = _Lowering(kernel, sizes, strides, extents)
+        try:
+            return lowering.dataflow()
+        except SplitLoopError as split:
+            loop, part = lowering.counters[split.counter]
+            extents[loop][part : part + 1] = [split.counter.detail // split.extent, split.extent]
+
+
+class _Lowering:
+    def __init__(
+        self,
+        kernel: Kernel,
+        sizes: Mapping[str, Size],
+        strides: Sequence[Strides],
+        extents: Mapping[int, list[int]],
+    ) -> None:
+        assert kernel.domain is not None
+        self.kernel, self.domain, self.sizes = kernel, kernel.domain, sizes
+        self.makers = {node.outputs[0]: node for node in kernel.nodes}
+        self.inputs = {
+            value: (Buffer(value.name, value.dtype), stride)
+            for value, stride in zip(read(kernel.nodes), strides, strict=True)
+        }
+        self.indexer = Indexer()
+        self.counters: dict[Var, tuple[int, int]] = {}  # which part of which loop each is
+        self.loops: dict[int, Index] = {}
+        for loop, parts in extents.items():
+            self.loops[loop] = Index()
+            for part, extent in enumerate(parts):
+                if extent > 1:
+                    counter = Var("counter", dtypes.INT64, detail=extent)
+                    self.counters[counter] = (loop, part)
+                    self.loops[loop] = self.loops[loop] * extent + self.indexer.bounded(
+                        counter, extent
+                    )
+        self.elements: dict[tuple[Value, Position, Var | None], Var] = {}
+        self.computed: dict[Value, tuple[Position, Var]] = {}
+        self.bad_indices: list[Var] = []
+
+    def dataflow(self) -> Dataflow:
+        outputs = {
+            v: Buffer(v.name, v.dtype) for v in written(self.kernel.graph, self.kernel.nodes)
+        }
+        results = []
+        for node, place in self.domain.roots.items():
+            if node.definition.kind is Kind.REDUCTION:
+                results.append(self._unread_reduction(node, place, outputs[node.outputs[0]]))
+            else:
+                self.element(node.outputs[0], self._position(place), None)
+        for value, buffer in outputs.items():
+            if value in self.computed:  # legality lets a stored value be read at one position only
+                position, var = self.computed[value]
+                results.append(Result(buffer, address(position, row_major(self.shape(value))), var))
+        buffers = list(outputs.values())
+        if self.bad_indices:
+            buffers.append(Buffer(OUT_OF_RANGE, dtypes.BOOL))
+            any_bad = reduce(operator.or_, self.bad_indices)
+            results.append(Result(buffers[-1], Index(), any_bad, "max", frozenset(self.counters)))
+        inner = [c for c, (loop, _) in self.counters.items() if loop in self.domain.reduced]
+        outer = [counter for counter in self.counters if counter not in inner]
+        return Dataflow(
+            [buffer for buffer, _ in self.inputs.values()], buffers, outer, inner, results
+        )
+
+    def shape(self, value: Value) -> tuple[int, ...]:
+        return tuple(substitute(value.type.dims, self.sizes))
+
+    def attr(self, node: Node, name: str) -> Any:
+        return substitute(node.attrs[name], self.sizes)
+
+    def _position(self, place: Placement) -> Position:
+        return tuple(self.loops[loop] if isinstance(loop, int) else Index() for loop in place)
+
+    def _unread_reduction(self, node: Node, place: Placement, buffer: Buffer) -> Result:
+        position, shape = self._position(place), self.shape(node.inputs[0])
+        kept = [axis for axis in range(len(shape)) if axis not in node.attrs["axis"]]
+        index = address(
+            [position[axis] for axis in kept], row_major([shape[axis] for axis in kept])
+        )
+        loops = frozenset(counter for part in position for counter in part.variables)
+        return Result(buffer, index, self.element(node.inputs[0], position, None), node.op, loops)
+
+    def element(self, value: Value, position: Position, guard: Var | None) -> Var:
+        """The element of `value` at `position`. Where `guard` is false, it must not touch memory.
+
+        The recursion is as deep as the kernel, which is limited; chains of views are a loop.
+        """
+        views = []
+        while (node := self.makers.get(value)) and node.definition.kind is Kind.VIEW:
+            views.append((value, position))
+            value, position = node.inputs[0], self._through_view(node, position)
+        if value.is_literal:
+            var = self._number(
+                value.data, value.dtype if views else dtypes.compute_dtype(value.dtype)
+            )
+        elif (value, position, guard) in self.elements:
+            var = self.elements[value, position, guard]
+        elif node is None:
+            buffer, strides = self.inputs[value]
+            dtype, guards = dtypes.compute_dtype(value.dtype), (guard,) if guard else ()
+            var = Var("load", dtype, guards, buffer, address(position, strides))
+        else:
+            var = formulas.rounded(self._compute(node, position, guard), value.dtype)
+            var.name = var.name or (value.name if value.named or var.op == "reduce" else "")
+            self.computed[value] = (position, var)
+        if not value.is_literal:
+            self.elements[value, position, guard] = var
+        self.computed.update((view, (at, var)) for view, at in views)
+        return var
+
+    def _number(self, number: Any, dtype: dtypes.DType) -> Var:
+        with np.errstate(all="ignore"):
+            exact = np.asarray(substitute(number, self.sizes)).astype(dtype)
+        return constant(exact, dtypes.compute_dtype(dtype))
+
+    def _through_view(self, node: Node, position: Position) -> Position:
+        operand = node.inputs[0]
+        if node.op == "transpose":
+            return tuple(position[node.attrs["axes"].index(axis)] for axis in range(len(position)))
+        if node.op == "reshape":
+            return self.indexer.reshape(position, self.shape(node.outputs[0]), self.shape(operand))
+        if node.op == "slice":
+            ranges = zip(position, self.attr(node, "start"), node.attrs["step"], strict=True)
+            return tuple(index * step + start for index, start, step in ranges)
+        return self._aligned(operand, position)
+
+    def _aligned(self, operand: Value, position: Position) -> Position:
+        shape = self.shape(operand)
+        pairs = zip(shape, position[len(position) - len(shape) :], strict=True)
+        return tuple(Index() if size == 1 else index for size, index in pairs)
+
+    def _compute(self, node: Node, position: Position, guard: Var | None) -> Var:
+        result = node.outputs[0]
+        if node.definition.kind is Kind.POINTWISE:
+            operands = []
+            for value in node.inputs:
+                operands.append(self.element(value, self._aligned(value, position), guard))
+            if node.op == "uniform":
+                flat = address(position, row_major(self.shape(result))).as_var()
+                return formulas.uniform(operands[0], flat, result.dtype)
+            if node.op == "cast":
+                return formulas.cast(
+                    formulas.rounded(operands[0], node.inputs[0].dtype), result.dtype
+                )
+            return formulas.FORMULAS[node.op](*operands)
+        if node.definition.kind is Kind.REDUCTION:
+            return self._reduction(node, position)
+        if node.op == "full":
+            return self._number(node.attrs["value"], result.dtype)
+        if node.op == "iota":
+            return position[0].as_var()
+        movements = {"concat": self._concat, "gather": self._gather, "pad": self._pad}
+        return movements[node.op](node, position, guard)
+
+    def _reduction(self, node: Node, position: Position) -> Var:
+        operand, axes = node.inputs[0], node.attrs["axis"]
+        along = (index for loop, index in self.loops.items() if loop in self.domain.reduced)
+        across = (x for i, x in enumerate(position) if not node.attrs["keepdims"] or i not in axes)
+        inside = tuple(
+            next(across) if axis not in axes else Index() if size == 1 else next(along)
+            for axis, size in enumerate(operand.type.dims)
+        )
+        x = self.element(operand, inside, None)
+        has_row = any(self.shape(operand)[axis] > 1 for axis in axes)
+        return Var("reduce", x.dtype, (x,), node.op) if has_row else x
+
+    def _pad(self, node: Node, position: Position, guard: Var | None) -> Var:
+        operand, inside, conditions = node.inputs[0], [], []
+        ranges = zip(
+            position, self.attr(node, "start"), node.attrs["step"], self.shape(operand), strict=True
+        )
+        for index, start, step, size in ranges:
+            distance = (index + -start) * (1 if step > 0 else -1)
+            inside.append(self.indexer.divide(distance, abs(step)))
+            conditions += self.indexer.within(inside[-1], size)
+            conditions += self.indexer.within(distance + inside[-1] * -abs(step), 1)
+        fill = self._number(node.attrs["fill"], operand.dtype)
+        return self._element_or(fill, conditions, operand, tuple(inside), guard)
+
+    def _concat(self, node: Node, position: Position, guard: Var | None) -> Var:
+        axis, start = node.attrs["axis"], 0
+        result = self._number(0, node.outputs[0].dtype)
+        for operand in node.inputs:
+            size, index = self.shape(operand)[axis], position[axis] + -start
+            inside = (*position[:axis], index, *position[axis + 1 :])
+            result = self._element_or(
+                result, self.indexer.within(index, size), operand, inside, guard
+            )
+            start += size
+        return result
+
+    def _element_or(
+        self, other: Var, conditions: list[Var], value: Value, position: Position, guard: Var | None
+    ) -> Var:
+        if not conditions:
+            return self.element(value, position, guard)
+        holds = reduce(operator.and_, conditions)
+        return select(
+            holds, self.element(value, position, guard & holds if guard else holds), other
+        )
+
+    def _gather(self, node: Node, position: Position, guard: Var | None) -> Var:
+        table, *indices = node.inputs
+        axis = node.attrs["axis"]
+        end = axis + max(len(index.type.dims) for index in indices)
+        chosen = []
+        for value, size in zip(indices, self.shape(table)[axis:], strict=False):
+            index = self.element(value, self._aligned(value, position[:end]), guard).to(
+                dtypes.INT64
+            )
+            if node.attrs["wraps"] and value.dtype.kind == "i":
+                index = select(index < 0, index + size, index)
+            is_bad = (index < 0) | (index >= size)
+            self.bad_indices.append(guard & is_bad if guard else is_bad)
+            chosen.append(self.indexer.bounded(select(is_bad, 0, index), size))
+        return self.element(table, (*position[:axis], *chosen, *position[end:]), guard)

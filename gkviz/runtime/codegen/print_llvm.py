@@ -1,0 +1,356 @@
+"""A program as LLVM IR with explicit vectors. It is written well enough to need no optimizer.
+
+`@kernel` and `@finish` take one array: the address of each buffer, then counts of the chunks
+claimed and done. Any number of threads may be in `@kernel`, each claiming chunks while any is left.
+No user's text is in the IR, so kernels that differ only in names share their machine code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gkviz.ir import dtypes
+from gkviz.runtime.codegen.llvm_ops import (
+    Emitter,
+    Register,
+    number,
+    steps,
+    stored_dtype,
+    suffix,
+    type_text,
+)
+from gkviz.runtime.codegen.loops import (
+    Accumulate,
+    Buffer,
+    Let,
+    Loop,
+    Program,
+    Reduce,
+    Statement,
+    Store,
+)
+from gkviz.runtime.codegen.polynomials import POLYNOMIALS
+from gkviz.runtime.codegen.scalars import Index, Var, combine, identity, in_order
+
+_PREFETCH_BYTES = 4096
+_UNCACHED_BYTES = 8 << 20  # a result this large would leave the cache before it is read
+_STREAMED_BYTES = 1 << 20  # an access that spans less finds its data in the cache
+_ATTRIBUTES = (
+    'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
+)
+_NOWHERE = (
+    "@nowhere = private constant i64 0"  # what a guarded scalar load reads in place of memory
+)
+
+
+def print_llvm(program: Program) -> str:
+    printer = _Printer(program)
+    printer.kernel()
+    if program.finish:
+        printer.finish()
+    return "\n".join([*printer.lines, _NOWHERE, *printer.declarations, _ATTRIBUTES, ""])
+
+
+class _Printer(Emitter):
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.program = program
+        self.registers: dict[Var, Register] = {}
+        self.pointers: dict[Buffer, str] = {}
+        self.accumulators: dict[Var, Register] = {}
+        self.block = ""
+        self.chunk = number(0)
+        # Inside the vector loop: its counter, the first lane's value, and which lanes are in range.
+        self.vector: tuple[Var, Register] | None = None
+        self.lanes = 1
+        self.mask: Register | None = None
+
+    def kernel(self) -> None:
+        self._enter("kernel")
+        for row in self.program.rows:
+            memory = f"[{row.size} x {type_text(stored_dtype(row.dtype))}]"
+            self.pointers[row] = self.emit(f"alloca {memory}, align 64").text
+        claimed = self.emit(f"getelementptr i64, ptr %arguments, i64 {len(self.program.arguments)}")
+        self._jump("claim")
+        self.chunk = self.emit(f"atomicrmw add ptr {claimed.text}, i64 1 monotonic")
+        self._branch(self.apply("lt", self.chunk, number(self.program.chunks)), "chunk", "done")
+        for partial in self.program.partials:
+            own = self.apply("mul", self.chunk, number(partial.size))
+            self.pointers[partial] = self._pointer(partial, own)
+        self.statements(self.program.body)
+        done = self.emit(f"getelementptr i64, ptr {claimed.text}, i64 1")
+        self.emit(f"atomicrmw add ptr {done.text}, i64 1 release")
+        self.lines += ["  br label %claim", "done:", "  ret void", "}", ""]
+
+    def finish(self) -> None:
+        self._enter("finish")
+        self.statements(self.program.finish)
+        self.lines += ["  ret void", "}", ""]
+
+    def _enter(self, function: str) -> None:
+        self.lines.append(f"define void @{function}(ptr %arguments) #0 {{")
+        self._label("entry")
+        for position, buffer in enumerate(self.program.arguments):
+            slot = self.emit(f"getelementptr i64, ptr %arguments, i64 {position}")
+            self.pointers[buffer] = self.emit(f"load ptr, ptr {slot.text}").text
+
+    def _label(self, name: str) -> None:
+        self.lines.append(f"{name}:")
+        self.block = name
+
+    def _jump(self, name: str) -> None:
+        self.lines.append(f"  br label %{name}")
+        self._label(name)
+
+    def _branch(self, condition: Register, then: str, otherwise: str) -> None:
+        self.lines.append(f"  br {condition}, label %{then}, label %{otherwise}")
+        self._label(then)
+
+    def statements(self, body: list[Statement]) -> None:
+        for statement in body:
+            match statement:
+                case Let(var, source):
+                    self.registers[var] = self.compute(source or var)
+                case Store():
+                    self._store(statement)
+                case Accumulate(var):
+                    x = self.convert(self.value(var.args[0]), self.accumulators[var].dtype)
+                    self.accumulators[var] = self._fold(var.detail, self.accumulators[var], x)
+                case Loop():
+                    self._loop(statement)
+                case Reduce():
+                    self._reduce(statement)
+
+    def _reduce(self, statement: Reduce) -> None:
+        """Each lane accumulates for itself. Lanes of one row are combined at the end."""
+        inside = {var: _lanes_around(var, statement.loop) for var in statement.accumulators}
+        for var, dtype in statement.accumulators.items():
+            start = self.value(identity(var.detail, dtype))
+            self.accumulators[var] = self.splat(start, max(inside[var], self.lanes))
+        self._loop(statement.loop)
+        for var, lanes in inside.items():
+            total = self.accumulators.pop(var)
+            total = self._across(var.detail, total) if lanes > 1 else total
+            self.registers[var] = self.convert(total, var.dtype)
+
+    def _fold(self, kind: str, total: Register, x: Register) -> Register:
+        folded = self._formula(lambda a, b: combine(kind, a, b), x, total)
+        return self.apply("select", self.mask, folded, total) if self.mask else folded
+
+    def _across(self, kind: str, x: Register) -> Register:
+        while x.lanes > 1:
+            x = self._formula(lambda a, b: combine(kind, a, b), *self.halves(x))
+        return x
+
+    def _loop(self, loop: Loop) -> None:
+        begin, end = number(0), number(loop.extent)
+        if loop.shared and self.program.chunks > 1:
+            begin = self.apply("mul", self.chunk, number(self.program.chunk_length))
+            end = self.apply(
+                "min", self.apply("add", begin, number(self.program.chunk_length)), end
+            )
+        left_over = loop.extent % loop.lanes
+        whole = number(loop.extent - left_over)
+        if loop.extent >= loop.lanes:
+            self._repeat(
+                loop, begin, whole if end.is_constant else self.apply("min", end, whole), None
+            )
+        if (
+            left_over
+        ):  # once more, with the lanes past the end masked; only the last chunk gets here
+            lanes = ", ".join(f"i1 {str(lane < left_over).lower()}" for lane in range(loop.lanes))
+            self._repeat(loop, whole, end, Register(f"<{lanes}>", dtypes.BOOL, loop.lanes))
+
+    def _repeat(self, loop: Loop, begin: Register, end: Register, mask: Register | None) -> None:
+        name, before = self.fresh("loop"), self.block
+        self._jump(name)
+        carried = {loop.counter: begin, **self.accumulators}
+        phis = {var: self.emit("phi", x.dtype, x.lanes) for var, x in carried.items()}
+        first_phi = len(self.lines) - len(phis)
+        counter = phis[loop.counter]
+        self._branch(self.apply("lt", counter, end), f"{name}.body", f"{name}.end")
+        self.accumulators = {var: phis[var] for var in self.accumulators}
+        self.registers[loop.counter] = counter
+        outside = self.vector, self.lanes, self.mask
+        if loop.lanes > 1:
+            self.vector, self.lanes, self.mask = (loop.counter, counter), loop.lanes, mask
+        self.statements(loop.body)
+        self.vector, self.lanes, self.mask = outside
+        after = {loop.counter: self.apply("add", counter, number(loop.lanes)), **self.accumulators}
+        for line, (var, phi) in enumerate(phis.items(), first_phi):
+            sources = f"[{carried[var].text}, %{before}], [{after[var].text}, %{self.block}]"
+            self.lines[line] += f" {type_text(phi.dtype, phi.lanes)} {sources}"
+        self.lines.append(f"  br label %{name}")
+        self._label(f"{name}.end")
+        self.accumulators = {var: phis[var] for var in self.accumulators}
+
+    def value(self, var: Var) -> Register:
+        if var.op == "constant":
+            return number(var.detail, var.dtype)
+        if self.vector and var is self.vector[0]:
+            return self.apply("add", self.vector[1], steps(self.lanes))
+        return self.registers[var]
+
+    def compute(self, var: Var) -> Register:
+        if var.index is not None:
+            if var.op == "index":
+                return self._sum(var.index)
+            if var.op == "total":
+                return self._total(var.detail, var.index)
+            return self._load(var.detail, var.index, *map(self.value, var.args))
+        operands = [self.value(operand) for operand in var.args]
+        polynomial = POLYNOMIALS.get((var.op, var.dtype))
+        if polynomial is None:
+            return self.apply(var.op, *operands, dtype=var.dtype)
+        fast = self._formula(polynomial.formula, *operands)
+        if polynomial.holds_for is None:
+            return fast
+        holds = self._formula(polynomial.holds_for, *operands)
+        name, before = self.fresh("libm"), self.block
+        self._branch(self.apply("not", self._across("min", holds)), name, f"{name}.end")
+        # Lane by lane, so that no result depends on its neighbours.
+        slow = self.apply("select", holds, fast, self.apply(var.op, *operands))
+        self._jump(f"{name}.end")
+        sources = f"[{fast.text}, %{before}], [{slow.text}, %{name}]"
+        return self.emit(f"phi {type_text(var.dtype, fast.lanes)} {sources}", var.dtype, fast.lanes)
+
+    def _formula(self, formula: Callable[..., Var], *operands: Register) -> Register:
+        stand_ins = [Var("operand", x.dtype) for x in operands]
+        self.registers.update(zip(stand_ins, operands, strict=True))
+        result = formula(*stand_ins)
+        for var in in_order([result], lambda var: var.op in ("constant", "operand")):
+            self.registers[var] = self.compute(var)
+        return self.registers[result]
+
+    def _sum(self, index: Index) -> Register:
+        total = number(index.offset)
+        for var, factor in index.terms:
+            term = (
+                self.value(var)
+                if factor == 1
+                else self.apply("mul", self.value(var), number(factor))
+            )
+            total = term if total.text == "0" else self.apply("add", total, term)
+        return total
+
+    def _total(self, partial: Buffer, index: Index) -> Register:
+        if self.program.chunks == 1:
+            return self._load(partial, index)
+        chunk = Var("counter", dtypes.INT64, detail=self.program.chunks)
+        part = Var("load", partial.dtype, (), partial, index + Index.of(chunk) * partial.size)
+        total = Var("reduce", partial.dtype, (part,), partial.combines)
+        self._reduce(
+            Reduce({total: partial.dtype}, Loop(chunk, body=[Let(part), Accumulate(total)]))
+        )
+        return self.registers[total]
+
+    def _pointer(self, buffer: Buffer, offset: Register) -> str:
+        element = type_text(stored_dtype(buffer.dtype))
+        return self.emit(f"getelementptr {element}, ptr {self.pointers[buffer]}, {offset}").text
+
+    def _locate(self, buffer: Buffer, index: Index, prefetch: bool = True) -> tuple[str, str]:
+        """A pointer, and how the lanes lie: all in `one` place, in a `run`, or `apart`."""
+        counter, first = self.vector or (None, number(0))
+        stride = index.stride(counter) if counter else 0
+        offset = self._sum(index.without(counter) if counter else index)
+        if stride:
+            offset = self.apply(
+                "add", offset, first if stride == 1 else self.apply("mul", first, number(stride))
+            )
+        if offset.lanes == 1 and stride in (0, 1):
+            pointer = self._pointer(buffer, offset)
+            if stride and prefetch and self._span(buffer, index) > _STREAMED_BYTES:
+                self._prefetch(pointer)
+            return pointer, "run" if stride else "one"
+        return self._pointer(buffer, self.apply("add", offset, steps(self.lanes, stride))), "apart"
+
+    def _span(self, buffer: Buffer, index: Index) -> int:
+        """About how many bytes of an argument an access sweeps over."""
+        if buffer in self.program.partials:
+            return 0
+        loops = (abs(factor) * var.detail for var, factor in index.terms if var.op == "counter")
+        return int(max(loops, default=0) * buffer.dtype.itemsize)
+
+    def _bypasses_cache(self, store: Store) -> bool:
+        """Whether to write whole lines straight to memory, which saves reading them first."""
+        line = 64 // store.buffer.dtype.itemsize
+        if not self.vector or self.mask or self.lanes % line or store.folds:
+            return False
+        rest = store.index.without(self.vector[0])
+        is_aligned = all(n % line == 0 for n in (rest.offset, *(f for _, f in rest.terms)))
+        is_run = store.index.stride(self.vector[0]) == 1 and all(
+            v.op == "counter" for v in rest.variables
+        )
+        return is_run and is_aligned and self._span(store.buffer, store.index) >= _UNCACHED_BYTES
+
+    def _prefetch(self, pointer: str) -> None:
+        """Ask for memory well ahead, so that it arrives during the passes that read none."""
+        ahead = self.emit(f"getelementptr i8, ptr {pointer}, i64 {_PREFETCH_BYTES}").text
+        hints = ("i32 0", "i32 3", "i32 1")  # to read, into the nearest cache, as data
+        self.lines.append("  " + self.call("llvm.prefetch.p0", "void", f"ptr {ahead}", *hints))
+
+    def _load(self, buffer: Buffer, index: Index, guard: Register | None = None) -> Register:
+        pointer, lie = self._locate(buffer, index)
+        dtype, lanes = stored_dtype(buffer.dtype), self.lanes
+        if lie == "one":
+            if guard:  # the lanes that it is false for ignore the value
+                is_read = self._across(
+                    "max", self.apply("and", guard, self.mask) if self.mask else guard
+                )
+                pointer = self.emit(f"select {is_read}, ptr {pointer}, ptr @nowhere").text
+            return self.widen(
+                self.emit(f"load {type_text(dtype)}, ptr {pointer}", dtype), buffer.dtype
+            )
+        mask = self.apply("and", guard, self.mask) if guard and self.mask else guard or self.mask
+        vector = type_text(dtype, lanes)
+        if lie == "run" and mask is None:
+            instruction = f"load {vector}, ptr {pointer}, align 1"
+        else:
+            function, place = self._masked("load" if lie == "run" else "gather", dtype, pointer)
+            enabled = self.splat(mask or number(True, dtypes.BOOL), lanes)
+            instruction = self.call(
+                function, vector, place, "i32 1", enabled, f"{vector} zeroinitializer"
+            )
+        return self.widen(self.emit(instruction, dtype, lanes), buffer.dtype)
+
+    def _store(self, store: Store) -> None:
+        buffer, x = store.buffer, self.value(store.value)
+        bypasses = self._bypasses_cache(store)
+        pointer, lie = self._locate(buffer, store.index, prefetch=not bypasses)
+        if store.folds:
+            x = self.convert(x, buffer.dtype)
+            if lie == "one":
+                start = self.splat(self.value(identity(buffer.combines, x.dtype)), self.lanes)
+                x = self._across(buffer.combines, self._fold(buffer.combines, start, x))
+            x = self._formula(
+                lambda a, b: combine(buffer.combines, a, b), x, self._load(buffer, store.index)
+            )
+        x = self.narrow(x, buffer.dtype)
+        if lie == "one" or (lie == "run" and self.mask is None):
+            x = x if lie == "one" else self.splat(x, self.lanes)
+            manner = "align 64, !nontemporal !{i32 1}" if bypasses else "align 1"
+            self.lines.append(f"  store {x}, ptr {pointer}, {manner}")
+        else:
+            function, place = self._masked("store" if lie == "run" else "scatter", x.dtype, pointer)
+            enabled = self.splat(self.mask or number(True, dtypes.BOOL), self.lanes)
+            self.lines.append(
+                "  "
+                + self.call(function, "void", self.splat(x, self.lanes), place, "i32 1", enabled)
+            )
+
+    def _masked(self, access: str, dtype: dtypes.DType, pointer: str) -> tuple[str, str]:
+        """The name of a masked intrinsic, and its pointer operand."""
+        name = f"llvm.masked.{access}.{suffix(dtype, self.lanes)}"
+        if access in ("load", "store"):
+            return f"{name}.p0", f"ptr {pointer}"
+        return f"{name}.v{self.lanes}p0", f"<{self.lanes} x ptr> {pointer}"
+
+
+def _lanes_around(reduction: Var, loop: Loop) -> int:
+    """The lanes of the loops, from this one inward, that feed a reduction; 0 if none does."""
+    if Accumulate(reduction) in loop.body:
+        return loop.lanes
+    inner = (
+        s.loop if isinstance(s, Reduce) else s for s in loop.body if isinstance(s, Loop | Reduce)
+    )
+    return loop.lanes * max((_lanes_around(reduction, each) for each in inner), default=0)

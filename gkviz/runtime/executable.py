@@ -1,0 +1,174 @@
+"""Running a plan: its kernels in order, specialised for the sizes of the call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import lru_cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gkviz.fusion.kernels import Kernel, view_chain
+from gkviz.fusion.plan import Plan
+from gkviz.ir.estimate import remember_call
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Value
+from gkviz.ir.sizes import Size
+from gkviz.runtime.arguments import array_module, read_arguments, read_key
+from gkviz.runtime.interpreter import Interpreter
+from gkviz.runtime.memory import Held, Layout, allocate
+from gkviz.runtime.steps import GeneratedStep, Run, Step, step_for
+from gkviz.runtime.threads import blas, thread_count
+
+SIZES_KEPT = 16  # sets of sizes, per plan
+
+Watcher = Callable[[Step, Run], None]
+
+
+class Executable:
+    """A plan at one set of sizes: a step per kernel, and a place for each value that they pass."""
+
+    def __init__(
+        self, graph: Graph, kernels: tuple[Kernel, ...], sizes: Mapping[str, Size]
+    ) -> None:
+        self.graph, self.sizes = graph, sizes
+        self.steps = [step_for(kernel, sizes) for kernel in kernels]
+        self.constants = {
+            v: Held.of(v.data) for v in graph.values.values() if isinstance(v.data, np.ndarray)
+        }
+        # A view that a step only makes strides for keeps the memory of what it views.
+        self.bases: dict[Value, Value] = {}
+        for step in self.steps:
+            for value in step.writes if step.kernel.only_views else ():
+                stored = (v for v in view_chain(graph, value)[1:] if v in step.reads)
+                source = next(stored, value)
+                self.bases[value] = self.bases.get(source, source)
+        self.uses_library = not all(isinstance(step, GeneratedStep) for step in self.steps)
+        self.finished = self._last_uses()
+        self.shapes = {value: step.shape(value) for step in self.steps for value in step.planned}
+        self.offsets: dict[Value, int] = {}
+        self.arena_bytes = self._lay_out()
+
+    def _last_uses(self) -> list[list[Value]]:
+        needed = {*self.graph.outputs, *(self.bases.get(v, v) for v in self.graph.outputs)}
+        finished = []
+        for step in reversed(self.steps):
+            touched = dict.fromkeys(
+                [*step.reads, *(self.bases.get(v, v) for v in step.reads), *step.writes]
+            )
+            finished.append([value for value in touched if value not in needed])
+            needed.update(touched)
+        return finished[::-1]
+
+    def _lay_out(self) -> int:
+        """Place the intermediates. What the caller gets is allocated afresh by every call."""
+        returned = {self.bases.get(value, value) for value in self.graph.outputs}
+        layout, spans = Layout(), {}
+        for step, finished in zip(self.steps, self.finished, strict=True):
+            for value in step.planned:
+                if value not in returned:
+                    spans[value] = layout.take(self.bytes(value))
+            for value in finished:
+                if value in spans:
+                    layout.give_back(spans[value])
+        self.offsets = {value: start for value, (start, _) in spans.items()}
+        return layout.size
+
+    def bytes(self, value: Value) -> int:
+        return math.prod(self.shapes[value]) * value.dtype.itemsize
+
+    def run(
+        self,
+        arrays: Mapping[Value, Any],
+        interpreter: Interpreter,
+        threads: int,
+        arena: Held,
+        watcher: Watcher | None,
+    ) -> list[np.ndarray]:
+        def place(value: Value) -> Held:
+            offset = self.offsets.get(value)
+            block = arena if offset is not None else allocate(self.bytes(value))
+            array = np.ndarray(self.shapes[value], value.dtype, block.array, offset or 0)
+            return Held(array, block.address + (offset or 0))
+
+        memory = self.constants | {value: Held.of(array) for value, array in arrays.items()}
+        run = Run(memory, interpreter, threads, arena, place)
+        for step, finished in zip(self.steps, self.finished, strict=True):
+            if watcher:
+                watcher(step, run)
+            else:
+                step.run(run)
+            for value in finished:
+                del memory[value]
+        return self._results(run, arrays)
+
+    def _results(self, run: Run, arguments: Mapping[Value, Any]) -> list[np.ndarray]:
+        """The outputs. The caller may write to them, so they must share memory with nothing."""
+        results: list[np.ndarray] = []
+        taken = {id(array) for array in arguments.values()}
+        for value in self.graph.outputs:
+            if value.is_literal:
+                results.append(np.asarray(run.interpreter.read(value, {})).astype(value.dtype))
+                continue
+            array, base = run.memory[value].array, self.bases.get(value, value)
+            owner = run.memory[base].array
+            is_ours = base in self.shapes or (owner.base is None and not base.is_constant)
+            is_whole = array.flags.writeable and array.nbytes == owner.nbytes
+            results.append(
+                array if is_ours and is_whole and id(owner) not in taken else array.copy()
+            )
+            taken.add(id(owner))
+        return results
+
+
+class Runner:
+    """What a plan keeps between calls: its executables, and memory that no call is using."""
+
+    def __init__(self, plan: Plan) -> None:
+        graph, kernels = plan.graph, plan.kernels  # holding the plan itself would keep it alive
+        self.executable = lru_cache(SIZES_KEPT)(
+            lambda sizes: Executable(graph, kernels, dict(sizes))
+        )
+        self._spare: list[Held] = []
+
+    def take_arena(self, size: int) -> Held:
+        try:
+            arena = self._spare.pop()
+        except IndexError:
+            return allocate(size)
+        return arena if size <= arena.array.size <= 4 * size + (1 << 20) else allocate(size)
+
+    def give_back(self, arena: Held) -> None:
+        self._spare[:] = [arena]
+
+
+_runners: WeakKeyDictionary[Plan, Runner] = WeakKeyDictionary()
+
+
+def runner_of(plan: Plan) -> Runner:
+    return _runners.get(plan) or _runners.setdefault(plan, Runner(plan))
+
+
+def run_plan(
+    plan: Plan,
+    given: Mapping[str, Any],
+    backend: str | None = None,
+    key: Any = None,
+    threads: int | None = None,
+    watcher: Watcher | None = None,
+) -> Any:
+    """Run `plan` on what is given for its inputs. A `watcher` gets to run each step itself."""
+    graph, xp, count = plan.graph, array_module(backend), thread_count(threads)
+    arrays, sizes = read_arguments(graph, given)
+    remember_call(graph, sizes)
+    runner = runner_of(plan)
+    executable = runner.executable(tuple(sorted(sizes.items())))
+    arena = runner.take_arena(executable.arena_bytes)
+    interpreter = Interpreter(xp, sizes, read_key(key, graph))
+    with np.errstate(all="ignore"), blas.single() if executable.uses_library else nullcontext():
+        results = executable.run(arrays, interpreter, count, arena, watcher)
+    runner.give_back(arena)  # not after an error: a helper thread may still be writing to it
+    return graph.structure.build(results)

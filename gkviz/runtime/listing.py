@@ -1,0 +1,58 @@
+"""A kernel's source code, for reading."""
+
+from __future__ import annotations
+
+from gkviz.errors import GkvizError
+from gkviz.fusion.kernels import Kernel, read, written
+from gkviz.fusion.support import stands_alone
+from gkviz.ir.estimate import Estimate
+from gkviz.ir.printer import statement
+from gkviz.ir.types import substitute
+from gkviz.runtime.codegen.c_names import comment
+from gkviz.runtime.codegen.indices import row_major
+from gkviz.runtime.codegen.lower import lower
+from gkviz.runtime.codegen.print_c import print_c
+from gkviz.runtime.codegen.print_llvm import print_llvm
+from gkviz.runtime.codegen.schedule import schedule
+
+_COMMENTS = {"c": "//", "llvm": ";"}
+
+
+def kernel_source(kernel: Kernel, language: str, estimate: Estimate | None = None) -> str:
+    """The code for contiguous operands, at the sizes of the last call or else the default."""
+    if language not in _COMMENTS:
+        raise GkvizError(f"there is no {language!r} source for a kernel", "Ask for 'c' or 'llvm'.")
+    estimate = estimate or Estimate.of(kernel.graph)
+    try:
+        for constraint in kernel.graph.constraints:
+            constraint.given(estimate.sizes)
+    except GkvizError as error:
+        problem = f"there is no code for {estimate}, since {error.problem}"
+        raise GkvizError(problem, "Call the plan once, or bind its sizes before fusing.") from None
+    operands, results = read(kernel.nodes), written(kernel.graph, kernel.nodes)
+    remarks = [
+        f"kernel {kernel.index}: {kernel.pattern}"
+        + (f", with {estimate}" if estimate.sizes else "")
+    ]
+    remarks += [
+        f"{role} {value.name}: {substitute(value.type, estimate.sizes)}"
+        for role, values in (("reads ", operands), ("writes", results))
+        for value in values
+    ]
+    values = [value for node in kernel.nodes for value in (*node.inputs, *node.outputs)]
+    shapes = {value: substitute(value.type.sizes, estimate.sizes) or () for value in values}
+    refusal = stands_alone(kernel.nodes[-1])
+    if refusal or any(size <= 0 for shape in shapes.values() for size in shape):
+        why = refusal.evidence if refusal else "A value has no elements at these sizes."
+        remarks += [f"No code is generated. {why}", *map(statement, kernel.nodes)]
+        return _commented(remarks, language)
+    program = schedule(lower(kernel, estimate.sizes, [row_major(shapes[v]) for v in operands]))
+    if len(program.outputs) > len(results):
+        remarks.append(f"writes {program.outputs[-1].name}: whether an index was")
+    if language == "llvm":
+        return _commented(remarks, language) + print_llvm(program)
+    return print_c(program, f"kernel_{kernel.index}", remarks)
+
+
+def _commented(remarks: list[str], language: str) -> str:
+    return "".join(f"{_COMMENTS[language]}{comment(remark)[2:]}\n" for remark in remarks)

@@ -1,0 +1,60 @@
+"""Where a plan's intermediate values live: one block, laid out in advance and used again."""
+
+from __future__ import annotations
+
+import bisect
+from typing import NamedTuple
+
+import numpy as np
+
+ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+
+
+class Held(NamedTuple):
+    """An array with its address, which costs more to ask NumPy for than to call a kernel."""
+
+    array: np.ndarray
+    address: int
+
+    @staticmethod
+    def of(array: np.ndarray) -> Held:
+        return Held(array, array.__array_interface__["data"][0])
+
+
+def allocate(size: int) -> Held:
+    """`size` bytes that start on a cache line."""
+    raw, start = Held.of(np.empty(size + ALIGNMENT, np.uint8))
+    skip = -start % ALIGNMENT
+    return Held(raw[skip : skip + size], start + skip)
+
+
+class Layout:
+    """Hands out offsets in a block as a run will need them, reusing those that are given back."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._gaps: list[tuple[int, int]] = []  # start and end, in order
+
+    def take(self, size: int) -> tuple[int, int]:
+        size += -size % ALIGNMENT
+        fitting = [gap for gap in self._gaps if gap[1] - gap[0] >= size]
+        at_end = [gap for gap in self._gaps[-1:] if gap[1] == self.size]
+        gap = min(fitting or at_end, key=lambda gap: gap[1] - gap[0], default=None)
+        start = self.size if gap is None else gap[0]
+        if gap is not None:
+            self._gaps.remove(gap)
+            self.give_back((start + size, gap[1]))
+        self.size = max(self.size, start + size)
+        return start, start + size
+
+    def give_back(self, span: tuple[int, int]) -> None:
+        start, end = span
+        if start >= end:
+            return
+        position = bisect.bisect(self._gaps, span)
+        if position < len(self._gaps) and self._gaps[position][0] == end:
+            end = self._gaps.pop(position)[1]
+        if position and self._gaps[position - 1][1] == start:
+            position -= 1
+            start = self._gaps.pop(position)[0]
+        self._gaps.insert(position, (start, end))

@@ -1,0 +1,206 @@
+"""How each kind of kernel runs, once its sizes are known."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gkviz.fusion.kernels import Kernel, read, written
+from gkviz.ir import dtypes
+from gkviz.ir.records import Node, Value
+from gkviz.ir.sizes import Size
+from gkviz.ir.types import substitute
+from gkviz.runtime.codegen.jit import compiled
+from gkviz.runtime.codegen.lower import lower
+from gkviz.runtime.codegen.print_llvm import print_llvm
+from gkviz.runtime.codegen.schedule import schedule
+from gkviz.runtime.interpreter import Interpreter
+from gkviz.runtime.memory import Held
+from gkviz.runtime.threads import blas, helpers
+
+LAYOUTS_KEPT = 8  # sets of operand strides, per kernel and sizes
+_WORK_PER_THREAD = 1 << 20  # operations: with less, waking a thread takes longer than it saves
+_PRODUCTS_PER_THREAD = 1 << 21  # the same for a matmul, in multiplications
+
+
+@dataclass
+class Run:
+    """The state of one call."""
+
+    memory: dict[Value, Held]
+    interpreter: Interpreter
+    threads: int
+    arena: Held
+    place: Callable[[Value], Held]  # the memory that was planned for a value
+
+
+class Step:
+    """Runs a kernel op by op with the array library, which finds its own memory."""
+
+    def __init__(self, kernel: Kernel, sizes: Mapping[str, Size]) -> None:
+        self.kernel, self.sizes = kernel, sizes
+        self.reads = read(kernel.nodes)
+        self.writes = written(kernel.graph, kernel.nodes)
+        self.planned: list[Value] = []  # what it puts where the memory plan says
+        self.temporary_bytes = 0  # what its last run needed besides, as far as it could see
+
+    def shape(self, value: Value) -> tuple[int, ...]:
+        return tuple(substitute(value.type.dims, self.sizes))
+
+    def run(self, run: Run) -> None:
+        with nullcontext() if self.kernel.only_views else blas.raised_to(run.threads):
+            arrays = self.evaluate(run, self.kernel.nodes)
+        for value in self.writes:
+            array = arrays[value]
+            # The plan has not kept the operand's memory for a result that is secretly a view.
+            escapes = not self.kernel.only_views and np.may_share_memory(array, run.arena.array)
+            run.memory[value] = Held.of(array.copy() if escapes else array)
+
+    def evaluate(self, run: Run, nodes: Sequence[Node]) -> dict[Value, Any]:
+        arrays = {value: run.memory[value].array for value in self.reads}
+        for node in nodes:
+            run.interpreter.step(node, arrays)
+        # A reshape of what is not contiguous is a copy.
+        reshapes = [
+            (arrays[n.outputs[0]], arrays.get(n.inputs[0])) for n in nodes if n.op == "reshape"
+        ]
+        self.temporary_bytes = sum(
+            new.nbytes for new, old in reshapes if not np.may_share_memory(new, old)
+        )
+        return arrays
+
+
+class GeneratedStep(Step):
+    """Launches machine code that was generated for these sizes and the operands' strides."""
+
+    def __init__(self, kernel: Kernel, sizes: Mapping[str, Size]) -> None:
+        super().__init__(kernel, sizes)
+        self.planned = self.writes
+        self._expected = [(self.shape(value), value.dtype) for value in self.reads]
+        self._launcher = lru_cache(LAYOUTS_KEPT)(lambda strides: _Launcher(kernel, sizes, strides))
+
+    def run(self, run: Run) -> None:
+        operands = [run.memory[value] for value in self.reads]
+        # The code trusts these blindly: a mismatch would read outside the arrays.
+        assert [(x.array.shape, x.array.dtype) for x in operands] == self._expected
+        operands = [x if x.array.flags.aligned else Held.of(x.array.copy()) for x in operands]
+        launcher = self._launcher(tuple(_element_strides(x.array) for x in operands))
+        self.temporary_bytes = sum(launcher.scratch)
+        results = [run.place(value) for value in self.writes]
+        if not launcher.launch([*operands, *results], run.threads):
+            self.evaluate(run, self.kernel.nodes)  # raises, and names the index and the line
+        run.memory.update(zip(self.writes, results, strict=True))
+
+
+def _element_strides(array: np.ndarray) -> tuple[int, ...]:
+    size = array.itemsize
+    return tuple([stride // size for stride in array.strides])
+
+
+class _Launcher:
+    def __init__(
+        self, kernel: Kernel, sizes: Mapping[str, Size], strides: Sequence[Sequence[int]]
+    ) -> None:
+        program = schedule(lower(kernel, sizes, strides))
+        self.code = compiled(print_llvm(program))
+        self.useful_threads = max(1, min(program.chunks, program.work // _WORK_PER_THREAD))
+        self.checks_indices = len(program.outputs) > len(written(kernel.graph, kernel.nodes))
+        self.scratch = [1] * self.checks_indices
+        self.scratch += [b.size * b.dtype.itemsize * program.chunks for b in program.partials]
+        self.table = ctypes.c_uint64 * (len(program.arguments) + 2)
+        self.chunks = program.chunks
+
+    def launch(self, buffers: list[Held], threads: int) -> bool:
+        """Run the kernel. Returns whether every index that it read was in range."""
+        scratch = [Held.of(np.empty(size, np.uint8)) for size in self.scratch]
+        buffers += scratch
+        table = self.table(*[buffer.address for buffer in buffers])
+        threads = min(threads, self.useful_threads)
+        if threads == 1:
+            self.code.kernel(table)
+        else:
+            # The tuple keeps the buffers alive for as long as a helper is in the kernel.
+            helpers.run(
+                lambda: (self.code.kernel(table), buffers),
+                threads,
+                lambda: table[-1] == self.chunks,
+            )
+        if self.code.finish:
+            self.code.finish(table)
+        return not (self.checks_indices and scratch[0].array[0])
+
+
+class MatmulStep(Step):
+    """A product by BLAS into planned memory, split over the threads that the kernels use too.
+
+    BLAS's own threads would spin after each product, and take the CPUs from the next kernel.
+    """
+
+    def __init__(self, kernel: Kernel, sizes: Mapping[str, Size]) -> None:
+        super().__init__(kernel, sizes)
+        self.planned = self.writes
+        inner = self.shape(kernel.nodes[-1].inputs[0])[-1]
+        self._products = inner * math.prod(self.shape(self.writes[0]))
+
+    @staticmethod
+    def suits(kernel: Kernel) -> bool:
+        node = kernel.nodes[-1]
+        if node.op != "matmul" or node.has_unknown_rank or not node.definition.builtin:
+            return False
+        are_matrices = all(len(value.type.dims) >= 2 for value in node.inputs)
+        return are_matrices and node.outputs[0].dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
+
+    def run(self, run: Run) -> None:
+        *views, node = self.kernel.nodes
+        arrays = self.evaluate(run, views)
+        a, b = (arrays[value] for value in node.inputs)
+        run.memory[self.writes[0]] = result = run.place(self.writes[0])
+        out = result.array
+        # One large product beats many small ones.
+        if b.ndim == 2 and a.ndim > 2 and a.flags.c_contiguous:
+            a, out = a.reshape(-1, a.shape[-1]), out.reshape(-1, out.shape[-1])
+        threads = (
+            min(run.threads, self._products // _PRODUCTS_PER_THREAD) if blas.is_settable else 1
+        )
+        if threads <= 1:
+            np.matmul(a, b, out=out)
+            return
+        parts = iter(_parts(a, b, out, threads))
+
+        def work() -> None:
+            with np.errstate(all="ignore"):
+                for left, right, product in parts:
+                    np.matmul(left, right, out=product)
+
+        helpers.run(work, threads)
+
+
+def _parts(a: np.ndarray, b: np.ndarray, out: np.ndarray, count: int) -> list[tuple[Any, ...]]:
+    """The product cut along a batch axis, or else along the longer of its rows and columns."""
+    batch = [axis for axis in range(-out.ndim, -2) if out.shape[axis] >= count]
+    axis = batch[0] if batch else -2 if out.shape[-2] >= out.shape[-1] else -1
+    length = -(-out.shape[axis] // count)
+
+    def cut(array: Any, start: int, shared_axis: int) -> np.ndarray:
+        if axis == shared_axis or array.ndim < -axis or array.shape[axis] != out.shape[axis]:
+            return array
+        return array[(..., slice(start, start + length), *[slice(None)] * (-axis - 1))]
+
+    starts = range(0, out.shape[axis], length)
+    return [(cut(a, start, -1), cut(b, start, -2), cut(out, start, 0)) for start in starts]
+
+
+def step_for(kernel: Kernel, sizes: Mapping[str, Size]) -> Step:
+    values = [value for node in kernel.nodes for value in (*node.inputs, *node.outputs)]
+    if any(0 in (substitute(value.type.sizes, sizes) or ()) for value in values):
+        return Step(kernel, sizes)  # with no elements there is no loop to generate
+    if kernel.kind == "generated" and not kernel.only_views:
+        return GeneratedStep(kernel, sizes)
+    return (MatmulStep if MatmulStep.suits(kernel) else Step)(kernel, sizes)
