@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: lab test lint docs notebooks screenshots
+.PHONY: lab test lint bench docs notebooks screenshots
 
 lab: .venv/lab.stamp
 	$(BIN)/jupyter trust notebooks/*.ipynb
@@ -17,6 +17,9 @@ lint: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	npx --yes oxlint@1.14.0 gkviz
+
+bench: .venv/bench.stamp
+	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 docs: .venv/dev.stamp
 	$(BIN)/python -m tests.docs.tables
