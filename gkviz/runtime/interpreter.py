@@ -14,11 +14,12 @@ from gkviz.ir.apply import emit
 from gkviz.ir.builder import Builder
 from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import Node, Value
+from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import TensorType, substitute
 from gkviz.runtime.arguments import array_module, read_arguments, read_key
 
+_LOWERED = (Role.EXPANSION, Role.COPY)
 _last_uses: WeakKeyDictionary[Graph, list[list[Value]]] = WeakKeyDictionary()
 
 
@@ -63,7 +64,10 @@ class Interpreter:
             arrays.update(zip(node.outputs, self._evaluate(node, operands, stream), strict=True))
         except GkvizError as error:
             if node.source:  # else it is inside a built-in op, which takes the blame
-                error.blame(node.op, [repr(value) for value in node.inputs], node.source)
+                written = node
+                while (origin := written.origin) and origin.parent and origin.role in _LOWERED:
+                    written = origin.parent  # the user knows the composite, not its parts
+                error.blame(written.op, [repr(value) for value in written.inputs], node.source)
             raise
 
     def read(self, value: Value, arrays: Mapping[Value, Any]) -> Any:

@@ -109,6 +109,13 @@ def test_an_index_out_of_range_is_an_error_with_its_line(bad, count):
     assert plan(table, indices) == pytest.approx(count * np.exp(table[0]))
 
 
+def test_an_error_in_a_kernel_names_the_op_that_the_user_wrote():
+    logits, classes = normal(2, 3), np.array([0, 3])
+    plan = gk.fuse(gk.trace(lambda x, y: gk.cross_entropy(x, y), logits, classes))
+    with pytest.raises(gk.GkvizError, match=r"cross_entropy cannot take x: .*index 3"):
+        plan(logits, classes)
+
+
 def test_symbolic_sizes_specialise_in_a_bounded_cache():
     plan = gk.fuse(
         gk.trace(lambda a, b: gk.exp(a) + b, gk.spec("N", "float64"), gk.spec("M", "float64"))
