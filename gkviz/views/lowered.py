@@ -105,7 +105,7 @@ class Fused(Expanded):
         assert isinstance(item.subject, Kernel)
         call = item.subject.nodes[-1]
         face = self.face(self.outline.items[f"={call.name}"])
-        views = f"reads {counted(len(item.subject.nodes) - 1, 'view')} in place"
+        views = f"reads through {counted(len(item.subject.nodes) - 1, 'view')}"
         return replace(face, lines=(*face.lines, views))
 
     def face(self, item: Item) -> Face:
