@@ -81,7 +81,7 @@ def _profile_plan(plan: Plan, given: Mapping[str, Any], key: Any, threads: int |
     from gkviz.runtime.threads import thread_count
 
     arguments, sizes = read_arguments(plan.graph, given)
-    executable = runner_of(plan).executable(tuple(sorted(sizes.items())))
+    executable = runner_of(plan).at(sizes)
     peak = 0
 
     def run_once() -> list[Measurement]:

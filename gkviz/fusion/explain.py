@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from gkviz.errors import listing
-from gkviz.fusion.kernels import Kernel
+from gkviz.fusion.kernels import Kernel, read
 from gkviz.fusion.legality import NOT_MERGED, LoopNest, split_refusal, stage_refusal
 from gkviz.fusion.reasons import Code, Explanation, Refusal
 from gkviz.fusion.rules import Rules
@@ -42,7 +42,8 @@ class Explainer:
     ) -> Explanation:
         """Whether two nodes, or any copies of them, share a kernel, and else why not."""
         kernels = [{self.kernel_of[n] for n in (x, *self.copies.get(x.name, ()))} for x in (a, b)]
-        for kernel in sorted(kernels[0] & kernels[1], key=lambda kernel: kernel.index):
+        if shared := kernels[0] & kernels[1]:
+            kernel = min(shared, key=lambda kernel: kernel.index)
             where = f"Both are in kernel {kernel.index} ({kernel.pattern})."
             return Explanation(a.name, b.name, None, where)
         why = self.why_apart(a, b, budget)
@@ -95,8 +96,7 @@ class Explainer:
 
     def passed(self, first: Kernel, second: Kernel) -> list[Value]:
         """The values that one kernel hands to another."""
-        read = dict.fromkeys(value for node in second.nodes for value in node.inputs)
-        return [v for v in read if self.kernel_of.get(self.graph.producers.get(v)) is first]  # type: ignore[arg-type]
+        return [v for v in read(second.nodes) if self.graph.producers.get(v) in first.nodes]
 
     def _cost(self, a: Node, b: Node, estimate: Estimate) -> tuple[int, str]:
         """What goes through memory between the kernels of `a` and `b`, and a sentence on it."""
@@ -106,11 +106,10 @@ class Explainer:
             return 0, ""
         names = f"{listing(value.name for value in stored)} {'is' if len(stored) == 1 else 'are'}"
         total = 2 * sum(map(estimate.bytes, stored))
-        basis = f" ({estimate})" if estimate.sizes else ""
-        return total, f"{names} written and read again: {bytes_text(total)}{basis}."
+        return total, f"{names} written and read again: {estimate.with_basis(bytes_text(total))}."
 
     def _tensors_read(self, kernel: Kernel) -> set[Value]:
-        return {value for node in kernel.nodes for value in node.inputs if value.type.sizes}
+        return {value for value in read(kernel.nodes) if value.type.sizes}
 
     def _readers(self, node: Node, last: Kernel) -> Iterator[Node]:
         for value in node.outputs:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from gkviz.fusion.placement import Placement
 from gkviz.ir import hooks
@@ -30,7 +30,7 @@ class Kernel:
     index: int
     nodes: tuple[Node, ...]
     domain: Domain | None  # none for a library call
-    graph: Graph = field(compare=False)
+    graph: Graph
 
     @property
     def kind(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from gkviz.fusion.placement import extents
 from gkviz.fusion.support import stands_alone
@@ -36,7 +37,6 @@ class Rules:
         self.copied: set[Node] = set()  # computed by each kernel that reads them, and never stored
         self.per_row = self._per_row()
         self.bytes = Estimate.default(graph).bytes
-        self._recipes = self._cheap_values() if merge else {}
 
     def is_free_view(self, node: Node) -> bool:
         """Whether a node is only an index map on the edges to its readers."""
@@ -48,7 +48,7 @@ class Rules:
 
     def copying_saves(self, node: Node, kernels: int, *, can_join_one: bool) -> bool:
         """Whether `kernels` readers move fewer bytes if each computes this node for itself."""
-        recipe = self._recipes.get(node.outputs[0])
+        recipe = self._recipes.get(node.outputs[0]) if self.merge else None
         if recipe is None:
             return False
         reads, size = sum(map(self.bytes, recipe.leaves)), self.bytes(node.outputs[0])
@@ -82,7 +82,9 @@ class Rules:
                 wanted.setdefault(value, set()).add("library" if node in self.alone else node.stage)
         return written
 
-    def _cheap_values(self) -> dict[Value, _Recipe]:
+    @cached_property
+    def _recipes(self) -> dict[Value, _Recipe]:
+        """The cheap values. Only partitioning asks for them; explaining does not."""
         written = self._written_anyway()
         recipes: dict[Value, _Recipe] = {}
         for node in self.graph.nodes:

@@ -48,6 +48,10 @@ class Estimate:
             total *= max(size, 0) if isinstance(size, int) else DEFAULT_SIZE
         return total
 
+    def with_basis(self, text: str) -> str:
+        """A count of bytes, followed by the sizes that it rests on."""
+        return f"{text} ({self})" if self.sizes else text
+
     def __str__(self) -> str:
         """For instance `B=32, T=32 assumed`; empty if all sizes are numbers."""
         sizes = (f"{'?' if is_unknown_name(n) else n}={size}" for n, size in self.sizes.items())

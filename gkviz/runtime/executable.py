@@ -134,6 +134,9 @@ class Runner:
         )
         self._spare: list[Held] = []
 
+    def at(self, sizes: Mapping[str, Size]) -> Executable:
+        return self.executable(tuple(sorted(sizes.items())))
+
     def take_arena(self, size: int) -> Held:
         try:
             arena = self._spare.pop()
@@ -165,7 +168,7 @@ def run_plan(
     arrays, sizes = read_arguments(graph, given)
     remember_call(graph, sizes)
     runner = runner_of(plan)
-    executable = runner.executable(tuple(sorted(sizes.items())))
+    executable = runner.at(sizes)
     arena = runner.take_arena(executable.arena_bytes)
     interpreter = Interpreter(xp, sizes, read_key(key, graph))
     with np.errstate(all="ignore"), blas.single() if executable.uses_library else nullcontext():

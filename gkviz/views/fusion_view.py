@@ -49,7 +49,7 @@ class FusionView(BeforeAfterView):
         ]
         return [
             f"{' → '.join(steps)} ({kinds['generated']:,} generated, {kinds['library']:,} library)",
-            self.with_basis(f"memory traffic {bytes_text(unfused)} → {bytes_text(fused)}"),
+            estimate.with_basis(f"memory traffic {bytes_text(unfused)} → {bytes_text(fused)}"),
         ]
 
     def overview(self) -> Markup:

@@ -84,7 +84,9 @@ class GradientView(View):
         return [
             counted(len(self.graph.nodes) - backward, "forward op"),
             counted(backward, "backward op"),
-            self.with_basis(f"{counted(len(self.activations), 'tensor')} saved, {total}"),
+            self.subject.estimate.with_basis(
+                f"{counted(len(self.activations), 'tensor')} saved, {total}"
+            ),
         ]
 
     def overview(self) -> Markup:

@@ -109,8 +109,3 @@ class View:
         """Where a node or an input is drawn."""
         items = [(pane, diagram.item(thing.name)) for pane, diagram in enumerate(self.diagrams)]
         return [(pane, item) for pane, item in items if item]
-
-    def with_basis(self, text: str) -> str:
-        """A count of bytes, with the sizes that it rests on."""
-        estimate = self.subject.estimate
-        return f"{text} ({estimate})" if estimate.sizes else text
