@@ -10,7 +10,8 @@ import numpy as np
 from gkviz.errors import GkvizError
 from gkviz.ir.builder import live_nodes
 from gkviz.ir.graph import Graph
-from gkviz.ir.op import Kind, cache_key
+from gkviz.ir.op import cache_key
+from gkviz.ir.opaque import is_opaque
 from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.rewrite import Rewriter
 from gkviz.ir.types import size_names
@@ -44,6 +45,8 @@ def _identity(node: Node) -> Any:
     The stage is part of it: merging a backward node into its forward twin would save a tensor
     that the gradient chose to compute again.
     """
+    if is_opaque(node):
+        return node  # it may draw random numbers, or hold a subgraph
     operands = tuple(
         (value.dtype, cache_key(value.data)) if value and value.is_literal else value
         for value in node.operands
@@ -86,7 +89,7 @@ def _is_one(value: Value) -> bool:
 
 def _folded(node: Node, rewriter: Rewriter) -> list[Value] | None:
     """The results of a primitive on constants alone, if they are small."""
-    if node.definition.kind is Kind.COMPOSITE or node.stream is not None:
+    if node.definition.array is None or node.stream is not None:
         return None
     if not all(value.is_constant for value in node.inputs):
         return None

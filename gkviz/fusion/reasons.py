@@ -17,6 +17,7 @@ class Code(StrEnum):
     REDUCE_AXES = "REDUCE_AXES"
     UNPROVED_DIMS = "UNPROVED_DIMS"
     LIBRARY_CALL = "LIBRARY_CALL"
+    OPAQUE = "OPAQUE"
     NOT_EXPANDED = "NOT_EXPANDED"
     DTYPE = "DTYPE"
     STAGE = "STAGE"
@@ -86,6 +87,12 @@ MEANINGS = {
         UNSUPPORTED,
         "One of them is left to the array library.",
         "A small product written as a multiplication and a sum would fuse.",
+    ),
+    Code.OPAQUE: Meaning(
+        "opaque",
+        UNSUPPORTED,
+        "One of them is an imported op that gkviz does not know.",
+        "Export the model with that op decomposed into standard ones.",
     ),
     Code.NOT_EXPANDED: Meaning(
         "not expanded",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gkviz.fusion.reasons import Code, Refusal
 from gkviz.ir import dtypes, hooks
 from gkviz.ir.op import Kind
+from gkviz.ir.opaque import is_opaque, why_opaque
 from gkviz.ir.records import Node
 from gkviz.ir.registry import OPS
 
@@ -15,6 +16,8 @@ NO_SCALAR_FORM = frozenset({"call_key", "digamma", "polygamma"})
 def stands_alone(node: Node) -> Refusal | None:
     """Why no loop can be generated for this node, if none can."""
     kind = node.definition.kind
+    if is_opaque(node):
+        return Refusal(Code.OPAQUE, f"{node.name} ({node.op}) is opaque. {why_opaque(node)}")
     if node.has_unknown_rank:
         evidence = f"The rank of {node.name} is unknown until the call, so it has no loops yet."
         return Refusal(

@@ -36,16 +36,18 @@ class DerivedRules:
 
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
-        self._ops: dict[Op, Op] = {}
+        self._ops: dict[tuple[Op, int], Op] = {}
 
     def apply(self, node: Node, upstream: list[Tensor | None], active: set[Value]) -> Sequence[Any]:
         """Record one node that gives the gradients of the `active` inputs of `node`."""
-        if node.definition not in self._ops:
-            self._ops[node.definition] = self._gradient_op(node.definition)
-        op = self._ops[node.definition]
+        which = node.definition, len(upstream)
+        if which not in self._ops:
+            self._ops[which] = self._gradient_op(node.definition, len(upstream))
+        op = self._ops[which]
         inputs = node.operands
         operands = [*(None if g is None else value_of(g) for g in upstream), *inputs]
-        wanted = tuple(i for i, value in enumerate(inputs) if value in active)
+        decisive = node.definition.decisive
+        wanted = tuple(i for i, value in enumerate(inputs) if value in active and i not in decisive)
         request = _Request(tuple(node.attrs.items()), (None,) * len(inputs), wanted)
         if not node.has_unknown_rank:
             operands, request = _without_unused(op, operands, request)
@@ -57,7 +59,7 @@ class DerivedRules:
                 gradients[position] = Tensor(value)
         return gradients
 
-    def _gradient_op(self, op: Op) -> Op:
+    def _gradient_op(self, op: Op, results: int) -> Op:
         def body(*x: Any, _request: tuple[Any, ...], **shown: Any) -> tuple[Tensor, ...]:
             attrs, unread, wanted = _Request(*_request)
             upstream, given = x[: -len(unread)], x[-len(unread) :]
@@ -66,8 +68,8 @@ class DerivedRules:
             ]
             builder = current_builder()
             start = len(builder.nodes)
-            results = self._forward(op, inputs, dict(attrs))
-            seeds = [(y, g) for y, g in zip(results, upstream, strict=True) if g is not None]
+            outputs = self._forward(op, inputs, dict(attrs))
+            seeds = [(y, g) for y, g in zip(outputs, upstream, strict=True) if g is not None]
             for y, g in seeds:  # at unknown rank, nothing has checked this yet
                 require_shape(g.shape, y.type.dims, "the cotangent")
             wrt = [value_of(inputs[i]) for i in wanted]
@@ -81,6 +83,8 @@ class DerivedRules:
         gradient_op = Op(
             f"{op.name}_grad", Kind.COMPOSITE, inspect.signature(body), unranked, body=body
         )
+        gradient_op.decisive = tuple(results + position for position in op.decisive)
+        gradient_op.recipe = ("gradient", op, results)
         gradient_op.__doc__ = f"The gradient of `{op.name}`, derived from its definition."
         return gradient_op
 

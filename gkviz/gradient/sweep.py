@@ -15,6 +15,7 @@ from gkviz.gradient.rules import Rule, call_rule, is_smaller, misshapen
 from gkviz.ir import dtypes
 from gkviz.ir.builder import current_builder
 from gkviz.ir.op import Kind, Op, no_gradient
+from gkviz.ir.opaque import is_opaque, refuse_opaque
 from gkviz.ir.records import Node, Origin, Role, Value
 from gkviz.ir.tensor import Tensor, as_tensor, is_number, type_of
 from gkviz.ops.arithmetic import to_device
@@ -41,6 +42,12 @@ class Sweep:
         """Record the backward nodes, and return the gradient of each value that one reaches."""
         builder = current_builder()
         active = self._depending_on(wrt, nodes)
+        seeds = list(seeds)
+        refuse_opaque(
+            self._on_the_way(nodes, [value for value, _ in seeds], active),
+            "differentiate through",
+            "Name only values that come after them in wrt=.",
+        )
         gradients: Gradients = {}
         for value, seed in seeds:
             _accumulate(gradients, value, seed, None)
@@ -66,6 +73,19 @@ class Sweep:
             if passes_gradients and not active.isdisjoint(node.inputs):
                 active.update(value for value in node.outputs if dtypes.is_inexact(value.dtype))
         return active
+
+    def _on_the_way(
+        self, nodes: Sequence[Node], outputs: Iterable[Value], active: set[Value]
+    ) -> list[Node]:
+        """The nodes that a gradient has to pass between `outputs` and what it is taken for."""
+        if not any(map(is_opaque, nodes)):
+            return []
+        reached, passed = active.intersection(outputs), []
+        for node in reversed(nodes):
+            if not reached.isdisjoint(node.outputs) and not active.isdisjoint(node.inputs):
+                reached.update(active.intersection(node.inputs))
+                passed.append(node)
+        return passed[::-1]
 
     def _local_gradients(
         self, node: Node, upstream: list[Tensor | None], active: set[Value]

@@ -66,7 +66,8 @@ def emit(
     for constraint in body.constraints if body else ():
         builder.require(constraint)
     # At unknown rank there is no body yet to tell whether a user's op draws random numbers.
-    may_draw = body.is_random if body else (op.name == "call_key" or not op.builtin)
+    is_users = op.kind is Kind.COMPOSITE and not op.builtin
+    may_draw = body.is_random if body else (op.name == "call_key" or is_users)
     if stream is None and may_draw:
         stream = builder.new_stream()
     if not (op.name == "to_device" or (body and body.changes_device)):
@@ -224,7 +225,8 @@ def _infer(
     op: Op, operands: Sequence[Value | None], attrs: Mapping[str, Any]
 ) -> tuple[Sequence[TensorType], Tree, Graph | None]:
     unranked = any(value and value.type.sizes is None for value in operands)
-    if op.kind is Kind.COMPOSITE and not (unranked and op.infer):
+    undecided = any((value := operands[i]) and not value.weak for i in op.decisive)
+    if op.kind is Kind.COMPOSITE and not ((unranked or undecided) and op.infer):
         body = traced_body(op, operands, attrs)
         return [value.type for value in body.outputs], body.structure, body
     assert op.infer is not None
@@ -236,6 +238,8 @@ def _infer(
 
 def traced_body(op: Op, operands: Sequence[Value | None], attrs: Mapping[str, Any]) -> Graph:
     """A composite's body as a graph, traced once per operand types and attributes."""
+    if op.decisive:  # their contents are unlikely to come again, and may be large
+        return _trace_body(op, operands, attrs)
     signature = tuple(v and (cache_key(v.data) if v.weak else v.type) for v in operands)
     key = (signature, cache_key(attrs))
     try:

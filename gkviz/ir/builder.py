@@ -15,6 +15,7 @@ from gkviz.errors import TraceError
 from gkviz.ir.constraints import Constraint
 from gkviz.ir.dtypes import DType
 from gkviz.ir.names import Namer
+from gkviz.ir.parameters import Held, Parameters
 from gkviz.ir.records import FORWARD, Node, Origin, Value
 from gkviz.ir.source import Source
 from gkviz.ir.trees import Tree
@@ -33,7 +34,7 @@ class Builder:
         self.name = name
         self.names = Namer(taken)
         self.inputs: list[Value] = []
-        self.weights: dict[Value, Any] = {}
+        self.weights: dict[Value, Held] = {}
         self.nodes: list[Node] = []
         self.constraints: dict[Constraint, None] = {}
         self._copies = copies
@@ -72,9 +73,9 @@ class Builder:
         self.inputs.append(Value(type, self.names.claim(name), "Given as an input.", named=True))
         return self.inputs[-1]
 
-    def parameter(self, name: str, type: TensorType, array: Any) -> Value:
+    def parameter(self, name: str, type: TensorType, held: Held) -> Value:
         value = Value(type, self.names.claim(name), "Stored with the model.", named=True)
-        self.weights[value] = array
+        self.weights[value] = held
         return value
 
     def constant(self, array: np.ndarray) -> Value:
@@ -120,7 +121,7 @@ class Builder:
             nodes=tuple(self.nodes),
             structure=structure,
             weights=tuple(self.weights),
-            parameters=frozen({value.name: array for value, array in self.weights.items()}),
+            parameters=Parameters({value.name: held for value, held in self.weights.items()}),
             constraints=tuple(self.constraints),
             aliases=frozen(aliases),
             **fields,

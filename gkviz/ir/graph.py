@@ -15,6 +15,8 @@ from gkviz.ir import hooks
 from gkviz.ir.builder import active_builder, frozen
 from gkviz.ir.calls import name_after_variables
 from gkviz.ir.constraints import Constraint
+from gkviz.ir.opaque import is_opaque
+from gkviz.ir.parameters import Parameters
 from gkviz.ir.printer import as_python
 from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.ir.rewrite import inline_call, with_sizes
@@ -42,7 +44,7 @@ class Graph:
     signature: Signature
     structure: Tree  # how the outputs nest
     weights: tuple[Value, ...]  # the values of the parameters
-    parameters: Mapping[str, Any]
+    parameters: Parameters
     constraints: tuple[Constraint, ...]
     aliases: Mapping[str, str]  # further names, each to the name of the value that answers to it
     gradients: Mapping[str, str] = field(default_factory=lambda: frozen({}))  # h -> h_grad
@@ -135,7 +137,7 @@ class Graph:
         match_types((self[name], TensorType(a.shape, a.dtype)) for name, a in arrays.items())
         for array in arrays.values():
             array.flags.writeable = False
-        return replace(self, parameters=frozen({**self.parameters, **arrays}))
+        return replace(self, parameters=Parameters({**self.parameters.held, **arrays}))
 
     def to_graphviz(self) -> Any:
         """The graph as a labelled `graphviz.Digraph`."""
@@ -191,6 +193,11 @@ class Graph:
     @cached_property
     def is_random(self) -> bool:
         return any(node.stream is not None for node in self.nodes)
+
+    @cached_property
+    def opaque_nodes(self) -> tuple[Node, ...]:
+        inner = {node.body for node in self.nodes if node.body}
+        return (*filter(is_opaque, self.nodes), *(n for body in inner for n in body.opaque_nodes))
 
     @cached_property
     def changes_device(self) -> bool:

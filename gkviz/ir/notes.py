@@ -20,6 +20,8 @@ def explain(
 ) -> str:
     """Why a result of `op` is `dtype`. `settled` is what promotion, or a cast's maker, said."""
     given = [value.dtype for value in operands if value is not None and not value.weak]
+    if op.kind is Kind.OPAQUE:
+        return settled
     if op.name == "cast":
         return settled or f"Converted from {given[0]} to {dtype}."
     if op.promotion is not None:

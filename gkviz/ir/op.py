@@ -31,6 +31,7 @@ class Kind(Enum):
     REDUCTION = "reduction"  # each from a whole row along the attribute `axis`
     LIBRARY = "library"  # left to the array library: matmul, sort
     COMPOSITE = "composite"  # whatever its body is
+    OPAQUE = "opaque"  # unknown: an imported op that has types and no meaning
 
 
 _ARITHMETIC = (Kind.POINTWISE, Kind.REDUCTION, Kind.LIBRARY)
@@ -43,6 +44,10 @@ class Op:
     A primitive has `infer(*types, **attrs)` and `array(xp, *arrays, **attrs)`. A composite has
     `body(*tensors, **attrs)`, and `infer` only if it knows better than probing what to do with
     an unknown rank. `rule(g, y, *inputs, **attrs)` gives a gradient or `None` per input.
+
+    The elements of a composite's `decisive` operands decide its shapes, as a list of axes does.
+    Its body gets them as arrays, so it is traced only when the graph runs. Until then `infer`
+    gives its results, with unknown rank.
     """
 
     name: str
@@ -56,6 +61,8 @@ class Op:
     promoted: slice | tuple[int, ...] = field(default_factory=lambda: slice(None))
     builtin: bool = True
     whole: str = ""  # why fusion gains nothing from expanding this composite
+    decisive: tuple[int, ...] = ()
+    recipe: tuple[Any, ...] = ()  # for an op made on the fly: its maker's name, and the arguments
     bodies: dict[Any, Any] = field(default_factory=dict)  # by operand types and attributes
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -33,7 +33,7 @@ class Value:
     name: str = ""
     note: str = ""  # why it has this dtype
     data: Any = None
-    weak: bool = False  # a literal that a composite's body receives as a plain number
+    weak: bool = False  # a constant that a composite's body receives as a plain number or array
     named: bool = False  # the name was chosen by someone, not made up from the op's
 
     @property

@@ -51,7 +51,7 @@ class Rewriter(Builder):
         self.graph = graph
         self.inputs = list(graph.inputs)
         self.device = next((v.device for v in graph.inputs if v.device != "cpu"), "cpu")
-        self.weights = {value: graph.parameters[value.name] for value in graph.weights}
+        self.weights = {value: graph.parameters.held[value.name] for value in graph.weights}
         self.constraints = dict.fromkeys(graph.constraints)
         self._streams = 1 + max((node.stream[0] for node in graph.nodes if node.stream), default=-1)
         self.replaced: dict[Value, Value] = {}
@@ -193,13 +193,11 @@ def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: A
             values[value] = value_of(FUNCTIONS["zeros"](wanted.dims, value.dtype))
         elif wanted.sizes not in (None, values[value].type.sizes):  # equal by a constraint only
             values[value] = value_of(FUNCTIONS["reshape"](Tensor(values[value]), wanted.dims))
-    shared = {id(array): value for value, array in builder.weights.items()}
+    shared = {id(held): value for value, held in builder.weights.items()}
     for value in graph.weights:
-        array = graph.parameters[value.name]
+        held = graph.parameters.held[value.name]
         if value not in values:
-            values[value] = shared.get(id(array)) or builder.parameter(
-                value.name, value.type, array
-            )
+            values[value] = shared.get(id(held)) or builder.parameter(value.name, value.type, held)
     stream = builder.new_stream() if graph.is_random else ()
     _replay_all(builder, graph, values, sizes, stream, builder.names.wish)
     for alias in graph.aliases:

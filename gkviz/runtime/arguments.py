@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.errors import DTypeError, GkvizError
+from gkviz.errors import DTypeError, GkvizError, listing
 from gkviz.ir import dtypes
 from gkviz.ir.graph import Graph
+from gkviz.ir.opaque import refuse_opaque
 from gkviz.ir.records import Value
 from gkviz.ir.signature import match_types
 from gkviz.ir.sizes import Size
@@ -30,6 +31,7 @@ def read_arguments(
     graph: Graph, given: Mapping[str, Any]
 ) -> tuple[dict[Value, Any], dict[str, Size]]:
     """An array for each input and parameter, and the sizes that they settle."""
+    refuse_opaque(graph.opaque_nodes, "run", "The graph can still be drawn and fused.")
     left_out = [name for name in graph.cotangents if given[name] is None]
     arrays = {graph[n]: _as_input(x, graph[n]) for n, x in given.items() if n not in left_out}
     sizes = match_types((value, TensorType(a.shape, a.dtype)) for value, a in arrays.items())
@@ -40,7 +42,12 @@ def read_arguments(
             problem = f"{value.name} cannot be None, as its shape is not known"
             raise GkvizError(problem, "Pass zeros in the shape of its output.")
         arrays[value] = np.zeros(substitute(value.type, sizes).dims, value.dtype)
-    stored = {value: graph.parameters[value.name] for value in graph.weights}
+    stored = {value: graph.parameters[value.name] for value in graph.weights if value not in arrays}
+    if empty := [value.name for value, held in stored.items() if isinstance(held, TensorType)]:
+        raise GkvizError(
+            f"{graph.name} cannot run: there is no data for {listing(empty, most=3)}",
+            "It was imported from the meta device. Give arrays with graph.with_parameters.",
+        )
     return stored | arrays, sizes
 
 

@@ -80,7 +80,8 @@ class Interpreter:
         if node.has_unknown_rank:
             node = self._with_known_ranks(node, operands)
         if node.body is not None:
-            tensors = [data for value, data in operands if not value.weak]
+            pairs = zip(node.inputs, operands, strict=True)
+            tensors = [data for value, (_, data) in pairs if not value.weak]
             return self.run(node.body, dict(zip(node.body.inputs, tensors, strict=True)), stream)
         attrs = {name: substitute(attr, self.sizes) for name, attr in node.attrs.items()}
         if node.op == "call_key":
@@ -89,17 +90,18 @@ class Interpreter:
 
     def _with_known_ranks(self, node: Node, operands: list[tuple[Value, Any]]) -> Node:
         """The node as it would have been traced with these very arrays, checks included."""
-        concrete = {
-            value: Value(value.type, data=data, weak=True)
-            if value.weak
-            else Value(TensorType(getattr(data, "shape", ()), value.dtype))
-            for value, data in operands
-        }
+        data = dict(operands)
+
+        def concrete(position: int, value: Value) -> Value:
+            type = TensorType(getattr(data[value], "shape", ()), value.dtype)
+            if position in node.definition.decisive:
+                return Value(type, data=np.asarray(data[value], value.dtype), weak=True)
+            return Value(type, data=data[value], weak=True) if value.weak else Value(type)
+
+        given = [value and concrete(i, value) for i, value in enumerate(node.operands)]
         attrs = {name: substitute(attr, self.sizes) for name, attr in node.attrs.items()}
         with Builder(node.op) as scratch:
-            return emit(
-                scratch, node.definition, [v and concrete[v] for v in node.operands], attrs
-            )[0]
+            return emit(scratch, node.definition, given, attrs)[0]
 
 
 def last_uses(graph: Graph) -> list[list[Value]]:

@@ -1,0 +1,50 @@
+"""A graph's parameters, which may be arrays in memory, still in a file, or types with no data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gkviz.ir.types import TensorType
+
+
+class Unread:
+    """An array that stays in its file until something needs its elements."""
+
+    def __init__(self, read: Callable[[], np.ndarray]) -> None:
+        self.read = read
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        array = self.read()
+        array.flags.writeable = False
+        return array
+
+
+Held = np.ndarray | Unread | TensorType
+
+
+class Parameters(Mapping[str, Any]):
+    """Name to array. A parameter with no data, as on PyTorch's meta device, gives its spec."""
+
+    def __init__(self, held: Mapping[str, Held]) -> None:
+        self.held = dict(held)  # for passes, which hand parameters on without reading them
+
+    def __getitem__(self, name: str) -> Any:
+        held = self.held[name]
+        return held.array if isinstance(held, Unread) else held
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.held
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.held)
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+    def __repr__(self) -> str:
+        return f"<parameters: {', '.join(self.held)}>"
