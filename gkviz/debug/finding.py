@@ -1,0 +1,46 @@
+"""What `find_nan`, `gradcheck` and `compare` report, as data, as prose and as a table."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gkviz.fusion.plan import Plan
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Node
+
+Index = tuple[int, ...]
+Fact = tuple[str, str]  # a label and its text
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Finding:
+    """The verdict of a check. It is true if nothing is wrong."""
+
+    ok: bool
+    title: str
+    thing: Graph | Plan  # where `node` lies; for a plan, that is in `plan.graph`
+    given: Mapping[str, Any]  # the arrays that the check ran on, by name
+    key: Any  # every run of the check drew from this one
+    node: Node | None = None  # the first at fault
+    index: Index | None = None  # of the element at fault
+    facts: tuple[Fact, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        width = max((len(label) for label, _ in self.facts), default=0) + 1
+        rows = (f"  {label + ':':<{width}}  {text}" for label, text in self.facts)
+        return "\n".join([self.title, *rows])
+
+    def _repr_html_(self) -> str:
+        left = 'style="text-align: left; vertical-align: top"'
+        rows = "".join(
+            f"<tr><th {left}>{html.escape(label)}</th><td {left}>{html.escape(text)}</td></tr>"
+            for label, text in self.facts
+        )
+        headline = f"<p><b>{'✓' if self.ok else '✗'} {html.escape(self.title)}</b></p>"
+        return headline + (f"<table><tbody>{rows}</tbody></table>" if rows else "")
