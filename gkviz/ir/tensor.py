@@ -18,6 +18,7 @@ from gkviz.ir.shapes import normalize_axes
 from gkviz.ir.sizes import Polynomial, Shape, Size, product
 from gkviz.ir.source import user_source
 from gkviz.ir.symbolic import Formula, Symbolic
+from gkviz.ir.torch_tensors import is_torch_tensor, torch_array
 from gkviz.ir.types import TensorType
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, Symbolic)
@@ -275,7 +276,7 @@ def as_array(thing: Any) -> np.ndarray:
     if isinstance(thing, np.ma.MaskedArray):
         raise DTypeError("masked arrays are not supported", "Pass .filled() and the mask apart.")
     try:
-        array = np.asarray(thing)
+        array = torch_array(thing) if is_torch_tensor(thing) else np.asarray(thing)
     except (ValueError, TypeError, RuntimeError) as error:
         raise DTypeError(f"a {type(thing).__name__} is not an array: {error}") from None
     if array.dtype.kind in "OSU":

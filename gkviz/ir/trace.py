@@ -15,6 +15,7 @@ from gkviz.ir.signature import Argument, Signature
 from gkviz.ir.source import source_of_error
 from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.tensor import Tensor, as_array, as_tensor, type_of, value_of
+from gkviz.ir.torch_tensors import is_torch_tensor, torch_type
 from gkviz.ir.trees import LEAF, Tree, flatten
 from gkviz.ir.types import TensorType
 
@@ -63,7 +64,8 @@ def _is_input(thing: Any) -> bool:
 
 
 def _is_output(thing: Any) -> bool:
-    return isinstance(thing, Tensor | np.ndarray | np.number | float | Symbolic)
+    ours = isinstance(thing, Tensor | np.ndarray | np.number | float | Symbolic)
+    return ours or is_torch_tensor(thing)
 
 
 def _type(thing: Any) -> TensorType:
@@ -71,6 +73,8 @@ def _type(thing: Any) -> TensorType:
         return thing.with_fresh_unknowns()
     if isinstance(thing, Tensor):
         return type_of(thing)
+    if is_torch_tensor(thing):
+        return torch_type(thing)
     array = as_array(thing)
     return TensorType(array.shape, array.dtype)
 
