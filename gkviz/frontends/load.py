@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Any
 
 from gkviz.errors import ModelError
+from gkviz.frontends import files
 from gkviz.ir.graph import Graph
 
 
 def load(path: str | os.PathLike[str]) -> Graph:
-    """Read an `.onnx` file as a graph whose weights are its parameters."""
-    if not isinstance(path, str | os.PathLike):
-        raise ModelError(f"gk.load takes a path, not a {type(path).__name__}")
-    if Path(path).suffix.lower() != ".onnx":
-        raise ModelError(f"cannot tell the format of {path}", "gk.load reads .onnx files.")
-    return from_onnx(path)
+    """Read a `.gkviz`, `.onnx` or `.pt2` file as a graph whose weights are its parameters.
+
+    PyTorch may run code from a `.pt2` file, so open only those that you trust.
+    """
+    file, format = files.identify(path)
+    if format != files.ONNX:
+        raise ModelError(f"gkviz cannot read {format} files yet")
+    return from_onnx(file)
 
 
 def from_onnx(model_or_path: Any) -> Graph:

@@ -137,11 +137,11 @@ def test_a_model_that_cannot_be_imported_says_why(text, message):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("missing.onnx", None, "No such file"),
-        ("empty.onnx", b"", "holds no graph"),
-        ("page.onnx", b"<!doctype html><html>", "not a readable ONNX model"),
+        ("missing.onnx", None, "no such file"),
+        ("empty.onnx", b"", "is empty"),
+        ("page.onnx", b"<!doctype html><html>", "an HTML page"),
         ("cut.onnx", parse(LINEAR).SerializeToString()[:40], "not a readable ONNX model"),
-        ("model.h5", b"x", "reads .onnx files"),
+        ("model.h5", b"x", "is text"),
     ],
 )
 def test_a_bad_file_says_why(tmp_path, name, content, message):
