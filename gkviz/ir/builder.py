@@ -38,6 +38,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.constraints: dict[Constraint, None] = {}
         self._copies = copies
+        self.on_gpu: dict[str, Any] = {}  # an eager call's GPU arrays, by the input for each
         self._captured: dict[int, tuple[np.ndarray, Value]] = {}
         self._streams = 0
         self.device = "cpu"  # where values with no operand to follow are made
@@ -66,6 +67,14 @@ class Builder:
             yield
         finally:
             vars(self).update(before)
+
+    @property
+    def borrows(self) -> bool:
+        """Whether it may use arrays in place, as for a graph that is run at once and dropped."""
+        return not self._copies
+
+    def has_captured(self, array: Any) -> bool:
+        return id(array) in self._captured
 
     def input(self, name: str, type: TensorType) -> Value:
         if self.device == "cpu":

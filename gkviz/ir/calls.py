@@ -18,6 +18,7 @@ from gkviz.errors import GkvizError, UnknownRankError
 from gkviz.ir import hooks
 from gkviz.ir.apply import apply
 from gkviz.ir.builder import Builder, active_builder, current_builder
+from gkviz.ir.gpu_arrays import is_on_gpu, is_on_host, mixed_error
 from gkviz.ir.op import Kind, Op, cache_key
 from gkviz.ir.source import assigned_names, is_ours, user_source
 from gkviz.ir.symbolic import Symbolic
@@ -121,9 +122,18 @@ def _compute_now(
 ) -> Any:
     with Builder(name, copies=False) as builder:
         result = _run(target, args, kwargs)
-        results, structure = flatten(result, lambda part: isinstance(part, Tensor | np.ndarray))
+        results, structure = flatten(result, _is_operand)
         graph = builder.finish([value_of(as_tensor(y)) for y in results], structure)
-    return hooks.run(graph, {})
+    if builder.on_gpu:
+        operands, _ = flatten((args, kwargs), _is_operand)
+        if on_host := [x for x in operands if builder.has_captured(x) and is_on_host(x)]:
+            on_gpu = map(describe, builder.on_gpu.values())
+            raise mixed_error(on_gpu, map(describe, on_host), "Move them with cupy.asarray.")
+    return hooks.run(graph, builder.on_gpu)
+
+
+def _is_operand(thing: Any) -> bool:
+    return isinstance(thing, Tensor | np.ndarray) or is_on_gpu(thing)
 
 
 def _is_concrete(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -181,5 +191,5 @@ def _accepts(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
 
 
 def _described(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
-    operands, _ = flatten((args, kwargs), lambda part: isinstance(part, Tensor | np.ndarray))
+    operands, _ = flatten((args, kwargs), _is_operand)
     return [describe(operand) for operand in operands]

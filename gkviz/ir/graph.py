@@ -15,8 +15,9 @@ from gkviz.ir import hooks
 from gkviz.ir.builder import active_builder, frozen
 from gkviz.ir.calls import name_after_variables
 from gkviz.ir.constraints import Constraint
+from gkviz.ir.gpu_arrays import is_on_gpu
 from gkviz.ir.opaque import is_opaque
-from gkviz.ir.parameters import Parameters
+from gkviz.ir.parameters import OnGpu, Parameters
 from gkviz.ir.printer import as_python
 from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.ir.rewrite import inline_call, with_sizes
@@ -133,11 +134,13 @@ class Graph:
         if not isinstance(parameters, Mapping):
             raise GkvizError("with_parameters takes a dict", "Write with_parameters({'w': w}).")
         check_names(parameters, (), list(self.parameters))
-        arrays = {name: as_array(array).copy() for name, array in parameters.items()}
-        match_types((self[name], TensorType(a.shape, a.dtype)) for name, a in arrays.items())
+        on_gpu = {name: OnGpu(x) for name, x in parameters.items() if is_on_gpu(x)}
+        arrays = {name: as_array(x).copy() for name, x in parameters.items() if name not in on_gpu}
+        every = arrays | {name: held.on_gpu for name, held in on_gpu.items()}
+        match_types((self[name], TensorType(a.shape, a.dtype)) for name, a in every.items())
         for array in arrays.values():
             array.flags.writeable = False
-        return replace(self, parameters=Parameters({**self.parameters.held, **arrays}))
+        return replace(self, parameters=Parameters({**self.parameters.held, **arrays, **on_gpu}))
 
     def to_graphviz(self) -> Any:
         """The graph as a labelled `graphviz.Digraph`."""

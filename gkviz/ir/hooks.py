@@ -16,6 +16,8 @@ def _late(module: str, name: str) -> Callable[..., Any]:
 
 run = _late("gkviz.runtime.interpreter", "run")
 run_plan = _late("gkviz.runtime.executable", "run_plan")
+to_host = _late("gkviz.runtime.backends", "to_host")
+choose_backend = _late("gkviz.runtime.backends", "choose")
 kernel_source = _late("gkviz.runtime.listing", "kernel_source")
 converts_float16 = _late("gkviz.runtime.codegen.jit", "converts_float16")
 display = _late("gkviz.widgets.explorer", "display")

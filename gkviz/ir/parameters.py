@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.ir import hooks
 from gkviz.ir.types import TensorType
 
 
@@ -22,6 +23,14 @@ class Unread:
         array = self.read()
         array.flags.writeable = False
         return array
+
+
+class OnGpu(Unread):
+    """A parameter that was given on a GPU. It reaches the host only if something there reads it."""
+
+    def __init__(self, given: Any) -> None:
+        self.on_gpu = on_gpu = hooks.choose_backend("cupy", ()).to_device(given).copy()
+        super().__init__(lambda: hooks.to_host(on_gpu))
 
 
 Held = np.ndarray | Unread | TensorType

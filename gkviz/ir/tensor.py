@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from gkviz.errors import DTypeError, GkvizError, TraceError, did_you_mean
-from gkviz.ir import dtypes
+from gkviz.ir import dtypes, hooks
 from gkviz.ir.builder import Builder, current_builder
 from gkviz.ir.dtypes import DType
+from gkviz.ir.gpu_arrays import gpu_array_type, is_on_gpu
 from gkviz.ir.records import Value
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.shapes import normalize_axes
@@ -227,7 +228,7 @@ class Tensor:
 
 def describe(operand: Any) -> str:
     """An operand as error messages show it: `h: float32[B, 64]`."""
-    if isinstance(operand, np.ndarray):
+    if isinstance(operand, np.ndarray) or is_on_gpu(operand):
         return f"an array {operand.dtype}[{', '.join(map(str, operand.shape))}]"
     if not isinstance(operand, Tensor):
         return repr(operand)
@@ -272,7 +273,9 @@ def is_number(thing: Any) -> bool:
 
 
 def as_array(thing: Any) -> np.ndarray:
-    """Anything array-like as a NumPy array of a supported dtype."""
+    """Anything array-like as a NumPy array of a supported dtype. One on a GPU is copied."""
+    if is_on_gpu(thing):
+        thing = hooks.to_host(thing)
     if isinstance(thing, np.ma.MaskedArray):
         raise DTypeError("masked arrays are not supported", "Pass .filled() and the mask apart.")
     try:
@@ -299,5 +302,10 @@ def as_tensor(thing: Any) -> Tensor:
         remedy = "Give specs to gk.trace, and use ops inside the function that it traces."
         raise DTypeError("a spec has no data to compute with", remedy)
     if isinstance(thing, list | tuple) and any(isinstance(x, Tensor | Symbolic) for x in thing):
+        return FUNCTIONS["stack"](thing)
+    if builder.borrows and is_on_gpu(thing):  # a constant's data would have to be on the host
+        builder.on_gpu[builder.input("x", gpu_array_type(thing, "cpu")).name] = thing
+        return Tensor(builder.inputs[-1], builder)
+    if builder.borrows and isinstance(thing, list | tuple) and any(map(is_on_gpu, thing)):
         return FUNCTIONS["stack"](thing)
     return Tensor(builder.constant(as_array(thing)), builder)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gkviz.errors import GkvizError, TraceError
 from gkviz.ir.builder import Builder
+from gkviz.ir.gpu_arrays import gpu_array_type, is_on_gpu
 from gkviz.ir.graph import Graph
 from gkviz.ir.signature import Argument, Signature
 from gkviz.ir.source import source_of_error
@@ -64,7 +65,7 @@ def _is_input(thing: Any) -> bool:
 
 
 def _is_output(thing: Any) -> bool:
-    ours = isinstance(thing, Tensor | np.ndarray | np.number | float | Symbolic)
+    ours = isinstance(thing, Tensor | np.ndarray | np.number | float | Symbolic) or is_on_gpu(thing)
     return ours or is_torch_tensor(thing)
 
 
@@ -75,6 +76,8 @@ def _type(thing: Any) -> TensorType:
         return type_of(thing)
     if is_torch_tensor(thing):
         return torch_type(thing)
+    if is_on_gpu(thing):
+        return gpu_array_type(thing)
     array = as_array(thing)
     return TensorType(array.shape, array.dtype)
 

@@ -12,28 +12,31 @@ from gkviz.errors import DTypeError, GkvizError, listing
 from gkviz.ir import dtypes
 from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import refuse_opaque
+from gkviz.ir.parameters import OnGpu, Unread
 from gkviz.ir.records import Value
 from gkviz.ir.signature import match_types
 from gkviz.ir.sizes import Size
 from gkviz.ir.tensor import as_array
 from gkviz.ir.types import TensorType, substitute
 from gkviz.ops.random import KEY
+from gkviz.runtime.backends import NUMPY, Backend, choose, to_host
 
 
-def array_module(backend: str | None) -> Any:
-    """The module that computes: everything after this is written against it."""
-    if backend in (None, "numpy"):
-        return np
-    raise GkvizError(f"the back end {backend!r} is not available", "Use backend='numpy'.")
+def backend_for(graph: Graph, given: Mapping[str, Any], backend: str | None) -> Backend:
+    """Where a call runs. Parameters on the host follow the arguments; those on a GPU count."""
+    held = graph.parameters.held.items()
+    return choose(backend, {**{n: x.on_gpu for n, x in held if isinstance(x, OnGpu)}, **given})
 
 
 def read_arguments(
-    graph: Graph, given: Mapping[str, Any]
+    graph: Graph, given: Mapping[str, Any], backend: Backend = NUMPY
 ) -> tuple[dict[Value, Any], dict[str, Size]]:
-    """An array for each input and parameter, and the sizes that they settle."""
+    """An array of the back end's for each input and parameter, and the sizes that they settle."""
     refuse_opaque(graph.opaque_nodes, "run", "The graph can still be drawn and fused.")
     left_out = [name for name in graph.cotangents if given[name] is None]
-    arrays = {graph[n]: _as_input(x, graph[n]) for n, x in given.items() if n not in left_out}
+    arrays = {
+        graph[n]: _as_input(x, graph[n], backend) for n, x in given.items() if n not in left_out
+    }
     sizes = match_types((value, TensorType(a.shape, a.dtype)) for value, a in arrays.items())
     for constraint in graph.constraints:
         constraint.given(sizes)
@@ -41,29 +44,38 @@ def read_arguments(
         if value.type.sizes is None:
             problem = f"{value.name} cannot be None, as its shape is not known"
             raise GkvizError(problem, "Pass zeros in the shape of its output.")
-        arrays[value] = np.zeros(substitute(value.type, sizes).dims, value.dtype)
-    stored = {value: graph.parameters[value.name] for value in graph.weights if value not in arrays}
+        arrays[value] = backend.xp.zeros(substitute(value.type, sizes).dims, value.dtype)
+    stored = {v: graph.parameters.held[v.name] for v in graph.weights if v not in arrays}
     if empty := [value.name for value, held in stored.items() if isinstance(held, TensorType)]:
         raise GkvizError(
             f"{graph.name} cannot run: there is no data for {listing(empty, most=3)}",
             "It was imported from the meta device. Give arrays with graph.with_parameters.",
         )
-    return stored | arrays, sizes
+    return {value: _parameter(held, backend) for value, held in stored.items()} | arrays, sizes
 
 
-def _as_input(thing: Any, value: Value) -> np.ndarray:
-    if type(thing) is np.ndarray and thing.dtype == value.dtype:
+def _parameter(held: Any, backend: Backend) -> Any:
+    if isinstance(held, OnGpu) and backend is not NUMPY:
+        return backend.to_device(held.on_gpu)
+    return backend.resident(held.array if isinstance(held, Unread) else held)
+
+
+def _as_input(thing: Any, value: Value, backend: Backend) -> Any:
+    if type(thing) is np.ndarray and thing.dtype == value.dtype and backend is NUMPY:
         return thing
     try:
         if isinstance(thing, TensorType):
             raise DTypeError("a spec has no data to run on", "Call the graph with arrays.")
-        array = as_array(thing)
+        return backend.to_device(thing if hasattr(thing, "dtype") else _typed(thing, value))
     except GkvizError as error:
         error.blame(f"{value.name} must be {value.type}")
         raise
-    # Python numbers and lists have no dtype of their own, so they take the input's.
-    typeless = not hasattr(thing, "dtype")
-    if typeless and dtypes.CATEGORIES[array.dtype] <= dtypes.CATEGORIES[value.dtype]:
+
+
+def _typed(thing: Any, value: Value) -> np.ndarray:
+    """Python numbers and lists have no dtype of their own, so they take the input's."""
+    array = as_array(thing)
+    if dtypes.CATEGORIES[array.dtype] <= dtypes.CATEGORIES[value.dtype]:
         converted = array.astype(value.dtype)
         if dtypes.is_inexact(value.dtype) or np.array_equal(converted, array):
             return converted
@@ -76,4 +88,4 @@ def read_key(key: Any, graph: Graph) -> np.ndarray:
         return np.array(secrets.randbits(64) if graph.is_random else 0, KEY.dtype)
     if getattr(key, "dtype", None) != KEY.dtype or key.shape != KEY.sizes:
         raise DTypeError(f"key={key!r} is not a key", "Make one with gk.key(seed).")
-    return np.asarray(key)
+    return to_host(key)

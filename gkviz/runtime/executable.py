@@ -17,7 +17,8 @@ from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Value
 from gkviz.ir.sizes import Size
-from gkviz.runtime.arguments import array_module, read_arguments, read_key
+from gkviz.runtime.arguments import read_arguments, read_key
+from gkviz.runtime.backends import choose
 from gkviz.runtime.interpreter import Interpreter
 from gkviz.runtime.memory import Held, Layout, allocate
 from gkviz.runtime.steps import GeneratedStep, Run, Step, step_for
@@ -164,7 +165,7 @@ def run_plan(
     watcher: Watcher | None = None,
 ) -> Any:
     """Run `plan` on what is given for its inputs. A `watcher` gets to run each step itself."""
-    graph, xp, count = plan.graph, array_module(backend), thread_count(threads)
+    graph, xp, count = plan.graph, choose(backend, given).xp, thread_count(threads)
     arrays, sizes = read_arguments(graph, given)
     remember_call(graph, sizes)
     runner = runner_of(plan)

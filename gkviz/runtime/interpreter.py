@@ -17,28 +17,44 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import TensorType, substitute
-from gkviz.runtime.arguments import array_module, read_arguments, read_key
+from gkviz.runtime.arguments import backend_for, read_arguments, read_key
+from gkviz.runtime.backends import Backend, backend_of, require_gpu_dtype, to_host
 
 _LOWERED = (Role.EXPANSION, Role.COPY)
 _last_uses: WeakKeyDictionary[Graph, list[list[Value]]] = WeakKeyDictionary()
 
 
+def prepare(
+    graph: Graph, given: Mapping[str, Any], backend: str | None = None, key: Any = None
+) -> tuple[Interpreter, dict[Value, Any]]:
+    """Check a call. Returns what steps through the nodes, and the arrays that it starts from.
+
+    Step under `np.errstate(all="ignore")`: overflow and NaN are results, as in PyTorch.
+    """
+    chosen = backend_for(graph, given, backend)
+    arrays, sizes = read_arguments(graph, given, chosen)
+    return Interpreter(chosen.xp, sizes, read_key(key, graph)), arrays
+
+
 def run(graph: Graph, given: Mapping[str, Any], backend: str | None = None, key: Any = None) -> Any:
     """Run `graph` on what is given for its inputs, by name, and return its outputs."""
-    xp = array_module(backend)
-    arrays, sizes = read_arguments(graph, given)
-    remember_call(graph, sizes)
+    interpreter, arrays = prepare(graph, given, backend, key)
+    remember_call(graph, interpreter.sizes)
     borrowed = {id(array) for array in arrays.values()}
-    with np.errstate(all="ignore"):  # overflow and NaN are results, as in PyTorch
-        results = Interpreter(xp, sizes, read_key(key, graph)).run(graph, arrays, ())
+    with np.errstate(all="ignore"):
+        results = interpreter.run(graph, arrays, ())
         outputs = []
         for value, result in zip(graph.outputs, results, strict=True):
-            array = xp.asarray(result).astype(value.dtype, copy=False)
+            array = interpreter.as_array(result, value)
             # The caller may write to a result, so it must share memory with nothing.
-            shared = id(array) in borrowed or array.base is not None or not array.flags.writeable
+            shared = id(array) in borrowed or array.base is not None or is_read_only(array)
             outputs.append(array.copy() if shared else array)
             borrowed.add(id(array))
     return graph.structure.build(outputs)
+
+
+def is_read_only(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and not array.flags.writeable  # CuPy has no such flag
 
 
 @dataclass(frozen=True)
@@ -48,6 +64,10 @@ class Interpreter:
     xp: Any
     sizes: Mapping[str, Size]
     key: np.ndarray
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.xp)
 
     def run(self, graph: Graph, arrays: dict[Value, Any], stream: tuple[int, ...]) -> list[Any]:
         """Evaluate the nodes in order. `arrays` lets go of each value after its last use."""
@@ -71,7 +91,19 @@ class Interpreter:
             raise
 
     def read(self, value: Value, arrays: Mapping[Value, Any]) -> Any:
-        return substitute(value.data, self.sizes) if value.is_constant else arrays[value]
+        """The array of a value, or the number of a literal."""
+        if not value.is_constant:
+            return arrays[value]
+        if value.is_literal or value.weak or self.xp is np:
+            return substitute(value.data, self.sizes)
+        # A view, like a read-only array, tells whoever would return it to make a copy.
+        return self.backend.resident(value.data).view()
+
+    def as_array(self, data: Any, value: Value) -> Any:
+        """What `read` gave for `value`, as an array of its dtype."""
+        if isinstance(data, self.xp.ndarray):
+            return data.astype(value.dtype, copy=False)
+        return self.backend.to_device(np.asarray(data).astype(value.dtype))
 
     def _evaluate(
         self, node: Node, operands: list[tuple[Value, Any]], stream: tuple[int, ...]
@@ -86,6 +118,8 @@ class Interpreter:
         attrs = {name: substitute(attr, self.sizes) for name, attr in node.attrs.items()}
         if node.op == "call_key":
             attrs = {"key": self.xp.asarray(self.key), "stream": stream}
+        for value in () if self.xp is np else node.outputs:
+            require_gpu_dtype(value.dtype)
         return node.definition.compute(self.xp, operands, attrs, node.outputs)
 
     def _with_known_ranks(self, node: Node, operands: list[tuple[Value, Any]]) -> Node:
@@ -95,7 +129,7 @@ class Interpreter:
         def concrete(position: int, value: Value) -> Value:
             type = TensorType(getattr(data[value], "shape", ()), value.dtype)
             if position in node.definition.decisive:
-                return Value(type, data=np.asarray(data[value], value.dtype), weak=True)
+                return Value(type, data=np.asarray(to_host(data[value]), value.dtype), weak=True)
             return Value(type, data=data[value], weak=True) if value.weak else Value(type)
 
         given = [value and concrete(i, value) for i, value in enumerate(node.operands)]
