@@ -1,5 +1,8 @@
 """Write or import a tensor program, and see what a compiler does to it, and why."""
 
+from gkviz.debug.comparison import compare as compare
+from gkviz.debug.gradient_check import gradcheck as gradcheck
+from gkviz.debug.non_finite import find_nan as find_nan
 from gkviz.debug.profile import profile as profile
 from gkviz.errors import GkvizError as GkvizError
 from gkviz.expander.expand import expand as expand

@@ -90,7 +90,7 @@ def _add_backward(
     **fields: Any,
 ) -> Graph:
     graph = joint.graph
-    targets = _targets(graph, wrt)
+    targets = targets_of(graph, wrt)
     forward = joint.nodes[: len(graph.nodes)]
     gradients = Sweep(read_overrides(graph, rules)).backward(forward, seeds, targets.values())
     for value in targets.values():
@@ -123,7 +123,7 @@ def _name_gradients(joint: Rewriter, gradients: Gradients, results: list[Value])
     return names
 
 
-def _targets(graph: Graph, wrt: Names) -> dict[str, Value]:
+def targets_of(graph: Graph, wrt: Names) -> dict[str, Value]:
     """The values to differentiate with respect to, by the names that key the result."""
     if wrt is None:
         targets = _floats(graph.weights) or _floats(graph.inputs)

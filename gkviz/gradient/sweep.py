@@ -41,7 +41,7 @@ class Sweep:
     ) -> Gradients:
         """Record the backward nodes, and return the gradient of each value that one reaches."""
         builder = current_builder()
-        active = self._depending_on(wrt, nodes)
+        active = self.depending_on(wrt, nodes)
         seeds = list(seeds)
         refuse_opaque(
             self._on_the_way(nodes, [value for value, _ in seeds], active),
@@ -66,7 +66,7 @@ class Sweep:
                 raise
         return gradients
 
-    def _depending_on(self, wrt: Iterable[Value], nodes: Sequence[Node]) -> set[Value]:
+    def depending_on(self, wrt: Iterable[Value], nodes: Sequence[Node]) -> set[Value]:
         active = set(wrt)
         for node in nodes:
             passes_gradients = self.rule_for(node.definition) is not no_gradient

@@ -110,7 +110,7 @@ class Interpreter:
     ) -> list[Any]:
         stream += node.stream or ()
         if node.has_unknown_rank:
-            node = self._with_known_ranks(node, operands)
+            node = self.with_known_ranks(node, operands)
         if node.body is not None:
             pairs = zip(node.inputs, operands, strict=True)
             tensors = [data for value, (_, data) in pairs if not value.weak]
@@ -122,7 +122,7 @@ class Interpreter:
             require_gpu_dtype(value.dtype)
         return node.definition.compute(self.xp, operands, attrs, node.outputs)
 
-    def _with_known_ranks(self, node: Node, operands: list[tuple[Value, Any]]) -> Node:
+    def with_known_ranks(self, node: Node, operands: list[tuple[Value, Any]]) -> Node:
         """The node as it would have been traced with these very arrays, checks included."""
         data = dict(operands)
 

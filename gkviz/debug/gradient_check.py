@@ -1,0 +1,212 @@
+"""`gk.gradcheck`: each node's own rule against central differences, at its actual operands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gkviz.debug.differences import Entry
+from gkviz.debug.finding import Fact, Finding
+from gkviz.debug.local_rule import LocalRule, place_of
+from gkviz.debug.trial import Trial
+from gkviz.debug.wide import WideInterpreter
+from gkviz.debug.wording import (
+    count_text,
+    differentiated,
+    element_text,
+    node_text,
+    number_text,
+    place_facts,
+)
+from gkviz.errors import GkvizError, listing
+from gkviz.gradient.joint import Names, Rules, targets_of, vjp
+from gkviz.gradient.rules import read_overrides
+from gkviz.gradient.sweep import Sweep
+from gkviz.ir import dtypes
+from gkviz.ir.graph import Graph, require_graph
+from gkviz.ir.op import no_gradient
+from gkviz.ir.records import BACKWARD, Node, Value
+from gkviz.runtime.arguments import read_key
+from gkviz.runtime.interpreter import last_uses
+
+Path = tuple[Node, ...]  # from a node of the graph down into the bodies of composites
+
+
+@dataclass(frozen=True)
+class _Figures:
+    path: Path
+    rule: LocalRule
+    entry: Entry
+
+
+def gradcheck(
+    graph: Graph,
+    /,
+    *args: Any,
+    wrt: Names = None,
+    rules: Rules = None,
+    key: Any = None,
+    **by_name: Any,
+) -> Finding:
+    """Name the first op of a forward graph whose gradient rule is wrong at these arrays.
+
+    It works in float64 whatever their dtype. `wrt` and `rules` are those of `gk.grad`.
+    """
+    trial = Trial.of(require_graph(graph, "gk.gradcheck"), args, by_name, key, "gk.gradcheck")
+    targets = targets_of(graph, wrt)
+    vjp(graph, list(targets), rules=rules)  # its errors name the user's nodes and lines
+    checker = _Checker(trial, rules)
+    with np.errstate(all="ignore"):
+        fault = next(checker.faults(graph, checker.arrays, targets.values(), (), ()), None)
+    if fault:
+        return _report(trial, fault, ok=False)
+    title = f"The rules of {count_text(len(checker.checked), 'op')} agree with central differences."
+    facts = []
+    if unchecked := checker.unchecked():
+        why = "a kink, a jump or something not finite is at every element"
+        facts.append(("Not checked", f"{listing(map(node_text, unchecked))}: {why}"))
+    return trial.finding(True, title, facts=tuple(facts))
+
+
+def check_node(
+    graph: Graph, node: Node, given: Mapping[str, Any], key: Any = None, rules: Rules = None
+) -> Finding:
+    """Check one node's rule for every float operand. A backward node stands for its forward one."""
+    forward = differentiated(node) if node.stage == BACKWARD else node
+    if forward is None or forward.name not in graph.nodes_by_name:
+        raise GkvizError(f"{node.name} belongs to no op of {graph.name}", "Pick a forward op.")
+    node = graph.nodes_by_name[forward.name]
+    given = dict.fromkeys(graph.cotangents) | dict(given)
+    trial = Trial(graph, given, read_key(key, graph))
+    checker = _Checker(trial, rules)
+    positions = [
+        i for i, v in enumerate(node.inputs) if dtypes.is_inexact(v.dtype) and not v.is_constant
+    ]
+    is_float = any(dtypes.is_inexact(value.dtype) for value in node.outputs)
+    if not (positions and is_float) or checker.sweep.rule_for(node.definition) is no_gradient:
+        return trial.finding(True, f"{node_text(node)} passes no gradient back.", node=node)
+    with np.errstate(all="ignore"):
+        operands = next(x for n, x in checker.walk(graph, checker.arrays, ()) if n is node)
+        if fault := next(checker.node_faults((node,), operands, positions, ()), None):
+            return _report(trial, fault, ok=False)
+        for position in positions:
+            rule = LocalRule(node, operands, position, checker.interpreter, (), rules)
+            is_derived = checker.sweep.rule_for(node.definition) is None
+            if entry := rule.jacobian(checker.rng, hold=is_derived).sample():
+                return _report(trial, _Figures((node,), rule, entry), ok=True)
+    title = f"{node_text(node)} cannot be checked here: it is at a kink, a jump or not finite."
+    return trial.finding(True, title, node=node)
+
+
+class _Checker:
+    def __init__(self, trial: Trial, rules: Rules) -> None:
+        plain, self.arrays = trial.on_host()
+        self.interpreter = WideInterpreter(np, plain.sizes, plain.key)
+        self.rules, self.sweep = rules, Sweep(read_overrides(trial.graph, rules))
+        self.rng = np.random.default_rng(0)  # a check gives the same verdict every time
+        self.checked: set[Node] = set()
+        self._tried: dict[Node, None] = {}
+
+    def unchecked(self) -> list[Node]:
+        return [node for node in self._tried if node not in self.checked]
+
+    def walk(
+        self, graph: Graph, arrays: dict[Value, Any], stream: tuple[int, ...]
+    ) -> Iterator[tuple[Node, list[np.ndarray]]]:
+        """Run the graph, pausing before each node to give it with its operands."""
+        interpreter = self.interpreter
+        for node, finished in zip(graph.nodes, last_uses(graph), strict=True):
+            yield node, [interpreter.as_array(interpreter.read(v, arrays), v) for v in node.inputs]
+            interpreter.step(node, arrays, stream)
+            for value in finished:
+                del arrays[value]
+
+    def faults(
+        self,
+        graph: Graph,
+        arrays: dict[Value, Any],
+        wrt: Iterable[Value],
+        path: Path,
+        stream: tuple[int, ...],
+    ) -> Iterator[_Figures]:
+        """Check the nodes that a gradient passes between the outputs and `wrt`."""
+        active = self.sweep.depending_on(wrt, graph.nodes)
+        reached, passed = active.intersection(graph.outputs), set()
+        for node in reversed(graph.nodes):
+            stops = self.sweep.rule_for(node.definition) is no_gradient
+            if not (stops or reached.isdisjoint(node.outputs)):
+                reached.update(active.intersection(node.inputs))
+                passed.add(node)
+        for node, operands in self.walk(graph, arrays, stream):
+            if node in passed:
+                positions = [i for i, value in enumerate(node.inputs) if value in active]
+                yield from self.node_faults((*path, node), operands, positions, stream)
+
+    def node_faults(
+        self, path: Path, operands: list[np.ndarray], positions: list[int], stream: tuple[int, ...]
+    ) -> Iterator[_Figures]:
+        node = ranked = path[-1]
+        if node.has_unknown_rank:
+            pairs = zip(node.inputs, operands, strict=True)
+            read = [(v, self.interpreter.read(v, {v: x})) for v, x in pairs]
+            ranked = self.interpreter.with_known_ranks(node, read)
+        positions = [i for i in positions if not ranked.inputs[i].weak]
+        if ranked.body and self.sweep.rule_for(node.definition) is None:
+            # Its gradient is derived from its body, so it is the rules in there that can be wrong.
+            passed = [i for i, value in enumerate(ranked.inputs) if not value.weak]
+            inner = dict(zip(passed, ranked.body.inputs, strict=True))
+            arrays = {value: operands[i] for i, value in inner.items()}
+            wrt = [inner[i] for i in positions]
+            yield from self.faults(ranked.body, arrays, wrt, path, stream + (node.stream or ()))
+            return
+        for position in positions:
+            if not operands[position].size:
+                continue
+            rule = LocalRule(node, operands, position, self.interpreter, stream, self.rules)
+            jacobian = rule.jacobian(self.rng)
+            entry = jacobian.fault()
+            # A rule may also honour a stop_gradient in the op's body.
+            if entry and (not ranked.body or rule.jacobian(self.rng, hold=True).fault()):
+                yield _Figures(path, rule, entry)
+            self._tried[path[0]] = None
+            if jacobian.is_informative:
+                self.checked.add(path[0])
+
+
+def _report(trial: Trial, figures: _Figures, *, ok: bool) -> Finding:
+    path, rule, entry = figures.path, figures.rule, figures.entry
+    node, inner = path[0], path[-1]
+    source, target = place_of(entry.column, [rule.operand]), place_of(entry.row, rule.results)
+    operand = element_text(inner.inputs[rule.position].name, source.index)
+    result = element_text(inner.outputs[target.which].name, target.index) + target.part
+    analytic, numeric = (
+        f"{x + 0.0:.7g}".replace("nan", "NaN") for x in (entry.analytic, entry.numeric)
+    )
+    who = node_text(node) if inner is node else f"{inner.op}, inside {node_text(node)},"
+    verdict = "is right" if ok else "is wrong"
+    title = f"The rule of {who} {verdict}: it gives {analytic} where differences give {numeric}."
+    facts: list[Fact] = [
+        ("Gradient for", f"{operand}{source.part}, when that of {result} is {entry.g:g}"),
+        ("Analytic", analytic),
+        ("Numeric", numeric),
+        ("Operand", f"{operand} = {number_text(rule.operand[source.index])}"),
+        *place_facts(path),
+    ]
+    if not ok:
+        facts.append(("Try", _remedy(entry)))
+    return trial.finding(ok, title, node=node, index=source.index, facts=tuple(facts))
+
+
+def _remedy(entry: Entry) -> str:
+    if not np.isfinite(entry.analytic):
+        return (
+            "The op is smooth here: write the rule so that it neither overflows nor divides by 0."
+        )
+    if entry.analytic == 0:
+        return "The rule drops this operand's gradient, or sends it to another element."
+    if entry.g != 1 or entry.numeric == 0:
+        return "See that the rule multiplies by g, once, and sends it to the right elements."
+    return f"The rule gives {entry.analytic / entry.numeric:.5g} times the true gradient here."
