@@ -9,6 +9,7 @@ from gkviz.expander.limits import decide
 from gkviz.expander.policy import Policy
 from gkviz.expander.spellings import covers
 from gkviz.ir.graph import Graph, require_graph
+from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Origin, Role, Value
 from gkviz.ir.rewrite import Rewriter, carried, replay
 
@@ -20,7 +21,7 @@ def expand(graph: Graph, policy: Policy | None = None) -> Graph:
     if not isinstance(policy, Policy):
         raise GkvizError(f"{policy!r} is not a policy", "Pass gk.Policy(...), or leave it out.")
     with _Expander(graph, policy) as expander:
-        for node in graph.nodes:
+        for node in tracked(graph.nodes, "Expanding"):
             expander.visit(node)
         return expander.done(decisions=tuple(expander.decisions))
 

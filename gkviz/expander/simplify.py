@@ -12,6 +12,7 @@ from gkviz.ir.builder import live_nodes
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import cache_key
 from gkviz.ir.opaque import is_opaque
+from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.rewrite import Rewriter
 from gkviz.ir.types import size_names
@@ -24,7 +25,7 @@ def simplify(graph: Graph) -> Graph:
     with Rewriter(graph) as rewriter:
         seen: dict[Any, Node] = {}
         parts: dict[Value, tuple[Value, ...]] = {}  # what each complex value was joined from
-        for old in live_nodes(graph.nodes, graph.outputs):
+        for old in tracked(live_nodes(graph.nodes, graph.outputs), "Simplifying"):
             node = rewriter.updated(old)
             results = _unchanged_operand(node) or _part(node, parts) or _folded(node, rewriter)
             if results is None and (twin := seen.setdefault(_identity(node), node)) is not node:

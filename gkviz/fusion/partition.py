@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from gkviz.fusion.legality import MAX_OPS, LoopNest
 from gkviz.fusion.rules import Rules
 from gkviz.ir.graph import Graph
+from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Value
 
 SEARCH_BUDGET = 256  # edges between kernels that one attempt to merge may look at
@@ -47,7 +48,7 @@ def _sweep(graph: Graph, rules: Rules) -> _Homes:
     All its other readers run later than that group, so joining it cannot close a cycle.
     """
     homes: _Homes = {}
-    for position, node in reversed(list(enumerate(graph.nodes))):
+    for position, node in tracked(list(enumerate(graph.nodes))[::-1], "Fusing"):
         readers = _readers(graph, homes, node.outputs)
         copies = rules.is_free_view(node) or (
             len(readers) > 1 and _may_copy(node, readers, rules, True)
@@ -84,7 +85,7 @@ def _merge(graph: Graph, homes: _Homes, rules: Rules) -> None:
     """Merge groups that pass or share a tensor, the largest tensors first."""
     order = {node: index for index, node in enumerate(graph.nodes)}
     tried: set[tuple[LoopNest, LoopNest]] = set()
-    for pair in list(_candidates(graph, homes, rules)):
+    for pair in tracked(list(_candidates(graph, homes, rules)), "Merging kernels"):
         first, second = sorted((group.current() for group in pair), key=lambda g: g.position)
         a, b = first.nest, second.nest
         if (

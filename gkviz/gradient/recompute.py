@@ -16,20 +16,41 @@ from gkviz.ir.rewrite import Rewriter
 Reasons = Mapping[Value, str]  # the forward values that are not to be saved, each with why
 
 
-def with_recomputation(joint: Graph, forward: Graph, recompute: Any) -> Graph:
+def with_recomputation(
+    joint: Graph, forward: Graph, recompute: Any, estimate: Estimate | None = None
+) -> Graph:
     """`joint`, the gradient graph of `forward`, saving none of what `recompute` stands for."""
     keyword = recompute if isinstance(recompute, str) else None
     if recompute is None or keyword == "none":
         return joint
-    reasons = _by_min_cut(joint, forward) if keyword == "min_cut" else _by_name(forward, recompute)
+    if keyword == "min_cut":
+        reasons = _by_min_cut(joint, estimate or Estimate.of(forward))
+    else:
+        reasons = _by_name(forward, recompute)
     with _Recomputer(joint, reasons) as recomputer:
         for node in joint.nodes:
             recomputer.visit(node)
         return recomputer.done()
 
 
-def _by_min_cut(joint: Graph, forward: Graph) -> Reasons:
-    estimate = Estimate.of(forward)
+def without_recomputation(joint: Graph) -> Graph:
+    """`joint`, saving all that its backward pass now computes again."""
+    with Rewriter(joint) as rewriter:
+        for node in joint.nodes:
+            if is_recomputed(node):
+                originals = (joint[value.name] for value in node.lineage()[1].outputs)
+                rewriter.replaced.update(zip(node.outputs, originals, strict=True))
+            else:
+                rewriter.keep(node)
+        return rewriter.done()
+
+
+def is_recomputed(node: Node) -> bool:
+    origin = node.origin
+    return node.stage == BACKWARD and origin is not None and origin.role is Role.RECOMPUTE
+
+
+def _by_min_cut(joint: Graph, estimate: Estimate) -> Reasons:
     basis = f" ({estimate})" if estimate.sizes else ""
     reason = f"The minimum cut saves fewer bytes without it{basis}."
     return dict.fromkeys(cheaper_to_recompute(joint, estimate), reason)

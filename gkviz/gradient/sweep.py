@@ -16,6 +16,7 @@ from gkviz.ir import dtypes
 from gkviz.ir.builder import current_builder
 from gkviz.ir.op import Kind, Op, no_gradient
 from gkviz.ir.opaque import is_opaque, refuse_opaque
+from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Origin, Role, Value
 from gkviz.ir.tensor import Tensor, as_tensor, is_number, type_of
 from gkviz.ops.arithmetic import to_device
@@ -51,7 +52,7 @@ class Sweep:
         gradients: Gradients = {}
         for value, seed in seeds:
             _accumulate(gradients, value, seed, None)
-        for node in reversed(nodes):
+        for node in tracked(nodes[::-1], "Differentiating"):
             upstream = [gradients.get(value) for value in node.outputs]
             if all(g is None for g in upstream) or active.isdisjoint(node.inputs):
                 continue

@@ -43,6 +43,7 @@ class Builder:
         self._streams = 0
         self.device = "cpu"  # where values with no operand to follow are made
         self.last_assignment: tuple[Any, Any] = (None, None)  # where it was, and of which tensor
+        self.failed_call: tuple[Exception, str, list[Value], tuple[str, ...]] | None = None
         # What each new node and constraint is stamped with.
         self.scope: tuple[str, ...] = ()
         self.source: Source | None = None

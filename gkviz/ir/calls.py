@@ -20,9 +20,9 @@ from gkviz.ir.apply import apply
 from gkviz.ir.builder import Builder, active_builder, current_builder
 from gkviz.ir.gpu_arrays import is_on_gpu, is_on_host, mixed_error
 from gkviz.ir.op import Kind, Op, cache_key
-from gkviz.ir.source import assigned_names, is_ours, user_source
+from gkviz.ir.source import Source, assigned_names, is_ours, user_source
 from gkviz.ir.symbolic import Symbolic
-from gkviz.ir.tensor import Tensor, as_tensor, describe, value_of
+from gkviz.ir.tensor import Tensor, as_tensor, describe, note_failure, value_of
 from gkviz.ir.trees import flatten
 
 _SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
@@ -46,6 +46,7 @@ def invoke(
         return _run(target, args, kwargs)
     name = name or (callee.name if isinstance(callee, Op) else callee.__name__)
     source = user_source(caller)
+    count = len(builder.nodes) if builder else 0
     try:
         kwargs = _respelt(target, args, kwargs) if kwargs else kwargs
         if builder is None or _is_concrete(target, args, kwargs):
@@ -54,14 +55,14 @@ def invoke(
         with builder.stamping(calling=name, source=builder.source if builder.origin else source):
             result = run_or_defer(name, target, args, kwargs)
     except GkvizError as error:
-        error.blame(name, _described(args, kwargs), source)
+        _blame(error, name, (args, kwargs), source, count)
         raise
     except (TypeError, ValueError) as error:
         if isinstance(target, Op) and not target.builtin and _accepts(target, args, kwargs):
             raise  # from the user's own body
         usage = f"It is called as {name}({_parameter_list(target)})."
         refusal = GkvizError(str(error).removeprefix(f"{name}() "), usage)
-        refusal.blame(name, _described(args, kwargs), source)
+        _blame(refusal, name, (args, kwargs), source, count)
         raise refusal from error
     name_after_variables(builder, result, caller)
     return result
@@ -190,6 +191,10 @@ def _accepts(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     return True
 
 
-def _described(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
-    operands, _ = flatten((args, kwargs), _is_operand)
-    return [describe(operand) for operand in operands]
+def _blame(error: GkvizError, name: str, arguments: Any, source: Source | None, count: int) -> None:
+    """Pin an error on a call, and take back the nodes after the first `count`, which it made."""
+    operands, _ = flatten(arguments, _is_operand)
+    error.blame(name, [describe(operand) for operand in operands], source)
+    if builder := active_builder():
+        del builder.nodes[count:]
+    note_failure(error, name, operands)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gkviz.errors import DTypeError, GkvizError, TraceError, did_you_mean
 from gkviz.ir import dtypes, hooks
-from gkviz.ir.builder import Builder, current_builder
+from gkviz.ir.builder import Builder, active_builder, current_builder
 from gkviz.ir.dtypes import DType
 from gkviz.ir.gpu_arrays import gpu_array_type, is_on_gpu
 from gkviz.ir.records import Value
@@ -63,7 +63,15 @@ def _refusal(problem: str, operands: Sequence[Any], remedy: str) -> GkvizError:
     described = [describe(operand) for operand in operands if isinstance(operand, Tensor)]
     error = TraceError(f"{problem} ({', '.join(described)})" if described else problem, remedy)
     error.blame(place=user_source())
+    note_failure(error, "error", operands)
     return error
+
+
+def note_failure(error: GkvizError, op: str, operands: Sequence[Any]) -> None:
+    """Tell the trace which call `error` came from, so that it can be drawn up to there."""
+    if builder := active_builder():
+        traced = [x._value for x in operands if isinstance(x, Tensor) and x._builder is builder]
+        builder.failed_call = error, op, traced, builder.scope
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gkviz.errors import GkvizError, TraceError
+from gkviz.ir import dtypes
 from gkviz.ir.builder import Builder
 from gkviz.ir.gpu_arrays import gpu_array_type, is_on_gpu
 from gkviz.ir.graph import Graph
+from gkviz.ir.opaque import opaque
+from gkviz.ir.records import Value
 from gkviz.ir.signature import Argument, Signature
 from gkviz.ir.source import source_of_error
 from gkviz.ir.symbolic import Symbolic
@@ -27,6 +31,16 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     Arrays and specs become inputs, also inside dicts, lists and tuples, and so do floats passed
     by position. Any other argument is fixed into the graph and left out when calling it.
     """
+    graph, error = trace_until_fault(fn, args, kwargs)
+    if error:
+        raise error
+    return graph
+
+
+def trace_until_fault(
+    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Graph, GkvizError | None]:
+    """Like `trace`. If `fn` fails, the graph so far ends in an opaque node for the bad op."""
     if not callable(fn):
         remedy = "Write gk.trace(fn, x), not gk.trace(fn(x)). For a matrix's trace use np.trace."
         raise TraceError(f"gk.trace needs a function, not a {type(fn).__name__}", remedy)
@@ -45,17 +59,31 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
         return tree.build(Tensor(value, builder) for value in inputs)
 
     with Builder(name) as builder:
+        fault, has_begun = None, False
         try:
             names, keywords = _parameter_names(fn, name, args, kwargs)
             traced_args = [stand_in(*pair, True) for pair in zip(names, args, strict=True)]
             traced_kwargs = {key: stand_in(key, kwargs[key], False) for key in keywords}
+            has_begun = True
             results, structure = flatten(fn(*traced_args, **traced_kwargs), _is_output)
             _check_result(name, results, structure)
             outputs = [value_of(as_tensor(result)) for result in results]
         except GkvizError as error:
             error.locate(source_of_error(error))
-            raise
-        return builder.finish(outputs, structure, signature=Signature(tuple(arguments)))
+            if not has_begun:
+                raise
+            fault, outputs, structure = error, [_failed_op(builder, error)], LEAF
+        return builder.finish(outputs, structure, signature=Signature(tuple(arguments))), fault
+
+
+def _failed_op(builder: Builder, error: GkvizError) -> Value:
+    call = builder.failed_call
+    op, operands, scope = call[1:] if call and call[0] is error else ("error", [], ())
+    # Without its operands at first, as their types may be the very fault.
+    with builder.stamping(scope=scope, source=source_of_error(error)):
+        node = opaque(op, [], [TensorType(None, dtypes.FLOAT32)], error.problem, note="")
+    builder.nodes[-1] = replace(node, inputs=tuple(operands))
+    return node.outputs[0]
 
 
 def _is_input(thing: Any) -> bool:

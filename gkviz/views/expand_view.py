@@ -8,12 +8,12 @@ from typing import Any
 
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
-from gkviz.views import cards
-from gkviz.views.diagram import Diagram
-from gkviz.views.lowered import Expanded
 from gkviz.views.markup import Markup, join, tag
-from gkviz.views.outline import Item
-from gkviz.views.scene import Face, Tag
+from gkviz.views.panel import cards
+from gkviz.views.picture.diagram import Diagram
+from gkviz.views.picture.lowered import Expanded
+from gkviz.views.picture.outline import Item
+from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import counted
 from gkviz.views.view import Focus, Spot, View
 

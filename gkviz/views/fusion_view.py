@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from gkviz.fusion.kernels import Kernel, traffic, written
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.records import Node, Value
-from gkviz.views import cards
-from gkviz.views.diagram import Diagram
 from gkviz.views.expand_view import BeforeAfterView
-from gkviz.views.faces import node_label
-from gkviz.views.lowered import Fused
 from gkviz.views.markup import Markup, join, separated, tag
+from gkviz.views.panel import cards
+from gkviz.views.picture.diagram import Diagram
+from gkviz.views.picture.faces import node_label
+from gkviz.views.picture.lowered import Fused
 from gkviz.views.text import counted, shorten
 from gkviz.views.view import Focus
 

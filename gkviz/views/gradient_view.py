@@ -8,12 +8,12 @@ from functools import cached_property
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Role, Value
-from gkviz.views import cards
-from gkviz.views.diagram import Diagram
-from gkviz.views.faces import value_label
 from gkviz.views.markup import Markup, join, separated, tag
-from gkviz.views.outline import Item
-from gkviz.views.scene import Tag
+from gkviz.views.panel import cards
+from gkviz.views.picture.diagram import Diagram
+from gkviz.views.picture.faces import value_label
+from gkviz.views.picture.outline import Item
+from gkviz.views.picture.scene import Tag
 from gkviz.views.text import counted, shorten
 from gkviz.views.view import Focus, View
 

@@ -8,15 +8,15 @@ from typing import Any
 
 from gkviz.errors import GkvizError
 from gkviz.ir.records import FORWARD
-from gkviz.views.diagram import SMALL_GRAPH
 from gkviz.views.expand_view import ExpandView
 from gkviz.views.fusion_view import FusionView
 from gkviz.views.gradient_view import GradientView
-from gkviz.views.layout import lay_out
 from gkviz.views.markup import tag
-from gkviz.views.outline import Item, Outline
+from gkviz.views.picture.diagram import SMALL_GRAPH
+from gkviz.views.picture.layout import lay_out
+from gkviz.views.picture.outline import Item, Outline
+from gkviz.views.picture.svg import Pane, draw, figure
 from gkviz.views.subject import Subject
-from gkviz.views.svg import Pane, draw, figure
 from gkviz.views.view import Spot, View
 
 VIEWS: dict[str, type[View]] = {

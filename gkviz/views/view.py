@@ -9,10 +9,10 @@ from typing import Any
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
-from gkviz.views import cards
-from gkviz.views.diagram import Diagram
 from gkviz.views.markup import Markup, join, tag
-from gkviz.views.outline import Item
+from gkviz.views.panel import cards
+from gkviz.views.picture.diagram import Diagram
+from gkviz.views.picture.outline import Item
 from gkviz.views.subject import Subject
 from gkviz.views.text import counted
 

@@ -15,9 +15,9 @@ import traitlets
 from gkviz.errors import GkvizError, did_you_mean
 from gkviz.ir.records import Node, Value
 from gkviz.views.navigator import VIEWS, Navigator, failed_picture
+from gkviz.views.picture.svg import figure
 from gkviz.views.snapshots import snapshots
 from gkviz.views.subject import Subject
-from gkviz.views.svg import figure
 from gkviz.widgets import assets
 from gkviz.widgets.explore import explore
 from gkviz.widgets.page import page

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import gkviz as gk
-from gkviz.views import engines, layout
 from gkviz.views.navigator import MOST_BOXES, VIEWS, Navigator
+from gkviz.views.picture import engines, layout
 from gkviz.views.subject import Subject
 from tests import models
 

@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from gkviz.views import text
-from gkviz.views.engines import run_dot
-from gkviz.views.scene import BUTTON, LINE_SIZE, TAG_HEIGHT, Box, Edge, Frame
+from gkviz.views.picture.engines import run_dot
+from gkviz.views.picture.scene import BUTTON, LINE_SIZE, TAG_HEIGHT, Box, Edge, Frame
 
 _POINTS_PER_INCH = 72
 _COURIER_WIDTH = 0.6 * 12  # of a character in a cluster's label, which only reserves the room

@@ -9,8 +9,8 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.printer import statement
 from gkviz.ir.records import Node, Value
 from gkviz.ir.source import Source
-from gkviz.views.faces import node_label, value_label
 from gkviz.views.markup import Markup, join, separated, tag
+from gkviz.views.picture.faces import node_label, value_label
 from gkviz.views.text import shorten
 
 MOST_ROWS = 24

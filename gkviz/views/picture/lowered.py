@@ -12,10 +12,10 @@ from gkviz.fusion.reasons import ILLEGAL, Refusal
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Role, Value
-from gkviz.views.diagram import Diagram, shared_scope
-from gkviz.views.faces import node_label, node_title
-from gkviz.views.outline import Item, Link
-from gkviz.views.scene import Face, Tag
+from gkviz.views.picture.diagram import Diagram, shared_scope
+from gkviz.views.picture.faces import node_label, node_title
+from gkviz.views.picture.outline import Item, Link
+from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import counted, shorten
 
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
-from gkviz.views.faces import input_face, node_face, node_label, value_label
-from gkviz.views.outline import Item, Link, Outline
-from gkviz.views.scene import Face, Tag
+from gkviz.views.picture.faces import input_face, node_face, node_label, value_label
+from gkviz.views.picture.outline import Item, Link, Outline
+from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import counted, shorten, wrap
 
 SMALL_GRAPH = 40  # nodes: up to here, all scopes start open

@@ -8,7 +8,7 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.printer import INFIX, statement
 from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.shapes import shape_text
-from gkviz.views.scene import Face
+from gkviz.views.picture.scene import Face
 from gkviz.views.text import counted, shorten, wrap
 
 _LONGEST_TITLE = 28  # characters; past that, the name gets a line of its own

@@ -10,7 +10,7 @@ from importlib.resources import files
 
 from gkviz.views import text
 from gkviz.views.markup import Markup, join, tag
-from gkviz.views.scene import (
+from gkviz.views.picture.scene import (
     BUTTON,
     LINE_HEIGHT,
     PADDING,
@@ -22,7 +22,7 @@ from gkviz.views.scene import (
     Tag,
 )
 
-STYLE = files("gkviz.views").joinpath("picture.css").read_text(encoding="utf-8")
+STYLE = files("gkviz.views.picture").joinpath("picture.css").read_text(encoding="utf-8")
 
 _ARROW, _MARGIN, _GAP = 7.0, 16.0, 48.0
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from gkviz.views.scene import Box, Edge, Face, Frame, Tag
+from gkviz.views.picture.scene import Box, Edge, Face, Frame, Tag
 from gkviz.views.text import counted, shorten
 
 MOST_CHILDREN = 100  # a group with more is cut into runs

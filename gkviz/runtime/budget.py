@@ -1,0 +1,77 @@
+"""How much memory a graph holds as it runs, going by its shapes, and whether there is that much."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+
+from gkviz.errors import GkvizError
+from gkviz.ir.estimate import Estimate, bytes_text
+from gkviz.ir.graph import Graph
+from gkviz.ir.op import Kind
+from gkviz.ir.records import Node, Value
+
+ALWAYS_THERE = 1 << 28  # bytes: for less, the system is not asked
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class OutOfMemoryError(GkvizError, MemoryError):
+    """A run was refused, as it would not fit."""
+
+
+def live_bytes(graph: Graph, steps: Sequence[Sequence[Node]], estimate: Estimate) -> list[int]:
+    """For each step, the bytes held once it has run, before it lets go of its operands.
+
+    Inputs and parameters do not count, nor does a value that stays within its step. A view takes
+    no memory, but keeps what it views.
+    """
+    base: dict[Value, Value] = {}
+    made: dict[Value, int] = {}
+    last: dict[Value, int] = {}
+    for index, nodes in enumerate(steps):
+        for node in nodes:
+            last.update((base.get(value, value), index) for value in node.inputs)
+            if node.definition.kind is Kind.VIEW:
+                base[node.outputs[0]] = base.get(node.inputs[0], node.inputs[0])
+            else:
+                made.update(dict.fromkeys(node.outputs, index))
+    last.update((base.get(value, value), len(steps)) for value in graph.outputs)
+    changes = [0] * (len(steps) + 2)
+    for value, first in made.items():
+        if last.get(value, first) > first:
+            changes[first] += estimate.bytes(value)
+            changes[last[value] + 1] -= estimate.bytes(value)
+    return list(accumulate(changes))[: len(steps)]
+
+
+def peak_bytes(graph: Graph, estimate: Estimate) -> int:
+    """The most that is held at once when the graph runs op by op, its results included."""
+    live = live_bytes(graph, [[node] for node in graph.nodes], estimate)
+    inner = {body: peak_bytes(body, estimate) for body in {n.body for n in graph.nodes} if body}
+    peaks = (
+        held + (inner[node.body] - sum(map(estimate.bytes, node.outputs)) if node.body else 0)
+        for node, held in zip(graph.nodes, live, strict=True)
+    )
+    return max([sum(map(estimate.bytes, graph.outputs)), *peaks])
+
+
+def free_bytes() -> int:
+    """What this process can still have of the host's memory, within its container's limit."""
+    import psutil
+
+    free = psutil.virtual_memory().available + psutil.swap_memory().free
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            free = min(free, int(Path(path).read_text()) - psutil.Process().memory_info().rss)
+    return int(free)
+
+
+def require_memory(name: str, needed: int) -> None:
+    if needed > ALWAYS_THERE and needed > (free := free_bytes()):
+        raise OutOfMemoryError(
+            f"running {name} needs about {bytes_text(needed)} of memory, "
+            f"and {bytes_text(max(free, 0))} is free",
+            "Use smaller sizes. Everything but running works on specs, with no memory.",
+        )

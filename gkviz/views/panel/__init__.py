@@ -1,0 +1,1 @@
+"""The HTML around a picture: cards, controls, tables and charts."""
