@@ -9,6 +9,7 @@ from gkviz.expander.expand import expand as expand
 from gkviz.expander.policy import Policy as Policy
 from gkviz.frontends.load import from_onnx as from_onnx
 from gkviz.frontends.load import load as load
+from gkviz.frontends.torch import from_torch as from_torch
 from gkviz.fusion.plan import Plan as Plan
 from gkviz.fusion.plan import fuse as fuse
 from gkviz.gradient.joint import grad as grad

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,8 @@ from gkviz.ir.shapes import require_equal
 from gkviz.ir.sizes import Polynomial, Size, is_unknown_name, symbol
 from gkviz.ir.trees import LEAF, Tree, entries
 from gkviz.ir.types import TensorType, size_names, substitute
+
+_PLAIN = int | float | str | None
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Signature:
                 "What was not an array, a spec or a float is fixed into it: leave that out.",
             )
         given: dict[str, Any] = {}
-        for name, thing in [*zip(arguments, args, strict=False), *by_name.items()]:
+        for name, thing in [*self._by_position(args), *by_name.items()]:
             argument = arguments.get(name, Argument(name, LEAF, (name,)))
             leaves = _leaves(argument.tree, thing, name)
             for input_name, leaf in zip(argument.inputs, leaves, strict=True):
@@ -52,6 +54,17 @@ class Signature:
                     raise GkvizError(f"{input_name} was given twice", "Give each input once.")
                 given[input_name] = leaf
         return given
+
+    def _by_position(self, args: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+        """An imported module's fixed arguments may be given, as to the module, or left out."""
+        pending, spare = list(reversed(args)), len(self.arguments) - len(args)
+        for argument in self.arguments:
+            if not pending:
+                return
+            if spare and not argument.inputs and not isinstance(pending[-1], _PLAIN):
+                spare -= 1
+            else:
+                yield argument.name, pending.pop()
 
 
 def _leaves(tree: Tree, thing: Any, path: str) -> list[Any]:
@@ -63,6 +76,8 @@ def _leaves(tree: Tree, thing: Any, path: str) -> list[Any]:
             raise GkvizError(problem, "Trace again, or make it an array so that it is an input.")
         return []
     held = entries(thing)
+    if held is None and tree.rebuild and all(hasattr(thing, str(key)) for key in tree.keys):
+        held = {key: getattr(thing, key) for key in tree.keys}
     if held is None and len(tree.children) == 1 and tree.children[0].is_leaf:
         return [thing]  # one array needs no wrapping
     if held is not None and hasattr(tree.kind, "_fields") and type(thing) in (tuple, list):

@@ -63,6 +63,10 @@ def source_of_error(error: BaseException) -> Source | None:
 @lru_cache(maxsize=4096)
 def _source_at(code: CodeType, file: str, line: int) -> Source:
     # `code` is in the cache key so that a file edited and reloaded is read again.
+    return source_at(file, line)
+
+
+def source_at(file: str, line: int) -> Source:
     linecache.checkcache(file)
     lines = linecache.getlines(file)
     numbers = range(max(1, line - _CONTEXT_LINES), min(len(lines), line + _CONTEXT_LINES) + 1)

@@ -61,7 +61,7 @@ def trace_until_fault(
     with Builder(name) as builder:
         fault, has_begun = None, False
         try:
-            names, keywords = _parameter_names(fn, name, args, kwargs)
+            names, keywords = parameter_names(fn, name, args, kwargs)
             traced_args = [stand_in(*pair, True) for pair in zip(names, args, strict=True)]
             traced_kwargs = {key: stand_in(key, kwargs[key], False) for key in keywords}
             has_begun = True
@@ -110,7 +110,7 @@ def _type(thing: Any) -> TensorType:
     return TensorType(array.shape, array.dtype)
 
 
-def _parameter_names(
+def parameter_names(
     fn: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[list[str], list[str]]:
     """A name for each positional argument, and the keywords in the order of `fn`'s parameters."""

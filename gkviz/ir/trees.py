@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -19,6 +19,8 @@ class Tree:
     children: tuple[Tree, ...] = ()
     is_leaf: bool = False
     fixed: Any = None
+    # Makes a container of a foreign class, such as a dataclass, from its items by key.
+    rebuild: Callable[[dict[Any, Any]], Any] | None = field(default=None, compare=False)
 
     def build(self, leaves: Iterable[Any]) -> Any:
         """The original structure, holding `leaves` in order."""
@@ -28,6 +30,8 @@ class Tree:
         if self.kind is None:
             return next(leaves) if self.is_leaf else self.fixed
         items = [child._build(leaves) for child in self.children]
+        if self.rebuild:
+            return self.rebuild(dict(zip(self.keys, items, strict=True)))
         if self.kind is dict:
             return dict(zip(self.keys, items, strict=True))
         return self.kind(*items) if hasattr(self.kind, "_fields") else self.kind(items)

@@ -1,0 +1,57 @@
+"""Linear layers, attention, normalization and dropout, each kept whole."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gkviz import ops
+from gkviz.frontends.torch.converters.registry import converter, converters
+from gkviz.ir.registry import FUNCTIONS
+from gkviz.ir.tensor import Tensor
+
+converters(
+    {
+        "linear": ops.linear,
+        "rms_norm": ops.rms_norm,
+        "_fused_rms_norm": lambda *args: [ops.rms_norm(*args)],
+        "group_norm": lambda x, groups, w, b, eps, _: ops.group_norm(x, groups, w, b, eps),
+        "scaled_dot_product_attention": ops.scaled_dot_product_attention,
+        "_log_softmax": lambda x, dim, _, *, result: ops.log_softmax(x.astype(result.dtype), dim),
+        "cosine_similarity": lambda a, b, dim, eps: ops.cosine_similarity(a, b, axis=dim, eps=eps),
+        "dropout": ops.dropout,
+    }
+)
+
+
+@converter("bilinear")
+def _(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    y = ops.einsum("...i,oij,...j->...o", a, weight, b)
+    return y if bias is None else y + bias
+
+
+@converter("_safe_softmax")
+def _(x: Tensor, dim: int, dtype: Any) -> Tensor:
+    blocked = ops.all(x == -math.inf, dim, keepdims=True)
+    return ops.where(blocked, 0, ops.softmax(ops.where(blocked, 0, x), dim, dtype=dtype))
+
+
+@converter("_native_batch_norm_legit_no_training")
+def _(*args: Any) -> Any:
+    *operands, momentum, eps = args
+    return FUNCTIONS["aten::native_batch_norm"](*operands, False, momentum, eps)
+
+
+@converter("_native_batch_norm_legit.no_stats")
+def _(x: Tensor, weight: Any, bias: Any, *options: Any) -> Any:
+    return FUNCTIONS["aten::native_batch_norm"](x, weight, bias, None, None, *options)
+
+
+@converter("_native_batch_norm_legit_functional")
+def _(x: Tensor, weight: Any, bias: Any, mean: Tensor, var: Tensor, *options: Any) -> Any:
+    """Also the new running statistics, in nodes of their own: as a rule nothing reads them."""
+    training, momentum, eps = options
+    results = FUNCTIONS["aten::native_batch_norm"](x, weight, bias, mean, var, *options)
+    if training:
+        _, mean, var = ops.batch_norm(x, mean, var, training=True, momentum=momentum, eps=eps)
+    return *results, mean, var

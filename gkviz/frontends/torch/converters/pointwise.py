@@ -1,0 +1,67 @@
+"""Elementwise ops and activations, beyond those that `gk.op` has under their ATen names."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from gkviz import ops
+from gkviz.frontends.torch.converters.registry import converter, converters
+from gkviz.ir.registry import FUNCTIONS
+from gkviz.ir.tensor import Tensor, as_tensor
+
+_SAME_NAME = """
+    abs arccos arccosh arcsin arcsinh arctan arctan2 arctanh angle ceil celu copysign deg2rad exp2
+    floor_divide fmax fmin hardsigmoid hardswish hardtanh heaviside hypot imag isclose logaddexp
+    logical_and logical_not logical_or logical_xor maximum minimum mish polygamma prelu rad2deg real
+    relu6 selu sign signbit sinc square xlogy complex glu
+"""
+# Prims take operands of one dtype and shape, and are otherwise their ATen namesakes.
+_PRIMS = """
+    abs acos add asin atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil cos cosh
+    eq erf erfc exp expm1 floor fmod ge gt isfinite le lgamma log log10 log1p log2 lt mul ne neg pow
+    reciprocal remainder round rsqrt sin sinh sqrt sub tan tanh trunc where
+"""
+_OPERATORS = "add sub mul truediv floordiv mod pow neg eq ne lt le gt ge and_ or_"
+
+converters({name: FUNCTIONS[name] for name in _SAME_NAME.split()})
+converters({f"prims::{name}": FUNCTIONS[f"aten::{name}"] for name in _PRIMS.split()})
+converters({f"python::{name}": getattr(operator, name) for name in _OPERATORS.split()})
+converters(
+    {
+        "python::sym_float": lambda x: as_tensor(x).astype("float64"),
+        "acosh prims::acosh": ops.arccosh,
+        "asinh prims::asinh": ops.arcsinh,
+        "sgn prims::sign": ops.sign,
+        "prims::maximum": ops.maximum,
+        "prims::minimum": ops.minimum,
+        "prims::signbit": ops.signbit,
+        "prims::fma": lambda a, b, c: a * b + c,
+        "prims::div": lambda a, b, *, result: FUNCTIONS["aten::div"](
+            a, b, "trunc" if result.dtype.kind in "iu" else None
+        ),
+        "clip": FUNCTIONS["aten::clamp"],
+        "clamp_min": lambda x, low: ops.clip(x, low, None),
+        "clamp_max": lambda x, high: ops.clip(x, None, high),
+        "conj _conj conj_physical _conj_physical prims::conj": ops.conj,
+        "view_as_real": lambda z: ops.stack([ops.real(z), ops.imag(z)], -1),
+        "view_as_complex": lambda x: ops.complex(x[..., 0], x[..., 1]),
+        "polar": lambda r, angle: ops.complex(r * ops.cos(angle), r * ops.sin(angle)),
+        "digamma": lambda x: ops.polygamma(0, x),
+        "log_sigmoid": ops.logsigmoid,
+        "log_sigmoid_forward": lambda x: [ops.logsigmoid(x)],
+        "nan_to_num": lambda x, nan, high, low: ops.nan_to_num(x, True, nan or 0.0, high, low),
+        "where.self where.ScalarSelf where.ScalarOther where.Scalar": ops.where,
+    }
+)
+
+
+@converter("elu")
+def _(x: Tensor, alpha: float, scale: float, input_scale: float) -> Any:
+    return ops.elu(x, alpha=alpha) if scale == input_scale == 1 else NotImplemented
+
+
+@converter("masked_fill")
+def _(x: Tensor, mask: Tensor, value: Any) -> Tensor:
+    is_weak = not isinstance(value, Tensor) and x.dtype.kind not in "biu"
+    return ops.where(mask, value if is_weak else as_tensor(value).astype(x.dtype), x)

@@ -1,0 +1,130 @@
+"""Reductions, scans, sorting and products of matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gkviz import ops
+from gkviz.frontends.torch.converters.registry import converter, converters
+from gkviz.ir.define import Function
+from gkviz.ir.registry import FUNCTIONS
+from gkviz.ir.tensor import Tensor
+from gkviz.ir.types import TensorType
+from gkviz.ops.lengths import vector_norm
+from gkviz.ops.ordering import max_with_index
+
+
+def _axes(x: Tensor, dim: Any) -> Any:
+    """In ATen no dims means all of them, and a 0-d tensor takes the dims of a 1-d one."""
+    return None if dim == () or x.ndim == 0 else dim
+
+
+def _truth(reduce: Function) -> Function:
+    def convert(x: Tensor, dim: Any = None, keepdim: bool = False, *, result: TensorType) -> Tensor:
+        return reduce(x, dim if x.ndim else None, keepdims=keepdim).astype(result.dtype)
+
+    return convert
+
+
+def _scan(scan: Function) -> Function:
+    return lambda x, dim, dtype=None: scan(x, _axes(x, dim), dtype).reshape(x.shape)
+
+
+def _with_mean(name: str) -> Function:
+    def convert(x: Tensor, *args: Any, **options: Any) -> tuple[Tensor, Tensor]:
+        spread = FUNCTIONS[name](x, *args, **options)
+        dim = args[0] if args and not isinstance(args[0], bool) else None
+        return spread, ops.mean(x, _axes(x, dim)).reshape(spread.shape)
+
+    return convert
+
+
+converters(
+    {
+        "any": _truth(ops.any),
+        "all": _truth(ops.all),
+        "cumsum": _scan(ops.cumsum),
+        "cumprod": _scan(ops.cumprod),
+        "var_mean": _with_mean("aten::var"),
+        "std_mean": _with_mean("aten::std"),
+        "argmax": lambda x, dim, keep: ops.argmax(x, _axes(x, dim), keepdims=keep),
+        "argmin": lambda x, dim, keep: ops.argmin(x, _axes(x, dim), keepdims=keep),
+        "logsumexp": lambda x, dim, keep: ops.logsumexp(x, _axes(x, dim), keep),
+        "count_nonzero": lambda x, dim: ops.count_nonzero(x, _axes(x, dim)),
+        "prod": lambda x, dim=None, keep=False, dtype=None: ops.prod(
+            x, _axes(x, dim), dtype, keepdims=keep
+        ),
+        "linalg_vector_norm": lambda x, order, dim, keep, dtype=None: vector_norm(
+            x.astype(dtype or x.dtype), axis=_axes(x, dim), keepdims=keep, ord=order
+        ),
+        "topk": ops.topk,
+        "prims::sum": lambda x, dims, output_dtype=None: ops.sum(x, dims, output_dtype or x.dtype),
+        "prims::prod": lambda x, dims, output_dtype=None: ops.prod(
+            x, dims, output_dtype or x.dtype
+        ),
+        "prims::amax": lambda x, dims, **_: ops.max(x, dims),
+        "prims::amin": lambda x, dims, **_: ops.min(x, dims),
+        "prims::var": lambda x, dims, correction, **_: ops.var(x, dims, ddof=correction),
+        "matmul mm bmm mv dot": ops.matmul,
+        "einsum": lambda equation, operands, **_: ops.einsum(equation, *operands),
+        "trace": FUNCTIONS["trace"],
+    }
+)
+
+
+@converter("sort")
+def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
+    order = ops.argsort(ops.atleast_1d(x), dim, descending=descending)
+    y = ops.take_along_axis(ops.atleast_1d(x), order, dim)
+    return y.reshape(x.shape), order.reshape(x.shape)
+
+
+@converter("kthvalue")
+def _kth(x: Tensor, k: Any, dim: int, keepdim: bool) -> Any:
+    if x.ndim == 0:
+        return _sort(x)
+    index = (*[slice(None)] * (dim % x.ndim), slice(k - 1, k) if keepdim else k - 1)
+    return [part[index] for part in _sort(x, dim)]
+
+
+@converter("median.dim")
+def _(x: Tensor, dim: int, keepdim: bool) -> Any:
+    """The lower of two middle elements, where NumPy takes their mean. NaN wins."""
+    if x.ndim == 0:
+        return _sort(x)
+    middle = _kth(x, (x.shape[dim] + 1) // 2, dim, keepdim)
+    largest = max_with_index(x, dim, keepdim)
+    return [ops.where(ops.isnan(largest[0]), *pair) for pair in zip(largest, middle, strict=True)]
+
+
+@converter("median.default")
+def _(x: Tensor) -> Tensor:
+    middle = ops.stop_gradient(ops.sort(x.ravel())[(x.size - 1) // 2])
+    if x.dtype.kind in "biu":
+        return middle
+    ties = ops.where(ops.any(ops.isnan(x)), ops.isnan(x), x == middle)  # they share the gradient
+    return ops.sum(ops.where(ties, x, 0)) / ops.sum(ties).astype(x.dtype)
+
+
+@converter("addmm", "baddbmm", "addmv")
+def _(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    y = a @ b if alpha == 1 else alpha * (a @ b)
+    return y if beta == 0 else y + (bias if beta == 1 else beta * bias)
+
+
+@converter("_cdist_forward", "cdist")
+def _distances(a: Tensor, b: Tensor, p: float, mode: Any = None) -> Tensor:
+    return vector_norm(a[..., :, None, :] - b[..., None, :, :], axis=-1, ord=p)
+
+
+@converter("bucketize")
+def _(x: Any, edges: Tensor, *, right: bool = False, result: TensorType, **_: Any) -> Tensor:
+    x = ops.expand_dims(x, -1)
+    return ops.sum(~(edges > x if right else edges >= x), -1).astype(result.dtype)
+
+
+@converter("searchsorted")
+def _(edges: Tensor, x: Any, *, result: TensorType, **options: Any) -> Any:
+    right = options.get("right") or options.get("side") == "right"
+    x, edges = ops.expand_dims(x, -1), edges if edges.ndim == 1 else edges[..., None, :]
+    return ops.sum(~(edges > x if right else edges >= x), -1).astype(result.dtype)

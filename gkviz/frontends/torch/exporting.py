@@ -1,0 +1,189 @@
+"""Running `torch.export` on a module, with tensors, arrays or specs for its example arguments."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import traceback
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import Dim, ExportedProgram
+
+from gkviz.errors import GkvizError, ModelError, did_you_mean
+from gkviz.frontends.torch.provenance import Frame, users_line
+from gkviz.frontends.torch.recurrences import whole_recurrences
+from gkviz.frontends.torch.structures import take_apart
+from gkviz.ir.dtypes import as_dtype
+from gkviz.ir.sizes import is_unknown
+from gkviz.ir.trace import parameter_names
+from gkviz.ir.trees import Tree, entries
+from gkviz.ir.types import TensorType
+
+# PyTorch traces a named size with a number in mind. Some modules need it large, and some small.
+_TRIAL_SIZES = (8, 64, 2)
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A program, and how its flat inputs and outputs look to the module's caller."""
+
+    name: str
+    program: ExportedProgram
+    arguments: Mapping[str, Tree]
+    structure: Tree
+    parameters: Mapping[str, str]  # each name of a parameter, to the first name of the same one
+    size_names: Mapping[tuple[str, int], str] = field(default_factory=dict)  # by input and axis
+    prefix: str = ""  # what the program puts before the module's own paths
+
+
+class _Flat(torch.nn.Module):
+    """A module as a function of plain tensors, since export refuses classes it does not know."""
+
+    def __init__(self, module: torch.nn.Module, call: Tree) -> None:
+        super().__init__()
+        self.module, self.call = module, call
+        structures: list[Tree] = []
+        # Export undoes changes to a module's attributes, but does not look inside a closure.
+        self.record, self.structure = structures.append, lambda: structures[-1]
+
+    def forward(self, inputs: dict[str, torch.Tensor]) -> tuple[Any, ...]:
+        args, kwargs = self.call.build(inputs.values())
+        results, structure = take_apart(self.module(*args, **kwargs))
+        self.record(structure)
+        return tuple(results)
+
+
+def export(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+) -> Exported:
+    name = type(module).__name__
+    positional, keywords = parameter_names(module.forward, name, args, kwargs)
+    leaves, call = take_apart((args, {key: kwargs[key] for key in keywords}))
+    trees = chain.from_iterable(part.children for part in call.children)
+    arguments = dict(zip([*positional, *keywords], trees, strict=True))
+    paths = [path for argument, tree in arguments.items() for path in tree.paths(argument)]
+    types = dict(zip(paths, map(_type, leaves), strict=True))
+    if hasattr(dynamic_shapes, "dynamic_shapes"):  # a ShapesCollection or AdditionalInputs
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
+    dims = dict(_dims_by_input(module, arguments, dynamic_shapes))
+    names = {
+        (path, axis): dim for path in dims for axis, dim in _dim_names(dims[path], types[path])
+    }
+    symbolic = [
+        (path, axis, size)
+        for path, type in types.items()
+        for axis, size in enumerate(type.dims)
+        if not isinstance(size, int)
+    ]
+    for path, axis, size in symbolic:
+        dims[path] = {axis: Dim.DYNAMIC, **dims.get(path, {})}
+        if not is_unknown(size):
+            names[path, axis] = str(size)
+    flat = _Flat(module, call)
+    shapes = ({path: dims.get(path) for path in paths},) if dims else None
+    program = _first_export(flat, name, types, shapes, _TRIAL_SIZES if symbolic else (0,))
+    first = {id(parameter): path for path, parameter in module.named_parameters()}
+    tied = {path: first[id(p)] for path, p in module.named_parameters(remove_duplicate=False)}
+    return Exported(name, program, arguments, flat.structure(), tied, names, "module.")
+
+
+def _type(example: Any) -> TensorType:
+    if not isinstance(example, TensorType):
+        return TensorType(tuple(example.shape), as_dtype(example.dtype))
+    if example.sizes is None:
+        raise ModelError("PyTorch cannot export for an unknown rank", "Give gk.spec a shape.")
+    return example
+
+
+def _dims_by_input(
+    module: torch.nn.Module, arguments: Mapping[str, Tree], dynamic_shapes: Any
+) -> Iterator[tuple[str, dict[int, Any]]]:
+    """`dynamic_shapes`, which nests like the arguments, as a dict by axis for each input."""
+    remedy = "Write it as for torch.export: dynamic_shapes={'x': {0: torch.export.Dim('B')}}."
+    whole = Tree(dict, tuple(arguments), tuple(arguments.values()))
+    pending = [("", whole, _spread_star(module, arguments, dynamic_shapes))]
+    while pending:
+        path, tree, given = pending.pop()
+        if given is None or not tree.paths("_"):
+            continue
+        held = entries(given)
+        if held is None or (tree.is_leaf and not all(isinstance(key, int) for key in held)):
+            raise ModelError(f"dynamic_shapes has {given!r} for {path or 'the arguments'}", remedy)
+        if tree.is_leaf:
+            yield path, held
+            continue
+        children = dict(zip(tree.keys, tree.children, strict=True))
+        if not isinstance(given, Mapping) and len(given) <= len(children):
+            held = dict(zip(children, given, strict=False))
+        for key, part in held.items():
+            inner = f"{path}.{key}".removeprefix(".")
+            if key not in children:
+                hint = did_you_mean(str(key), map(str, children))
+                raise ModelError(f"dynamic_shapes names {inner}, which is no argument", hint)
+            pending.append((inner, children[key], part))
+
+
+def _spread_star(module: torch.nn.Module, arguments: Mapping[str, Tree], shapes: Any) -> Any:
+    """PyTorch takes the shapes of `*args` as one entry, where a graph has an argument for each."""
+    parameters = inspect.signature(module.forward).parameters.values()
+    for position, parameter in enumerate(parameters):
+        if parameter.kind is parameter.VAR_POSITIONAL and f"{parameter.name}.0" in arguments:
+            if isinstance(shapes, Mapping) and parameter.name in shapes:
+                each = (entries(shapes[parameter.name]) or {}).items()
+                others = {key: part for key, part in shapes.items() if key != parameter.name}
+                return others | {f"{parameter.name}.{i}": part for i, part in each}
+            if isinstance(shapes, tuple | list) and len(shapes) > position:
+                star = shapes[position]
+                if isinstance(star, tuple | list) and any(entries(part) for part in star):
+                    return (*shapes[:position], *star, *shapes[position + 1 :])
+    return shapes
+
+
+def _dim_names(dims: dict[int, Any], type: TensorType) -> Iterator[tuple[int, str]]:
+    for axis, dim in dims.items():
+        if isinstance(dim, Dim) and type.dims:
+            yield axis % len(type.dims), getattr(dim, "root", dim).__name__
+
+
+def _first_export(
+    flat: _Flat, name: str, types: Mapping[str, TensorType], shapes: Any, trials: tuple[int, ...]
+) -> ExportedProgram:
+    stored = chain(flat.parameters(), flat.buffers())
+    device = next((tensor.device for tensor in stored), "cpu")
+    errors = []
+    for trial in trials:
+        try:
+            with torch.inference_mode(False), torch.enable_grad(), whole_recurrences():
+                # Fresh tensors, or one that is given for two arguments would become one input.
+                inputs = {path: _example(type, trial, device) for path, type in types.items()}
+                return torch.export.export(flat, (inputs,), dynamic_shapes=shapes, strict=False)
+        except Exception as error:  # the user's code runs here, and may raise anything
+            errors.append(error)
+    raise _export_failure(name, errors[0]) from errors[0]
+
+
+def _example(type: TensorType, trial: int, device: Any) -> torch.Tensor:
+    shape = [
+        n if isinstance(n, int) else n.substitute(dict.fromkeys(n.names, trial)) for n in type.dims
+    ]
+    return torch.empty(shape, dtype=getattr(torch, np.dtype(type.dtype).name), device=device)
+
+
+def _export_failure(name: str, cause: Exception) -> GkvizError:
+    said = re.sub(r"L\['inputs'\]\['(.*?)'\]|inputs\['(.*?)'\]", r"\1\2", str(cause).strip())
+    said = re.sub(r" *For more information, run with.*", "", said).split("\n\n")[0]
+    remedy = "Check that the module runs on these arguments, and that torch.export.export takes it."
+    if "DataDependent" in type(cause).__name__:
+        said = "the module's Python code needs the contents of a tensor, which has none yet"
+        remedy = "Use torch.where or torch.cond in place of an `if` on a tensor."
+    elif "Constraints violated" in said or "specialized" in said:
+        remedy = "Narrow the Dim as PyTorch suggests, use Dim.AUTO, or let that size be a number."
+    error = ModelError(f"torch.export cannot trace {name}: {said or type(cause).__name__}", remedy)
+    frames = traceback.extract_tb(cause.__traceback__)
+    error.blame(place=users_line([Frame(f.filename, f.lineno or 0, f.line or "") for f in frames]))
+    return error

@@ -1,0 +1,97 @@
+"""Rewriting an exported program so that no op writes in place, and no mode changes an op."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+from torch.fx import Node as FxNode
+
+from gkviz.frontends.torch.recurrences import whole_recurrences
+
+aten = torch.ops.aten
+GRAD_MODE, AUTOCAST = "wrap_with_set_grad_enabled", "wrap_with_autocast"
+
+
+def functional(program: ExportedProgram) -> ExportedProgram:
+    """The same program with `no_grad` as `detach`, autocast as casts, and no writes."""
+    if any(map(_is_no_grad, _calls(program.graph_module))):
+        program = program._update(copy.deepcopy(program.graph_module), program.graph_signature)
+        for node in list(filter(_is_no_grad, _calls(program.graph_module))):
+            _stop_gradients(getattr(node.graph.owning_module, node.args[1].target))
+    autocasts = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+    if autocasts or any(writes(node) or _autocasts(node) for node in _calls(program.graph_module)):
+        with whole_recurrences():
+            return program.run_decompositions({})  # it traces again, so only where that is needed
+    return program
+
+
+def writes(node: FxNode) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def _calls(module: GraphModule) -> Iterator[FxNode]:
+    for part in module.modules():
+        if isinstance(part, GraphModule):
+            yield from (node for node in part.graph.nodes if node.op == "call_function")
+
+
+def _is_no_grad(node: FxNode) -> bool:
+    return node.target.__name__ == GRAD_MODE and not node.args[0]
+
+
+def _autocasts(node: FxNode) -> bool:
+    return node.target.__name__ == AUTOCAST and bool(node.args[2])
+
+
+def _stop_gradients(region: GraphModule) -> None:
+    """Detach what a `no_grad` block makes. What it only writes to keeps the gradient it had."""
+    graph = region.graph
+    first = next(node for node in graph.nodes if node.op != "placeholder")
+    output = graph.output_node()
+
+    def call(before: FxNode, op: Any, like: FxNode, *others: FxNode) -> FxNode:
+        with graph.inserting_before(before):
+            node = graph.call_function(op, (like, *others))
+        node.meta = dict(like.meta)
+        return node
+
+    def detached(node: FxNode) -> FxNode:
+        if not _is_float(node) or _written(node).op == "placeholder":
+            return node
+        # The clone keeps a later write from being taken for a write to what was detached.
+        return call(output, aten.clone.default, call(output, aten.detach.default, node))
+
+    targets = {_base(node): None for node in graph.nodes if writes(node)}
+    output.args = torch.fx.map_arg(output.args, detached)
+    for target in targets:
+        if target.op == "placeholder" and _is_float(target):
+            old = call(first, aten.clone.default, target)
+            zero = call(output, aten.sub.Tensor, old, call(output, aten.detach.default, old))
+            zero = call(output, aten.nan_to_num.default, zero)
+            new = call(output, aten.add.Tensor, call(output, aten.detach.default, target), zero)
+            call(output, aten.copy_.default, target, new)
+    region.recompile()
+
+
+def _is_float(node: FxNode) -> bool:
+    value = node.meta.get("val")
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def _written(node: FxNode) -> FxNode:
+    """The tensor that a chain of in-place ops returns."""
+    while writes(node) and isinstance(node.args[0], FxNode):
+        node = node.args[0]
+    return node
+
+
+def _base(node: FxNode) -> FxNode:
+    """The tensor whose memory an in-place op writes to, perhaps through views."""
+    while getattr((node := _written(node)).target, "is_view", False):
+        node = node.args[0]
+    return node

@@ -1,0 +1,206 @@
+"""Turning an FX graph of ATen and prims ops into gkviz's nodes, one FX node at a time.
+
+An op is converted if it has a converter, else decomposed by PyTorch, else kept as an opaque node.
+Whichever it is, the result must have the type that PyTorch recorded in the node's `meta["val"]`.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, map_arg
+from torch.fx import Node as FxNode
+
+from gkviz.errors import GkvizError, ModelError
+from gkviz.frontends.torch.converters import convert
+from gkviz.frontends.torch.decompose import decomposition
+from gkviz.frontends.torch.functional import AUTOCAST, GRAD_MODE
+from gkviz.frontends.torch.provenance import scope_of, source_of, variable_names
+from gkviz.frontends.torch.sizes import SYMBOLIC, Inexpressible, Sizes
+from gkviz.ir import dtypes
+from gkviz.ir.builder import Builder
+from gkviz.ir.opaque import opaque
+from gkviz.ir.records import Node
+from gkviz.ir.tensor import Tensor, as_array, type_of, value_of
+from gkviz.ir.trees import flatten
+from gkviz.ir.types import TensorType
+
+Known = dict[FxNode, Any]  # each node's result: a tensor, a number, a size, or a list of those
+_WRAPPERS = {GRAD_MODE: 1, AUTOCAST: 4}  # where the wrapped graph is among the arguments
+_SCALAR_DTYPES = {torch.SymInt: dtypes.INT64, torch.SymFloat: dtypes.FLOAT64}
+
+
+class _Unsupported(Exception):
+    """One way to import an op has failed, for the reason given."""
+
+
+class Importer(Builder):
+    """A builder that takes FX graphs. Inside `with importer:`, make inputs and call `add_graph`."""
+
+    def __init__(self, name: str, prefix: str = "") -> None:
+        super().__init__(name, copies=False)
+        self.sizes = Sizes()
+        self.made: dict[FxNode, tuple[Node, ...]] = {}  # what each FX node became
+        self._prefix = prefix
+        self._opening: list[Any] = []  # the ops that are being decomposed
+
+    def add_graph(self, module: GraphModule, operands: Sequence[Any]) -> Any:
+        """Add a graph's nodes, given an operand for each placeholder, and return its results."""
+        known = dict(zip(module.graph.find_nodes(op="placeholder"), operands, strict=True))
+        variables = {} if self._opening else variable_names(module.graph.nodes)
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                held = reduce(getattr, node.target.split("."), module)
+                known[node] = self.stored(held, "constant") if torch.is_tensor(held) else held
+            elif node.op in ("placeholder", "output"):
+                continue
+            elif self._opening:
+                known[node] = self._call(node, known)
+            else:
+                known[node] = self._add(node, known, variables.get(node))
+        return map_arg(module.graph.output_node().args[0], known.__getitem__)
+
+    def stored(self, tensor: torch.Tensor, name: str) -> Tensor:
+        """A buffer or a constant, as a copy."""
+        if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
+            why = "It is on the meta device, so it has no data."
+            value = opaque("meta_tensor", [], [self.sizes.type(tensor)], why).outputs[0]
+        else:
+            value = self.constant(as_array(tensor).copy())
+        self.names.wish(value, name, chosen=name != "constant")
+        return Tensor(value, self)
+
+    def _add(self, node: FxNode, known: Known, variable: str | None) -> Any:
+        count, scope = len(self.nodes), scope_of(node, self._prefix)
+        name = _op_name(node.target)
+        with self.stamping(scope=scope, source=source_of(node), calling=name):
+            try:
+                result = self._call(node, known)
+            except _Unsupported as reason:
+                result = self._opaque(node, known, name, str(reason))
+        self.made[node] = tuple(self.nodes[count:])
+        if isinstance(result, Tensor) and not self.names.is_named(value_of(result)):
+            if variable:
+                self.names.wish(value_of(result), variable)
+            elif self.made[node] and name == "aten::linear" and scope[-1:] > (":",):
+                self.names.wish(value_of(result), scope[-1], chosen=False)  # such as q_proj
+        return result
+
+    def _call(self, node: FxNode, known: Known) -> Any:
+        if node.op != "call_function":
+            raise ModelError(f"{node.name} is no ATen op", "Make the graph with torch.export.")
+        args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
+        if node.target is operator.getitem:
+            return args[0][args[1]]
+        if (position := _WRAPPERS.get(node.target.__name__)) is not None:
+            return self.add_graph(args[position], args[position + 1 :])
+        if not node.users:
+            if node.target is torch.ops.aten._assert_scalar.default:
+                fact = getattr(node.args[0], "meta", {}).get("val")
+                self.sizes.assume(fact.node.expr if isinstance(fact, SYMBOLIC) else fact)
+            return None
+        if "val" not in node.meta:
+            raise ModelError(f"{node.name} has no type", "Make the graph with torch.export.")
+        if isinstance(node.meta["val"], (*SYMBOLIC, int, float)):
+            return self._scalar(node, args)
+        try:
+            return self._checked(node, lambda: self._converted(node, args, kwargs))
+        except _Unsupported as reason:
+            try:
+                return self._checked(node, lambda: self._decomposed(node, known))
+            except _Unsupported:
+                raise reason from None
+
+    def _scalar(self, node: FxNode, args: Sequence[Any]) -> Any:
+        """A size, or a number that was read from a tensor, which stays a 0-d tensor here."""
+        if not any(isinstance(x, Tensor) for x in args) or "sym_" in node.target.__name__:
+            try:
+                return self.sizes.number(node.meta["val"])
+            except Inexpressible:
+                pass
+        return self._checked(node, lambda: convert(node.target, args, {}, None))
+
+    def _converted(self, node: FxNode, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return convert(node.target, args, kwargs, lambda: self.sizes.type(node.meta["val"]))
+
+    def _decomposed(self, node: FxNode, known: Known) -> Any:
+        found = None if node.target in self._opening else decomposition(node)
+        if found is None:
+            return NotImplemented
+        graph, operands, facts = found
+        for fact in facts:
+            self.sizes.assume(fact)
+        self._opening.append(node.target)
+        try:
+            return self.add_graph(graph, [known[operand] for operand in operands])
+        finally:
+            self._opening.pop()
+
+    def _checked(self, node: FxNode, make: Callable[[], Any]) -> Any:
+        """What `make` gives, if that has the node's type. Otherwise it leaves no trace."""
+        nodes, constraints = len(self.nodes), len(self.constraints)
+        try:
+            result = make()
+            if result is NotImplemented:
+                raise _Unsupported("gkviz has no equal of it, with these arguments.")
+            self._compare(node, result)
+        except (_Unsupported, GkvizError, Inexpressible, TypeError, ValueError) as error:
+            del self.nodes[nodes:]
+            while len(self.constraints) > constraints:
+                self.constraints.popitem()
+            raise _Unsupported(getattr(error, "problem", error)) from None
+        return result
+
+    def _compare(self, node: FxNode, result: Any) -> None:
+        wanted = node.meta["val"]
+        pairs = [(result, wanted)]
+        if isinstance(wanted, tuple | list):
+            # A converter need not make the by-products that nothing reads.
+            read: Any = range(len(wanted))
+            if all(user.target is operator.getitem for user in node.users):
+                read = [user.args[1] for user in node.users if user.users]
+            pairs = [(result[i] if i < len(result) else None, wanted[i]) for i in read]
+        for ours, theirs in pairs:
+            if isinstance(theirs, torch.Tensor) and not self._fits(ours, theirs):
+                found = type_of(ours) if isinstance(ours, Tensor) else ours
+                raise _Unsupported(f"PyTorch gives {self.sizes.type(theirs)}, and gkviz {found}.")
+
+    def _fits(self, ours: Any, theirs: torch.Tensor) -> bool:
+        return (
+            isinstance(ours, Tensor)
+            and (ours.dtype, ours.ndim) == (dtypes.as_dtype(theirs.dtype), theirs.ndim)
+            and all(map(self.sizes.agree, ours.shape, theirs.shape))
+        )
+
+    def _opaque(self, node: FxNode, known: Known, name: str, why: str) -> Any:
+        given = [known[operand] for operand in node.all_input_nodes]
+        operands, _ = flatten(given, lambda part: isinstance(part, Tensor))
+        results, tree = flatten(
+            node.meta["val"], lambda x: isinstance(x, (torch.Tensor, *SYMBOLIC))
+        )
+        if not results:
+            return node.meta["val"]
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            why = "It is control flow, or runs a graph of its own."
+        try:
+            types = [self._declared(result) for result in results]
+        except GkvizError as error:
+            error.blame(name, place=self.source)
+            raise
+        made = opaque(name, list(map(value_of, operands)), types, why, note="PyTorch declares it.")
+        return tree.build(Tensor(value, self) for value in made.outputs)
+
+    def _declared(self, result: Any) -> TensorType:
+        if isinstance(result, torch.Tensor):
+            return self.sizes.type(result)
+        return TensorType((), _SCALAR_DTYPES.get(type(result), dtypes.BOOL))
+
+
+def _op_name(target: Any) -> str:
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target._schema.name)
+    return str(getattr(target, "__name__", target))

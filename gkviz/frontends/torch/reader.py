@@ -1,0 +1,229 @@
+"""From a module, an exported program or a `.pt2` file to a graph that is called like the module."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node as FxNode
+
+from gkviz.errors import ModelError
+from gkviz.frontends.torch.exporting import Exported, export
+from gkviz.frontends.torch.functional import functional
+from gkviz.frontends.torch.importer import Importer
+from gkviz.frontends.torch.structures import take_apart
+from gkviz.ir.builder import live_nodes
+from gkviz.ir.graph import Graph
+from gkviz.ir.parameters import Held
+from gkviz.ir.signature import Argument, Signature
+from gkviz.ir.tensor import Tensor, as_array, as_tensor, value_of
+from gkviz.ir.torch_tensors import torch_type
+from gkviz.ir.trees import Tree
+
+
+def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any) -> Graph:
+    with _quiet():
+        if isinstance(thing, ExportedProgram):
+            if dynamic_shapes is not None:
+                remedy = "Give dynamic_shapes to torch.export.export, or pass the module itself."
+                raise ModelError("the sizes of an exported program are settled", remedy)
+            return _build(_described(thing, "program"))
+        if not isinstance(thing, torch.nn.Module):
+            raise ModelError(
+                f"gk.from_torch takes a module or an exported program, not {type(thing).__name__}",
+                "Call a function from a module's forward, and open a file with gk.load.",
+            )
+        if isinstance(thing, torch._dynamo.OptimizedModule):
+            thing = thing._orig_mod
+        return _build(export(thing, args, kwargs, dynamic_shapes))
+
+
+def load_pt2(path: str | os.PathLike[str]) -> Graph:
+    """Read what `torch.export.save` wrote. PyTorch unpickles it, so it must be trusted."""
+    with _quiet():
+        try:
+            with open(path, "rb") as file:  # given a path, PyTorch insists on a lower-case .pt2
+                program = torch.export.load(file)
+        except Exception as error:  # a damaged file fails anywhere in PyTorch's reader
+            raise ModelError(
+                f"PyTorch cannot read {path}: {str(error).strip().partition(chr(10))[0]}",
+                "It must come from torch.export.save, and its custom ops must be registered.",
+            ) from error
+        return _build(_described(program, Path(path).stem))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Export warns of its own internals, and prints the whole graph when it fails."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
+def _described(program: ExportedProgram, name: str) -> Exported:
+    """What `export` notes about a module, read from a program that someone else exported."""
+    signature = program.graph_signature
+    inputs = [node.meta.get("val") for node in _user_inputs(program)]
+    args, kwargs = program.call_spec.in_spec.unflatten(inputs)
+    names = program.module_call_graph[0].signature.forward_arg_names or []
+    names = [*(n for n in names if n not in kwargs), *(f"arg{i}" for i in range(len(args)))]
+    given = {**dict(zip(names, args, strict=False)), **kwargs}
+    arguments = {key: take_apart(thing)[1] for key, thing in given.items()}
+    results = zip(program.graph.output_node().args[0], signature.output_specs, strict=True)
+    outputs = [
+        torch.empty(0)
+        if isinstance(result, FxNode) and result.meta.get("val") is not None
+        else result
+        for result, spec in results
+        if spec.kind is OutputKind.USER_OUTPUT
+    ]
+    _, structure = take_apart(program.call_spec.out_spec.unflatten(outputs))
+    first: dict[Any, str] = {}
+    tied = {
+        path: first.setdefault(_identity(program.state_dict[path]), path)
+        for path in signature.parameters
+    }
+    paths = [path for key, tree in arguments.items() for path in tree.paths(key)]
+    tensors = dict(zip(paths, take_apart(inputs)[0], strict=True))
+    return Exported(name, program, arguments, structure, tied, dict(_dim_names(tensors)))
+
+
+def _identity(tensor: torch.Tensor) -> Any:
+    """Tied weights come back from a file as two tensors on the same memory."""
+    place = tensor.untyped_storage()._cdata if tensor.numel() else id(tensor)
+    return place, tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
+def _dim_names(inputs: Mapping[str, Any]) -> Iterator[tuple[tuple[str, int], str]]:
+    """The names of the user's `Dim`s, which a program remembers until it is saved."""
+    for path, tensor in inputs.items():
+        if not isinstance(tensor, torch.Tensor):
+            raise ModelError(f"the input {path} is a dynamic number", "Export it as a tensor.")
+        for axis, size in enumerate(tensor.shape):
+            for free in size.node.expr.free_symbols if isinstance(size, torch.SymInt) else ():
+                shapes = size.node.shape_env
+                for source in shapes.var_to_sources.get(free, ()):
+                    dim = shapes.source_name_to_debug_name.get(source.name, "")
+                    if root := re.search(r"[^\W\d]\w*", dim):  # of a derived one, such as 2*T
+                        yield (path, axis), root[0]
+
+
+def _user_inputs(program: ExportedProgram) -> list[FxNode]:
+    nodes = program.graph.find_nodes(op="placeholder")
+    specs = zip(nodes, program.graph_signature.input_specs, strict=True)
+    return [node for node, spec in specs if spec.kind is InputKind.USER_INPUT]
+
+
+def _build(exported: Exported) -> Graph:
+    try:
+        program = functional(exported.program)
+    except Exception as error:
+        problem = f"PyTorch cannot remove the in-place ops of {exported.name}: {error}"
+        raise ModelError(problem.partition("\n")[0], "Write them out of place.") from error
+    with Importer(exported.name, exported.prefix) as importer:
+        known = _stored(importer, exported, program)
+        signature = _inputs(importer, exported, program, known)
+        placeholders = program.graph.find_nodes(op="placeholder")
+        results = importer.add_graph(program.graph_module, [known[node] for node in placeholders])
+        nodes = program.graph.output_node().args[0]
+        outputs = [
+            value_of(as_tensor(result))
+            for result, node, spec in zip(
+                results, nodes, program.graph_signature.output_specs, strict=True
+            )
+            if spec.kind is OutputKind.USER_OUTPUT
+            and isinstance(node, FxNode)
+            and result is not None
+        ]
+        if not outputs:
+            raise ModelError(f"{exported.name} returns no tensor", "Return one from forward.")
+        for value, path in zip(outputs, exported.structure.paths(""), strict=False):
+            if path[:1].isalpha() and not (value.name or value.is_constant):
+                importer.names.wish(value, path)
+        importer.nodes = live_nodes(importer.nodes, outputs)
+        return importer.finish(outputs, exported.structure, signature=signature)
+
+
+def _stored(importer: Importer, exported: Exported, program: ExportedProgram) -> dict[FxNode, Any]:
+    """The parameters, buffers and constants, by their placeholders."""
+    state = {**program.constants, **program.state_dict}
+    parameters = {}
+    for name in dict.fromkeys(exported.parameters.values()):
+        tensor = state[exported.prefix + name]
+        parameters[name] = Tensor(importer.parameter(name, torch_type(tensor), _copy(tensor)))
+    known: dict[FxNode, Any] = {}
+    nodes = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
+        name = (spec.target or "").removeprefix(exported.prefix)
+        if spec.kind is InputKind.PARAMETER:
+            known[node] = parameters[exported.parameters[name]]
+        elif node.users and isinstance(state.get(spec.target), torch.Tensor):
+            name = "constant" if "lifted_tensor_" in name else name
+            known[node] = importer.stored(state[spec.target], name)
+        else:
+            known[node] = None
+    return known
+
+
+def _copy(parameter: torch.Tensor) -> Held:
+    if parameter.is_meta or isinstance(parameter, torch._subclasses.FakeTensor):
+        return torch_type(parameter)
+    array = as_array(parameter).copy()
+    array.flags.writeable = False
+    return array
+
+
+def _inputs(
+    importer: Importer, exported: Exported, program: ExportedProgram, known: dict[FxNode, Any]
+) -> Signature:
+    """Make the graph's inputs, with their named sizes and what PyTorch assumed of those."""
+    known.update({node: node.meta.get("val") for node in _user_inputs(program)})
+    nodes = [node for node in _user_inputs(program) if isinstance(known[node], torch.Tensor)]
+    paths = [path for name, tree in exported.arguments.items() for path in tree.paths(name)]
+    examples = {path: known[node] for path, node in zip(paths, nodes, strict=True)}
+    for (path, axis), name in exported.size_names.items():
+        importer.sizes.declare(examples[path].shape[axis], name)
+    for path, example in examples.items():
+        for axis, size in enumerate(example.shape):
+            importer.sizes.declare(size, re.sub(r"\W", "_", f"{path}_dim{axis}"))
+    values = {path: importer.input(path, importer.sizes.type(x)) for path, x in examples.items()}
+    known.update(zip(nodes, map(Tensor, values.values()), strict=True))
+    for fact in _assumptions(program, examples):
+        importer.sizes.assume(fact)
+    return Signature(
+        tuple(
+            Argument(name, tree, tuple(values[path].name for path in tree.paths(name)))
+            for name, tree in exported.arguments.items()
+            if tree.paths(name) or _is_plain(tree)
+        )
+    )
+
+
+def _assumptions(program: ExportedProgram, examples: Mapping[str, Any]) -> Iterator[Any]:
+    for size, allowed in program.range_constraints.items():
+        if allowed.lower.is_Integer:
+            yield size >= allowed.lower
+        if allowed.upper.is_Integer:
+            yield size <= allowed.upper
+    sizes = (n for x in examples.values() for n in x.shape if isinstance(n, torch.SymInt))
+    if (size := next(sizes, None)) is not None:
+        shapes = size.node.shape_env
+        yield from (shapes.replace(guard.expr) for guard in shapes.guards)
+
+
+def _is_plain(tree: Tree) -> bool:
+    return tree.kind is None and isinstance(tree.fixed, int | float | str | None)
