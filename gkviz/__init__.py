@@ -1,6 +1,7 @@
 """Write or import a tensor program, and see what a compiler does to it, and why."""
 
 from gkviz.debug.comparison import compare as compare
+from gkviz.debug.diff import diff as diff
 from gkviz.debug.gradient_check import gradcheck as gradcheck
 from gkviz.debug.non_finite import find_nan as find_nan
 from gkviz.debug.profile import profile as profile

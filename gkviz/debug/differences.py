@@ -186,7 +186,7 @@ class Jacobian:
 def _contradiction(claimed: float, ladder: list[tuple[float, float]]) -> float | None:
     """The true slope, if two neighbouring steps agree on it and no step bears out `claimed`."""
     for slope, error in ladder:
-        if max(error, abs(claimed - slope)) <= _TOLERATED * abs(slope):
+        if error + abs(claimed - slope) <= _TOLERATED * abs(slope):
             return None
     found = []
     for (slope, error), (following, next_error) in pairwise(ladder):

@@ -62,10 +62,10 @@ def _is_deliberate(suspect: Suspect, has_masked_row: bool) -> bool:
         return False
     if slot.value.is_constant or (slot.maker and _is_filled_in(step)):
         return True
-    if slot.maker and step.application.name not in _LOGARITHMS:
-        return False
-    is_mask = np.all((array == 0) | (array == -np.inf)) and np.any(array == 0)
-    return bool(is_mask or (has_masked_row and np.all(found == -np.inf)))
+    masks_a_row = has_masked_row and bool(np.all(found == -np.inf))
+    if slot.maker:
+        return masks_a_row and step.application.name in _LOGARITHMS
+    return masks_a_row or bool(np.all((array == 0) | (array == -np.inf)) and np.any(array == 0))
 
 
 def _is_filled_in(step: Step) -> bool:

@@ -34,11 +34,16 @@ def node_text(node: Node) -> str:
     return node.op if node.name in ("", node.op) else f"{node.name} ({node.op})"
 
 
+def lowered_from(node: Node) -> list[Node]:
+    """`node`, the node that it is a part or a copy of, and so on."""
+    nodes = [node]
+    while (origin := nodes[-1].origin) and origin.parent and origin.role in _LOWERED:
+        nodes.append(origin.parent)
+    return nodes
+
+
 def as_written(node: Node) -> Node:
-    """The node that `node` is a part or a copy of, or else itself."""
-    while (origin := node.origin) and origin.parent and origin.role in _LOWERED:
-        node = origin.parent
-    return node
+    return lowered_from(node)[-1]
 
 
 def differentiated(node: Node) -> Node | None:
