@@ -14,6 +14,7 @@ PARTS = {
     "step": [("step", 1), ("step", 2)],
     "first-call": [("first_call", 2)],
     "scaling": [("scaling", 1)],
+    "llama": [("llama", 1)],
 }
 
 

@@ -61,6 +61,7 @@ def test_llama_at_sizes_other_than_the_example():
     graph = gk.from_torch(model, IDS, use_cache=False, dynamic_shapes=sizes)
     assert graph["logits"].shape == ("B", "T", 50)
     assert ("model", "layers", "1", "mlp", "up_proj") in {node.scope for node in graph.nodes}
+    assert graph.producers[graph["down_proj"]].scope[-1] == "down_proj"
     check(model, torch.randint(50, (3, 9)), use_cache=False, graph=graph)
     assert_close(graph(IDS[:1, :1]).logits, model(IDS[:1, :1]).logits)
 

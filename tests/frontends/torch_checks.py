@@ -24,7 +24,7 @@ def leaves(result):
 
 
 def assert_close(found, wanted, tolerance=1e-4, name=""):
-    wanted = wanted.detach().resolve_conj().numpy()
+    wanted = wanted.numpy(force=True)
     assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape), name
     scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1) if wanted.dtype.kind in "fc" else 0
     np.testing.assert_allclose(found, wanted, tolerance, tolerance * scale / 10, err_msg=name)

@@ -10,22 +10,22 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 from torch.export import Dim, ExportedProgram
 
 from gkviz.errors import GkvizError, ModelError, did_you_mean
+from gkviz.frontends.torch.patches import traceable
 from gkviz.frontends.torch.provenance import Frame, users_line
-from gkviz.frontends.torch.recurrences import whole_recurrences
 from gkviz.frontends.torch.structures import take_apart
 from gkviz.ir.dtypes import as_dtype
-from gkviz.ir.sizes import is_unknown
+from gkviz.ir.sizes import is_unknown, is_unknown_name
 from gkviz.ir.trace import parameter_names
 from gkviz.ir.trees import Tree, entries
-from gkviz.ir.types import TensorType
+from gkviz.ir.types import TensorType, size_names, substitute
 
-# PyTorch traces a named size with a number in mind. Some modules need it large, and some small.
-_TRIAL_SIZES = (8, 64, 2)
+# PyTorch traces a named size with a number in mind, and modules differ in what suits them. Each
+# trial is the number for the first name, and how much more each further name gets.
+_TRIALS = ((8, 8), (256, 32), (2, 0))
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Exported:
     parameters: Mapping[str, str]  # each name of a parameter, to the first name of the same one
     size_names: Mapping[tuple[str, int], str] = field(default_factory=dict)  # by input and axis
     prefix: str = ""  # what the program puts before the module's own paths
+    functions: tuple[str, ...] = ()  # the `autograd.Function`s, whose own gradients are lost
 
 
 class _Flat(torch.nn.Module):
@@ -74,22 +75,25 @@ def export(
     names = {
         (path, axis): dim for path in dims for axis, dim in _dim_names(dims[path], types[path])
     }
-    symbolic = [
+    varying = [
         (path, axis, size)
         for path, type in types.items()
         for axis, size in enumerate(type.dims)
         if not isinstance(size, int)
     ]
-    for path, axis, size in symbolic:
+    for path, axis, size in varying:
         dims[path] = {axis: Dim.DYNAMIC, **dims.get(path, {})}
         if not is_unknown(size):
             names[path, axis] = str(size)
     flat = _Flat(module, call)
     shapes = ({path: dims.get(path) for path in paths},) if dims else None
-    program = _first_export(flat, name, types, shapes, _TRIAL_SIZES if symbolic else (0,))
+    with traceable() as functions:
+        program = _first_export(flat, name, types, shapes)
     first = {id(parameter): path for path, parameter in module.named_parameters()}
     tied = {path: first[id(p)] for path, p in module.named_parameters(remove_duplicate=False)}
-    return Exported(name, program, arguments, flat.structure(), tied, names, "module.")
+    return Exported(
+        name, program, arguments, flat.structure(), tied, names, "module.", tuple(sorted(functions))
+    )
 
 
 def _type(example: Any) -> TensorType:
@@ -151,27 +155,45 @@ def _dim_names(dims: dict[int, Any], type: TensorType) -> Iterator[tuple[int, st
 
 
 def _first_export(
-    flat: _Flat, name: str, types: Mapping[str, TensorType], shapes: Any, trials: tuple[int, ...]
+    flat: _Flat, name: str, types: Mapping[str, TensorType], shapes: Any
 ) -> ExportedProgram:
     stored = chain(flat.parameters(), flat.buffers())
     device = next((tensor.device for tensor in stored), "cpu")
-    errors = []
-    for trial in trials:
+    names = sorted(size_names(tuple(types.values())))
+    programs, errors = [], []
+    for first, step in _TRIALS if names else _TRIALS[:1]:
+        sizes = {n: first + (0 if is_unknown_name(n) else i * step) for i, n in enumerate(names)}
         try:
-            with torch.inference_mode(False), torch.enable_grad(), whole_recurrences():
+            with torch.inference_mode(False), torch.enable_grad():
                 # Fresh tensors, or one that is given for two arguments would become one input.
-                inputs = {path: _example(type, trial, device) for path, type in types.items()}
-                return torch.export.export(flat, (inputs,), dynamic_shapes=shapes, strict=False)
+                inputs = {path: _example(substitute(t, sizes), device) for path, t in types.items()}
+                program = torch.export.export(flat, (inputs,), dynamic_shapes=shapes, strict=False)
         except Exception as error:  # the user's code runs here, and may raise anything
             errors.append(error)
+            continue
+        if not (names and any(map(_is_pinned, guards(program)))):
+            return program
+        programs.append(program)
+    if programs:
+        return programs[0]
     raise _export_failure(name, errors[0]) from errors[0]
 
 
-def _example(type: TensorType, trial: int, device: Any) -> torch.Tensor:
-    shape = [
-        n if isinstance(n, int) else n.substitute(dict.fromkeys(n.names, trial)) for n in type.dims
-    ]
-    return torch.empty(shape, dtype=getattr(torch, np.dtype(type.dtype).name), device=device)
+def _example(type: TensorType, device: Any) -> torch.Tensor:
+    return torch.empty(type.dims, dtype=getattr(torch, type.dtype.name), device=device)
+
+
+def guards(program: ExportedProgram) -> list[Any]:
+    """What PyTorch found true of the example's sizes and relied on, as sympy relations."""
+    examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
+    sizes = (size for x in examples if isinstance(x, torch.Tensor) for size in x.shape)
+    shapes = next((n.node.shape_env for n in sizes if isinstance(n, torch.SymInt)), None)
+    return [shapes.replace(guard.expr) for guard in shapes.guards] if shapes else []
+
+
+def _is_pinned(guard: Any) -> bool:
+    """Whether a size has shrunk to 1, as in a deep network on a small image, and must stay so."""
+    return guard.is_Equality and guard.rhs == 1 and "Mod" not in type(guard.lhs).__name__
 
 
 def _export_failure(name: str, cause: Exception) -> GkvizError:

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 from torch.fx import Node as FxNode
 
-from gkviz.frontends.torch.recurrences import whole_recurrences
+from gkviz.frontends.torch.patches import traceable
 
 aten = torch.ops.aten
 GRAD_MODE, AUTOCAST = "wrap_with_set_grad_enabled", "wrap_with_autocast"
@@ -25,7 +25,7 @@ def functional(program: ExportedProgram) -> ExportedProgram:
             _stop_gradients(getattr(node.graph.owning_module, node.args[1].target))
     autocasts = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
     if autocasts or any(writes(node) or _autocasts(node) for node in _calls(program.graph_module)):
-        with whole_recurrences():
+        with traceable():
             return program.run_decompositions({})  # it traces again, so only where that is needed
     return program
 

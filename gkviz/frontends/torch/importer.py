@@ -32,6 +32,8 @@ from gkviz.ir.types import TensorType
 Known = dict[FxNode, Any]  # each node's result: a tensor, a number, a size, or a list of those
 _WRAPPERS = {GRAD_MODE: 1, AUTOCAST: 4}  # where the wrapped graph is among the arguments
 _SCALAR_DTYPES = {torch.SymInt: dtypes.INT64, torch.SymFloat: dtypes.FLOAT64}
+# What a converter raises on arguments it was not written for, such as a size that depends on data.
+_MISFITS = (GkvizError, Inexpressible, ArithmeticError, IndexError, TypeError, ValueError)
 
 
 class _Unsupported(Exception):
@@ -86,7 +88,7 @@ class Importer(Builder):
         if isinstance(result, Tensor) and not self.names.is_named(value_of(result)):
             if variable:
                 self.names.wish(value_of(result), variable)
-            elif self.made[node] and name == "aten::linear" and scope[-1:] > (":",):
+            elif self.made[node] and name == "aten::linear" and scope and scope[-1].isidentifier():
                 self.names.wish(value_of(result), scope[-1], chosen=False)  # such as q_proj
         return result
 
@@ -108,7 +110,7 @@ class Importer(Builder):
         if isinstance(node.meta["val"], (*SYMBOLIC, int, float)):
             return self._scalar(node, args)
         try:
-            return self._checked(node, lambda: self._converted(node, args, kwargs))
+            return self._checked(node, lambda: convert(node, args, kwargs, self.sizes))
         except _Unsupported as reason:
             try:
                 return self._checked(node, lambda: self._decomposed(node, known))
@@ -122,10 +124,7 @@ class Importer(Builder):
                 return self.sizes.number(node.meta["val"])
             except Inexpressible:
                 pass
-        return self._checked(node, lambda: convert(node.target, args, {}, None))
-
-    def _converted(self, node: FxNode, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        return convert(node.target, args, kwargs, lambda: self.sizes.type(node.meta["val"]))
+        return self._checked(node, lambda: convert(node, args, {}, self.sizes))
 
     def _decomposed(self, node: FxNode, known: Known) -> Any:
         found = None if node.target in self._opening else decomposition(node)
@@ -148,7 +147,7 @@ class Importer(Builder):
             if result is NotImplemented:
                 raise _Unsupported("gkviz has no equal of it, with these arguments.")
             self._compare(node, result)
-        except (_Unsupported, GkvizError, Inexpressible, TypeError, ValueError) as error:
+        except (_Unsupported, *_MISFITS) as error:
             del self.nodes[nodes:]
             while len(self.constraints) > constraints:
                 self.constraints.popitem()

@@ -7,17 +7,17 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import pairwise
 from typing import NamedTuple
 
+import torch
 from torch.fx import Node as FxNode
 
 from gkviz.ir.source import Source, source_at
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(?!File ")(.*))?')
 _LIBRARY = re.compile(
-    r"[/\\](torch[/\\](_|(ao|autograd|export|fx|nn|utils|amp)[/\\]|functional\.py)"
-    r"|gkviz[/\\]frontends[/\\]|contextlib\.py)|^<eval_with_key>"
+    r"-packages[/\\]torch[/\\]|gkviz[/\\]frontends[/\\]|contextlib\.py$|^<eval_with"
 )
 _ASSIGNMENT = re.compile(r"([^\W\d_]\w*) *(?:: *[\w.]+ *)?[-+*/@]?=(?!=)")
 
@@ -51,13 +51,16 @@ def users_line(frames: Sequence[Frame]) -> Source | None:
 def variable_names(nodes: Iterable[FxNode]) -> dict[FxNode, str]:
     """The variable that each line assigns to, for the last node that the line made."""
     names = {}
-    calls = (node for node in nodes if node.op == "call_function")
-    for frames, made in groupby(calls, _statement):
-        *_, last = made
-        assignment = _ASSIGNMENT.match(frames[-1].text) if frames else None
-        # A keyword argument on a line of its own ends in a comma.
-        if assignment and last.target is not operator.getitem and frames[-1].text[-1] != ",":
-            names[last] = assignment[1]
+    calls = [(node, _statement(node)) for node in nodes if node.op == "call_function"]
+    for (node, frames), (_, following) in pairwise([*calls, (None, [])]):
+        # A result that is returned at once takes its name from the caller.
+        while frames and frames[-1].text.startswith("return "):
+            frames = frames[:-1]
+        if not frames or following[: len(frames)] == frames or node.target is operator.getitem:
+            continue
+        assignment = _ASSIGNMENT.match(frames[-1].text)
+        if assignment and not frames[-1].text.endswith(","):  # as a keyword argument does
+            names[node] = assignment[1]
     return names
 
 
@@ -66,12 +69,16 @@ def _statement(node: FxNode) -> list[Frame]:
 
 
 def _users_frames(frames: Sequence[Frame]) -> list[Frame]:
-    return [frame for frame in frames if not _is_library(frame.file)]
+    return [
+        frame
+        for frame in frames
+        if not _is_library(frame.file) and (frame.text or frame.file != "<string>")
+    ]
 
 
 @lru_cache(maxsize=1024)
 def _is_library(file: str) -> bool:
-    return _LIBRARY.search(file) is not None
+    return file.startswith(torch.__path__[0] + os.sep) or _LIBRARY.search(file) is not None
 
 
 @lru_cache(maxsize=1024)

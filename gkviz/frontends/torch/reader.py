@@ -17,8 +17,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node as FxNode
 
-from gkviz.errors import ModelError
-from gkviz.frontends.torch.exporting import Exported, export
+from gkviz.errors import ModelError, listing
+from gkviz.frontends.torch.exporting import Exported, export, guards
 from gkviz.frontends.torch.functional import functional
 from gkviz.frontends.torch.importer import Importer
 from gkviz.frontends.torch.structures import take_apart
@@ -45,7 +45,15 @@ def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shap
             )
         if isinstance(thing, torch._dynamo.OptimizedModule):
             thing = thing._orig_mod
-        return _build(export(thing, args, kwargs, dynamic_shapes))
+        exported = export(thing, args, kwargs, dynamic_shapes)
+        graph = _build(exported)
+    if exported.functions:
+        warnings.warn(
+            f"torch.export keeps only the forward of {listing(exported.functions)}, "
+            "so gradients will be those of its formula, not of its backward.",
+            stacklevel=3,
+        )
+    return graph
 
 
 def load_pt2(path: str | os.PathLike[str]) -> Graph:
@@ -118,8 +126,9 @@ def _dim_names(inputs: Mapping[str, Any]) -> Iterator[tuple[tuple[str, int], str
                 shapes = size.node.shape_env
                 for source in shapes.var_to_sources.get(free, ()):
                     dim = shapes.source_name_to_debug_name.get(source.name, "")
-                    if root := re.search(r"[^\W\d]\w*", dim):  # of a derived one, such as 2*T
-                        yield (path, axis), root[0]
+                    dim = getattr(source, "source_name", dim)  # the root of one such as 2*T
+                    if dim.isidentifier():
+                        yield (path, axis), dim
 
 
 def _user_inputs(program: ExportedProgram) -> list[FxNode]:
@@ -152,8 +161,8 @@ def _build(exported: Exported) -> Graph:
         if not outputs:
             raise ModelError(f"{exported.name} returns no tensor", "Return one from forward.")
         for value, path in zip(outputs, exported.structure.paths(""), strict=False):
-            if path[:1].isalpha() and not (value.name or value.is_constant):
-                importer.names.wish(value, path)
+            if path.isidentifier() and not (value.name or value.is_constant):
+                importer.names.keep(value, importer.names.claim(path))
         importer.nodes = live_nodes(importer.nodes, outputs)
         return importer.finish(outputs, exported.structure, signature=signature)
 
@@ -202,7 +211,7 @@ def _inputs(
             importer.sizes.declare(size, re.sub(r"\W", "_", f"{path}_dim{axis}"))
     values = {path: importer.input(path, importer.sizes.type(x)) for path, x in examples.items()}
     known.update(zip(nodes, map(Tensor, values.values()), strict=True))
-    for fact in _assumptions(program, examples):
+    for fact in _assumptions(program):
         importer.sizes.assume(fact)
     return Signature(
         tuple(
@@ -213,16 +222,13 @@ def _inputs(
     )
 
 
-def _assumptions(program: ExportedProgram, examples: Mapping[str, Any]) -> Iterator[Any]:
+def _assumptions(program: ExportedProgram) -> Iterator[Any]:
     for size, allowed in program.range_constraints.items():
         if allowed.lower.is_Integer:
             yield size >= allowed.lower
         if allowed.upper.is_Integer:
             yield size <= allowed.upper
-    sizes = (n for x in examples.values() for n in x.shape if isinstance(n, torch.SymInt))
-    if (size := next(sizes, None)) is not None:
-        shapes = size.node.shape_env
-        yield from (shapes.replace(guard.expr) for guard in shapes.guards)
+    yield from guards(program)
 
 
 def _is_plain(tree: Tree) -> bool:

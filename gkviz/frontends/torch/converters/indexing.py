@@ -45,6 +45,9 @@ converters(
     {
         "index.Tensor _unsafe_index.Tensor": lambda x, indices: x[_index(indices)],
         "take": ops.take,
+        "put": lambda x, places, values, adds: written(
+            x, places.ravel() % x.size, values.ravel(), "sum" if adds else None
+        ),
         "one_hot": lambda x, classes: ops.one_hot(x, classes),
         "embedding": lambda weight, x, padding, by_frequency, _: (
             NotImplemented
@@ -71,7 +74,7 @@ def _total(values: Tensor, places: Tensor, like: Tensor) -> Tensor:
     return scatter_add(values, places, axis=0, shape=(like.size,)).reshape(like.shape)
 
 
-def _written(x: Tensor, places: Tensor, values: Any, reduce: str | None, keep: bool = True) -> Any:
+def written(x: Tensor, places: Tensor, values: Any, reduce: str | None, keep: bool = True) -> Any:
     """`x` with `values` written at flat `places`, or combined with what is there if `keep`."""
     values = as_tensor(values).astype(x.dtype)
     if places.size == 0:
@@ -83,7 +86,9 @@ def _written(x: Tensor, places: Tensor, values: Any, reduce: str | None, keep: b
         return ops.where(hits > 0, values.reshape(()), x)
     values, places = ops.broadcast_to(values, places.shape).ravel(), places.ravel()
     if reduce is None:
-        return ops.where(hits > 0, _last(values, places, x), x)
+        # Values that are written over get the gradient too, as in PyTorch.
+        last = _last(ops.stop_gradient(values), places, x)
+        return ops.where(hits > 0, last + _gradient_only(values, places, x), x)
     if keep:
         values = ops.concatenate([x.ravel(), values])
         places = ops.concatenate([ops.arange(x.size), places])
@@ -114,8 +119,15 @@ def _extreme(values: Tensor, places: Tensor, like: Tensor, lowest: bool) -> Tens
         return best
     wins = values == best.ravel()[places]
     ties = ops.maximum(_total(wins.astype(like.dtype), places, like), 1)
-    zeros = ops.where(wins & ops.isfinite(values), values - ops.stop_gradient(values), 0)
-    return best + _total(zeros, places, like) / ties
+    return best + _gradient_only(ops.where(wins, values, 0), places, like) / ties
+
+
+def _gradient_only(values: Tensor, places: Tensor, like: Tensor) -> Tensor:
+    """Zeros, whose gradient at each place passes to all the values that go there."""
+    if not dtypes.is_inexact(like.dtype):
+        return ops.zeros((), like.dtype)
+    finite = ops.where(ops.isfinite(values), values, 0)
+    return _total(finite - ops.stop_gradient(finite), places, like)
 
 
 @converter("index_put", "_unsafe_index_put")
@@ -129,7 +141,7 @@ def _(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: b
             return ops.where(mask, x + values if accumulate else values, x)
     places = _places(x)[_index(indices)]
     values = values.reshape(values.shape[max(0, values.ndim - places.ndim) :])
-    return _written(x, places, values, "sum" if accumulate else None)
+    return written(x, places, values, "sum" if accumulate else None)
 
 
 @converter("scatter", "scatter_reduce")
@@ -138,7 +150,7 @@ def _scatter(
 ) -> Any:
     if isinstance(source, Tensor) and source.ndim:
         source = _cropped(source, index)
-    return _written(x, _gather(_places(x), dim, index), source, reduce, include_self)
+    return written(x, _gather(_places(x), dim, index), source, reduce, include_self)
 
 
 @converter("index_copy", "index_fill", "index_reduce")
@@ -146,7 +158,7 @@ def _write_rows(
     x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None, include_self: bool = True
 ) -> Any:
     places = ops.take(ops.atleast_1d(_places(x)), index.ravel(), dim)
-    return _written(x, places, source, reduce, include_self)
+    return written(x, places, source, reduce, include_self)
 
 
 converters(
@@ -155,7 +167,7 @@ converters(
         "index_add": lambda x, dim, index, source, alpha=1: _write_rows(
             x, dim, index, source if alpha == 1 else source * alpha, "sum"
         ),
-        "diagonal_scatter": lambda x, source, *diagonal: _written(
+        "diagonal_scatter": lambda x, source, *diagonal: written(
             x, ops.diagonal(_places(x), *diagonal), source, None
         ),
     }
@@ -166,7 +178,7 @@ converters(
 def _(x: Tensor, source: Tensor, dim: int, start: Any, stop: Any, step: int) -> Tensor:
     dim, part = dim % x.ndim, slice(start, stop, step)
     if step != 1:
-        return _written(x, _places(x)[along(dim, x, part)], source, None)
+        return written(x, _places(x)[along(dim, x, part)], source, None)
     first, count, _ = slice_range(part, x.shape[dim])
     rest = x.shape[dim] - first - count
     parts = [narrow(x, dim, 0, first), source.astype(x.dtype), narrow(x, dim, first + count, rest)]

@@ -6,9 +6,15 @@ import math
 from typing import Any
 
 from gkviz import ops
+from gkviz.frontends.torch.converters.indexing import written
 from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.ir.registry import FUNCTIONS
+from gkviz.ir.sizes import product
 from gkviz.ir.tensor import Tensor
+from gkviz.ops.aten.norms import norm_statistics
+from gkviz.ops.indexing import scatter_add
+
+_BAG_MODES = ("sum", "mean", "amax")
 
 converters(
     {
@@ -55,3 +61,29 @@ def _(x: Tensor, weight: Any, bias: Any, mean: Tensor, var: Tensor, *options: An
     if training:
         _, mean, var = ops.batch_norm(x, mean, var, training=True, momentum=momentum, eps=eps)
     return *results, mean, var
+
+
+@converter("native_group_norm")
+def _(x: Tensor, weight: Any, bias: Any, batch: Any, *options: Any) -> Any:
+    _, _, groups, eps = options
+    rows = x.reshape(batch, groups, product(x.shape[1:]) // groups)
+    y = ops.group_norm(x, groups, weight, bias, eps)
+    statistics = norm_statistics(rows, axis=(2,), eps=eps, keepdims=False)
+    return y, *(statistic.astype(x.dtype) for statistic in statistics)
+
+
+@converter("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
+def _(weight: Tensor, x: Tensor, offsets: Tensor, by_frequency: bool, *options: Any) -> Any:
+    mode, _, factors, has_end, padding = (*options, None)[:5]
+    if by_frequency:
+        return NotImplemented
+    rows = ops.embedding(x, weight)
+    rows = rows if factors is None else rows * factors[:, None]
+    count = offsets.shape[0] - has_end
+    # Each row's bag is the number of offsets that it has reached. Padding goes to a spare bag.
+    starts = scatter_add(ops.ones_like(offsets), offsets, axis=0, shape=(x.shape[0] + 1,))
+    bags = ops.cumsum(starts)[:-1] - 1
+    bags = bags if padding in (None, -1) else ops.where(x == padding, count, bags)
+    empty = ops.zeros((count + 1, weight.shape[1]), weight.dtype)
+    places = bags[:, None] * weight.shape[1] + ops.arange(weight.shape[1])
+    return [written(empty, places, rows, _BAG_MODES[mode], keep=False)[:count]]

@@ -65,3 +65,15 @@ def _(x: Tensor, alpha: float, scale: float, input_scale: float) -> Any:
 def _(x: Tensor, mask: Tensor, value: Any) -> Tensor:
     is_weak = not isinstance(value, Tensor) and x.dtype.kind not in "biu"
     return ops.where(mask, value if is_weak else as_tensor(value).astype(x.dtype), x)
+
+
+@converter("rrelu")
+def _leaky_at_random(x: Tensor, low: float, high: float, training: bool, _: Any = None) -> Tensor:
+    if not training:
+        return ops.leaky_relu(x, (low + high) / 2)
+    return ops.where(x > 0, x, x * (low + (high - low) * ops.rand_like(x)))
+
+
+@converter("rrelu_with_noise_functional")
+def _(x: Tensor, noise: Tensor, *options: Any) -> Any:
+    return [_leaky_at_random(x, *options)]

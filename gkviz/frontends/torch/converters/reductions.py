@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from gkviz import ops
+from gkviz.errors import ShapeError
 from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.ir.define import Function
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.tensor import Tensor
 from gkviz.ir.types import TensorType
+from gkviz.ops.creation import positions
 from gkviz.ops.lengths import vector_norm
 from gkviz.ops.ordering import max_with_index
 
@@ -57,6 +62,9 @@ converters(
         "linalg_vector_norm": lambda x, order, dim, keep, dtype=None: vector_norm(
             x.astype(dtype or x.dtype), axis=_axes(x, dim), keepdims=keep, ord=order
         ),
+        "aminmax": lambda x, dim=None, keepdim=False: [
+            f(x, _axes(x, dim), keepdims=keepdim) for f in (ops.min, ops.max)
+        ],
         "topk": ops.topk,
         "prims::sum": lambda x, dims, output_dtype=None: ops.sum(x, dims, output_dtype or x.dtype),
         "prims::prod": lambda x, dims, output_dtype=None: ops.prod(
@@ -128,3 +136,42 @@ def _(edges: Tensor, x: Any, *, result: TensorType, **options: Any) -> Any:
     right = options.get("right") or options.get("side") == "right"
     x, edges = ops.expand_dims(x, -1), edges if edges.ndim == 1 else edges[..., None, :]
     return ops.sum(~(edges > x if right else edges >= x), -1).astype(result.dtype)
+
+
+@converter("addbmm")
+def _(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    y = alpha * ops.sum(a @ b, 0, a.dtype)
+    return y if beta == 0 else y + beta * bias
+
+
+@converter("pdist", "_pdist_forward")
+def _(x: Tensor, p: float) -> Any:
+    if not isinstance(x.shape[0], int):
+        return NotImplemented
+    first, second = np.triu_indices(x.shape[0], 1)
+    return vector_norm(x[first] - x[second], axis=-1, ord=p)
+
+
+def _doubling(x: Tensor, dim: int) -> Iterator[Tensor]:
+    """For a scan in log n steps: each position less 1, 2, 4 and so on, stopping at the first."""
+    if not isinstance(size := x.shape[dim], int):
+        raise ShapeError("gkviz can scan this way only along an axis of a fixed size")
+    for step in range(max(size - 1, 0).bit_length()):
+        yield ops.maximum(ops.arange(size) - 2**step, 0)
+
+
+def _running(beats: Function) -> Function:
+    def convert(x: Tensor, dim: int) -> Any:
+        rows = ops.atleast_1d(x)
+        best, where = rows, ops.broadcast_to(positions(rows, dim % rows.ndim), rows.shape)
+        for earlier in _doubling(rows, dim):
+            rival = ops.take(best, earlier, dim)
+            stays = beats(best, rival) | ops.isnan(best)
+            best = ops.where(stays, best, rival)
+            where = ops.where(stays, where, ops.take(where, earlier, dim))
+        return best.reshape(x.shape), where.reshape(x.shape)
+
+    return convert
+
+
+converters({"cummax": _running(ops.greater_equal), "cummin": _running(ops.less_equal)})

@@ -1,8 +1,8 @@
 """Finding an op's converter, and calling it with the op's arguments.
 
 A converter takes the positional arguments of the op's schema, defaults included, and the keyword
-ones that were given. With a parameter called `result` it also gets the type that PyTorch expects.
-It returns `NotImplemented` to leave the op to PyTorch's decomposition.
+ones that were given. A parameter called `result` gets the type that PyTorch expects, and one called
+`node` the FX node. It returns `NotImplemented` to leave the op to PyTorch's decomposition.
 """
 
 from __future__ import annotations
@@ -13,11 +13,12 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.fx import Node as FxNode
 
+from gkviz.frontends.torch.sizes import Sizes
 from gkviz.ir.define import Function
 from gkviz.ir.dtypes import as_dtype
 from gkviz.ir.registry import FUNCTIONS
-from gkviz.ir.types import TensorType
 
 _CONVERTERS: dict[str, Function] = {}
 # A value has no memory to lay out, and a graph runs wherever its arrays are.
@@ -43,9 +44,8 @@ def converters(table: Mapping[str, Function]) -> None:
         converter(*names.split())(function)
 
 
-def convert(
-    op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Callable[[], TensorType] | None
-) -> Any:
+def convert(node: FxNode, args: Sequence[Any], kwargs: Mapping[str, Any], sizes: Sizes) -> Any:
+    op = node.target
     function = _find(op)
     if function is None:
         return NotImplemented
@@ -54,8 +54,10 @@ def convert(
         if not argument.kwarg_only:
             args.append(kwargs.pop(argument.name, argument.default_value))
     kwargs = {name: _plain(thing) for name, thing in kwargs.items() if name not in _IGNORED}
-    if result and _takes_result(function):
-        kwargs["result"] = result()
+    if _takes(function, "result"):
+        kwargs["result"] = sizes.type(node.meta["val"])
+    if _takes(function, "node"):
+        kwargs["node"] = node
     return function(*map(_plain, args), **kwargs)
 
 
@@ -75,8 +77,8 @@ def _find(op: Any) -> Function | None:
 
 
 @cache
-def _takes_result(function: Function) -> bool:
-    return "result" in inspect.signature(function).parameters
+def _takes(function: Function, parameter: str) -> bool:
+    return parameter in inspect.signature(function).parameters
 
 
 def _plain(thing: Any) -> Any:

@@ -1,7 +1,4 @@
-"""Keeping PyTorch from unrolling a GRU or an LSTM just to learn the shapes of its results.
-
-Unrolling takes seconds for a long sequence, and fixes the length for good.
-"""
+"""Stand-ins for parts of PyTorch that trace badly. They are in place only while it traces."""
 
 from __future__ import annotations
 
@@ -16,6 +13,7 @@ from torch._subclasses.fake_tensor import is_fake
 
 
 def _shapes_only(unroll: Callable[..., Any], *args: Any) -> Any:
+    """PyTorch unrolls a GRU or an LSTM to learn its shapes, which is slow and fixes the length."""
     x, state, weights, has_biases, depth, _, _, bidirectional, _ = args
     states = state if isinstance(state, list | tuple) else [state]
     directions = 1 + bidirectional
@@ -26,13 +24,29 @@ def _shapes_only(unroll: Callable[..., Any], *args: Any) -> Any:
     return y, *(s.new_empty(s.shape) for s in states)
 
 
+def _trust_the_hint(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
+    """A transformer reads its mask to see if it is causal, only to pick a faster kernel."""
+    return is_causal is True
+
+
 @contextmanager
-def whole_recurrences() -> Iterator[None]:
-    """Inside, fake tensors pass through `aten.gru` and `aten.lstm` in one step."""
+def traceable() -> Iterator[set[str]]:
+    """Put the stand-ins in place. It yields the names of the `autograd.Function`s that run."""
+    functions: set[str] = set()
+    apply = torch.autograd.Function.apply.__func__
+
+    def noted(cls: type, *args: Any, **kwargs: Any) -> Any:
+        if not cls.__module__.startswith("torch."):
+            functions.add(cls.__name__)
+        return apply(cls, *args, **kwargs)
+
     with ExitStack() as undo:
+        undo.enter_context(patch.object(torch.autograd.Function, "apply", classmethod(noted)))
+        transformer = torch.nn.modules.transformer
+        undo.enter_context(patch.object(transformer, "_detect_is_causal_mask", _trust_the_hint))
         for op in (torch.ops.aten.gru.input, torch.ops.aten.lstm.input):
             kernels = {key: partial(_shapes_only, kernel) for key, kernel in op.py_kernels.items()}
             undo.callback(op._dispatch_cache.clear)
             undo.enter_context(patch.dict(op.py_kernels, kernels))
             op._dispatch_cache.clear()
-        yield
+        yield functions
