@@ -97,7 +97,7 @@ class Importer(Builder):
             raise ModelError(f"{node.name} is no ATen op", "Make the graph with torch.export.")
         args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
         if node.target is operator.getitem:
-            return args[0][args[1]]
+            return args[0][args[1]] if node.users else None
         if (position := _WRAPPERS.get(node.target.__name__)) is not None:
             return self.add_graph(args[position], args[position + 1 :])
         if not node.users:
