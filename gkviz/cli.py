@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    from gkviz.views.navigator import VIEWS
+    from gkviz.views.workbench import VIEWS
 
     parser = argparse.ArgumentParser(prog="gkviz", description="Explore tensor programs.")
     parser.add_argument("--version", action="version", version=f"gkviz {version('gkviz')}")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gkviz.fusion.plan import Plan
+from gkviz.ir import hooks
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node
 
@@ -30,6 +31,13 @@ class Finding:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def explore(self) -> Any:
+        """The explorer, open at the node at fault."""
+        return hooks.explore(self)
+
+    def _ipython_display_(self) -> None:
+        hooks.display(self)
 
     def __repr__(self) -> str:
         width = max((len(label) for label, _ in self.facts), default=0) + 1

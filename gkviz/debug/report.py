@@ -46,16 +46,16 @@ class Profile:
         ):
             if each:
                 sizes = map(bytes_text, (each.bytes_moved, each.peak_bytes))
-                totals.append([label, f"{len(each.rows):,}", _time_text(each.seconds), *sizes])
+                totals.append([label, f"{len(each.rows):,}", time_text(each.seconds), *sizes])
         slowest = sorted(self.rows, key=lambda row: -row.seconds)
         steps = [["slowest first", "", "time", "moved", "live"]]
         for row in slowest[:_ROWS_SHOWN]:
             sizes = map(bytes_text, (row.bytes_moved, row.live_bytes))
-            steps.append([row.name, row.what, _time_text(row.seconds), *sizes])
+            steps.append([row.name, row.what, time_text(row.seconds), *sizes])
         if rest := slowest[_ROWS_SHOWN:]:
             seconds, moved = sum(row.seconds for row in rest), sum(row.bytes_moved for row in rest)
             steps.append(
-                [f"{len(rest):,} more", "see .rows", _time_text(seconds), bytes_text(moved), ""]
+                [f"{len(rest):,} more", "see .rows", time_text(seconds), bytes_text(moved), ""]
             )
         return [totals, steps]
 
@@ -89,7 +89,7 @@ class Profile:
         return f"<p><b>{html.escape(self.title)}</b></p>{''.join(tables)}"
 
 
-def _time_text(seconds: float) -> str:
+def time_text(seconds: float) -> str:
     for unit, scale in (("µs", 1e6), ("ms", 1e3)):
         if seconds * scale < 999.5:
             return f"{seconds * scale:.3g} {unit}"

@@ -48,7 +48,7 @@ class Explainer:
             return Explanation(a.name, b.name, None, where)
         why = self.why_apart(a, b, budget)
         return Explanation(
-            a.name, b.name, why.code, why.evidence, why.path, *self._cost(a, b, estimate)
+            a.name, b.name, why.code, why.evidence, why.path, *self.cost(a, b, estimate)
         )
 
     def crossings(self) -> dict[tuple[Kernel, Kernel], tuple[Node, Node]]:
@@ -98,7 +98,7 @@ class Explainer:
         """The values that one kernel hands to another."""
         return [v for v in read(second.nodes) if self.graph.producers.get(v) in first.nodes]
 
-    def _cost(self, a: Node, b: Node, estimate: Estimate) -> tuple[int, str]:
+    def cost(self, a: Node, b: Node, estimate: Estimate) -> tuple[int, str]:
         """What goes through memory between the kernels of `a` and `b`, and a sentence on it."""
         first, second = sorted((self.kernel_of[a], self.kernel_of[b]), key=lambda k: k.index)
         stored = [] if first.only_views else self.passed(first, second)

@@ -43,7 +43,8 @@ def fuse(
     simple = simplify(expanded)
     asked = [expanded[_name(end)] for end in ([split] if isinstance(split, Reference) else split)]
     ends = [simple[value.name] for value in asked if value.name in simple]  # the rest is dead code
-    return partitioned(graph, expanded, simple, frozenset(ends), merge=bool(merge))
+    plan = partitioned(graph, expanded, simple, frozenset(ends), merge=bool(merge))
+    return replace(plan, policy=policy)
 
 
 def partitioned(
@@ -68,6 +69,7 @@ class Plan:
     split: frozenset[Value]
     merge: bool
     copied: frozenset[Node]
+    policy: Policy | None = None
 
     def __call__(
         self,

@@ -61,19 +61,25 @@ def as_python(graph: Graph) -> str:
 
 def statement(node: Node, spell: Callable[[Value], str] = lambda value: value.name) -> str:
     """One node as an assignment, such as `h = gelu(z)`."""
+    return f"{', '.join(map(spell, node.outputs))} = {expression(node, spell)}"
+
+
+def is_infix(node: Node) -> bool:
+    return node.op in INFIX and node.definition.builtin
+
+
+def expression(node: Node, spell: Callable[[Value], str]) -> str:
     operands = [spell(value) if value else "None" for value in node.operands]
-    if node.op in INFIX and node.definition.builtin:
+    if is_infix(node):
         left, right = (
             f"({x})" if v.is_literal and not _is_plain(x) else x
             for v, x in zip(node.inputs, operands, strict=True)
         )
-        expression = f"{left} {INFIX[node.op]} {right}"
-    else:
-        while node.absent and operands[-1:] == ["None"]:
-            operands.pop()
-        callee = node.op if node.op.isidentifier() else f"gk.op({node.op!r})"
-        expression = f"{callee}({', '.join([*operands, *shown_attrs(node)])})"
-    return f"{', '.join(map(spell, node.outputs))} = {expression}"
+        return f"{left} {INFIX[node.op]} {right}"
+    while node.absent and operands[-1:] == ["None"]:
+        operands.pop()
+    callee = node.op if node.op.isidentifier() else f"gk.op({node.op!r})"
+    return f"{callee}({', '.join([*operands, *shown_attrs(node)])})"
 
 
 def shown_attrs(node: Node) -> list[str]:

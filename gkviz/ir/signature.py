@@ -36,6 +36,10 @@ class Signature:
     def flat(names: Iterable[str]) -> Signature:
         return Signature(tuple(Argument(name, LEAF, (name,)) for name in names))
 
+    @property
+    def names(self) -> list[str]:
+        return [argument.name for argument in self.arguments]
+
     def bind(self, args: Sequence[Any], by_name: Mapping[str, Any]) -> dict[str, Any]:
         """What a call gives for each input. Names that are no argument's are passed through."""
         arguments = {argument.name: argument for argument in self.arguments}

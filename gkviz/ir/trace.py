@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,30 +31,45 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     Arrays and specs become inputs, also inside dicts, lists and tuples, and so do floats passed
     by position. Any other argument is fixed into the graph and left out when calling it.
     """
-    graph, error = trace_until_fault(fn, args, kwargs)
-    if error:
-        raise error
-    return graph
+    traced = trace_until_fault(fn, args, kwargs, {})
+    if traced.fault:
+        raise traced.fault
+    return traced.graph
+
+
+class Traced(NamedTuple):
+    graph: Graph  # if the function failed, it ends in an opaque node for the bad op
+    fault: GkvizError | None
+    examples: dict[str, Any]  # the array or spec that was given for each input
+    call: list[str]  # the arguments, spelt by their names
 
 
 def trace_until_fault(
-    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Graph, GkvizError | None]:
-    """Like `trace`. If `fn` fails, the graph so far ends in an opaque node for the bad op."""
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    retyped: Mapping[str, Any],
+) -> Traced:
+    """Like `trace`, but an error in `fn` is returned. `retyped` gives some inputs other dtypes."""
     if not callable(fn):
         remedy = "Write gk.trace(fn, x), not gk.trace(fn(x)). For a matrix's trace use np.trace."
         raise TraceError(f"gk.trace needs a function, not a {type(fn).__name__}", remedy)
     name = str(getattr(fn, "__name__", None) or getattr(fn, "name", type(fn).__name__)).strip("<>")
     arguments: list[Argument] = []
+    examples: dict[str, Any] = {}
+
+    def add_input(path: str, example: Any) -> Value:
+        type = example_type(example)
+        value = builder.input(path, type.with_dtype(dtypes.as_dtype(retyped.get(path, type.dtype))))
+        examples[value.name] = example
+        return value
 
     def stand_in(name: str, given: Any, by_position: bool) -> Any:
         scalar = by_position and isinstance(given, float | np.floating)
-        leaves, tree = ([given], LEAF) if scalar else flatten(given, _is_input)
+        leaves, tree = ([given], LEAF) if scalar else flatten(given, is_example)
         if not leaves:
             return given
-        inputs = [
-            builder.input(*pair) for pair in zip(tree.paths(name), map(_type, leaves), strict=True)
-        ]
+        inputs = list(map(add_input, tree.paths(name), leaves))
         arguments.append(Argument(name, tree, tuple(value.name for value in inputs)))
         return tree.build(Tensor(value, builder) for value in inputs)
 
@@ -73,7 +88,8 @@ def trace_until_fault(
             if not has_begun:
                 raise
             fault, outputs, structure = error, [_failed_op(builder, error)], LEAF
-        return builder.finish(outputs, structure, signature=Signature(tuple(arguments))), fault
+        graph = builder.finish(outputs, structure, signature=Signature(tuple(arguments)))
+    return Traced(graph, fault, examples, [*names, *(f"{key}={key}" for key in keywords)])
 
 
 def _failed_op(builder: Builder, error: GkvizError) -> Value:
@@ -86,7 +102,7 @@ def _failed_op(builder: Builder, error: GkvizError) -> Value:
     return node.outputs[0]
 
 
-def _is_input(thing: Any) -> bool:
+def is_example(thing: Any) -> bool:
     if isinstance(thing, np.generic | type):
         return False
     return isinstance(thing, TensorType) or hasattr(thing, "__array__")
@@ -97,7 +113,7 @@ def _is_output(thing: Any) -> bool:
     return ours or is_torch_tensor(thing)
 
 
-def _type(thing: Any) -> TensorType:
+def example_type(thing: Any) -> TensorType:
     if isinstance(thing, TensorType):
         return thing.with_fresh_unknowns()
     if isinstance(thing, Tensor):

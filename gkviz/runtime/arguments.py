@@ -17,6 +17,7 @@ from gkviz.ir.records import Value
 from gkviz.ir.signature import match_types
 from gkviz.ir.sizes import Size
 from gkviz.ir.tensor import as_array
+from gkviz.ir.trace import example_type
 from gkviz.ir.types import TensorType, substitute
 from gkviz.ops.random import KEY
 from gkviz.runtime.backends import NUMPY, Backend, choose, to_host
@@ -70,6 +71,11 @@ def _as_input(thing: Any, value: Value, backend: Backend) -> Any:
     except GkvizError as error:
         error.blame(f"{value.name} must be {value.type}")
         raise
+
+
+def argument_type(thing: Any, value: Value) -> TensorType:
+    """The type of an array or a spec that is given for the input `value`, with nothing moved."""
+    return example_type(thing if hasattr(thing, "dtype") else _typed(thing, value))
 
 
 def _typed(thing: Any, value: Value) -> np.ndarray:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from gkviz.expander import tables
+from gkviz.expander.decision import Decision
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.views.markup import Markup, join, tag
-from gkviz.views.panel import cards
+from gkviz.views.panel import cards, controls
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.lowered import Expanded
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.text import counted
+from gkviz.views.text import counted, shorten
 from gkviz.views.view import Focus, Spot, View
 
 
@@ -33,6 +36,35 @@ class BeforeAfterView(View):
             spots = list(dict.fromkeys([*spots, *(super().spots(maker) if maker else ())]))
         return spots
 
+    def controls(self) -> list[Markup]:
+        policy = self.subject.settings.policy
+
+        def menu(option: str, choices: Iterable[Any], current: Any) -> Markup:
+            return controls.menu(option, ["policy", option], {c: str(c) for c in choices}, current)
+
+        menus = [menu("table", ["gkviz", *tables.TABLES], policy.table)]
+        if policy.is_mindspore:  # the gkviz table is the same for every target and level
+            menus.append(menu("target", tables.TARGETS, policy.target))
+            menus.append(menu("level", tables.LEVELS, policy.effective_level))
+        return [*self.pass_menu(), *menus, *super().controls()]
+
+    @cached_property
+    def decisions(self) -> dict[str, Decision]:
+        return {d.node.name: d for d in self.subject.expanded.decisions if d.node.name}
+
+    def switch(self, node: Node) -> Markup:
+        """The button that changes what the policy says of a composite's op."""
+        decision = self.decisions.get((self.after.composite_of(node) or node).name)
+        if decision is None:
+            return Markup()
+        op = decision.node.op
+        label = f"Keep {shorten(op)} whole" if decision.expanded else f"Expand {shorten(op)}"
+        return controls.setter(label, ["expand", op], not decision.expanded)
+
+    def values(self, graph: Graph, thing: Node | Value) -> Markup:
+        """These views are about structure, so they do not offer to run anything."""
+        return super().values(graph, thing) if self.subject.runs.previews(graph) else Markup()
+
     def relate_to_composite(self, node: Node, focus: Focus) -> Markup:
         composite = self.after.composite_of(node)
         if composite is None:
@@ -49,7 +81,7 @@ class _Decided(Diagram):
     def face(self, item: Item) -> Face:
         face = super().face(item)
         is_kept = isinstance(item.subject, Node) and item.subject.name in self.kept
-        return replace(face, tags=(Tag("kept whole", "blocking"),)) if is_kept else face
+        return replace(face, tags=(*face.tags, Tag("kept whole", "blocking"))) if is_kept else face
 
 
 class ExpandView(BeforeAfterView):
@@ -58,17 +90,14 @@ class ExpandView(BeforeAfterView):
     )
 
     def make_diagrams(self) -> list[Diagram]:
-        self.after = Expanded("After expansion", self.subject.expanded, self.subject.graph)
+        self.graph = self.subject.step
+        self.after = Expanded("After expansion", self.subject.expanded, self.graph)
         kept = {name for name, decision in self.decisions.items() if not decision.expanded}
-        return [_Decided(self.subject.graph, kept), self.after]
-
-    @cached_property
-    def decisions(self) -> dict[str, Any]:
-        return {d.node.name: d for d in self.subject.expanded.decisions if d.node.name}
+        return [_Decided(self.graph, kept), self.after]
 
     def summary(self) -> list[str]:
         opened = sum(decision.expanded for decision in self.decisions.values())
-        before, after = len(self.subject.graph.nodes), len(self.after.graph.nodes)
+        before, after = len(self.graph.nodes), len(self.after.graph.nodes)
         return [
             f"{counted(before, 'op')} → {after:,} after expansion",
             f"{counted(opened, 'composite')} expanded",
@@ -76,12 +105,18 @@ class ExpandView(BeforeAfterView):
         ]
 
     def overview(self) -> Markup:
+        by_op: dict[tuple[str, bool], list[Node]] = {}
+        for decision in self.decisions.values():
+            by_op.setdefault((decision.node.op, decision.expanded), []).append(decision.node)
         rows = [
-            (cards.node_link(d.node), f"{d.node.op}, {'expanded' if d.expanded else 'kept whole'}")
-            for d in self.decisions.values()
+            (
+                cards.link(op, nodes[0].name),
+                f"{len(nodes):,} {'expanded' if opened else 'kept whole'}",
+            )
+            for (op, opened), nodes in by_op.items()
         ]
         return join(
-            tag("h3", f"The expansion of {self.subject.graph.name}"),
+            tag("h3", f"The expansion of {self.graph.name}"),
             cards.sentence(
                 "A composite is an op defined by other ops. The expander replaces it by that "
                 "definition, so that fusion has only primitives to deal with."
@@ -100,5 +135,6 @@ class ExpandView(BeforeAfterView):
         return cards.section(
             "Expanded" if decision.expanded else "Kept whole",
             cards.sentence(decision.reason),
+            controls.row(self.switch(thing)),
             cards.statements(self.after.graph, parts),
         )

@@ -4,25 +4,36 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
 
+from gkviz.debug.report import time_text
+from gkviz.errors import GkvizError
 from gkviz.fusion.kernels import Kernel, traffic, written
+from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import bytes_text
+from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Value
+from gkviz.runtime.listing import kernel_source
 from gkviz.views.expand_view import BeforeAfterView
 from gkviz.views.markup import Markup, join, separated, tag
-from gkviz.views.panel import cards
+from gkviz.views.panel import cards, controls
+from gkviz.views.panel.listings import LANGUAGES, excerpt, listing
+from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.faces import node_label
-from gkviz.views.picture.lowered import Fused
+from gkviz.views.picture.lowered import Boundary, Fused
 from gkviz.views.text import counted, shorten
-from gkviz.views.view import Focus
+from gkviz.views.view import Focus, Sheet
 
 _VERDICTS = {
     "illegal": "illegal on any back end",
     "unsupported": "not supported by this back end",
     "unprofitable": "not worth it",
 }
+_COSTLIEST = 8  # boundaries in the overview
+_SOURCES = ("c", "cuda", "llvm")
 
 
 class FusionView(BeforeAfterView):
@@ -33,9 +44,10 @@ class FusionView(BeforeAfterView):
     after: Fused
 
     def make_diagrams(self) -> list[Diagram]:
-        self.plan = self.subject.plan
+        self.graph, self.plan = self.subject.step, self.subject.plan
         self.after = Fused(self.plan)
-        return [Diagram("Before", self.subject.graph), self.after]
+        self._excerpts: dict[Kernel, str] = {}
+        return [Diagram("Before", self.graph), self.after]
 
     def summary(self) -> list[str]:
         graph, estimate = self.plan.graph, self.subject.estimate
@@ -43,76 +55,146 @@ class FusionView(BeforeAfterView):
         unfused = sum(traffic(graph, [node], estimate) for node in graph.nodes)
         fused = sum(traffic(graph, kernel.nodes, estimate) for kernel in self.plan.kernels)
         steps = [
-            counted(len(self.subject.graph.nodes), "op"),
+            counted(len(self.graph.nodes), "op"),
             counted(len(graph.nodes), "primitive"),
             counted(len(self.plan.kernels), "kernel"),
         ]
+        found = self.subject.runs.measured(self.plan)
+        times = [time_text(each.seconds) for each in (found and found.before, found) if each]
         return [
             f"{' → '.join(steps)} ({kinds['generated']:,} generated, {kinds['library']:,} library)",
             estimate.with_basis(f"memory traffic {bytes_text(unfused)} → {bytes_text(fused)}"),
+            f"time {' → '.join(times)}" if times else "",
         ]
 
+    def controls(self) -> list[Markup]:
+        has_arrays = self.subject.runs.has_arrays
+        why = f"Time it on {'the arrays' if has_arrays else 'random data'}, fused and unfused"
+        return [*super().controls(), controls.action("Measure", "measure", True, why=why)]
+
     def overview(self) -> Markup:
+        count = len(self.after.boundaries)
         return join(
-            tag("h3", f"The kernels of {self.subject.graph.name}"),
+            tag("h3", f"The kernels of {self.graph.name}"),
             cards.sentence(
                 "A value that stays inside a kernel need not be written to memory. The traffic "
-                "above counts the bytes read and written by one kernel per primitive, and by these."
+                "above is counted from shapes, for one kernel per primitive and for these."
             ),
-            tag(
-                "p",
-                "It is counted from shapes. gk.profile(plan, *arrays) measures the time.",
-                class_="gk-quiet",
+            self._measurements(),
+            cards.section(
+                "Costliest boundaries",
+                self._boundary_list(self._by_cost[:_COSTLIEST]),
+                count > 0 and controls.row(controls.opener(f"List all {count:,}", "boundaries")),
             ),
-            cards.section("Boundaries", self._boundary_list(list(self.after.boundaries))),
         )
 
+    def _measurements(self) -> Markup:
+        """Each plan that has been timed, so that the effect of a change shows."""
+        runs = self.subject.runs
+        rows = [
+            (
+                tag("b" if each.thing is self.plan else "span", each.label),
+                f"{counted(len(each.thing.kernels), 'kernel')} · {time_text(each.profile.seconds)}",
+            )
+            for each in runs.measurements
+            if isinstance(each.thing, Plan)
+        ]
+        return cards.section(
+            "Measured, on random data" if runs.is_random else "Measured", cards.rows(rows)
+        )
+
+    @cached_property
+    def _costs(self) -> dict[Boundary, int]:
+        cost, estimate = self.plan.explainer.cost, self.subject.estimate
+        return {key: cost(*ends, estimate)[0] for key, ends in self.after.boundaries.items()}
+
+    @cached_property
+    def _by_cost(self) -> list[Boundary]:
+        return sorted(self._costs, key=lambda boundary: -self._costs[boundary])
+
+    def _boundary_list(self, boundaries: Sequence[Boundary]) -> Markup:
+        def row(boundary: Boundary) -> tuple[Markup, str]:
+            a, b = self.after.boundaries[boundary]
+            link = cards.link(f"kernel {boundary[0].index} → {boundary[1].index}", a.name, b.name)
+            label = self.after.reason(boundary).code.label
+            return link, f"{label} · {bytes_text(self._costs[boundary])}"
+
+        return cards.rows(list(map(row, boundaries[: cards.MOST_ROWS])), len(boundaries))
+
     def pairs(self) -> list[tuple[str, str]]:
-        return [(a.name, b.name) for a, b in self.after.boundaries.values()]
+        return [(a.name, b.name) for a, b in map(self.after.boundaries.__getitem__, self._by_cost)]
+
+    def sheets(self) -> Iterable[tuple[Any, ...]]:
+        yield ("boundaries",)
+        for language in _SOURCES:
+            yield from (("source", kernel.index, language) for kernel in self.plan.kernels)
+
+    def sheet(self, *which: Any) -> Sheet:
+        if which[0] == "boundaries":
+            rows = list(map(self._boundary_row, tracked(self._by_cost, "Explaining boundaries")))
+            columns = ["kernels", "from", "to", "cost", "reason", "class", "evidence"]
+            return Sheet("Boundaries, costliest first", Table(columns, rows, "row"))
+        _, index, language = which
+        kernel = self.plan.kernels[index]
+        source = listing(kernel_source(kernel, language, self.subject.estimate), language)
+        return Sheet(f"Kernel {index} · {kernel.pattern}", source, _languages(kernel, language))
+
+    def _boundary_row(self, boundary: Boundary) -> Row:
+        ends, why, cost = (
+            self.after.boundaries[boundary],
+            self.after.reason(boundary),
+            self._costs[boundary],
+        )
+        cells: list[str | Amount] = [
+            f"{boundary[0].index} → {boundary[1].index}",
+            *map(node_label, ends),
+        ]
+        cells += [Amount(bytes_text(cost), cost), why.code, why.code.verdict, why.evidence]
+        return Row(tuple(node.name for node in ends), cells)
 
     def focus(self, names: Sequence[str]) -> Focus:
-        focus = super().focus(names)
         if len(names) != 2:
-            return focus
+            return super().focus(names)
         things = [self.nearest(name)[1] for name in names]
-        a, b = (node_label(t) if isinstance(t, Node) else t.name for t in things)
-        first, second = map(self.plan.node, things)
+        selected = [spot for thing in things for spot in self.spots(thing)]
+        a, b = (shorten(node_label(t) if isinstance(t, Node) else t.name, 60) for t in things)
+        first, second = map(self._node, things)
         if first is None or second is None:
-            return Focus(cards.sentence(self.plan.explain(*things).evidence), focus.selected)
+            lacking = things[first is not None]
+            return Focus(cards.sentence(self.plan.why_no_node(lacking)), selected)
         why = self.plan.explainer.explain(first, second, self.subject.estimate)
+        call = cards.code(f"plan.explain({things[0].name!r}, {things[1].name!r})")
         if why.code is None:
-            return Focus(
-                join(tag("h3", f"{a} and {b} are fused"), cards.sentence(why.evidence)),
-                focus.selected,
-            )
+            title = tag("h3", f"{a} and {b} are fused")
+            earlier = min(first, second, key=self.plan.graph.nodes.index)
+            kernel = self._kernel_card(self.after.kernel_of[first], earlier)
+            return Focus(join(title, cards.sentence(why.evidence), kernel), selected)
         path = list(dict.fromkeys(self.after.composite_of(node) or node for node in why.path))
         card = join(
-            tag("h3", f"Why are {shorten(a, 60)} and {shorten(b, 60)} not fused?"),
+            tag("h3", f"Why are {a} and {b} not fused?"),
             tag("p", tag("b", why.code), " · ", _VERDICTS[why.code.verdict], class_="gk-verdict"),
             cards.sentence(why.evidence),
             cards.section("Blocking path", cards.sentence(cards.node_links(path, " → "))),
             cards.section("Cost of this boundary", cards.sentence(why.cost)),
             cards.section("What would change it", cards.sentence(why.remedy)),
-            cards.section(
-                "In Python",
-                tag(
-                    "div", f"plan.explain({things[0].name!r}, {things[1].name!r})", class_="gk-code"
-                ),
-            ),
+            self._kernel_card(self.after.kernel_of[first], first),
+            cards.section("In Python", call),
         )
         steps = [[spot for spot in self.spots(node) if spot[0] == 0] for node in path]
         lines = [(s[0], t[0], "blocking") for s, t in itertools.pairwise(filter(None, steps))]
-        return Focus(card, focus.selected, [], lines)
+        return Focus(card, selected, [], lines)
+
+    def _node(self, thing: Node | Value) -> Node | None:
+        """A backward op has no kernel while the plan is of the forward pass alone."""
+        return self.plan.node(thing) if thing.name in self.plan.graph else None
 
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
         if isinstance(thing, Value):
             return Markup()
-        node = self.plan.node(thing)
+        node = self._node(thing)
         if node is None:
             return cards.sentence(self.plan.why_no_node(thing))
         graph, kernel = self.plan.graph, self.after.kernel_of[node]
-        stored = [cards.value_link(graph, value) for value in written(graph, kernel.nodes)]
-        moved = bytes_text(traffic(graph, kernel.nodes, self.subject.estimate))
         neighbours = [graph.producers.get(v) for n in kernel.nodes for v in n.inputs]
         incoming = [(self.after.kernel_of[n], kernel) for n in neighbours if n]
         readers = [r for n in kernel.nodes for v in n.outputs for r in graph.readers.get(v, ())]
@@ -120,20 +202,51 @@ class FusionView(BeforeAfterView):
         boundaries = [b for b in dict.fromkeys([*incoming, *outgoing]) if b[0] is not b[1]]
         return join(
             self.relate_to_composite(thing, focus),
-            cards.section(
-                f"Kernel {kernel.index} · {kernel.pattern}",
-                cards.sentence(
-                    f"{counted(len(kernel.nodes), 'op')}, moving {moved}.",
-                    stored and [" It writes ", separated(stored, ", "), "."],
-                ),
-                self._boundary_list(boundaries),
+            self._kernel_card(kernel, node),
+            cards.section("Its boundaries", self._boundary_list(boundaries)),
+        )
+
+    def _kernel_card(self, kernel: Kernel, node: Node) -> Markup:
+        """A kernel, with the buttons that would change it at `node`."""
+        graph = self.plan.graph
+        stored = [cards.value_link(graph, value) for value in written(graph, kernel.nodes)]
+        moved = bytes_text(traffic(graph, kernel.nodes, self.subject.estimate))
+        is_generated = kernel.kind == "generated"
+        return cards.section(
+            f"Kernel {kernel.index} · {kernel.pattern}",
+            cards.sentence(
+                f"{counted(len(kernel.nodes), 'op')}, moving {moved}.",
+                stored and [" It writes ", separated(stored, ", "), "."],
+            ),
+            is_generated and tag("pre", self._excerpt(kernel), class_="gk-code gk-excerpt"),
+            controls.row(
+                is_generated and _languages(kernel), self._splitter(node), self.switch(node)
             ),
         )
 
-    def _boundary_list(self, boundaries: Sequence[tuple[Kernel, Kernel]]) -> Markup:
-        def row(boundary: tuple[Kernel, Kernel]) -> tuple[Markup, str]:
-            a, b = self.after.boundaries[boundary]
-            label = f"kernel {boundary[0].index} → {boundary[1].index}"
-            return cards.link(label, a.name, b.name), self.after.reason(boundary).code.label
+    def _excerpt(self, kernel: Kernel) -> str:
+        if kernel not in self._excerpts:
+            try:
+                self._excerpts[kernel] = excerpt(kernel_source(kernel, "c", self.subject.estimate))
+            except GkvizError as error:
+                self._excerpts[kernel] = str(error)
+        return self._excerpts[kernel]
 
-        return cards.rows(list(map(row, boundaries[: cards.MOST_ROWS])), len(boundaries))
+    def _splitter(self, node: Node) -> Markup:
+        value, label = node.outputs[0], shorten(node_label(node), 20)
+        if value.name in self.subject.settings.split:
+            return controls.setter(f"Undo the split after {label}", ["split", value.name], False)
+        kernel_of = self.after.kernel_of
+        is_inner = any(
+            kernel_of[r] is kernel_of[node] for r in self.plan.graph.readers.get(value, ())
+        )
+        if not is_inner or value.name not in self.plan.expanded:
+            return Markup()
+        return controls.setter(f"Split after {label}", ["split", value.name], True)
+
+
+def _languages(kernel: Kernel, current: str = "") -> Markup:
+    return join(
+        controls.opener(LANGUAGES[each], "source", kernel.index, each, is_current=each == current)
+        for each in _SOURCES
+    )

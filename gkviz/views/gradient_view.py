@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
-from gkviz.ir.estimate import bytes_text
+from gkviz.fusion.kernels import read
+from gkviz.gradient.recompute import is_recomputed
+from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Role, Value
+from gkviz.runtime.budget import live_bytes
 from gkviz.views.markup import Markup, join, separated, tag
-from gkviz.views.panel import cards
+from gkviz.views.panel import cards, controls
+from gkviz.views.panel.chart import Curve, memory_chart
+from gkviz.views.panel.formulas import formulas
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.faces import value_label
 from gkviz.views.picture.outline import Item
-from gkviz.views.picture.scene import Tag
+from gkviz.views.picture.scene import Face, Tag
+from gkviz.views.steps import caption, steps_of
 from gkviz.views.text import counted, shorten
 from gkviz.views.view import Focus, View
 
@@ -23,6 +31,25 @@ _ROLES = {
     Role.ACCUMULATE: "Adds to the gradient of a value that is used more than once, here by ",
     Role.RECOMPUTE: "Computes again, in place of saving, ",
 }
+
+
+def _activations(joint: Graph, estimate: Estimate) -> dict[Value, int]:
+    """The saved values that are not stored anyway, with their bytes."""
+    stored = set(joint.weights)
+    return {v: estimate.bytes(v) for v in joint.saved if v not in stored and not v.is_constant}
+
+
+def _definition(node: Node) -> Markup:
+    """What a composite such as `gelu_grad` computes, in terms of its own operands."""
+    if node.body is None:
+        return Markup()
+    operands = (value.name for value in node.inputs if not value.weak)
+    names = dict(zip(node.body.inputs, operands, strict=True))
+    names |= {y: result.name for y, result in zip(node.body.outputs, node.outputs, strict=True)}
+    lines = formulas(node.body, node.body.nodes, lambda v: shorten(names.get(v, v.name), 24))
+    text = "\n".join(line for _, line in lines[: cards.MOST_ROWS])
+    text += f"\nand {len(lines) - cards.MOST_ROWS} more" if len(lines) > cards.MOST_ROWS else ""
+    return join(cards.quiet(f"where {node.op} computes"), cards.code(text))
 
 
 class _Pass(Diagram):
@@ -56,10 +83,13 @@ class _Pass(Diagram):
 
 
 class GradientView(View):
-    hint = "Click a forward op to find its gradient nodes, or a backward op to see what it reads."
+    hint = "Step through both passes, or click an op to find its gradient and what it saves."
 
     def make_diagrams(self) -> list[Diagram]:
         self.graph = self.subject.joint
+        self.activations = _activations(self.graph, self.subject.estimate)
+        self.parts = steps_of(self.graph)
+        self.step_of = {node: step for step, nodes in enumerate(self.parts) for node in nodes}
         return [_Pass(self.graph, stage, self.activations) for stage in (FORWARD, BACKWARD)]
 
     @cached_property
@@ -72,15 +102,16 @@ class GradientView(View):
         return nodes
 
     @cached_property
-    def activations(self) -> dict[Value, int]:
-        """The saved values that are not stored anyway, with their bytes."""
-        stored = set(self.graph.weights)
-        kept = (v for v in self.graph.saved if v not in stored and not v.is_constant)
-        return {value: self.subject.estimate.bytes(value) for value in kept}
+    def recomputes(self) -> bool:
+        return any(map(is_recomputed, self.graph.nodes))
 
     def summary(self) -> list[str]:
         backward = sum(node.stage == BACKWARD for node in self.graph.nodes)
         total = bytes_text(sum(self.activations.values()))
+        plain = (
+            _activations(self.subject.saving_all, self.subject.estimate) if self.recomputes else {}
+        )
+        total += f" in place of {bytes_text(sum(plain.values()))}" if plain else ""
         return [
             counted(len(self.graph.nodes) - backward, "forward op"),
             counted(backward, "backward op"),
@@ -89,8 +120,47 @@ class GradientView(View):
             ),
         ]
 
+    def controls(self) -> list[Markup]:
+        options = {"none": "none", "min_cut": "min-cut"}
+        if any(map(is_recomputed, self.subject.graph.nodes)):
+            options[""] = "as given"
+        chosen = self.subject.settings.recompute or ("" if "" in options else "none")
+        return [controls.menu("recompute", ["recompute"], options, chosen), *super().controls()]
+
+    def steps(self) -> list[str]:
+        return [nodes[-1].name for nodes in self.parts]
+
+    def chart(self) -> Markup:
+        curve = self._curve(self.graph)
+        other = self._curve(self.subject.saving_all) if self.recomputes else None
+        label = f"live memory: peak {bytes_text(curve.peak)}"
+        label += f", and {bytes_text(other.peak)} with nothing recomputed (dashed)" if other else ""
+        return memory_chart(curve, label, other)
+
+    def _curve(self, graph: Graph) -> Curve:
+        steps = steps_of(graph)
+        by_node = iter(live_bytes(graph, [[node] for node in graph.nodes], self.subject.estimate))
+        live = [max(itertools.islice(by_node, len(nodes))) for nodes in steps]
+        turn = sum(nodes[0].stage == FORWARD for nodes in steps)
+        return Curve(live[:turn], live[turn:])
+
+    def annotate(self, diagram: Diagram, item: Item, face: Face) -> Face:
+        first = min((self.step_of[node] for node in diagram.nodes_in(item)), default=None)
+        return replace(super().annotate(diagram, item, face), step=first)
+
+    def scalar_tags(self, value: Value) -> list[Tag]:
+        """A scalar also shows its gradient, from the step that completes it."""
+        tags = super().scalar_tags(value)
+        if tags and value.name in self.graph.gradients:
+            gradient = self.graph[self.graph.gradients[value.name]]
+            maker = self.graph.producers.get(gradient)
+            step = self.step_of[maker] if maker else None
+            tags.append(Tag(f"grad {self.scalar(gradient)}", "slope", step=step))
+        return tags
+
     def overview(self) -> Markup:
         start = "a cotangent for each output" if self.graph.cotangents else "the loss"
+        is_made_up = self.graph.cotangents and not self.subject.has_backward
         largest = sorted(self.activations.items(), key=lambda pair: -pair[1])
         rows = [(self._link(value), bytes_text(size)) for value, size in largest]
         return join(
@@ -99,17 +169,23 @@ class GradientView(View):
                 f"The backward pass starts from {start}, at the bottom, and runs upward. "
                 "A forward value that it reads has to stay in memory until then: it is saved."
             ),
+            (is_made_up and cards.quiet("For the values shown, each cotangent is all ones."))
+            or None,
             cards.section("Saved, largest first", cards.rows(rows)),
         )
 
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
-        if isinstance(thing, Node) and thing.stage == BACKWARD:
-            return self._relate_backward(thing, focus)
+        if isinstance(thing, Node) and thing in self.step_of:
+            focus.step = self.step_of[thing]
+            focus.caption = caption(self.graph, self.parts[focus.step])
+            if thing.stage == BACKWARD:
+                return self._relate_backward(thing, self.parts[focus.step], focus)
         values = thing.outputs if isinstance(thing, Node) else (thing,)
         derived = self.derived.get(thing.name, [])
         readers = [r for v in values for r in self.graph.readers.get(v, ()) if r.stage == BACKWARD]
-        self._connect(focus, [thing], derived, "gradient")
-        self._connect(focus, [thing], readers, "saved")
+        self._connect(focus, [thing], self._last_of_each_step(derived), "gradient")
+        self._connect(focus, [thing], self._last_of_each_step(readers), "saved")
+        focus.related += [spot for node in derived[: cards.MOST_ROWS] for spot in self.spots(node)]
         names = [self.graph.gradients[v.name] for v in values if v.name in self.graph.gradients]
         size = bytes_text(sum(self.activations.get(value, 0) for value in values))
         is_saved = any(value in self.activations for value in values)
@@ -120,21 +196,55 @@ class GradientView(View):
                     separated((cards.link(n.rpartition("/")[2], n) for n in names), ", ")
                 ),
             ),
-            cards.section("Backward nodes", cards.statements(self.graph, derived)),
+            cards.section("Its rule", self._formulas(derived), self._passed_on(thing)),
             is_saved
             and cards.section("Saved", cards.sentence(f"{size}, for ", cards.node_links(readers))),
         )
 
-    def _relate_backward(self, node: Node, focus: Focus) -> Markup:
+    def _last_of_each_step(self, nodes: Sequence[Node]) -> list[Node]:
+        return list({self.step_of[node]: node for node in nodes}.values())
+
+    def _passed_on(self, thing: Node | Value) -> Markup:
+        """An operand whose gradient is the result's own takes no node, but deserves a word."""
+        graph, gradients = self.graph, self.graph.gradients
+        if not isinstance(thing, Node) or thing.outputs[0].name not in gradients:
+            return Markup()
+        own = graph[gradients[thing.outputs[0].name]]
+        same = [v for v in thing.inputs if v.name in gradients and graph[gradients[v.name]] is own]
+        links = separated(map(self._link, dict.fromkeys(same)), " and ")
+        return cards.sentence(links and ["The gradient passes unchanged to ", links, "."])
+
+    def _formulas(self, nodes: Sequence[Node]) -> Markup:
+        return cards.code_lines(formulas(self.graph, nodes, partial(value_label, self.graph)))
+
+    def operands(self, node: Node) -> Sequence[Value]:
+        """Those of the whole step."""
+        return read(self.parts[self.step_of[node]]) if node in self.step_of else node.inputs
+
+    def _relate_backward(self, node: Node, step: Sequence[Node], focus: Focus) -> Markup:
         parent = self._forward_parent(node)
-        saved = [value for value in dict.fromkeys(node.inputs) if value in self.activations]
+        saved = [value for value in read(step) if value in self._saved]
         self._connect(focus, [parent] if parent else [], [node], "gradient")
         self._connect(focus, [self.graph.producers.get(v, v) for v in saved], [node], "saved")
-        role = _ROLES.get(node.origin.role, "Part of the gradient of ") if node.origin else ""
+        focus.related += [spot for other in step for spot in self.spots(other)]
+        origin = node.origin
+        role = _ROLES.get(origin.role, "Part of the gradient of ") if origin else ""
+        is_rule = parent is not None and origin is not None and origin.role is Role.RULE
+        rows = [(self._link(v), bytes_text(self.subject.estimate.bytes(v))) for v in saved]
+        can_check = is_rule and self.subject.runs.has_arrays
         return join(
             parent and cards.sentence(role, cards.node_link(parent), f" ({parent.op})."),
-            cards.section("Reads saved", cards.sentence(separated(map(self._link, saved), ", "))),
+            origin and cards.sentence(origin.reason),
+            is_rule and cards.section("Rule", self._formulas(step), _definition(node)),
+            can_check
+            and parent
+            and controls.row(controls.action("Check numerically", "check", "node", parent.name)),
+            cards.section("Reads saved", cards.rows(rows)),
         )
+
+    @cached_property
+    def _saved(self) -> frozenset[Value]:
+        return frozenset(self.graph.saved)
 
     def _connect(
         self, focus: Focus, forward: Sequence[Node | Value], backward: Sequence[Node], style: str

@@ -1,17 +1,18 @@
-"""Moving around a subject: which view, which groups are open, and the pictures that result."""
+"""Moving around one view: which groups are open, and what the front end gets as a result."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 from gkviz.errors import GkvizError
 from gkviz.ir.records import FORWARD
-from gkviz.views.expand_view import ExpandView
-from gkviz.views.fusion_view import FusionView
-from gkviz.views.gradient_view import GradientView
-from gkviz.views.markup import tag
+from gkviz.views.markup import Markup, join, tag
+from gkviz.views.panel import controls
+from gkviz.views.panel.table import Table
 from gkviz.views.picture.diagram import SMALL_GRAPH
 from gkviz.views.picture.layout import lay_out
 from gkviz.views.picture.outline import Item, Outline
@@ -19,33 +20,34 @@ from gkviz.views.picture.svg import Pane, draw, figure
 from gkviz.views.subject import Subject
 from gkviz.views.view import Spot, View
 
-VIEWS: dict[str, type[View]] = {
-    "graph": View,
-    "gradient": GradientView,
-    "expand": ExpandView,
-    "fusion": FusionView,
-}
-
 MOST_BOXES = 500  # in one pane; opening more closes the groups opened before
+
+_FIGURE = re.compile(r"((?<![\w=])\d[\d,.]*(?: (?:[KMGT]i)?B\b| [µm]?s\b)?)")
 
 Opened = frozenset[str]
 
 
 class Navigator:
-    """One view of a subject. Its panes share their open groups, so they stay in step."""
+    """The panes of a view share their open groups, so they stay in step."""
 
-    def __init__(self, subject: Subject, name: str) -> None:
-        self.view = VIEWS[name](subject)
-        self.outlines = [diagram.outline for diagram in self.view.diagrams]
-        self.summary = " · ".join(filter(None, self.view.summary()))
+    def __init__(self, view: View, toggled: dict[str, bool] | None = None) -> None:
+        """`toggled` records what the user opens and closes, for the view that replaces this one."""
+        self.view = view
+        self.outlines = [diagram.outline for diagram in view.diagrams]
+        self.summary = " · ".join(filter(None, view.summary()))
         self.groups = {k: i for o in self.outlines for k, i in o.items.items() if i.children}
         self.initial = self._first_opened()
-        self.opened = self.initial
+        self._toggled = {} if toggled is None else toggled
         self._drawn: dict[int, tuple[Opened, Pane]] = {}
+
+    @property
+    def opened(self) -> Opened:
+        closed = {key for key, is_open in self._toggled.items() if not is_open}
+        return self.initial.union(self._toggled) - closed
 
     def _first_opened(self) -> Opened:
         """All the scopes of a small graph; of a large one, those that hold most of it."""
-        small = sum(node.stage == FORWARD for node in self.view.subject.graph.nodes) <= SMALL_GRAPH
+        small = sum(node.stage == FORWARD for node in self.view.graph.nodes) <= SMALL_GRAPH
         opened = set()
         for outline in self.outlines:
             for key, item in outline.items.items():
@@ -56,7 +58,7 @@ class Navigator:
 
     def toggle(self, key: str) -> None:
         if key in self.opened:
-            self.opened -= {key}
+            self._toggled[key] = False
         elif key in self.groups:
             self._open([group.key for group in self.groups[key].chain()])
 
@@ -74,9 +76,10 @@ class Navigator:
         ]
 
     def _open(self, keys: list[str]) -> None:
-        self.opened |= set(keys)
-        if any(len(list(outline.shown(self.opened))) > MOST_BOXES for outline in self.outlines):
-            self.opened = self.initial | set(keys)
+        opened = self.opened.union(keys)
+        if any(len(list(outline.shown(opened))) > MOST_BOXES for outline in self.outlines):
+            self._toggled.clear()
+        self._toggled.update(dict.fromkeys(keys, True))
 
     def panes(self, opened: Opened) -> list[Pane]:
         return [self._pane(index, outline, opened) for index, outline in enumerate(self.outlines)]
@@ -89,10 +92,26 @@ class Navigator:
             self._drawn[index] = showing, draw(scene, outline.title)
         return self._drawn[index][1]
 
-    def picture(self, opened: Opened) -> dict[str, Any]:
-        """What the front end draws, as JSON."""
-        panes = [asdict(pane) for pane in self.panes(opened)]
-        return {"summary": self.summary, "hint": self.view.hint, "panes": panes}
+    @cached_property
+    def _table(self) -> Table | None:
+        return self.view.table()
+
+    @cached_property
+    def frame(self) -> dict[str, Any]:
+        """All that the front end shows of this view whatever is open or selected, as JSON."""
+        parts = enumerate(_FIGURE.split(self.summary))
+        return {
+            "summary": join(tag("b", part) if i % 2 else part for i, part in parts),
+            "hint": self.view.hint,
+            "controls": join(self.view.controls()),
+            "banner": _banner(self.view.subject),
+            "table": self._table and self._table.as_json(),
+            "steps": self.view.steps(),
+            "chart": self.view.chart(),
+        }
+
+    def picture(self, opened: Opened) -> list[dict[str, Any]]:
+        return [asdict(pane) for pane in self.panes(opened)]
 
     def focus(self, names: Sequence[str]) -> dict[str, Any]:
         """How the front end shows a selection, as JSON."""
@@ -103,10 +122,23 @@ class Navigator:
             "selected": list(map(_address, focus.selected)),
             "related": list(map(_address, focus.related)),
             "lines": [[_address(a), _address(b), style] for a, b, style in focus.lines],
+            "rows": focus.rows,
+            "step": focus.step,
+            "caption": focus.caption,
         }
 
+    def sheet(self, which: Sequence[Any]) -> dict[str, Any]:
+        sheet = self.view.sheet(*which)
+        body = (
+            {"table": sheet.body.as_json()}
+            if isinstance(sheet.body, Table)
+            else {"html": sheet.body}
+        )
+        return {"title": sheet.title, "tabs": sheet.tabs, **body}
+
     def to_svg(self) -> str:
-        return figure(self.panes(self.opened), self.summary)
+        table = [self._table.drawn()] if self._table else []
+        return figure([*self.panes(self.opened), *table], self.summary)
 
 
 def _address(spot: tuple[int, Item]) -> list[Any]:
@@ -114,5 +146,30 @@ def _address(spot: tuple[int, Item]) -> list[Any]:
     return [spot[0], *(item.key for item in spot[1].chain())]
 
 
-def failed_picture(error: GkvizError) -> dict[str, Any]:
-    return {"summary": "", "hint": "", "panes": [], "error": tag("pre", str(error))}
+def _banner(subject: Subject) -> Markup:
+    """The strips above the picture: a fault or a verdict, and the call that the controls make."""
+    strips, finding = [], subject.finding
+    if subject.fault:
+        link = tag("button", "Show", class_="gk-action", data_selects=[subject.culprit])
+        text = str(subject.fault).partition("\n")[0]
+        strips.append(tag("div", tag("span", f"✗ {text}"), link, class_="gk-strip gk-bad"))
+    if finding is not None:
+        text = tag("span", f"{'✓' if finding.ok else '✗'} {finding.title}")
+        style = "gk-strip gk-good" if finding.ok else "gk-strip gk-bad"
+        strips.append(tag("div", text, controls.action("Dismiss", "show"), class_=style))
+    if lines := subject.settings.as_python(
+        subject.program, subject.graph, subject.starts_from_loss
+    ):
+        code = tag("code", ";  ".join(lines))
+        strips.append(
+            tag("div", code, controls.action("Reset", "reset"), class_="gk-strip gk-call")
+        )
+    return join(strips)
+
+
+def failed_frame(subject: Subject, error: GkvizError | None) -> dict[str, Any]:
+    """What takes the place of a view that met an error, or that the user stopped."""
+    stopped = join(
+        tag("p", "Stopped before this view was drawn."), controls.action("Draw it", "draw")
+    )
+    return {"banner": _banner(subject), "error": tag("pre", str(error)) if error else stopped}

@@ -1,47 +1,134 @@
-"""The thing being explored, and each stage of its compilation, made when first needed."""
+"""A program under some settings: each stage of its compilation, made when first needed."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from typing import Any, TypeVar
 
+from gkviz.debug.finding import Finding
 from gkviz.errors import GkvizError
 from gkviz.expander.expand import expand
 from gkviz.fusion.plan import Plan, fuse
 from gkviz.gradient.joint import grad, vjp
+from gkviz.gradient.recompute import is_recomputed, with_recomputation, without_recomputation
 from gkviz.ir import dtypes
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, Node, Value
+from gkviz.views.program import Program
+from gkviz.views.runs import Runs
+from gkviz.views.settings import Settings
+
+Stage = TypeVar("Stage")
+
+_MEASUREMENTS_KEPT = 8
 
 
 class Subject:
-    def __init__(self, thing: Graph | Plan, estimate: Estimate | None = None) -> None:
-        self._plan = thing if isinstance(thing, Plan) else None
-        self.graph = thing.original if isinstance(thing, Plan) else thing
-        self.estimate = estimate or Estimate.of(thing.graph if isinstance(thing, Plan) else thing)
+    def __init__(
+        self, program: Program, settings: Settings | None = None, earlier: Subject | None = None
+    ) -> None:
+        """Stages that the new settings leave as they were are taken over from `earlier`."""
+        self.program = program
+        self.settings = settings = settings or Settings.of(program)
+        self._made: dict[str, tuple[Any, Any]] = dict(earlier._made) if earlier else {}
+        self.finding: Finding | None = None  # of the last check
+        traced, self.fault = self._stage("traced", settings.dtypes, self._retrace)
+        self.graph = self._stage("bound", (traced, settings.sizes), lambda: self._bind(traced))
+        self.has_backward = any(node.stage == BACKWARD for node in self.graph.nodes)
+        self.estimate = self._estimate(traced)
+        self.runs: Runs = Runs(program, settings, self.graph, self.estimate)
+        self.runs.measurements += earlier.runs.measurements[-_MEASUREMENTS_KEPT:] if earlier else []
+
+    def _stage(self, name: str, depends_on: Any, make: Callable[[], Stage]) -> Stage:
+        if name not in self._made or self._made[name][0] != depends_on:
+            self._made[name] = depends_on, make()
+        stage: Stage = self._made[name][1]
+        return stage
+
+    def _retrace(self) -> tuple[Graph, GkvizError | None]:
+        program = self.program
+        if self.settings.dtypes and program.retrace:
+            return program.retrace(self.settings.dtypes)[:2]
+        return program.graph, program.fault
+
+    def _bind(self, graph: Graph) -> Graph:
+        return graph.bind(**self.settings.sizes) if self.settings.sizes else graph
+
+    def _estimate(self, traced: Graph) -> Estimate:
+        known = self.program.estimate
+        sizes = {**Estimate.default(traced).sizes, **known.sizes}
+        return Estimate(
+            {n: s for n, s in sizes.items() if n not in self.settings.sizes}, known.basis
+        )
+
+    @property
+    def starts_from_loss(self) -> bool:
+        first = self.graph.outputs[0]
+        is_loss = first.type.sizes == () and dtypes.is_float(first.dtype)
+        return not self.graph.cotangents if self.has_backward else is_loss
+
+    @property
+    def culprit(self) -> str:
+        """The name of the op at fault, if the trace or a check has found one."""
+        if self.fault:
+            return self.graph.nodes[-1].name
+        return self.finding.node.name if self.finding is not None and self.finding.node else ""
+
+    def require_whole(self) -> None:
+        if self.fault:
+            remedy = "The Graph and Types views show the trace up to that op."
+            raise GkvizError(f"the trace failed: {self.fault.problem}", remedy)
 
     @cached_property
-    def has_backward(self) -> bool:
-        return any(node.stage == BACKWARD for node in self.graph.nodes)
+    def saving_all(self) -> Graph:
+        """The forward and backward passes together, with nothing recomputed."""
+        self.require_whole()
+
+        def make() -> Graph:
+            if not self.has_backward:
+                return grad(self.graph) if self.starts_from_loss else vjp(self.graph)
+            recomputes = any(map(is_recomputed, self.graph.nodes))
+            return without_recomputation(self.graph) if recomputes else self.graph
+
+        return self._stage("saving all", self.graph, make)
 
     @cached_property
     def joint(self) -> Graph:
-        """The forward and backward passes together."""
-        if self.has_backward:
+        """The same, with the recomputation that is asked for."""
+        recompute = self.settings.recompute
+        if self.has_backward and not recompute:
             return self.graph
-        first = self.graph.outputs[0]
-        is_loss = first.type.sizes == () and dtypes.is_float(first.dtype)
-        return grad(self.graph) if is_loss else vjp(self.graph)
+        plain = self.saving_all
+        return self._stage(
+            "joint",
+            (plain, recompute),
+            lambda: with_recomputation(plain, plain, recompute or "none", self.estimate),
+        )
+
+    @property
+    def step(self) -> Graph:
+        """What is expanded, fused and run: the graph, with its backward pass if that is wanted."""
+        return self.joint if self.settings.training or self.has_backward else self.graph
 
     @cached_property
     def expanded(self) -> Graph:
-        return self._plan.expanded if self._plan else expand(self.graph)
+        self.require_whole()
+        step, policy, given = self.step, self.settings.policy, self.program.plan
+        if given and given.original is step and policy == Settings.of(self.program).policy:
+            return given.expanded
+        return self._stage("expanded", (step, policy), lambda: expand(step, policy))
 
     @cached_property
     def plan(self) -> Plan:
-        return self._plan or fuse(self.graph)
+        self.require_whole()
+        step, given, settings = self.step, self.program.plan, self.settings
+        options, first = (settings.policy, settings.split), Settings.of(self.program)
+        if given and given.original is step and options == (first.policy, first.split):
+            return given
+        return self._stage("plan", (step, options), lambda: fuse(step, *options, settings.merge))
 
     def find(self, name: str) -> tuple[Graph, Node | Value]:
         """The node or input that a name from any stage stands for, and its graph."""
@@ -49,8 +136,13 @@ class Subject:
         value = graph[name]
         return graph, graph.producers.get(value, value)
 
+    def knows(self, name: str) -> bool:
+        return any(name in graph for graph in self._stages())
+
     def _stages(self) -> Iterator[Graph]:
+        """Those at hand come first, so that looking a name up seldom runs a pass."""
         yield self.graph
-        yield self.expanded
-        with suppress(GkvizError):  # a graph with no gradient still has names
-            yield self.joint
+        for name in sorted(("expanded", "joint", "plan"), key=lambda name: name not in vars(self)):
+            with suppress(GkvizError):  # a graph with no gradient still has names
+                stage = getattr(self, name)
+                yield stage.graph if isinstance(stage, Plan) else stage

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.views.markup import Markup, join, tag
-from gkviz.views.panel import cards
+from gkviz.views.panel import cards, controls
+from gkviz.views.panel.table import Table
+from gkviz.views.panel.values import number_text, value_block
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.outline import Item
+from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.subject import Subject
-from gkviz.views.text import counted
+from gkviz.views.text import counted, shorten
+from gkviz.views.widening import widening
 
 Spot = tuple[int, Item]  # an item, and which pane it is in
+
+_MOST_OPERANDS = 3  # whose values a card shows
+_MOST_SIZES = 4  # with fields of their own, in views other than Types
 
 
 @dataclass
@@ -27,44 +34,128 @@ class Focus:
     selected: list[Spot] = field(default_factory=list)
     related: list[Spot] = field(default_factory=list)
     lines: list[tuple[Spot, Spot, str]] = field(default_factory=list)  # with a style each
+    rows: list[str] = field(default_factory=list)  # the names to mark in a table
+    step: int | None = None
+    caption: str = ""  # of that step
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Something too large for the details panel, laid over the picture."""
+
+    title: str
+    body: Markup | Table
+    tabs: Markup = field(default_factory=Markup)
 
 
 class View:
-    """The graph view. The others add a second pane, and say how the two relate."""
+    """The graph view. The others add a pane, a table or steps, and say how the parts relate."""
 
-    hint = "Click an op for its types and source line. Click a group to open it."
+    hint = "Click an op for its types, values and source line. Click a group to open it."
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
+        self.graph = subject.graph  # whose names and values the view is mainly about
         self.diagrams = self.make_diagrams()
+        for diagram in self.diagrams:
+            diagram.annotate = self.annotate
 
     def make_diagrams(self) -> list[Diagram]:
-        return [Diagram("Graph", self.subject.graph)]
+        return [Diagram("Graph", self.graph)]
+
+    def graphs(self) -> list[Graph]:
+        return list(dict.fromkeys([self.graph, *(diagram.graph for diagram in self.diagrams)]))
 
     def summary(self) -> list[str]:
         """The headline figures."""
-        graph, estimate = self.subject.graph, self.subject.estimate
+        graph, estimate = self.graph, self.subject.estimate
         weights = bytes_text(sum(map(estimate.bytes, graph.weights)))
         return [
             counted(len(graph.nodes), "op"),
             counted(len(graph.inputs), "input"),
             f"{counted(len(graph.weights), 'parameter')}, {weights}" if graph.weights else "",
-            f"symbolic sizes {', '.join(graph.size_names)}" if graph.size_names else "",
         ]
+
+    def controls(self) -> list[Markup]:
+        return self.size_fields()[:_MOST_SIZES]
+
+    def size_fields(self) -> list[Markup]:
+        program, bound = self.subject.program, self.subject.settings.sizes
+        names = program.graph.size_names
+        return [controls.size_field(n, bound.get(n), program.estimate.sizes.get(n)) for n in names]
+
+    def pass_menu(self) -> list[Markup]:
+        """For the views that can show the backward pass as well, unless it is there already."""
+        subject = self.subject
+        options = {False: "forward", True: "forward + backward"}
+        menu = controls.menu("", ["training"], options, subject.settings.training)
+        return [] if subject.has_backward or subject.fault else [menu]
+
+    def table(self) -> Table | None:
+        return None
+
+    def steps(self) -> list[str]:
+        """The name that the stepper selects at each step."""
+        return []
+
+    def chart(self) -> Markup:
+        return Markup()
+
+    def sheets(self) -> Iterable[tuple[Any, ...]]:
+        """What `sheet` can be asked for."""
+        return []
+
+    def sheet(self, *which: Any) -> Sheet:
+        raise NotImplementedError
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """The selections of two that one click can make."""
+        return []
+
+    def annotate(self, diagram: Diagram, item: Item, face: Face) -> Face:
+        """Add to a box what is not the graph's own: a fault, a widening, a scalar's value."""
+        thing, culprit = item.subject, diagram.item(self.subject.culprit)
+        if culprit and item in culprit.chain():
+            if item is culprit and self.subject.fault:
+                return Face(
+                    "", face.op, (), (Tag("fails here", "alarm"),), "gk-fault", face.tooltip
+                )
+            mark = Tag("at fault" if item is culprit else "holds the fault", "alarm")
+            marks = (mark,) if self.subject.fault else (*face.tags, mark)
+            face = replace(face, tags=marks, style="gk-fault" if item is culprit else face.style)
+        if item.children or diagram.graph is not self.graph:
+            return face
+        assert isinstance(thing, Node | Value)
+        tags = self.scalar_tags(thing.outputs[0] if isinstance(thing, Node) else thing)
+        if isinstance(thing, Node) and (change := widening(self.graph, thing)):
+            tags.append(Tag(change, "blocking"))
+        return replace(face, tags=(*tags, *face.tags))
+
+    def scalar_tags(self, value: Value) -> list[Tag]:
+        number = self.scalar(value)
+        return [Tag(f"= {number}", "value")] if number else []
+
+    def scalar(self, value: Value) -> str:
+        if value.type.sizes is None or any(size != 1 for size in value.type.sizes):
+            return ""
+        preview = self.subject.runs.preview(self.graph, value)
+        return number_text(preview.corner[0, 0], 4) if preview else ""
 
     def overview(self) -> Markup:
         """The details panel while nothing is selected."""
-        graph = self.subject.graph
+        graph = self.graph
 
         def rows(values: Sequence[Value]) -> Markup:
             return cards.rows(
                 [(v.name if v.is_literal else cards.link(v.name, v.name), v.type) for v in values]
             )
 
+        opaque = [(cards.node_link(n), n.op) for n in graph.opaque_nodes if n.name in graph]
         return join(
             tag("h3", graph.name),
             cards.section("Inputs", rows(graph.inputs)),
-            cards.section("Outputs", rows(graph.outputs)),
+            not self.subject.fault and cards.section("Outputs", rows(graph.outputs)),
+            not self.subject.fault and cards.section("Opaque ops", cards.rows(opaque)),
             cards.section(
                 "Checked when called", cards.rows([(c, c.op) for c in graph.constraints])
             ),
@@ -77,7 +168,17 @@ class View:
         found = [self.nearest(name) for name in names]
         graph, thing = found[-1]
         focus = Focus(Markup(), [spot for _, each in found for spot in self.spots(each)])
-        particular = self.relate(thing, focus)
+        focus.rows = [each.name for _, each in found]
+        is_culprit = self.subject.culprit in (thing.name, names[-1])
+        if is_culprit and self.subject.fault and isinstance(thing, Node):
+            focus.card = cards.failure_card(graph, thing, self.subject.fault)
+            return focus
+        finding = self.subject.finding
+        particular = join(
+            is_culprit and finding is not None and cards.finding_facts(finding),
+            self.relate(thing, focus),
+            self.values(graph, thing),
+        )
         focus.related = [spot for spot in focus.related if spot not in focus.selected]
         if isinstance(thing, Node):
             focus.card = cards.node_card(graph, thing, particular)
@@ -91,21 +192,56 @@ class View:
         """Mark what goes with `thing` in this view, and return what its card should say of that."""
         return Markup()
 
-    def pairs(self) -> list[tuple[str, str]]:
-        """The selections of two that a click on the picture can make."""
-        return []
+    def operands(self, node: Node) -> Sequence[Value]:
+        """The values to show below a node's results."""
+        return node.inputs
+
+    def values(self, graph: Graph, thing: Node | Value) -> Markup:
+        runs = self.subject.runs
+        previews = runs.previews(graph)
+        if previews is None:
+            return self.offer_values()
+        results = thing.outputs if isinstance(thing, Node) else (thing,)
+        operands = dict.fromkeys(self.operands(thing) if isinstance(thing, Node) else ())
+        shown = [*results, *[value for value in operands if not value.is_literal][:_MOST_OPERANDS]]
+        blocks = [
+            value_block(cards.value_link(graph, v), previews.by_value[v], with_map=v in results)
+            for v in shown
+            if v in previews.by_value
+        ]
+        failed = previews.error if results[0] not in previews.by_value else None
+        title = "Values, on random data" if runs.is_random else "Values"
+        return cards.section(title, failed and cards.error(failed), blocks)
+
+    def offer_values(self) -> Markup:
+        if self.subject.runs.has_arrays:
+            return controls.row(controls.setter("Compute values", ["data"], "always"))
+        return controls.row(controls.setter("Show values on random data", ["data"], "random"))
 
     def nearest(self, name: str) -> tuple[Graph, Node | Value]:
         """What stands for a name in this view: its node, or the node that it was derived from."""
         graph, thing = self.subject.find(name)
         for candidate in thing.lineage() if isinstance(thing, Node) else [thing]:
-            for diagram in self.diagrams:
-                if candidate.name in diagram.graph:
-                    value = diagram.graph[candidate.name]
-                    return diagram.graph, diagram.graph.producers.get(value, value)
+            for shown in self.graphs():
+                if candidate.name in shown:
+                    value = shown[candidate.name]
+                    return shown, shown.producers.get(value, value)
         return graph, thing
 
     def spots(self, thing: Any) -> list[Spot]:
         """Where a node or an input is drawn."""
         items = [(pane, diagram.item(thing.name)) for pane, diagram in enumerate(self.diagrams)]
         return [(pane, item) for pane, item in items if item]
+
+    def index(self) -> list[tuple[str, str, str]]:
+        """What search looks through: a name to select, what it is, and its other names."""
+        entries: dict[str, tuple[str, str, str]] = {}
+        for graph in self.graphs():
+            for name, value in graph.values.items():
+                maker = graph.producers.get(value)
+                what = f"{shorten(maker.op)} · {value.type}" if maker else str(value.type)
+                others = " ".join([maker.name, "/".join(maker.scope)]) if maker else ""
+                entries.setdefault(name, (name, what, others))
+            for alias, name in graph.aliases.items():
+                entries.setdefault(alias, (alias, *entries[name][1:]))
+        return list(entries.values())

@@ -9,6 +9,7 @@ from gkviz.views.picture.svg import STYLE
 
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
 _COMMENT = re.compile(r"^ *(/\*\*.*?\*/|//[^\n]*)\n", re.MULTILINE | re.DOTALL)
+_COMMENT_IN_CSS = re.compile(r"/\*.*?\*/\n", re.DOTALL)
 
 
 def read(name: str) -> str:
@@ -30,4 +31,4 @@ def script(entry: str) -> str:
 
 
 def style() -> str:
-    return STYLE + read("explorer.css")
+    return _COMMENT_IN_CSS.sub("", STYLE + read("explorer.css") + read("panel.css"))

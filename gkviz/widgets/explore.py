@@ -3,44 +3,80 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
+from gkviz.debug.finding import Finding
 from gkviz.errors import GkvizError
 from gkviz.frontends.load import from_onnx, load
+from gkviz.frontends.torch import from_torch
 from gkviz.fusion.plan import Plan
-from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
-from gkviz.ir.trace import trace
-from gkviz.runtime.arguments import read_arguments
+from gkviz.ir.trace import is_example
+from gkviz.ir.trees import flatten
 
 if TYPE_CHECKING:
+    from gkviz.views.program import Program
     from gkviz.widgets.explorer import Explorer
 
 
 def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
-    """Explore a function with arrays or specs for its arguments, a graph, a plan or a model file.
+    """Explore a function or a torch module with its arguments, a graph, a plan or a model file.
 
-    Arrays given with a graph, plan or file settle the symbolic sizes for counting bytes.
+    Arguments are arrays or specs. With arrays, the explorer also shows values. If the function
+    fails as it is traced, the explorer shows it up to the op at fault.
     """
     # Imported here so that `import gkviz` does not load Jupyter.
-    from gkviz.views.subject import Subject
+    from gkviz.views.workbench import Workbench
     from gkviz.widgets.explorer import Explorer
+    from gkviz.widgets.worker import progress_bar
 
+    with progress_bar():
+        bench = Workbench(_program(thing, args, kwargs))
+    if isinstance(thing, Finding):
+        bench.show(thing)
+    subject = bench.subject
+    view = "fusion" if subject.program.plan else "gradient" if subject.has_backward else "graph"
+    return Explorer(bench, *bench.place_of_fault() or (view, ()))
+
+
+def _program(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program:
+    from gkviz.views.program import Program
+
+    if isinstance(thing, Finding):
+        return Program.of(thing.thing, thing.given, thing.key)
     if isinstance(thing, str | os.PathLike):
         thing = load(thing)
     elif type(thing).__name__ == "ModelProto":
         thing = from_onnx(thing)
-    if not isinstance(thing, Graph | Plan):
-        if not callable(thing):
-            remedy = "Pass a function with its arguments, a graph, a plan or a path."
-            raise GkvizError(f"gk.explore cannot show a {type(thing).__name__}", remedy)
-        return Explorer(Subject(trace(thing, *args, **kwargs)))
-    graph = thing.original if isinstance(thing, Plan) else thing
-    estimate = None
-    if args or kwargs:
-        estimate = Estimate(
-            read_arguments(graph, graph.name_arguments(args, kwargs))[1], "as given"
+    elif (torch := sys.modules.get("torch")) and isinstance(
+        thing, torch.nn.Module | torch.export.ExportedProgram
+    ):
+        is_module = isinstance(thing, torch.nn.Module)
+        thing = from_torch(thing, *args, **kwargs) if is_module else from_torch(thing)
+        # What holds no tensor is fixed into the graph.
+        args = tuple(arg for arg in args if flatten(arg, is_example)[0])
+        kwargs = {name: x for name, x in kwargs.items() if name in thing.signature.names}
+    if isinstance(thing, Graph | Plan):
+        graph = thing.original if isinstance(thing, Plan) else thing
+        key = None if "key" in graph.signature.names else kwargs.pop("key", None)
+        return Program.of(
+            thing, graph.name_arguments(args, kwargs) if args or kwargs else None, key
         )
-    subject = Subject(thing, estimate)
-    view = "fusion" if isinstance(thing, Plan) else "gradient" if subject.has_backward else "graph"
-    return Explorer(subject, view)
+    if not callable(thing):
+        remedy = "Pass a function or a torch module with its arguments, a graph, a plan or a path."
+        raise GkvizError(f"gk.explore cannot show a {type(thing).__name__}", remedy)
+    return Program.traced(thing, args, kwargs)
+
+
+def display(thing: Any) -> None:
+    """Show a result: as an explorer in a notebook, and as text in a terminal."""
+    import IPython.display
+
+    if type(IPython.get_ipython()).__name__ == "TerminalInteractiveShell":
+        print(thing)
+    elif isinstance(thing, Finding) and thing.node is None:
+        report = {"text/html": thing._repr_html_(), "text/plain": repr(thing)}
+        IPython.display.display(report, raw=True)
+    else:
+        IPython.display.display(explore(thing))

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import anywidget
 import IPython.display
+import ipywidgets
 import traitlets
 
 from gkviz.errors import GkvizError, did_you_mean
 from gkviz.ir.records import Node, Value
-from gkviz.views.navigator import VIEWS, Navigator, failed_picture
-from gkviz.views.picture.svg import figure
-from gkviz.views.snapshots import snapshots
-from gkviz.views.subject import Subject
-from gkviz.widgets import assets
-from gkviz.widgets.explore import explore
-from gkviz.widgets.page import page
+from gkviz.views.navigator import failed_frame
+from gkviz.views.workbench import Workbench
+from gkviz.widgets import assets, export
+from gkviz.widgets.worker import StoppedError, Worker
+
+_ACTIONS = ("set", "reset", "measure", "check", "show")  # what buttons may ask of the workbench
 
 
 class BadTraitError(GkvizError, traitlets.TraitError):
@@ -35,42 +34,72 @@ class Explorer(anywidget.AnyWidget):
 
     view = traitlets.Unicode("graph").tag(sync=True)
     selected: Any = traitlets.TraitType(()).tag(sync=True)
-    _views = traitlets.List(list(VIEWS)).tag(sync=True)
-    _picture = traitlets.Dict().tag(sync=True)
+    _views: Any = traitlets.List().tag(sync=True)  # those with a tab
+    _frame = traitlets.Dict().tag(sync=True)
+    _panes: Any = traitlets.List().tag(sync=True)
     _focus = traitlets.Dict().tag(sync=True)
+    _busy = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, subject: Subject, view: str = "graph") -> None:
-        self._subject = subject
-        self._navigators: dict[str, Navigator] = {}
+    def __init__(
+        self, bench: Workbench, view: str, selected: Sequence[str] = (), of: Explorer | None = None
+    ) -> None:
+        """An explorer that is part `of` another shares its workbench, and has no tabs."""
+        self._held: Workbench | None = bench
+        self._family: list[Explorer] = of._family if of else []
+        self._worker: Worker = of._worker if of else _worker_for(self._family)
         self._stills: list[IPython.display.DisplayHandle] = []
-        super().__init__(view=view)
-        self._redraw()
-        self.observe(self._follow_selection, ["view", "selected"])
+        self._was_clicked = False
+        self._edition = 0  # counts the changes after which the front end must ask things again
+        tabs = [] if of else list(bench.views)
+        super().__init__(
+            view=view, selected=selected, _views=tabs, layout=ipywidgets.Layout(width="100%")
+        )
+        self._family.append(self)
+        self.observe(self._follow, ["view", "selected"])
         self.on_msg(self._on_message)
+        self._follow()
+
+    def alone(self, view: str) -> Explorer:
+        """A widget of just one view, for ipywidgets layouts. It shares selection and settings."""
+        return Explorer(self._bench, view, self.selected, of=self)
 
     def to_svg(self) -> str:
         """The current view as an SVG figure, with its groups open as they are now."""
-        return self._navigator(self.view).to_svg()
+        with self._worker.in_turn():
+            return export.to_svg(self._bench, self.view)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the current view to an `.svg` file, or all views to an offline `.html` page."""
-        target = Path(path).expanduser()
-        writers = {".svg": self.to_svg, ".html": self._to_html}
-        if target.suffix.lower() not in writers:
-            raise GkvizError(f"cannot tell what to write to {path}", "End it in .svg or .html.")
-        if not target.parent.is_dir():
-            raise GkvizError(f"there is no folder {target.parent}", "Make it, or save elsewhere.")
-        text = writers[target.suffix.lower()]()
-        try:
-            target.write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise GkvizError(f"cannot write {path}: {error.strerror}") from None
+        with self._worker.in_turn():
+            export.save(path, self._export)
+
+    def close(self) -> None:
+        """Remove the widget, and let go of its graphs, arrays and pictures."""
+        if getattr(self, "_held", None) is not None:
+            self._held, self._stills = None, []
+            self._family[:] = [other for other in self._family if other is not self]
+            if not self._family:
+                self._worker.stop()
+        super().close()
+        if self.has_trait("_frame"):
+            self._frame, self._panes, self._focus = {}, [], {}
+
+    @property
+    def _bench(self) -> Workbench:
+        if self._held is None:
+            raise GkvizError("this explorer has been closed", "Make another with gk.explore.")
+        return self._held
+
+    def _export(self, suffix: str) -> str:
+        if suffix == ".svg":
+            return export.to_svg(self._bench, self.view)
+        return export.to_html(self._bench, self._views or [self.view], self.view, self.selected)
 
     @traitlets.validate("view")
     def _validate_view(self, proposal: Any) -> str:
-        if proposal.value not in VIEWS:
+        if proposal.value not in self._bench.views:
             problem = f"there is no view called {proposal.value!r}"
-            raise BadTraitError(problem, did_you_mean(proposal.value, VIEWS))
+            raise BadTraitError(problem, did_you_mean(proposal.value, self._bench.views))
         return proposal.value
 
     @traitlets.validate("selected")
@@ -80,79 +109,124 @@ class Explorer(anywidget.AnyWidget):
         names = tuple(item.name if isinstance(item, Node | Value) else item for item in items)
         try:
             for name in names:
-                self._subject.find(name)
+                self._bench.subject.find(name)
         except GkvizError as error:
             raise BadTraitError(error.problem, error.remedy) from None
         return names
 
-    def _navigator(self, view: str) -> Navigator:
-        if view not in self._navigators:
-            self._navigators[view] = Navigator(self._subject, view)
-        return self._navigators[view]
+    def _follow(self, change: Any = None) -> None:
+        if any(member._was_clicked for member in self._family):
+            self._worker.submit(self._reveal)
+        else:
+            with self._worker.in_turn():
+                self._reveal()
+        for member in self._family:
+            member.selected = self.selected
 
-    def _follow_selection(self, change: Any) -> None:
+    def _on_message(self, widget: Any, message: dict[str, Any], buffers: Any) -> None:
+        """Traits change here, on the kernel's thread, where the user's observers expect to run."""
+        self._was_clicked = True
+        try:
+            match message:
+                case {"view": view}:
+                    self.view = view
+                case {"select": names, "add": add}:
+                    self.selected = list(dict.fromkeys([*self.selected[:add], *names]))[-2:]
+                case {"stop": _}:
+                    return self._worker.stop()
+                case _:
+                    self._worker.submit(partial(self._serve, message))
+            self._worker.submit(self._acknowledge)
+        except GkvizError as error:
+            self.send({"notice": str(error)})
+        finally:
+            self._was_clicked = False
+
+    def _acknowledge(self) -> None:
+        self.send({"done": True})
+
+    def _serve(self, message: dict[str, Any]) -> None:
+        bench = self._bench
+        match message:
+            case {"toggle": key}:
+                bench.navigator(self.view).toggle(key)
+                self._redraw()
+            case {"do": [action, *arguments]} if action in _ACTIONS:
+                getattr(bench, action)(*arguments)
+                self._after_change(shows_fault=action == "check")
+            case {"ask": ["index"], "id": ticket}:
+                self.send({"id": ticket, "answer": bench.navigator(self.view).view.index()})
+            case {"ask": ["sheet", *which], "id": ticket}:
+                self.send({"id": ticket, "answer": bench.navigator(self.view).sheet(which)})
+            case {"ask": ["export", suffix], "id": ticket}:
+                name = bench.subject.graph.name + suffix
+                self.send({"id": ticket, "answer": {"name": name, "text": self._export(suffix)}})
+            case _:
+                self._reveal()
+
+    def _after_change(self, shows_fault: bool) -> None:
+        bench = self._bench
+        place = bench.place_of_fault() if shows_fault else None
+        names = place[1] if place else tuple(filter(bench.subject.knows, self.selected))
+        with self.hold_trait_notifications():
+            self.selected = names
+            self.view = place[0] if place and self._views else self.view
+        for member in self._family:
+            member._edition += 1
+            member._reveal()
+
+    def _reveal(self) -> None:
         self._redraw(reveal=True)
 
-    def _on_message(self, widget: Any, content: dict[str, Any], buffers: Any) -> None:
-        if "toggle" in content:
-            self._navigator(self.view).toggle(content["toggle"])
-            self._redraw()
-
     def _redraw(self, reveal: bool = False) -> None:
+        bench, view, selected = self._bench, self.view, self.selected
+        panes, focus = [], {}
         try:
-            navigator = self._navigator(self.view)
+            navigator = bench.navigator(view)
             if reveal:
-                navigator.reveal(self.selected)
-            picture, focus = navigator.picture(navigator.opened), navigator.focus(self.selected)
+                navigator.reveal(selected)
+            frame, focus = navigator.frame, navigator.focus(selected)
+            panes = navigator.picture(navigator.opened)
         except GkvizError as error:
-            picture, focus = failed_picture(error), {}
-        picture["view"] = self.view
-        changed = picture != self._picture
+            frame = failed_frame(bench.subject, error)
+        except StoppedError:
+            frame = failed_frame(bench.subject, None)
+        frame = {**frame, "view": view, "edition": self._edition}
+        changed = (frame, panes) != (self._frame, self._panes)
         with self.hold_sync():
-            self._picture, self._focus = picture, focus
-        for handle in self._stills if changed else ():
+            self._frame, self._panes, self._focus = frame, panes, focus
+        for handle in self._stills if changed and "error" not in frame else ():
             handle.update(self._still(), raw=True)
 
-    def _still_svg(self) -> str:
-        try:
-            return self.to_svg()
-        except GkvizError as error:
-            return figure([], str(error).partition("\n")[0])
-
     def _still(self) -> dict[str, str]:
-        return {"image/svg+xml": self._still_svg(), "text/plain": repr(self)}
-
-    def _to_html(self) -> str:
-        views = {}
-        for name in VIEWS:
-            try:
-                views[name] = snapshots(self._navigator(name))
-            except GkvizError as error:
-                views[name] = failed_picture(error)
-        data = {"view": self.view, "selected": self.selected, "views": views}
-        return page(self._subject.graph.name, data, self._still_svg())
+        return {"image/svg+xml": self.to_svg(), "text/plain": repr(self)}
 
     def _ipython_display_(self) -> None:
         """Two outputs: the widget, and a picture that shows once the widget is gone.
 
         In one output, a notebook reopened without its kernel would show an error and no picture.
         """
-        bundle = self._repr_mimebundle_()
+        still, bundle = self._still(), self._repr_mimebundle_()
         data, metadata = bundle if isinstance(bundle, tuple) else (bundle, None)
         IPython.display.display(
             {**(data or {}), "text/plain": repr(self)}, metadata=metadata, raw=True
         )
-        if handle := IPython.display.display(self._still(), raw=True, display_id=True):
+        if handle := IPython.display.display(still, raw=True, display_id=True):
             self._stills.append(handle)
 
     def __repr__(self) -> str:
-        return f"<Explorer of {self._subject.graph.name}: {self.view} view>"
+        if self._held is None:
+            return "<Explorer, closed>"
+        return f"<Explorer of {self._held.subject.graph.name}: {self.view} view>"
 
 
-def display(thing: Any) -> None:
-    """Show a graph or a plan: as an explorer in a notebook, and as text in a terminal."""
-    shell = sys.modules["IPython"].get_ipython()
-    if type(shell).__name__ == "TerminalInteractiveShell":
-        print(thing)
-    else:
-        IPython.display.display(explore(thing))
+def _worker_for(family: list[Explorer]) -> Worker:
+    def report(busy: dict[str, Any]) -> None:
+        for member in family:
+            member._busy = busy
+
+    def fail(notice: str) -> None:
+        for member in family:
+            member.send({"notice": notice})
+
+    return Worker(report, fail)

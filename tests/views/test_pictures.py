@@ -8,13 +8,19 @@ import numpy as np
 import pytest
 
 import gkviz as gk
-from gkviz.views.navigator import MOST_BOXES, VIEWS, Navigator
+from gkviz.views.navigator import MOST_BOXES
 from gkviz.views.picture import engines, layout
-from gkviz.views.subject import Subject
+from gkviz.views.program import Program
+from gkviz.views.workbench import VIEWS, Workbench
 from tests import models
 
 SVG = "{http://www.w3.org/2000/svg}"
 NAMES = ["a::b", "x:0", "A<B>&", "</script>", '"q"', "层", "n" * 500, "back\\slash", "bell\a"]
+DRAWN = ["graph", "gradient", "expand", "fusion"]
+
+
+def bench_of(thing):
+    return Workbench(Program.of(thing))
 
 
 def texts(explorer, view):
@@ -56,9 +62,9 @@ def is_near(point, box, slack=2):
     return left - slack <= point[0] <= right + slack and top - slack <= point[1] <= bottom + slack
 
 
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("view", DRAWN)
 def test_boxes_keep_apart_inside_their_frames_and_edges_join_them(engine, view):
-    navigator = Navigator(Subject(transformer()), view)
+    navigator = bench_of(transformer()).navigator(view)
     for outline in navigator.outlines:
         scene = outline.scene(navigator.opened)
         layout.lay_out(scene, outline.upward)
@@ -110,7 +116,7 @@ def test_arrays_settle_the_sizes_behind_byte_counts():
 def test_every_kernel_boundary_has_its_reason():
     plan = gk.fuse(gk.grad(transformer()))
     kernel_of = {node: kernel for kernel in plan.kernels for node in kernel.nodes}
-    navigator = Navigator(Subject(plan), "fusion")
+    navigator = bench_of(plan).navigator("fusion")
     scene = navigator.outlines[1].scene(navigator.groups)
     pills = [edge.label for frame in scene.frames() for edge in frame.edges if edge.label]
     pills += [pill for box in scene.boxes() for pill in box.face.tags if pill.selects]
@@ -128,24 +134,25 @@ def test_every_kernel_boundary_has_its_reason():
 
 @pytest.mark.parametrize("make", [lambda g: g, gk.grad, gk.expand, lambda g: gk.fuse(gk.grad(g))])
 def test_every_name_of_every_stage_can_be_selected_in_every_view(make):
-    subject = Subject(
+    bench = bench_of(
         make(
             gk.trace(models.residual, *models.residual_arguments())
             if make is gk.expand
             else gk.trace(models.small, *models.small_arguments())
         )
     )
+    subject = bench.subject
     names = {n for graph in (subject.graph, subject.joint, subject.expanded) for n in graph.values}
     for view in VIEWS:
-        navigator = Navigator(subject, view)
+        navigator = bench.navigator(view)
         for name in names:
             assert "<h3>" in navigator.focus([name])["card"]
         for node in subject.graph.nodes:
-            assert navigator.focus([node.name])["selected"]
+            assert navigator.focus([node.name])["selected" if view in DRAWN else "rows"]
 
 
 def test_a_forward_op_is_linked_to_its_gradient_and_to_what_reads_it():
-    navigator = Navigator(Subject(gk.trace(models.small, *models.small_arguments())), "gradient")
+    navigator = bench_of(gk.trace(models.small, *models.small_arguments())).navigator("gradient")
     lines = {(a[1], b[1], style) for a, b, style in navigator.focus(["z"])["lines"]}
     assert lines == {("=z", "=b_grad", "gradient"), ("=z", "=z_grad", "saved")}
 
@@ -165,7 +172,8 @@ def test_names_stay_text(monkeypatch):
     sources = []
     monkeypatch.setattr(layout, "run_dot", lambda s: sources.append(s) or engines.run_dot(s))
     explorer = gk.explore(awkward_graph())
-    for view in VIEWS:
+    assert {"inputs.</script>", "[A<B>&]"} <= set(texts(explorer, "types"))
+    for view in DRAWN:
         assert {"a::b", "A<B>&", "</script>", '"q"', "层"} <= set(texts(explorer, view))
     root = ET.fromstring(explorer.to_svg())
     assert {e.tag.removeprefix(SVG) for e in root.iter()} <= {
@@ -198,9 +206,9 @@ def test_a_deep_graph_is_drawn_in_few_boxes_that_account_for_every_op(scoped):
                 x = x + gk.tanh(x @ w)
         return gk.sum(x)
 
-    subject = Subject(gk.trace(deep, gk.spec((4, 4)), gk.spec((4, 4))))
+    bench = bench_of(gk.trace(deep, gk.spec((4, 4)), gk.spec((4, 4))))
     for view in ("gradient", "fusion"):
-        navigator = Navigator(subject, view)
+        navigator = bench.navigator(view)
         navigator.reveal(["x_1000"])
         assert "x_1000 = " in navigator.to_svg()
         boxes = navigator.outlines[0].scene(navigator.opened).boxes()
@@ -211,7 +219,7 @@ def test_a_deep_graph_is_drawn_in_few_boxes_that_account_for_every_op(scoped):
 
 def test_minilm_opens_on_its_outline():
     explorer = gk.explore(models.minilm_path())
-    for view in VIEWS:
+    for view in DRAWN:
         shown = texts(explorer, view)
         assert {"embeddings", *(f"layer.{i}" for i in range(6))} <= set(shown)
         assert explorer.to_svg().count('class="gk-box') < 30

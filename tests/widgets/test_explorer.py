@@ -42,7 +42,7 @@ def test_it_opens_on_the_view_that_suits_the_thing():
 def test_an_error_in_one_view_stays_in_that_view(tmp_path):
     explorer = gk.explore(lambda x: x + 1, gk.spec(3, "int64"))
     explorer.view = "gradient"
-    assert "nothing to differentiate" in explorer._picture["error"]
+    assert "nothing to differentiate" in explorer._frame["error"]
     explorer.save(tmp_path / "page.html")
     explorer.view = "fusion"
     assert "kernel 0" in explorer.to_svg()

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from gkviz.debug.finding import Finding
+from gkviz.errors import GkvizError
 from gkviz.ir.graph import Graph
+from gkviz.ir.opaque import is_opaque, why_opaque
 from gkviz.ir.printer import statement
 from gkviz.ir.records import Node, Value
 from gkviz.ir.source import Source
@@ -47,6 +50,18 @@ def sentence(*parts: Any) -> Markup:
     return tag("p", content) if content else content
 
 
+def quiet(*parts: Any) -> Markup:
+    return tag("p", *parts, class_="gk-quiet")
+
+
+def code(text: str) -> Markup:
+    return tag("div", text, class_="gk-code")
+
+
+def error(fault: GkvizError) -> Markup:
+    return tag("p", str(fault), class_="gk-error")
+
+
 def rows(pairs: Sequence[tuple[Any, Any]], total: int = 0) -> Markup:
     """A list in two columns. It says how many rows it leaves out, of `total` if that is given."""
     shown = [tag("div", tag("span", left), tag("span", right)) for left, right in pairs[:MOST_ROWS]]
@@ -59,18 +74,22 @@ def rows(pairs: Sequence[tuple[Any, Any]], total: int = 0) -> Markup:
 
 
 def statements(graph: Graph, nodes: Sequence[Node]) -> Markup:
-    """Nodes as lines of code, each a link to its node."""
-    lines = [
-        tag(
-            "button",
-            statement(node, lambda v: value_label(graph, v)),
-            class_="gk-code-line",
-            data_selects=[node.name],
-        )
-        for node in nodes[:MOST_ROWS]
+    spelt = [(n, statement(n, lambda v: value_label(graph, v))) for n in nodes[:MOST_ROWS]]
+    return code_lines(spelt, len(nodes))
+
+
+def code_lines(lines: Sequence[tuple[Node, str]], total: int = 0) -> Markup:
+    """Lines of code, each a link to its node."""
+    links = [
+        tag("button", text, class_="gk-code-line", data_selects=[node.name])
+        for node, text in lines[:MOST_ROWS]
     ]
-    more = len(nodes) > MOST_ROWS and f"and {len(nodes) - MOST_ROWS} more"
-    return tag("div", lines, more, class_="gk-code") if nodes else join()
+    hidden = max(total, len(lines)) - len(links)
+    return (
+        tag("div", links, hidden > 0 and f"and {hidden} more", class_="gk-code")
+        if links
+        else join()
+    )
 
 
 def node_card(graph: Graph, node: Node, particular: Markup) -> Markup:
@@ -78,30 +97,51 @@ def node_card(graph: Graph, node: Node, particular: Markup) -> Markup:
     summary = (node.definition.__doc__ or "").strip().partition("\n\n")[0]
     return join(
         tag("h3", f"{shorten(node_label(node), 80)} = {node.op}"),
-        node.scope and tag("p", "in ", " / ".join(node.scope), class_="gk-quiet"),
-        tag("p", _with_code(summary), class_="gk-quiet"),
+        node.scope and quiet("in ", " / ".join(node.scope)),
+        quiet(_with_code(summary)),
+        is_opaque(node) and tag("p", why_opaque(node), class_="gk-verdict"),
         statements(graph, [node]),
         particular,
         section(
             "Types",
             _types(graph, node.inputs, node.outputs),
-            tag("p", node.outputs[0].note, class_="gk-quiet"),
+            quiet(node.outputs[0].note),
         ),
         node.source and _source(node.source),
     )
 
 
-def value_card(graph: Graph, value: Value, particular: Markup) -> Markup:
-    kind = (
-        "A constant"
-        if value.is_constant
-        else "A parameter"
-        if value in graph.weights
-        else "An input"
+def failure_card(graph: Graph, node: Node, fault: GkvizError) -> Markup:
+    """The op at which a trace failed. It has operands, and no result."""
+    return join(
+        tag("h3", "The trace fails here" if node.op == "error" else f"{node.op} fails"),
+        tag("p", fault.problem[:1].upper() + fault.problem[1:] + ".", class_="gk-error"),
+        sentence(fault.remedy),
+        section("Operands", _types(graph, node.inputs, ())),
+        node.source and _source(node.source),
     )
+
+
+def finding_facts(finding: Finding) -> Markup:
+    facts = [join(tag("dt", label), tag("dd", text)) for label, text in finding.facts]
+    return tag("dl", facts, class_="gk-facts" + " gk-passed" * finding.ok) if facts else join()
+
+
+def kind_of(graph: Graph, value: Value) -> str:
+    """What a value is that no op computes."""
+    return (
+        "constant"
+        if value.is_constant
+        else "parameter"
+        if value.name in graph.parameters
+        else "input"
+    )
+
+
+def value_card(graph: Graph, value: Value, particular: Markup) -> Markup:
     return join(
         tag("h3", shorten(value.name, 80)),
-        sentence(f"{kind}, {value.type}."),
+        sentence(f"{kind_of(graph, value).capitalize()}, {value.type}."),
         particular,
         section("Read by", sentence(node_links(graph.readers.get(value, [])))),
     )

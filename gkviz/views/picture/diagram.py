@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
-from gkviz.views.picture.faces import input_face, node_face, node_label, value_label
+from gkviz.views.picture.faces import input_face, node_face, node_label, opaque_tags, value_label
+from gkviz.views.picture.grouping import gather_loose_ops, group_crowds
 from gkviz.views.picture.outline import Item, Link, Outline
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import counted, shorten, wrap
@@ -23,6 +24,17 @@ def shared_scope(nodes: Sequence[Node]) -> tuple[str, ...]:
     return tuple(names[0] for names in itertools.takewhile(lambda n: len(set(n)) == 1, levels))
 
 
+def _token(item: Item) -> Hashable:
+    thing = item.subject
+    if isinstance(thing, Node):
+        return thing.op, thing.outputs[0].type
+    return thing.type if isinstance(thing, Value) else item.size
+
+
+# What a view adds to the face of a leaf or a group: values, marks, its step.
+Annotator = Callable[["Diagram", Item, Face], Face]
+
+
 class Diagram:
     """One pane's outline of `nodes`. A view overrides the methods that it draws otherwise."""
 
@@ -35,6 +47,7 @@ class Diagram:
         upward: bool = False,
     ) -> None:
         self.graph = graph
+        self.annotate: Annotator = lambda diagram, item, face: face
         self.outline = Outline(title, self._run_face, upward)
         self._makers: dict[Value, Item] = {}
         self._scopes: dict[tuple[str, ...], list[Item]] = {}
@@ -56,8 +69,10 @@ class Diagram:
             if value not in self._makers and f"={value.name}" not in self.outline.items:
                 self._add_input(value)
         if len(nodes) > SMALL_GRAPH:
-            self._gather_loose_ops()
-        self.outline.cut_into_runs()
+            gather_loose_ops(
+                self.outline, lambda item: isinstance(item.subject, Node), _SMALL_GROUP
+            )
+        group_crowds(self.outline, _token)
         for item in self.outline.items.values():
             item.starts_open |= isinstance(item.subject, tuple) and item.size <= _SMALL_GROUP
 
@@ -88,7 +103,7 @@ class Diagram:
             assert isinstance(thing, Node)
             folded = [v for v in dict.fromkeys(thing.inputs) if not self.has_box(v)]
             face = node_face(self.graph, thing, folded)
-        return replace(face, tags=tuple(self.tags(item)))
+        return self.annotate(self, item, replace(face, tags=(*face.tags, *self.tags(item))))
 
     def scope_groups(self, stage: str, scope: tuple[str, ...]) -> list[Item]:
         path = (f"{stage} pass", *scope) if self._two_stages else scope
@@ -115,9 +130,13 @@ class Diagram:
             if any(r not in inside and r.stage == stage for r in self.graph.readers.get(value, ()))
         ] or [value for node in nodes for value in node.outputs if value in self.graph.results]
         types = list({str(value.type) for value in leaving})
-        lines = (*(wrap(types[0]) if len(types) == 1 else ()), self.contents(nodes))
+        blocks = f" in {item.blocks:,} blocks" if item.blocks else ""
+        lines = (*(wrap(types[0]) if len(types) == 1 else ()), self.contents(nodes) + blocks)
         tooltip = f"{name} = {op}" if name and op else name or op
-        return Face(name, op, lines, tuple(self.tags(item)), f"gk-{stage} {style}", tooltip)
+        tags = (*opaque_tags(nodes), *self.tags(item))
+        return self.annotate(
+            self, item, Face(name, op, lines, tags, f"gk-{stage} {style}", tooltip)
+        )
 
     def _scope_face(self, item: Item) -> Face:
         assert isinstance(item.subject, tuple)
@@ -125,7 +144,9 @@ class Diagram:
         return replace(face, tooltip="/".join(item.subject))
 
     def _run_face(self, item: Item) -> Face:
-        ends = [self._end_label(item, end) for end in (0, -1)]
+        if isinstance(item.subject, tuple):
+            return self._scope_face(item)
+        ends = [self._end_label(item, end) for end in ((-1, 0) if self.outline.upward else (0, -1))]
         return self.group_face(item, "", " to ".join(shorten(end, 16) for end in ends))
 
     def _end_label(self, item: Item, end: int) -> str:
@@ -135,21 +156,6 @@ class Diagram:
         if isinstance(thing, Node):
             return node_label(thing)
         return thing[-1] if isinstance(thing, tuple) else item.face(item).heading
-
-    def _gather_loose_ops(self) -> None:
-        """Fold the stretches of ops between a large model's scopes, so that its outline shows."""
-        root = self.outline.root
-        scoped = sum(item.size for item in root.children if isinstance(item.subject, tuple))
-        if 2 * scoped < root.size:
-            return
-        children, root.children = root.children, []
-        for loose, group in itertools.groupby(children, lambda i: isinstance(i.subject, Node)):
-            items = list(group)
-            root.children += (
-                [self.outline.run(items)] if loose and len(items) > _SMALL_GROUP else items
-            )
-        for item in root.children:
-            item.starts_open &= item.size <= _SMALL_GROUP
 
     def _add_input(self, value: Value) -> None:
         """An input sits in the scope that uses it, unless it is where the graph begins."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from gkviz.ir.graph import Graph
-from gkviz.ir.printer import INFIX, statement
+from gkviz.ir.opaque import is_opaque
+from gkviz.ir.printer import INFIX, is_infix, statement
 from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.shapes import shape_text
-from gkviz.views.picture.scene import Face
+from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import counted, shorten, wrap
 
 _LONGEST_TITLE = 28  # characters; past that, the name gets a line of its own
@@ -52,7 +54,14 @@ def node_face(graph: Graph, node: Node, folded: list[Value]) -> Face:
     name, op = node_title(node)
     if len(name + op) > _LONGEST_TITLE:
         name, lines = "", [name, *lines]
-    return Face(name, op, tuple(lines), style=style, tooltip=statement(node))
+    tags = opaque_tags([node])
+    return Face(name, op, tuple(lines), tags, "gk-opaque" if tags else style, statement(node))
+
+
+def opaque_tags(nodes: Sequence[Node]) -> tuple[Tag, ...]:
+    count = sum(map(is_opaque, nodes))
+    text = "opaque: cannot run" if len(nodes) == 1 else f"{count:,} opaque"
+    return (Tag(text, "blocking"),) if count else ()
 
 
 def input_face(value: Value) -> Face:
@@ -68,7 +77,7 @@ def _brief(graph: Graph, value: Value) -> str:
 
 
 def _operand_text(graph: Graph, node: Node, value: Value) -> str:
-    if value.is_literal and node.op in INFIX and node.definition.builtin:
+    if value.is_literal and is_infix(node):
         return f" {INFIX[node.op]} ".join(_brief(graph, operand) for operand in node.inputs)
     if value.is_literal:
         return f"with {_brief(graph, value)}"

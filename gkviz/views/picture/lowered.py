@@ -18,6 +18,8 @@ from gkviz.views.picture.outline import Item, Link
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import counted, shorten
 
+Boundary = tuple[Kernel, Kernel]
+
 
 class Expanded(Diagram):
     """A graph of primitives in which those from one composite form a group."""
@@ -66,11 +68,11 @@ class Fused(Expanded):
         self.plan = plan
         self.kernel_of = plan.explainer.kernel_of
         self.boundaries = plan.explainer.crossings()
-        self._reasons: dict[tuple[Kernel, Kernel], Refusal] = {}
+        self._reasons: dict[Boundary, Refusal] = {}
         self._groups: dict[Kernel, list[Item]] = {}
         super().__init__("After fusion", plan.graph, plan.original)
 
-    def reason(self, boundary: tuple[Kernel, Kernel]) -> Refusal:
+    def reason(self, boundary: Boundary) -> Refusal:
         if boundary not in self._reasons:
             ends = self.boundaries[boundary]
             self._reasons[boundary] = self.plan.explainer.why_apart(*ends, BOUNDARY_BUDGET)
@@ -116,12 +118,13 @@ class Fused(Expanded):
         if not face.name and self.composite_of(kernel.nodes[-1]):  # no frame says whose part it is
             face = replace(face, op=shorten(node_label(kernel.nodes[-1])))
         lines = (*face.lines, f"kernel {kernel.index} · library call")
-        return replace(face, lines=lines, style="gk-library")
+        is_marked = face.style in ("gk-opaque", "gk-fault")
+        return replace(face, lines=lines, style=face.style if is_marked else "gk-library")
 
     def contents(self, nodes: Sequence[Node]) -> str:
         kernels = len({self.kernel_of[node] for node in nodes})
         ops = counted(len(nodes), "op")
-        return f"{ops} in {counted(kernels, 'kernel')}" if kernels > 1 else ops
+        return f"{ops}, {counted(kernels, 'kernel')}" if kernels > 1 else ops
 
     def link(self, value: Value, source: Item, target: Item) -> Link:
         link, maker, reader = super().link(value, source, target), source.subject, target.subject

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from gkviz.views.picture.scene import Box, Edge, Face, Frame, Tag
 from gkviz.views.text import counted, shorten
 
-MOST_CHILDREN = 100  # a group with more is cut into runs
-RUN_LENGTH = 25
 LONGEST_EDGE = 16  # in ranks; `dot` adds a hidden node for each rank that an edge crosses
 RANKS_CROSSED = 1500  # by all edges together
 
@@ -26,6 +25,11 @@ class Item:
     parent: Item | None = None
     children: list[Item] = field(default_factory=list)
     size: int = 0  # the leaves in it
+    blocks: int = 0  # for a group of repeated blocks, how many
+
+    @cached_property
+    def shown_face(self) -> Face:
+        return self.face(self)
 
     def chain(self) -> list[Item]:
         """This item and the groups around it, innermost first."""
@@ -76,17 +80,9 @@ class Outline:
         item.size = 1
         return item
 
-    def cut_into_runs(self) -> None:
-        """Give crowded groups a level of groups of their own, so that no picture is too large."""
-        for group in [self.root, *self.items.values()]:
-            while len(group.children) > MOST_CHILDREN:
-                crowd = group.children
-                starts = range(0, len(crowd), RUN_LENGTH)
-                group.children = [self.run(crowd[start : start + RUN_LENGTH]) for start in starts]
-
-    def run(self, members: list[Item]) -> Item:
+    def gather(self, members: list[Item], key: str = "") -> Item:
         """A new group for some neighbours. The caller puts it in their place."""
-        key = f"run {len(self.items)} of {self.title}"
+        key = key or f"run {len(self.items)} of {self.title}"
         run = Item(key, self.root.face, parent=members[0].parent, children=members)
         run.size = sum(member.size for member in members)
         for member in members:
@@ -103,33 +99,50 @@ class Outline:
             if item.key in opened:
                 pending += reversed(item.children)
 
+    @cached_property
+    def _links_within(self) -> dict[Item, list[int]]:
+        """For each group, the links that no smaller one holds. A scene needs only open groups'."""
+        within: dict[Item, list[int]] = {}
+        for index, link in enumerate(self.links):
+            within.setdefault(self._around(link.source, link.target), []).append(index)
+        return within
+
+    def _around(self, a: Item, b: Item) -> Item:
+        if a.parent is b.parent:
+            return a.parent or self.root
+        groups = set(a.chain()[1:])
+        return next((group for group in b.chain() if group in groups), self.root)
+
     def scene(self, opened: Collection[str]) -> Frame:
         root = Frame("", Face("", ""))
         frames: dict[Item | None, Frame] = {self.root: root}
         boxes: dict[str, Box] = {}
-        box_of: dict[Item, Item] = {}
         for item in self.shown(opened):
             part: Box | Frame
             if item.children and item.key in opened:
-                part = frames[item] = Frame(item.key, item.face(item), item.selects)
+                part = frames[item] = Frame(item.key, item.shown_face, item.selects)
             else:
-                part = Box(item.key, item.face(item), item.selects, bool(item.children))
+                part = Box(item.key, item.shown_face, item.selects, bool(item.children))
                 boxes[item.key] = part
-                box_of.update(dict.fromkeys(item.leaves(), item))
             frames[item.parent].children.append(part)
+
+        def box_of(item: Item) -> Item:
+            while item.parent and item.key not in boxes:
+                item = item.parent
+            return item
+
         bundles: dict[tuple[Item, Item], list[Link]] = {}
-        for link in self.links:
-            if (source := box_of[link.source]) is not (target := box_of[link.target]):
-                bundles.setdefault((source, target), []).append(link)
+        for index in sorted(i for g in frames if g for i in self._links_within.get(g, ())):
+            link = self.links[index]
+            bundles.setdefault((box_of(link.source), box_of(link.target)), []).append(link)
         long, fed = _long_edges(list(bundles)), {target for _, target in bundles}
         for (source, target), links in bundles.items():
             label = _label(links)
             if (source, target) in long:
                 _add_stub(boxes[target.key], source, links, label)
             else:
-                around = set(source.chain()[1:])
-                shared = next((group for group in target.chain() if group in around), self.root)
-                frames[shared].edges.append(Edge(source.key, target.key, label, source not in fed))
+                edge = Edge(source.key, target.key, label, source not in fed)
+                frames[self._around(source, target)].edges.append(edge)
         return root
 
 

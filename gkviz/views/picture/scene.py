@@ -19,6 +19,7 @@ class Tag:
     style: str = ""
     selects: tuple[str, ...] = ()
     source: str | None = None  # for the stub of a long edge, the key of the box that it leaves
+    step: int | None = None  # the stepper hides it until then
 
     @property
     def width(self) -> float:
@@ -35,6 +36,7 @@ class Face:
     tags: tuple[Tag, ...] = ()
     style: str = ""
     tooltip: str = ""
+    step: int | None = None  # the stepper dims it until then
 
     @property
     def lead(self) -> str:

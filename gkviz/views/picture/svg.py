@@ -116,6 +116,7 @@ def _box(box: Box) -> Markup:
         box.is_group and _button(box.key, left + 4, top + 4, is_open=False),
         class_=f"gk-box {face.style}",
         data_key=box.key,
+        data_step=face.step,
         data_selects=box.selects or None,
         data_toggles=box.key if box.is_group and not box.selects else None,
     )
@@ -171,6 +172,7 @@ def _tag(pill: Tag, x: float, y: float) -> Markup:
         class_=f"gk-tag gk-{pill.style}",
         data_selects=pill.selects or None,
         data_source=pill.source,
+        data_step=pill.step,
     )
 
 

@@ -40,3 +40,14 @@ export function button(label, title, action) {
 export function data(element, name) {
   return JSON.parse(element.getAttribute(`data-${name}`));
 }
+
+/**
+ * Fill an element with markup from Python, unless it holds that already. Returns whether it did.
+ * @param {Element} element
+ * @param {string} markup
+ */
+export function setHtml(element, markup, force = false) {
+  if (element.markup === markup && !force) return false;
+  element.innerHTML = element.markup = markup;
+  return true;
+}

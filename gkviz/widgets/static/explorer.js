@@ -1,10 +1,13 @@
-/** The explorer's frame: tabs, panes and the details panel, kept in step with a model. */
+/** The explorer's frame: it holds the parts, and passes messages between them and Python. */
 
-import { button, data, html, svg } from "./dom.js";
-import { drawLines } from "./overlay.js";
-import { Viewport } from "./viewport.js";
+import { Channel } from "./channel.js";
+import { button, data, html, setHtml } from "./dom.js";
+import { Search } from "./search.js";
+import { Sheet } from "./sheet.js";
+import { Stage } from "./stage.js";
+import { Stepper } from "./stepper.js";
 
-const MARKS = ["gk-selected", "gk-related", "gk-touched", "gk-blocks"];
+const TRAITS = ["_frame", "_panes", "_focus"];
 
 export class Explorer {
   /**
@@ -13,61 +16,77 @@ export class Explorer {
    */
   constructor(model, host) {
     this.model = model;
-    /** @type {Map<string, Viewport[]>} each view keeps its own pan and zoom */
-    this.viewports = new Map();
-    this.panes = [];
-    this.lines = [];
-    this.anchor = null;
+    this.channel = new Channel(model);
+    this.stage = new Stage(this);
+    this.stepper = new Stepper(this);
+    this.search = new Search(this);
+    this.sheet = new Sheet(this);
     this.build();
+    host.classList.add("gkviz-host");
     host.append(this.root);
     this.update = this.update.bind(this);
-    model.on("change:_picture", this.update);
-    model.on("change:_focus", this.update);
-    this.resizing = new ResizeObserver(() => this.settle());
-    this.resizing.observe(this.stage);
+    for (const trait of TRAITS) model.on(`change:${trait}`, this.update);
+    this.channel.onNotice = () => this.showControls(true);
     this.update();
   }
 
   destroy() {
-    this.model.off("change:_picture", this.update);
-    this.model.off("change:_focus", this.update);
-    this.resizing.disconnect();
+    for (const trait of TRAITS) this.model.off(`change:${trait}`, this.update);
+    for (const part of [this.channel, this.stage, this.stepper]) part.destroy();
   }
 
   build() {
     this.tabs = new Map();
     for (const view of this.model.get("_views")) {
       const label = view[0].toUpperCase() + view.slice(1);
-      const tab = button(label, `Show the ${view} view`, () => this.set("view", view));
+      const tab = button(label, `Show the ${view} view`, () => this.channel.send({ view }));
       tab.setAttribute("role", "tab");
       this.tabs.set(view, tab);
     }
+    const part = (name, ...children) => html("div", { class: `gk-${name}` }, ...children);
+    const tablist = html("div", { class: "gk-tabs", role: "tablist" }, ...this.tabs.values());
     const tools = [
+      this.search.element,
+      this.exportMenu(),
       button("Details", "Show or hide the details", () => this.root.classList.toggle("gk-bare")),
-      button("Full screen", "Fill the screen, or leave it", () => this.toggleFullScreen()),
+      button("⛶", "Fill the screen, or leave it", () => this.toggleFullScreen()),
     ];
-    this.summary = html("div", { class: "gk-summary" });
-    this.overlay = svg("svg", { class: "gk-overlay" });
-    this.stage = html("div", { class: "gk-stage" });
-    this.details = html("div", { class: "gk-details", "aria-live": "polite" });
-    this.hint = html("div", { class: "gk-hint" });
+    this.summary = part("summary");
+    this.controls = part("controls");
+    this.banner = part("banner");
+    this.hint = part("hint");
+    this.details = html("div", { class: "gk-details", "aria-live": "polite", tabindex: "0" });
     this.root = html(
       "div",
       { class: "gkviz gkviz-live", "data-lm-suppress-shortcuts": "true" },
-      html(
-        "div",
-        { class: "gk-bar" },
-        html("div", { class: "gk-tabs", role: "tablist" }, ...this.tabs.values()),
-        html("div", { class: "gk-tools" }, ...tools),
-      ),
-      this.summary,
-      html("div", { class: "gk-body" }, this.stage, this.details),
+      part("bar", tablist, part("tools", ...tools)),
+      part("headline", this.summary, this.controls),
+      this.banner,
+      part("body", this.stage.element, this.details, this.sheet.element, this.channel.element),
+      this.stepper.element,
       this.hint,
     );
     this.root.addEventListener("click", (event) => this.click(event));
-    this.stage.addEventListener("keydown", (event) => this.key(event));
+    this.root.addEventListener("change", (event) => this.change(event.target));
+    this.root.addEventListener("keydown", (event) => this.key(event, tablist));
     // JupyterLab would take a Shift-click as a wish to select cells.
-    this.stage.addEventListener("mousedown", (event) => event.shiftKey && event.stopPropagation());
+    this.root.addEventListener("mousedown", (event) => event.shiftKey && event.stopPropagation());
+  }
+
+  exportMenu() {
+    const kinds = { "": "Export", ".svg": "SVG figure", ".html": "Offline page" };
+    const options = Object.entries(kinds).map(([value, text]) => html("option", { value }, text));
+    const menu = html("select", { class: "gk-export", "aria-label": "Export" }, ...options);
+    menu.addEventListener("change", async () => {
+      const suffix = menu.value;
+      menu.value = "";
+      const file = await this.channel.ask("export", suffix);
+      if (!file) return;
+      const href = URL.createObjectURL(new Blob([file.text]));
+      html("a", { href, download: file.name }).click();
+      URL.revokeObjectURL(href);
+    });
+    return menu;
   }
 
   toggleFullScreen() {
@@ -75,149 +94,81 @@ export class Explorer {
     else this.root.requestFullscreen();
   }
 
-  set(trait, value) {
-    if (JSON.stringify(this.model.get(trait)) === JSON.stringify(value)) return;
-    if (trait === "view") this.wait();
-    this.model.set(trait, value);
-    this.model.save_changes();
-  }
-
-  toggle(key) {
-    this.anchor = key;
-    this.wait();
-    this.model.send({ toggle: key });
-  }
-
-  wait() {
-    this.root.classList.add("gk-waiting");
-    this.hint.textContent = "Waiting for Python…";
+  /**
+   * @param {string[]} names
+   * @param {{add?: boolean, stepping?: boolean, centre?: boolean}} how
+   */
+  select(names, { add = false, stepping = false, centre = false } = {}) {
+    if (!stepping) this.stepper.leave();
+    this.stage.centring = centre;
+    this.sheet.close();
+    this.channel.send({ select: names, add });
   }
 
   /** @param {MouseEvent} event */
   click(event) {
-    const pane = this.panes.find(({ canvas }) => canvas.contains(event.target));
-    if (pane?.dragged) return;
-    const target = event.target.closest("[data-toggles], [data-selects]");
+    if (this.stage.wasDragged(event.target)) return;
+    const target = event.target.closest("[data-toggles],[data-selects],[data-does],[data-opens]");
     if (!target) {
-      if (pane) this.set("selected", []);
+      if (event.target.closest(".gk-canvas")) this.select([]);
     } else if (target.hasAttribute("data-toggles")) {
-      this.toggle(data(target, "toggles"));
+      this.stage.toggle(data(target, "toggles"));
+    } else if (target.hasAttribute("data-does")) {
+      this.channel.send({ do: data(target, "does") });
+    } else if (target.hasAttribute("data-opens")) {
+      this.sheet.open(data(target, "opens"));
     } else {
-      const names = data(target, "selects");
-      const kept = event.shiftKey ? this.model.get("selected").slice(0, 1) : [];
-      this.set("selected", [...new Set([...kept, ...names])].slice(-2));
+      this.select(data(target, "selects"), { add: event.shiftKey });
     }
   }
 
-  /** Up and down walk through the boxes, Enter opens a group, Backspace closes it. */
-  key(event) {
-    const pane = this.panes.find(({ element }) => element === event.target);
-    if (!pane || event.ctrlKey || event.metaKey || event.altKey) return;
-    const actions = {
-      ArrowDown: () => this.step(pane, 1),
-      ArrowUp: () => this.step(pane, -1),
-      Enter: () => this.cursor?.querySelector(".gk-button") && this.toggle(data(this.cursor, "key")),
-      Backspace: () => this.anchor && this.toggle(this.anchor),
-      Escape: () => pane.element.blur(),
-      "+": () => pane.zoomBy(1.25),
-      "-": () => pane.zoomBy(0.8),
-      0: () => pane.fit(),
-    };
-    if (!(event.key in actions)) return;
-    actions[event.key]();
+  /** @param {HTMLInputElement | HTMLSelectElement} control */
+  change(control) {
+    if (!control.hasAttribute("data-sets")) return;
+    const value = control.matches("select") ? JSON.parse(control.value) : control.value;
+    this.channel.send({ do: ["set", data(control, "sets"), value] });
+  }
+
+  /** The keys that work anywhere in the explorer. Those of a pane or a table come first. */
+  key(event, tablist) {
+    const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (event.target.matches("input, select") || event.ctrlKey || event.metaKey) return;
+    if (event.key === "/") this.search.input.focus();
+    else if (direction && tablist.contains(event.target)) {
+      const next = direction > 0 ? event.target.nextSibling : event.target.previousSibling;
+      next?.focus();
+      next?.click();
+    } else if (direction && this.stepper.steps.length) this.stepper.move(direction);
+    else return;
     event.preventDefault();
     event.stopPropagation();
   }
 
-  step(pane, direction) {
-    const place = (item) => pane.bounds(data(item, "key"));
-    const boxes = [...pane.content.querySelectorAll(".gk-box")];
-    boxes.sort((a, b) => place(a).y - place(b).y || place(a).x - place(b).x);
-    const from = [this.cursor, pane.content.querySelector(".gk-box.gk-selected")];
-    const next = boxes[boxes.indexOf(from.find((box) => boxes.includes(box))) + direction];
-    if (!next) return;
-    this.cursor?.classList.remove("gk-cursor");
-    this.cursor = next;
-    next.classList.add("gk-cursor");
-    pane.reveal(next);
-    if (next.hasAttribute("data-selects")) this.set("selected", data(next, "selects"));
+  /** Drawing the controls again must not take the keyboard away from the one in use. */
+  showControls(force = false) {
+    const inUse = this.controls.contains(document.activeElement) && document.activeElement;
+    setHtml(this.controls, this.model.get("_frame").controls ?? "", force);
+    const label = inUse && inUse.getAttribute("aria-label");
+    const all = [...this.controls.querySelectorAll("[aria-label]")];
+    all.find((control) => control.getAttribute("aria-label") === label)?.focus();
   }
 
   update() {
-    const picture = this.model.get("_picture");
-    this.root.classList.remove("gk-waiting");
-    this.root.setAttribute("data-view", picture.view);
-    for (const [view, tab] of this.tabs) tab.setAttribute("aria-selected", view === picture.view);
-    this.summary.textContent = picture.summary;
-    this.hint.textContent = picture.hint;
-    this.lines = [];
-    if (!this.viewports.has(picture.view)) this.viewports.set(picture.view, []);
-    const panes = this.viewports.get(picture.view);
-    while (panes.length < picture.panes.length) {
-      panes.push(new Viewport(() => drawLines(this.overlay, this.lines)));
+    const [frame, panes, focus] = TRAITS.map((trait) => this.model.get(trait));
+    if (frame.view !== this.view || frame.edition !== this.edition) {
+      [this.view, this.edition] = [frame.view, frame.edition];
+      this.search.forget();
+      this.sheet.close();
     }
-    const switched = panes !== this.panes;
-    if (switched || this.error !== picture.error) {
-      const fault = html("div", { class: "gk-fault" });
-      fault.innerHTML = this.error = picture.error;
-      const shown = picture.error ? [fault] : panes.map((pane) => pane.element);
-      this.stage.replaceChildren(this.overlay, ...shown);
-    }
-    this.panes = panes;
-    picture.panes.forEach((pane, index) => panes[index].show(pane, this.anchor));
-    this.settle(switched);
+    for (const [view, tab] of this.tabs) tab.setAttribute("aria-selected", view === frame.view);
+    setHtml(this.summary, frame.summary ?? "");
+    setHtml(this.banner, frame.banner ?? "");
+    this.showControls();
+    this.hint.textContent = frame.steps?.length ? "" : (frame.hint ?? "");
+    const isNewCard = setHtml(this.details, focus.card ?? "");
+    if (isNewCard) this.details.scrollTop = 0;
+    this.stepper.show(frame, focus);
+    this.stage.show(frame, panes, focus, isNewCard);
+    this.root.setAttribute("data-view", frame.view);
   }
-
-  /** Panes side by side open at one zoom. */
-  settle(switched = false) {
-    const fresh = this.panes.some((pane) => !pane.placed);
-    const scale = Math.min(...this.panes.map((pane) => pane.openingScale()));
-    for (const pane of this.panes) pane.settle(scale);
-    this.showFocus(this.model.get("_focus"), switched || fresh);
-  }
-
-  /** The innermost item of an address that is in view: a closed group stands for what it holds. */
-  locate([index, ...keys]) {
-    const pane = this.panes[index];
-    const item = keys.map((key) => pane?.items.get(key)).find(Boolean);
-    return item && { pane, item };
-  }
-
-  showFocus({ card = "", selected = [], related = [], lines = [] }, force) {
-    const changed = card !== this.card;
-    if (changed) {
-      this.card = this.details.innerHTML = card;
-      this.details.scrollTop = 0;
-    }
-    for (const mark of MARKS) {
-      for (const item of this.stage.querySelectorAll(`.${mark}`)) item.classList.remove(mark);
-    }
-    const found = (addresses) => addresses.map((address) => this.locate(address)).filter(Boolean);
-    for (const { item } of found(related)) item.classList.add("gk-related");
-    for (const { pane, item } of found(selected)) {
-      item.classList.add("gk-selected");
-      for (const edge of pane.edgesAt(item)) edge.classList.add("gk-touched");
-    }
-    this.lines = this.panes.flatMap(stubLines);
-    for (const [start, end, style] of lines) {
-      const [from, to] = [this.locate(start), this.locate(end)];
-      if (!from || !to || from.item === to.item) continue;
-      const drawn = from.pane.edgesAt(from.item).find((e) => to.pane.edgesAt(to.item).includes(e));
-      if (drawn) drawn.classList.add("gk-blocks");
-      else this.lines.push([from, to, style]);
-    }
-    for (const pane of changed || force ? this.panes : []) {
-      const first = found([...selected, ...related]).find((end) => end.pane === pane);
-      if (first) pane.reveal(first.item);
-    }
-    drawLines(this.overlay, this.lines);
-  }
-}
-
-/** The long edges of the selected boxes, which the picture shows only as stubs. */
-function stubLines(pane) {
-  return [...pane.content.querySelectorAll("[data-source]")]
-    .map((stub) => [pane.items.get(data(stub, "source")), stub.closest(".gk-box")])
-    .filter((ends) => ends.some((item) => item.matches(".gk-selected")))
-    .map(([from, to]) => [{ pane, item: from }, { pane, item: to }, "edge"]);
 }

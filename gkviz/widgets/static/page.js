@@ -2,43 +2,63 @@
 
 import { Explorer } from "./explorer.js";
 
-const NEEDS_KERNEL = "This page does not hold that. It needs a kernel: use gk.explore in Jupyter.";
+const NEEDS_KERNEL = "That needs a kernel: use gk.explore in Jupyter.";
+const NOT_HELD = `This page does not hold that. ${NEEDS_KERNEL}`;
+
+const byRequest = (pairs = []) => new Map(pairs.map(([key, answer]) => [JSON.stringify(key), answer]));
 
 class SnapshotModel {
   /** @param {{view: string, selected: string[], views: Record<string, object>}} saved */
   constructor({ view, selected, views }) {
     this.views = views;
-    this.traits = { view, selected, _views: Object.keys(views) };
-    this.listeners = new Set();
-    for (const each of Object.values(views)) {
+    this.view = view;
+    this.selected = selected;
+    this.traits = { _views: Object.keys(views) };
+    this.listeners = {};
+    for (const [name, each] of Object.entries(views)) {
+      each.frame.view = name;
       each.state = each.first;
-      each.focuses = new Map(each.focuses?.map(([names, focus]) => [JSON.stringify(names), focus]));
+      each.focuses = byRequest(each.focuses);
+      each.sheets = byRequest(each.sheets);
     }
-    this.publish();
+    this.reveal();
   }
 
   get(trait) {
     return this.traits[trait];
   }
 
-  set(trait, value) {
-    this.traits[trait] = value;
-  }
-
-  on(_event, listener) {
-    this.listeners.add(listener);
+  on(event, listener) {
+    this.listeners[event] = listener;
   }
 
   get current() {
-    return this.views[this.traits.view];
+    return this.views[this.view];
   }
 
   get focus() {
-    return this.current.focuses.get(JSON.stringify(this.traits.selected));
+    return this.current.focuses.get(JSON.stringify(this.selected));
   }
 
-  /** The view or the selection has changed: open the groups around the selection. */
-  save_changes() {
+  send({ view, select, add, toggle, ask, id }) {
+    let reply = { done: true };
+    if (view || select) {
+      this.view = view ?? this.view;
+      const kept = this.selected.slice(0, add ? 1 : 0);
+      if (select) this.selected = [...new Set([...kept, ...select])].slice(-2);
+      this.reveal();
+    } else if (toggle) {
+      if (!this.toggle(toggle)) reply = { notice: NOT_HELD };
+    } else if (ask) {
+      const [kind, ...which] = ask;
+      const answer = kind === "index" ? this.current.index : this.current.sheets.get(JSON.stringify(which));
+      reply = answer ? { id, answer, done: true } : { notice: NOT_HELD };
+    } else reply = { notice: NEEDS_KERNEL };
+    this.listeners["msg:custom"](reply);
+  }
+
+  /** Take the snapshot that has most of the groups around the selection open. */
+  reveal() {
     const hiding = this.focus?.hiding ?? [];
     const view = this.current;
     const closed = ({ opened }) => hiding.filter((key) => !opened.includes(key)).length;
@@ -49,30 +69,28 @@ class SnapshotModel {
   }
 
   /** Each snapshot has one group toggled, so opening a group closes the one opened before. */
-  send({ toggle }) {
+  toggle(key) {
     const view = this.current;
-    const isOpen = ({ opened }) => opened.includes(toggle);
-    const own = view.toggled[toggle];
-    const outer = (own?.around ?? []).map((key) => view.toggled[key]);
-    const holding = (state) => state && own?.around.every((key) => state.opened.includes(key));
+    const isOpen = ({ opened }) => opened.includes(key);
+    const own = view.toggled[key];
+    const outer = (own?.around ?? []).map((group) => view.toggled[group]);
+    const holding = (state) => state && own?.around.every((group) => state.opened.includes(group));
     const next = [own, ...outer, view.first]
       .filter(holding)
       .find((state) => isOpen(state) !== isOpen(view.state));
     view.state = next ?? view.state;
-    this.publish(next ? null : NEEDS_KERNEL);
+    this.publish();
+    return next;
   }
 
-  publish(notice) {
-    const { summary, hint, error, panes, state } = this.current;
-    this.traits._picture = {
-      view: this.traits.view,
-      summary,
-      hint: notice ?? hint,
-      error,
-      panes: state?.panes.map((index) => panes[index]) ?? [],
-    };
-    this.traits._focus = this.focus ?? { card: error ? "" : `<p>${NEEDS_KERNEL}</p>` };
-    for (const listener of this.listeners) listener();
+  publish() {
+    const { frame, panes, state } = this.current;
+    const step = frame.steps?.indexOf(this.selected[0]);
+    const lacking = { card: `<p>${NOT_HELD}</p>`, step: step < 0 ? null : step, caption: "" };
+    this.traits._frame = frame;
+    this.traits._panes = state?.panes.map((index) => panes[index]) ?? [];
+    this.traits._focus = this.focus ?? (frame.error ? {} : lacking);
+    this.listeners["change:_focus"]?.();
   }
 }
 

@@ -89,7 +89,7 @@ export class Viewport {
     const { clientWidth: width, clientHeight: height } = this.element;
     if (width === 0) return;
     if (this.placed) {
-      this.moveTo(this.x + (width - this.lastWidth) / 2, this.y);
+      this.moveTo(this.x + (width - this.lastWidth) / 2, this.y, width === this.lastWidth);
     } else {
       this.placed = true;
       this.scale = scale;
@@ -109,12 +109,12 @@ export class Viewport {
     return centres[centres.length >> 1];
   }
 
-  /** Move, but keep the picture in sight. Returns whether it moved. */
-  moveTo(x, y) {
+  /** Move, but keep the picture in sight, or if `loosely` a part of it. Returns whether it moved. */
+  moveTo(x, y, loosely = this.dragging) {
     const { clientWidth: width, clientHeight: height } = this.element;
     const spareX = width - MARGIN - this.width * this.scale;
     const spareY = height - MARGIN - this.height * this.scale;
-    const slack = this.dragging ? 0.5 : 0;
+    const slack = loosely ? 0.5 : 0;
     const within = (value, a, b, room) =>
       clamp(value, Math.min(a, b) - room * slack, Math.max(a, b) + room * slack);
     const [oldX, oldY] = [this.x, this.y];
@@ -136,20 +136,22 @@ export class Viewport {
     this.moveTo((this.element.clientWidth - this.width * this.scale) / 2, TOP);
   }
 
-  /** Pan until an item is in sight, if it is not. */
-  reveal(item) {
+  /** Pan until an item is in sight, if it is not; or, to `centre` it, until it is in the middle. */
+  reveal(item, centre = false) {
     const { clientWidth: width, clientHeight: height } = this.element;
     if (width === 0) return;
     const box = this.bounds(data(item, "key"));
+    if (centre) this.scale = Math.max(this.scale, READABLE);
     const along = (offset, start, size, room, margin) => {
       const [from, length] = [offset + start * this.scale, size * this.scale];
-      if (from >= margin - MARGIN && from + length <= room) return offset;
+      if (!centre && from >= margin - MARGIN && from + length <= room) return offset;
       const tooTall = margin === TOP && length > room - TOP;
       return offset - from + (tooTall ? TOP : (room - length) / 2);
     };
     this.moveTo(
       along(this.x, box.x, box.width, width, MARGIN),
       along(this.y, box.y, box.height, height, TOP),
+      centre,
     );
   }
 

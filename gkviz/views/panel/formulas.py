@@ -1,0 +1,61 @@
+"""Writing the nodes that a gradient rule made as the formula that they came from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gkviz.ir.graph import Graph
+from gkviz.ir.printer import INFIX, expression, is_infix
+from gkviz.ir.records import Node, Value
+
+_LONGEST = 48  # characters: a longer part keeps its own line
+_COMPARISON, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(6)
+_BINDING = {"add": _SUM, "sub": _SUM, "mul": _PRODUCT, "div": _PRODUCT, "matmul": _PRODUCT}
+
+
+class _Text(NamedTuple):
+    text: str
+    binding: int = _ATOM
+
+    def within(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+def formulas(
+    graph: Graph, nodes: Sequence[Node], label: Callable[[Value], str]
+) -> list[tuple[Node, str]]:
+    """Assignments that do what `nodes` do, with each temporary that is read once written in."""
+    members, texts, lines = set(nodes), dict[Value, _Text](), []
+
+    def spelt(value: Value) -> _Text:
+        if value.is_literal:
+            text = f"{value.data:.4g}" if isinstance(value.data, float) else str(value.data)
+            return _Text(text, _ATOM if text.replace(".", "").isalnum() else _SUM)
+        return texts.get(value) or _Text(label(value))
+
+    for node in nodes:
+        text, result = _formula(node, spelt), node.outputs[0]
+        readers = graph.readers.get(result, [])
+        is_temporary = len(node.outputs) == 1 and not result.named and result not in graph.results
+        is_read_once = len(readers) == 1 and readers[0].inputs.count(result) == 1
+        if is_temporary and is_read_once and readers[0] in members and len(text.text) <= _LONGEST:
+            texts[result] = text
+        else:
+            lines.append((node, f"{', '.join(map(label, node.outputs))} = {text.text}"))
+    return lines
+
+
+def _formula(node: Node, spelt: Callable[[Value], _Text]) -> _Text:
+    operands = list(map(spelt, node.inputs))
+    if is_infix(node):
+        binding = _POWER if node.op == "pow" else _BINDING.get(node.op, _COMPARISON)
+        left = operands[0].within(binding + (binding in (_POWER, _COMPARISON)))
+        return _Text(f"{left} {INFIX[node.op]} {operands[1].within(binding + 1)}", binding)
+    if node.definition.builtin and node.op == "neg":
+        return _Text(f"-{operands[0].within(_SIGN)}", _SIGN)
+    if node.definition.builtin and node.op == "transpose":
+        rank = len(node.attrs["axes"])
+        if node.attrs["axes"] == (*range(rank - 2), rank - 1, rank - 2):
+            return _Text(f"{operands[0].within(_ATOM)}.{'mT' if rank > 2 else 'T'}")
+    return _Text(expression(node, lambda value: spelt(value).text))

@@ -1,0 +1,35 @@
+"""A kernel's source code, coloured."""
+
+from __future__ import annotations
+
+from pygments import lex
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Comment, Keyword, Number
+
+from gkviz.views.markup import Markup, tag
+
+LANGUAGES = {"c": "C", "cuda": "CUDA", "llvm": "LLVM", "cpp": "C++", "python": "Python"}
+
+_STYLES = {Comment: "gk-comment", Keyword: "gk-keyword", Number: "gk-number"}
+_MOST_COLOURED = 40_000  # characters; lexing more is slow, and few would read it
+_EXCERPT_LINES = 8
+
+
+def listing(source: str, language: str) -> Markup:
+    if len(source) > _MOST_COLOURED:
+        return tag("pre", source, class_="gk-listing")
+    parts = []
+    for kind, text in lex(source, get_lexer_by_name(language)):
+        style = next((style for family, style in _STYLES.items() if kind in family), None)
+        parts.append(tag("span", text, class_=style) if style else text)
+    return tag("pre", parts, class_="gk-listing")
+
+
+def excerpt(source: str) -> str:
+    """The start of a listing's loops, or else of the listing."""
+    lines = source.splitlines()
+    first = next((i for i, line in enumerate(lines) if line.lstrip().startswith("for")), 0)
+    shown = lines[first : first + _EXCERPT_LINES]
+    indent = min((len(line) - len(line.lstrip()) for line in shown if line.strip()), default=0)
+    more = len(lines) - len(shown)
+    return "\n".join([*(line[indent:] for line in shown), *[f"… {more} more lines"] * (more > 0)])

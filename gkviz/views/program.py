@@ -1,0 +1,75 @@
+"""What the user handed to the explorer: a graph, and whatever came with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gkviz.errors import GkvizError
+from gkviz.fusion.plan import Plan
+from gkviz.ir.estimate import Estimate
+from gkviz.ir.gpu_arrays import is_on_gpu
+from gkviz.ir.graph import Graph
+from gkviz.ir.signature import match_types
+from gkviz.ir.tensor import as_array
+from gkviz.ir.trace import Traced, trace_until_fault
+from gkviz.ir.types import TensorType
+from gkviz.runtime.arguments import argument_type, read_key
+
+_COPIED_BYTES = 1 << 26  # per array
+
+
+@dataclass(frozen=True)
+class Program:
+    graph: Graph
+    estimate: Estimate
+    given: Mapping[str, Any] | None = None  # an array for every input
+    key: Any = None
+    plan: Plan | None = None
+    fault: GkvizError | None = None  # what the function failed with, if it did
+    retrace: Callable[[Mapping[str, Any]], Traced] | None = None  # takes dtypes by input
+    call: list[str] = field(default_factory=list)  # the function's arguments, by name
+
+    @staticmethod
+    def of(thing: Graph | Plan, given: Mapping[str, Any] | None = None, key: Any = None) -> Program:
+        """`given` has an array or a spec for each input. Either settles the symbolic sizes."""
+        plan, graph = (thing, thing.original) if isinstance(thing, Plan) else (None, thing)
+        key = read_key(key, graph)  # one for all runs, so that every view shows the same draws
+        if given is None:
+            estimate = Estimate.of(plan.graph if plan else graph)
+            return Program(graph, estimate, None if graph.inputs else {}, key, plan)
+        types = {graph[n]: argument_type(x, graph[n]) for n, x in given.items() if x is not None}
+        sizes = {n: size for n, size in match_types(types.items()).items() if type(size) is int}
+        for constraint in graph.constraints:
+            constraint.given(sizes)
+        default = Estimate.default(graph)
+        is_settled = default.sizes.keys() <= sizes.keys()
+        estimate = Estimate(sizes, "as given") if is_settled else default
+        has_data = not any(_is_spec(x) for x in given.values())
+        arrays = {name: _kept(x, graph[name].dtype) for name, x in given.items() if has_data}
+        return Program(graph, estimate, arrays if has_data else None, key, plan)
+
+    @staticmethod
+    def traced(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program:
+        def retrace(dtypes: Mapping[str, Any]) -> Traced:
+            return trace_until_fault(fn, args, kwargs, dtypes)
+
+        graph, fault, examples, call = retrace({})
+        has_data = not any(map(_is_spec, examples.values()))
+        program = Program.of(graph, examples if has_data else None)
+        return replace(program, fault=fault, retrace=retrace, call=call)
+
+
+def _is_spec(thing: Any) -> bool:
+    return isinstance(thing, TensorType) or getattr(thing, "is_meta", False)
+
+
+def _kept(thing: Any, dtype: np.dtype[Any]) -> Any:
+    """Values are computed later, by when a training loop may have written to the array."""
+    if thing is None or is_on_gpu(thing):
+        return thing
+    array = as_array(thing).astype(dtype, copy=False)
+    return array.copy() if array.nbytes <= _COPIED_BYTES else array

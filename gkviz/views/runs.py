@@ -1,0 +1,129 @@
+"""Running what the explorer shows: on which arrays, and with what values and times."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gkviz.debug.previews import Preview, Previews, preview_values
+from gkviz.debug.profile import profile
+from gkviz.debug.report import Profile
+from gkviz.errors import GkvizError
+from gkviz.fusion.plan import Plan
+from gkviz.ir import dtypes
+from gkviz.ir.estimate import Estimate
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Value
+from gkviz.ir.types import substitute
+from gkviz.runtime.budget import peak_bytes, require_memory
+from gkviz.views.program import Program
+from gkviz.views.settings import Settings
+
+# Up to here a graph is run without being asked.
+CHEAP_BYTES, CHEAP_NODES = 1 << 26, 2000
+
+
+@dataclass(frozen=True)
+class Measurement:
+    thing: Graph | Plan
+    settings: Settings
+    profile: Profile
+
+    @property
+    def label(self) -> str:
+        """What sets it apart from a run under the default settings."""
+        settings = self.settings
+        parts = [f"{name}={size}" for name, size in settings.sizes.items()]
+        parts += [f"{name} {dtype}" for name, dtype in settings.dtypes.items()]
+        parts += ["with backward"] * settings.training + ["min-cut"] * (
+            settings.recompute == "min_cut"
+        )
+        parts += [repr(settings.policy)[7:-1], *(f"split {name}" for name in settings.split)]
+        parts += ["GPU"] * (settings.backend == "cupy")
+        return ", ".join(filter(None, parts)) or "default"
+
+
+class Runs:
+    def __init__(
+        self, program: Program, settings: Settings, graph: Graph, estimate: Estimate
+    ) -> None:
+        self.key, self.backend = program.key, settings.backend
+        self._settings, self._graph, self._estimate = settings, graph, estimate
+        sizes = program.estimate.sizes
+        fits = all(sizes.get(name) == size for name, size in settings.sizes.items())
+        self._given = program.given if fits else None
+        self._previews: dict[Graph, Previews | None] = {}
+        self.measurements: list[Measurement] = []
+
+    @property
+    def has_arrays(self) -> bool:
+        return self._given is not None or self.is_random
+
+    @property
+    def is_random(self) -> bool:
+        return self._given is None and self._settings.data == "random"
+
+    def is_cheap(self, graph: Graph) -> bool:
+        if len(graph.nodes) > CHEAP_NODES:
+            return False
+        return sum(map(self._estimate.bytes, graph.values.values())) <= CHEAP_BYTES
+
+    def arguments(self, graph: Graph) -> dict[str, Any]:
+        """What to call a stage with. A cotangent that the user did not give is all ones."""
+        if not self.has_arrays:
+            remedy = "Give them, as in gk.explore(graph, x), or use random data."
+            raise GkvizError("there are no arrays to run on", remedy)
+        if self.is_random:
+            inputs = sum(map(self._estimate.bytes, graph.inputs))
+            require_memory(graph.name, inputs + peak_bytes(graph, self._estimate))
+        missing = [value for value in graph.inputs if value.name not in self._inputs]
+        return {**self._inputs, **{v.name: np.ones(self._shape(v), v.dtype) for v in missing}}
+
+    @cached_property
+    def _inputs(self) -> Mapping[str, Any]:
+        if self._given is None:
+            rng = np.random.default_rng(0)
+            return {value.name: self._random(rng, value) for value in self._graph.inputs}
+        retyped = self._settings.dtypes
+        return {n: x.astype(retyped[n]) if n in retyped else x for n, x in self._given.items()}
+
+    def _random(self, rng: np.random.Generator, value: Value) -> np.ndarray:
+        shape = self._shape(value)
+        if dtypes.is_inexact(value.dtype):
+            return np.asarray(rng.standard_normal(shape, np.float32)).astype(value.dtype)
+        return np.full(shape, value.dtype == dtypes.BOOL, value.dtype)  # 0 is a safe index
+
+    def _shape(self, value: Value) -> tuple[int, ...]:
+        return tuple(substitute(value.type, self._estimate.sizes).dims)
+
+    def previews(self, graph: Graph) -> Previews | None:
+        """The values of a stage, if there are arrays and the run is cheap or was asked for."""
+        if graph not in self._previews:
+            wanted = self.has_arrays and (self._settings.data != "if cheap" or self.is_cheap(graph))
+            self._previews[graph] = self._run(graph) if wanted else None
+        return self._previews[graph]
+
+    def _run(self, graph: Graph) -> Previews:
+        try:
+            return preview_values(graph, self.arguments(graph), self.backend, self.key)
+        except GkvizError as error:
+            return Previews({}, error)
+
+    def preview(self, graph: Graph, value: Value) -> Preview | None:
+        previews = self.previews(graph)
+        return previews.by_value.get(value) if previews else None
+
+    def measured(self, thing: Graph | Plan) -> Profile | None:
+        for each in reversed(self.measurements):
+            if each.thing is thing and each.settings.backend == self.backend:
+                return each.profile
+        return None
+
+    def measure(self, thing: Graph | Plan) -> None:
+        given = self.arguments(thing.original if isinstance(thing, Plan) else thing)
+        found = profile(thing, **{"key": self.key, **given})
+        self.measurements.append(Measurement(thing, self._settings, found))

@@ -1,0 +1,44 @@
+"""A graph as the steps that a lesson on backpropagation would take through it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Sequence
+
+from gkviz.ir.graph import Graph
+from gkviz.ir.printer import statement
+from gkviz.ir.records import FORWARD, Node, Role, Value
+from gkviz.views.picture.faces import node_label, value_label
+from gkviz.views.text import shorten
+
+
+def steps_of(graph: Graph) -> list[Sequence[Node]]:
+    """A step is one node, but all the nodes of one op's gradient rule are a single step."""
+
+    def rule(node: Node) -> Hashable:
+        origin = node.origin
+        is_part = node.stage != FORWARD and origin and origin.role in (Role.RULE, Role.UNBROADCAST)
+        return (origin.parent, origin.role, origin.subject) if origin and is_part else node
+
+    return [list(nodes) for _, nodes in itertools.groupby(graph.nodes, rule)]
+
+
+def caption(graph: Graph, nodes: Sequence[Node]) -> str:
+    """What happens in a step, in a few words."""
+
+    def label(value: Value) -> str:
+        return shorten(value_label(graph, value), 24)
+
+    node, origin = nodes[-1], nodes[-1].origin
+    if node.stage == FORWARD or origin is None or origin.made_by != "grad":
+        return f"{node.stage}, {shorten(statement(node, label), 70)}"
+    subject = label(graph[origin.subject]) if origin.subject in graph else origin.subject
+    if origin.role is Role.RULE and origin.parent:
+        op, name = origin.parent.op, shorten(node_label(origin.parent), 24)
+        return f"the gradient passes back through {op if name == op else f'{name} ({op})'}"
+    return {
+        Role.SEED: f"the gradient of {subject} starts at 1",
+        Role.UNBROADCAST: f"{subject} was broadcast, so its gradient is summed",
+        Role.ACCUMULATE: f"{subject} is used more than once, so its gradients add",
+        Role.RECOMPUTE: f"{subject} was not saved, so it is computed again",
+    }.get(origin.role, f"nothing depends on {subject}, so its gradient is zero")

@@ -1,0 +1,115 @@
+"""The state behind an explorer, and what its controls do to it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from gkviz.debug.comparison import compare
+from gkviz.debug.finding import Finding
+from gkviz.debug.gradient_check import check_node, gradcheck
+from gkviz.debug.non_finite import find_nan
+from gkviz.errors import GkvizError
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import BACKWARD
+from gkviz.runtime.backends import unavailable
+from gkviz.views.expand_view import ExpandView
+from gkviz.views.fusion_view import FusionView
+from gkviz.views.gradient_view import GradientView
+from gkviz.views.navigator import Navigator
+from gkviz.views.program import Program
+from gkviz.views.run_view import RunView
+from gkviz.views.settings import Settings
+from gkviz.views.subject import Subject
+from gkviz.views.types_view import TypesView
+from gkviz.views.view import View
+
+VIEWS: Mapping[str, type[View]] = {
+    "graph": View,
+    "types": TypesView,
+    "gradient": GradientView,
+    "expand": ExpandView,
+    "fusion": FusionView,
+    "run": RunView,
+}
+
+
+class Workbench:
+    def __init__(self, program: Program, views: Mapping[str, type[View]] = VIEWS) -> None:
+        self.views = views
+        self.subject = Subject(program)
+        self._navigators: dict[str, Navigator] = {}
+        self._toggled: dict[str, dict[str, bool]] = {}  # by view: the groups that the user moved
+
+    def navigator(self, view: str) -> Navigator:
+        if view not in self._navigators:
+            toggled = self._toggled.setdefault(view, {})
+            self._navigators[view] = Navigator(self.views[view](self.subject), toggled)
+        return self._navigators[view]
+
+    def set(self, control: list[str], value: Any) -> None:
+        if control == ["backend"] and (error := unavailable(value)):
+            raise error
+        settings = self.subject.settings.changed(control, value)
+        if settings.split and control[0] in ("dtype", "training", "recompute", "policy", "expand"):
+            # A split at a value that the change does away with must not block it.
+            changed = Subject(self.subject.program, settings, self.subject)
+            kept = (
+                name for name in settings.split if not changed.fault and name in changed.expanded
+            )
+            settings = replace(settings, split=tuple(kept))
+        self._use(settings)
+
+    def reset(self) -> None:
+        self._use(replace(Settings.of(self.subject.program), data=self.subject.settings.data))
+
+    def _use(self, settings: Settings) -> None:
+        self.subject = Subject(self.subject.program, settings, self.subject)
+        self._navigators.clear()
+
+    def measure(self, fused: bool) -> None:
+        """Time the plan, or else whatever the Run view shows."""
+        if not self.subject.runs.has_arrays:
+            self.set(["data"], "random")
+        subject = self.subject
+        subject.runs.measure(subject.plan if fused or subject.settings.fused else subject.step)
+        self._navigators.clear()
+
+    def check(self, kind: str, name: str = "") -> None:
+        subject = self.subject
+        graph = subject.graph if kind == "gradcheck" else subject.step
+        if kind in ("find_nan", "node"):
+            with suppress(GkvizError):  # with no gradient, there is still the forward pass
+                graph = subject.joint
+        given, key = subject.runs.arguments(graph), subject.runs.key
+        call = {"key": key, **given}
+        match kind:
+            case "find_nan":
+                self.show(find_nan(graph, **call))
+            case "gradcheck":
+                self.show(gradcheck(graph, **call))
+            case "fused":
+                self.show(compare(graph, subject.plan, **call, backend=subject.settings.backend))
+            case "gpu":
+                thing = subject.plan if subject.settings.fused else graph
+                self.show(compare(thing, thing, **call, backend=("numpy", "cupy")))
+            case _:
+                self.show(check_node(graph, graph.nodes_by_name[name], given, key))
+
+    def show(self, finding: Finding | None = None) -> None:
+        self.subject.finding = finding
+        self._navigators.clear()
+
+    def place_of_fault(self) -> tuple[str, tuple[str, ...]] | None:
+        """The view and the selection that show the op at fault, if there is one."""
+        name, finding = self.subject.culprit, self.subject.finding
+        if not name:
+            return None
+        if finding is None:
+            return "graph", (name,)
+        if not isinstance(finding.thing, Graph):
+            return "fusion", (name,)
+        has_backward = any(node.stage == BACKWARD for node in finding.thing.nodes)
+        return "gradient" if has_backward else "graph", (name,)

@@ -1,0 +1,77 @@
+"""An explorer as files: an SVG figure, or one HTML page that needs no kernel and no network."""
+
+from __future__ import annotations
+
+import base64
+import gzip
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from gkviz.errors import GkvizError
+from gkviz.views.markup import Markup, tag
+from gkviz.views.navigator import failed_frame
+from gkviz.views.picture.svg import figure
+from gkviz.views.snapshots import snapshots
+from gkviz.views.workbench import Workbench
+from gkviz.widgets import assets
+
+# The browser enforces what the page promises: it may load nothing.
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
+
+
+def save(path: str | os.PathLike[str], text_for: Callable[[str], str]) -> None:
+    """Write what `text_for` gives for the path's suffix."""
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in (".svg", ".html"):
+        raise GkvizError(f"cannot tell what to write to {path}", "End it in .svg or .html.")
+    if not target.parent.is_dir():
+        raise GkvizError(f"there is no folder {target.parent}", "Make it, or save elsewhere.")
+    text = text_for(target.suffix.lower())
+    try:
+        target.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise GkvizError(f"cannot write {path}: {error.strerror}") from None
+
+
+def to_svg(bench: Workbench, view: str) -> str:
+    """A view that fails is drawn as its message, as the widget shows it."""
+    try:
+        return bench.navigator(view).to_svg()
+    except GkvizError as error:
+        return figure([], str(error).partition("\n")[0])
+
+
+def to_html(bench: Workbench, views: Sequence[str], view: str, selected: Sequence[str]) -> str:
+    saved = {}
+    for name in views:
+        try:
+            saved[name] = snapshots(bench.navigator(name), selected)
+        except GkvizError as error:
+            saved[name] = {"frame": failed_frame(bench.subject, error)}
+    data = {"view": view, "selected": selected, "views": saved}
+    return _page(bench.subject.graph.name, data, to_svg(bench, view))
+
+
+def _page(title: str, data: dict[str, Any], still: str) -> str:
+    """`data` is what `page.js` reads. `still` is an SVG for readers that run no scripts."""
+    packed = base64.b64encode(gzip.compress(json.dumps(data).encode(), 6, mtime=0)).decode()
+    head = tag(
+        "head",
+        Markup('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
+        Markup(f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'),
+        Markup('<link rel="icon" href="data:,">'),
+        tag("title", f"{title} · gkviz"),
+        tag("style", Markup(assets.style())),
+    )
+    body = tag(
+        "body",
+        tag("noscript", Markup(still)),
+        tag("div", id="explorer"),
+        tag("script", packed, id="data", type="application/octet-stream"),
+        tag("script", Markup(assets.script("page.js")), type="module"),
+        class_="gkviz-page",
+    )
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
