@@ -1,1 +1,1 @@
-"""The ONNX importer. Only `reader` needs the onnx package."""
+"""The ONNX importer. `deferred`, `known` and the converters work without the onnx package."""

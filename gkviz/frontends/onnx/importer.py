@@ -1,118 +1,304 @@
-"""Building a graph from an ONNX model, node by node."""
+"""Building a graph from an ONNX model, node by node.
+
+Each node becomes the first of these that is possible: a known value, native ops, one deferred
+node, the nodes of its function body, or an opaque node.
+"""
 
 from __future__ import annotations
 
-import inspect
-from collections import Counter
-from functools import cache
+import math
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import onnx
 
-from gkviz.errors import GkvizError, ModelError, listing
-from gkviz.frontends.onnx.converters import CONVERTERS, Converter
-from gkviz.frontends.onnx.known import fold, to_tensor
-from gkviz.frontends.onnx.model import OnnxModel, OnnxNode
-from gkviz.ir import dtypes
+from gkviz.errors import DTypeError, GkvizError, ModelError, TraceError, UnknownRankError
+from gkviz.frontends import files
+from gkviz.frontends.onnx import schemas
+from gkviz.frontends.onnx.converters import CONVERTERS, Call, UnsupportedError
+from gkviz.frontends.onnx.declared import Declared
+from gkviz.frontends.onnx.deferred import defer
+from gkviz.frontends.onnx.known import (
+    FOLD_LIMIT,
+    fold_sizes,
+    is_small,
+    is_symbolic,
+    operand_type,
+    to_tensor,
+)
+from gkviz.frontends.onnx.provenance import scope_of, source_of
+from gkviz.frontends.onnx.reader import (
+    CHECK,
+    Model,
+    captured,
+    domain_of,
+    function_key,
+    in_order,
+    label_of,
+    op_name,
+    opsets_of,
+    subgraphs,
+)
+from gkviz.frontends.onnx.values import Frame, ModelBuilder, declared_types
+from gkviz.ir import dtypes, hooks
 from gkviz.ir.builder import Builder
-from gkviz.ir.calls import run_or_defer
 from gkviz.ir.graph import Graph
-from gkviz.ir.source import Source
+from gkviz.ir.opaque import opaque
+from gkviz.ir.records import Value
+from gkviz.ir.rewrite import collector_paused
 from gkviz.ir.tensor import Tensor, describe, value_of
-from gkviz.ir.trees import LEAF, Tree
+from gkviz.ir.trees import flatten
 from gkviz.ir.types import TensorType
 
-_OLDEST_OPSET = 7  # before it, broadcasting had other rules
+_ASSUMED = "Assumed: neither the model nor ONNX says what this op gives."
 
 
-def build_graph(model: OnnxModel) -> Graph:
-    _check_supported(model)
-    with _Importer(model) as importer:
-        for node in model.nodes:
-            importer.add(node)
-        outputs = [value_of(to_tensor(importer.lookup(name))) for name in model.outputs]
-        structure = Tree(tuple, tuple(range(len(outputs))), (LEAF,) * len(outputs))
-        return importer.finish(outputs, structure)
+def build_graph(model: Model) -> Graph:
+    graph = model.proto.graph
+    frame = Frame({}, opsets_of(model.proto), declared_types(graph.value_info, graph.output))
+    with collector_paused(), _Importer(model) as importer:
+        importer.add_inputs(frame)
+        importer.add_initializers(graph, frame)
+        importer.names.reserve([*frame.values, *(name for n in graph.node for name in n.output)])
+        importer.add_nodes(graph.node, frame)
+        results = [importer.lookup(info.name, frame) for info in graph.output]
+        outputs = [value_of(to_tensor(result)) for result in results]
+        for info, result, value in zip(graph.output, results, outputs, strict=True):
+            if is_symbolic(result) and result.ndim:
+                importer.names.keep(value, info.name)
+        read = {*outputs, *(value for node in importer.nodes for value in node.inputs)}
+        for value in importer.fixed - read:  # replacing such a parameter would change nothing
+            del importer.weights[value]
+        return importer.finish(outputs, flatten(tuple(outputs), lambda x: isinstance(x, Value))[1])
 
 
-def _check_supported(model: OnnxModel) -> None:
-    missing = Counter(node.op for node in model.nodes if node.op not in CONVERTERS)
-    if missing:
-        counts = listing((f"{op} ({count})" for op, count in missing.most_common()), most=40)
-        raise ModelError(
-            f"{model.file} uses ops that gkviz cannot import: {counts}",
-            f"It imports {listing(sorted(CONVERTERS), most=len(CONVERTERS))}.",
-        )
-    if model.opset < _OLDEST_OPSET:
-        raise ModelError(
-            f"{model.file} has opset {model.opset}, and gkviz reads {_OLDEST_OPSET} and newer",
-            "Upgrade it with onnx.version_converter.convert_version.",
-        )
+class _Importer(ModelBuilder):
+    def add_nodes(self, nodes: Sequence[onnx.NodeProto], frame: Frame) -> None:
+        files.check_limit(frame.depth, files.MAX_NESTING, "levels of nesting", self.model.file)
+        for node in in_order(nodes, self.model.file):
+            node = schemas.with_arguments(node, frame.attrs)
+            if not any(node.output):
+                continue
+            if frame.standard:  # the user knows the op, not its parts
+                self._add(node, frame)
+                continue
+            source = source_of(node, self.model.file)
+            scope = self.scope + scope_of(node)
+            try:
+                with self.stamping(scope=scope, source=source, calling=op_name(node)):
+                    self._add(node, frame)
+            except GkvizError as error:
+                given = (frame.values.get(name) for name in node.input)
+                shown = [describe(x) for x in given if isinstance(x, Tensor | np.ndarray)]
+                error.blame(op_name(node), shown, source)
+                raise
 
-
-class _Importer(Builder):
-    def __init__(self, model: OnnxModel) -> None:
-        super().__init__(model.name, copies=False)
-        self.model = model
-        # For each ONNX name: a tensor, or an array if the value is known now.
-        self.known: dict[str, Any] = {}
-        for name, type in model.inputs.items():
-            self.known[name] = Tensor(self.input(name, type), self)
-        for name, array in model.initializers.items():
-            if dtypes.is_inexact(array.dtype):
-                weight = self.parameter(name, TensorType(array.shape, array.dtype), array)
-                self.known[name] = Tensor(weight, self)
-            else:
-                self._define(name, array)
-        self.names.reserve([*self.known, *(name for n in model.nodes for name in n.outputs)])
-
-    def lookup(self, name: str) -> Any:
-        if name not in self.known:
-            problem = f"{name} is used before anything in {self.model.file} defines it"
-            raise ModelError(problem, "ONNX requires nodes in order: run onnx.checker on the file.")
-        return self.known[name]
-
-    def add(self, node: OnnxNode) -> None:
-        label = node.name or "".join(node.outputs[:1])
-        source = Source(self.model.file, 0, f"{node.op} node {label}", self.model.file)
-        scope = tuple(filter(None, node.name.split("/")[:-1]))
-        count = len(self.nodes)
-        operands: list[Any] = []
+    def _add(self, node: onnx.NodeProto, frame: Frame) -> None:
+        operands = [self.lookup(name, frame) if name else None for name in node.input]
+        values = [value_of(x) for x in operands if isinstance(x, Tensor)]
+        guessed = not self.assumed.isdisjoint(values)
+        count, constraints = len(self.nodes), len(self.constraints)
         try:
-            if len(node.outputs) != 1 or node.outputs[0] in self.known:
-                raise ModelError(f"its outputs {list(node.outputs)} are not one new name")
-            operands = [self.lookup(name) if name else None for name in node.inputs]
-            with self.stamping(scope=scope, source=source, calling=node.op):
-                result = self._convert(node, operands)
+            results = self._translate(node, operands, frame)
         except GkvizError as error:
-            error.blame(node.op, [describe(x) for x in operands if x is not None], source)
-            raise
-        self._define(node.outputs[0], result)
-        if node.name and len(self.nodes) > count:
-            self.names.wish(self.nodes[-1], node.name)
+            valid = isinstance(error, UnsupportedError) or (
+                isinstance(error, DTypeError) and self._infer(node, frame) is not None
+            )
+            if frame.standard or not (valid or guessed):
+                raise
+            self._take_back(count, constraints)
+            results = self._opaque(node, operands, frame, error.problem)
+        files.check_limit(len(self.nodes), files.MAX_NODES, "nodes", self.model.file)
+        if guessed:
+            self.assumed.update(value for new in self.nodes[count:] for value in new.outputs)
+        if len(results) < _outputs(node):
+            raise ModelError(f"it gives {len(results)} outputs, not {_outputs(node)}", CHECK)
+        for name, result in zip(node.output, results, strict=False):
+            if name in frame.values and not frame.prefix:
+                raise ModelError(f"its output {name!r} is defined twice", CHECK)
+            if name:
+                self.define(name, result, frame)
+        if node.name and len(self.nodes) > count and not frame.standard:
+            first = value_of(results[0]) if isinstance(results[0], Tensor) else None
+            maker = next((new for new in self.nodes[count:] if first in new.outputs), None)
+            self.names.wish(maker or self.nodes[-1], f"{frame.prefix}{node.name}")
 
-    def _convert(self, node: OnnxNode, operands: list[Any]) -> Any:
-        converter, attrs = CONVERTERS[node.op], dict(node.attrs)
-        try:
-            if (folded := fold(node.op, operands, attrs)) is not None:
-                return folded
-            if _takes_opset(converter):
-                attrs["opset"] = self.model.opset
-            return run_or_defer(node.op.lower(), converter, operands, attrs)
-        except (TypeError, ValueError, IndexError, AttributeError) as error:
-            problem = f"its inputs or attributes do not fit the op ({error})"
-            raise ModelError(problem, "Run onnx.checker.check_model on the file.") from error
+    def _take_back(self, nodes: int, constraints: int) -> None:
+        del self.nodes[nodes:]
+        while len(self.constraints) > constraints:
+            self.constraints.popitem()
 
-    def _define(self, name: str, result: Any) -> None:
-        self.known[name] = result
-        chosen = name in self.model.outputs
-        if isinstance(result, Tensor):
-            if not value_of(result).is_literal:
-                self.names.keep(value_of(result), name, chosen=chosen)
-        elif isinstance(result, np.ndarray) and result.ndim and result.dtype != object:
-            self.names.keep(self.constant(result), name, chosen=chosen)
+    def _translate(self, node: onnx.NodeProto, operands: list[Any], frame: Frame) -> list[Any]:
+        if function := self.model.functions.get(function_key(node)):
+            return self._inline(function, node, operands, frame, standard=False)
+        domain = domain_of(node)
+        if not domain:
+            if "" not in frame.opsets:
+                raise ModelError("the model names no opset for ONNX's own ops", CHECK)
+            schemas.check_opset(node.op_type, frame.opsets[""])
+            if node.op_type == "If" and operands and isinstance(operands[0], np.ndarray):
+                return self._branch(node, bool(operands[0].all()), frame)
+        if any(subgraphs(node)):
+            raise UnsupportedError("gkviz has no control flow")
+        for x in operands:
+            if isinstance(x, Tensor) and (declared := self.foreign.get(value_of(x))):
+                raise UnsupportedError(f"it reads {declared.foreign}, which gkviz does not have")
+        refusal = UnsupportedError(f"gkviz does not have the op {op_name(node)}")
+        if not domain:
+            given = [None if x is None else operand_type(x).dtype for x in operands]
+            schemas.check_node(node, frame.opsets[""], given)
+        if not domain and (node.op_type in CONVERTERS or node.op_type == "CastLike"):
+            count, constraints = len(self.nodes), len(self.constraints)
+            try:
+                return self._convert(node, operands, frame)
+            except UnsupportedError as error:
+                self._take_back(count, constraints)
+                refusal = error
+        types = [onnx.TypeProto() if x is None else self.type_proto(x) for x in operands]
+        body = schemas.function_body(node, frame.opsets.get(domain, 1), types)
+        if body is None:
+            raise refusal
+        return self._inline(body, node, operands, frame, standard=True)
+
+    def _convert(self, node: onnx.NodeProto, operands: list[Any], frame: Frame) -> list[Any]:
+        attrs = schemas.attributes(node, self.model.path)
+        call = Call(node.op_type, frame.opsets[""], attrs, _outputs(node))
+        if call.op == "CastLike":  # only the second operand's dtype matters, and that is known
+            call = replace(call, op="Cast", attrs={**attrs, "to": operand_type(operands[-1]).dtype})
+            operands = operands[:1]
+        if any(map(is_symbolic, operands)):
+            if (folded := fold_sizes(call.op, operands, call.attrs)) is not None:
+                return [folded]
+        elif operands and all(map(is_small, operands)) and (arrays := _computed(call, operands)):
+            return arrays
+        decisive = call.decisive(operands)
+        known = [self.known(x) if i in decisive else x for i, x in enumerate(operands)]
+        if not any(isinstance(known[i], Tensor) for i in decisive):
+            count, constraints = len(self.nodes), len(self.constraints)
+            try:
+                return call.convert(known)
+            except (UnknownRankError, TraceError):  # it needs a rank, or a number for a named size
+                self._take_back(count, constraints)
+        types = self._infer(node, frame)
+        if types is None or None in (types := types[: call.outputs]):
+            raise UnsupportedError("ONNX's type rule for the op does not take these operands")
+        return defer(call, known, [declared.type.dtype for declared in types if declared])
+
+    def _inline(
+        self,
+        function: onnx.FunctionProto,
+        node: onnx.NodeProto,
+        operands: list[Any],
+        caller: Frame,
+        standard: bool,
+    ) -> list[Any]:
+        """The nodes of a function's body, in a scope that is named after the call."""
+        if len(operands) > len(function.input):
+            raise ModelError(f"the function takes {len(function.input)} inputs", CHECK)
+        name = str(node.name).rpartition("/")[2] or str(node.op_type)
+        frame = Frame(
+            dict.fromkeys(function.input) | dict(zip(function.input, operands, strict=False)),
+            {**caller.opsets, **opsets_of(function)},
+            declared_types(function.value_info),
+            {attr.name: attr for attr in (*function.attribute_proto, *node.attribute)},
+            f"{caller.prefix}{label_of(node)}/",
+            caller.depth + 1,
+            standard or caller.standard,
+        )
+        with self.stamping(scope=self.scope if caller.standard else (*self.scope, name)):
+            self.add_nodes(function.node, frame)
+        wanted = zip(function.output, node.output, strict=False)
+        return [self.lookup(inner, frame) if outer else None for inner, outer in wanted]
+
+    def _branch(self, node: onnx.NodeProto, condition: bool, outer: Frame) -> list[Any]:
+        """The one branch of an `If` whose condition follows from constants and shapes."""
+        name = "then_branch" if condition else "else_branch"
+        graph = next((attr.g for attr in node.attribute if attr.name == name), onnx.GraphProto())
+        for captive in captured(node):
+            self.lookup(captive, outer)
+        frame = replace(
+            outer,
+            values=ChainMap({}, outer.values),
+            declared=declared_types(graph.value_info, graph.output),
+            prefix=f"{outer.prefix}{label_of(node)}/",
+            depth=outer.depth + 1,
+        )
+        self.add_initializers(graph, frame)
+        self.add_nodes(graph.node, frame)
+        return [self.lookup(info.name, frame) for info in graph.output]
+
+    def _infer(self, node: onnx.NodeProto, frame: Frame) -> list[Declared | None] | None:
+        """What ONNX's own rule gives for each output, or `None` if it has none for this node."""
+        given = {name: self.lookup(name, frame) for name in (*node.input, *captured(node)) if name}
+        if any(x is None for x in given.values()):  # a function's input that the caller left out
+            node = _without_inputs(node, {name for name, x in given.items() if x is None})
+        types = {name: self.type_proto(x) for name, x in given.items() if x is not None}
+        data = {n: x for n, x in given.items() if n in types and is_small(x) and not is_symbolic(x)}
+        found = schemas.infer_types(node, frame.opsets, types, data)
+        if found is None:
+            return None
+        unused = Declared(TensorType(None, dtypes.INT64), onnx.TypeProto())
+        return [
+            self.types.read(found.get(name, onnx.TypeProto())) if name else unused
+            for name in node.output
+        ]
+
+    def _opaque(self, node: onnx.NodeProto, operands: list[Any], frame: Frame, why: str) -> Any:
+        operands = [*operands, *(self.lookup(name, frame) for name in captured(node))]
+        values = [None if x is None else value_of(to_tensor(x)) for x in operands]
+        inferred = self._infer(node, frame) or [None] * len(node.output)
+        floats = (v.dtype for v in values if v and dtypes.is_inexact(v.dtype))
+        guess = TensorType(None, next(floats, dtypes.FLOAT32))
+        types, notes = {}, []
+        for name, found in zip(node.output, inferred, strict=True):
+            if name:
+                said = self.types.read(frame.declared.get(name, onnx.TypeProto()))
+                best = types[name] = self.types.best(said, found)
+                note = "The model declares it." if said else "ONNX's type rule for the op gives it."
+                notes.append(_ASSUMED if best is None else best.note if best.foreign else note)
+        made = opaque(
+            op_name(node),
+            values,
+            [declared.type if declared else guess for declared in types.values()],
+            f"{why if why.startswith('gkviz') else why[:1].upper() + why[1:]}.",
+            schemas.shown_attributes(node),
+        )
+        outputs = tuple(replace(v, note=note) for v, note in zip(made.outputs, notes, strict=False))
+        self.nodes[-1] = replace(made, outputs=outputs)
+        for value, declared in zip(outputs, types.values(), strict=True):
+            if declared is None:
+                self.assumed.add(value)
+            elif declared.foreign:
+                self.foreign[value] = declared
+        results = dict(zip(types, map(Tensor, outputs), strict=True))
+        return [results.get(name) for name in node.output]
 
 
-@cache
-def _takes_opset(converter: Converter) -> bool:
-    return "opset" in inspect.signature(converter).parameters
+def _outputs(node: onnx.NodeProto) -> int:
+    """How many outputs there are, up to the last that is wanted."""
+    if node.op_type == "Split":  # their number decides their sizes
+        return len(node.output)
+    return max((i + 1 for i, name in enumerate(node.output) if name), default=0)
+
+
+def _without_inputs(node: onnx.NodeProto, names: set[str]) -> onnx.NodeProto:
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node)
+    copy.input[:] = ["" if name in names else name for name in node.input]
+    return copy
+
+
+def _computed(call: Call, operands: list[Any]) -> list[np.ndarray] | None:
+    """The results of an op on small constants, if they are small too."""
+    with Builder(call.op, copies=False) as scratch:
+        results = call.convert(operands)
+        if all(isinstance(result, np.ndarray) for result in results):
+            return results
+        outputs = [value_of(to_tensor(result)) for result in results]
+        if any(math.prod(map(int, value.type.dims)) > FOLD_LIMIT for value in outputs):
+            return None
+        graph = scratch.finish(outputs, flatten(results, lambda x: not isinstance(x, list))[1])
+    return hooks.run(graph, {})

@@ -1,97 +1,162 @@
-"""From an ONNX file or protobuf to plain Python data."""
+"""Opening an ONNX model, and checking its structure before anything is built."""
 
 from __future__ import annotations
 
+import graphlib
 import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
-from gkviz.errors import GkvizError, ModelError
-from gkviz.frontends.onnx.model import OnnxModel, OnnxNode
-from gkviz.ir.dtypes import DType, as_dtype
-from gkviz.ir.types import TensorType, spec
+from gkviz.errors import ModelError
+from gkviz.frontends import files
+from gkviz.frontends.files import AGAIN, check_limit
 
-_DEFAULT_DOMAINS = ("", "ai.onnx")
-_DTYPE_ATTRS = {("Cast", "to")}
+FunctionKey = tuple[str, str, str]  # domain, name and overload
+CHECK = "Run onnx.checker.check_model on the file."
+_MOST_BYTES = 2**31 - 1  # protobuf's own limit
 
 
-def read(model_or_path: Any) -> OnnxModel:
+@dataclass(frozen=True)
+class Model:
+    proto: onnx.ModelProto
+    name: str
+    file: str  # as messages call it
+    path: Path | None
+    functions: Mapping[FunctionKey, onnx.FunctionProto]
+
+
+def read(model_or_path: Any) -> Model:
+    path = None
     if isinstance(model_or_path, onnx.ModelProto):
-        model, file, name = model_or_path, "the ONNX model", model_or_path.graph.name or "model"
+        proto = onnx.ModelProto()
+        proto.CopyFrom(model_or_path)  # weights are read later, and the caller may change theirs
+        file, name = "the ONNX model", proto.graph.name or "model"
     elif isinstance(model_or_path, str | os.PathLike):
-        path = Path(model_or_path).expanduser()
-        model, file, name = _parse(path), path.name, path.stem
+        path = files.check_file(model_or_path, files.ONNX).absolute()
+        proto, file, name = _parse(path), path.name, path.stem
     else:
         kind = type(model_or_path).__name__
         raise ModelError(f"a {kind} is not an ONNX model", "Pass a path or an onnx.ModelProto.")
-    graph = model.graph
-    if not graph.output:
-        raise ModelError(f"{file} holds no graph with outputs", "Export or download it again.")
-    versions = [entry.version for entry in model.opset_import if entry.domain in _DEFAULT_DOMAINS]
-    initializers = {tensor.name: _array(tensor) for tensor in graph.initializer}
-    return OnnxModel(
-        name,
-        file,
-        max(versions, default=1),
-        {info.name: _type(info) for info in graph.input if info.name not in initializers},
-        initializers,
-        tuple(map(_node, graph.node)),
-        tuple(info.name for info in graph.output),
-    )
+    if not proto.graph.output:
+        raise ModelError(f"{file} holds no graph with outputs: it may be truncated", AGAIN)
+    if not proto.opset_import:  # it is written after the graph
+        raise ModelError(f"{file} names no opset: it may be truncated", AGAIN)
+    functions = {(domain_of(f), f.name, f.overload): f for f in proto.functions}
+    model = Model(proto, str(name), file, path, functions)
+    _check_size(model)
+    return model
 
 
 def _parse(path: Path) -> onnx.ModelProto:
     try:
-        return onnx.load(path, format="protobuf")
+        check_limit(path.stat().st_size, _MOST_BYTES, "bytes outside external data", path)
+        return onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
-        problem = f"cannot read {error.filename or path}: {error.strerror or error}"
-        raise ModelError(problem, "Check the path.") from None
-    except Exception as error:  # protobuf and onnx's checker each have their own types
-        problem = f"{path} is not a readable ONNX model: {error}"
-        raise ModelError(problem, "It may be cut short: export or download it again.") from None
+        raise ModelError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
+    except ModelError:
+        raise
+    except Exception as error:  # each of protobuf's implementations has its own types
+        problem = f"{path} is truncated or damaged, or is not an ONNX model ({error})"
+        raise ModelError(problem, AGAIN) from None
 
 
-def _dtype(code: int) -> DType:
-    try:
-        return as_dtype(helper.tensor_dtype_to_np_dtype(code))
-    except KeyError:
-        raise ModelError(f"the element type {code} is not one of ONNX's") from None
+def domain_of(thing: Any) -> str:
+    return "" if thing.domain == "ai.onnx" else str(thing.domain)
 
 
-def _array(tensor: onnx.TensorProto) -> np.ndarray:
-    try:
-        _dtype(tensor.data_type)
-        array = numpy_helper.to_array(tensor)
-    except Exception as error:
-        detail = error.problem if isinstance(error, GkvizError) else error
-        raise ModelError(f"cannot read the tensor {tensor.name}: {detail}") from None
-    array.flags.writeable = False
-    return array
+def opsets_of(thing: Any) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in thing.opset_import}
 
 
-def _type(info: onnx.ValueInfoProto) -> TensorType:
-    if not info.type.HasField("tensor_type"):
-        raise ModelError(f"the input {info.name} is not a tensor", "gkviz handles tensors only.")
-    declared = info.type.tensor_type
-    sizes = [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in declared.shape.dim
-    ]
-    return spec(sizes if declared.HasField("shape") else None, _dtype(declared.elem_type))
+def function_key(node: onnx.NodeProto) -> FunctionKey:
+    return domain_of(node), node.op_type, node.overload
 
 
-def _node(node: onnx.NodeProto) -> OnnxNode:
-    attrs = {}
+def op_name(node: onnx.NodeProto) -> str:
+    return f"{node.domain}::{node.op_type}" if domain_of(node) else str(node.op_type)
+
+
+def label_of(node: onnx.NodeProto) -> str:
+    return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attr in node.attribute:
-        value = helper.get_attribute_value(attr)
-        if isinstance(value, onnx.TensorProto):
-            value = _array(value)
-        elif isinstance(value, bytes):
-            value = value.decode(errors="replace")
-        attrs[attr.name] = _dtype(value) if (node.op_type, attr.name) in _DTYPE_ATTRS else value
-    op = node.op_type if node.domain in _DEFAULT_DOMAINS else f"{node.domain}::{node.op_type}"
-    return OnnxNode(node.name, op, tuple(node.input), tuple(node.output), attrs)
+        if attr.HasField("g"):
+            yield attr.g
+        yield from attr.graphs
+
+
+def captured(node: onnx.NodeProto) -> list[str]:
+    """The names from outside that a node's subgraphs read."""
+    names: dict[str, None] = {}
+    for graph in subgraphs(node):  # their nesting is limited
+        own = {"", *(thing.name for thing in (*graph.input, *graph.initializer))}
+        own.update(tensor.values.name for tensor in graph.sparse_initializer)
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in (*inner.input, *captured(inner))]
+        read += [info.name for info in graph.output]
+        names.update((name, None) for name in read if name not in own)
+    return list(names)
+
+
+def in_order(nodes: Sequence[onnx.NodeProto], file: str) -> Sequence[onnx.NodeProto]:
+    """Every node after those that it reads. ONNX asks for that, but editing tools forget."""
+    makers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
+    needs = {
+        i: [makers[name] for name in (*node.input, *captured(node)) if name in makers]
+        for i, node in enumerate(nodes)
+    }
+    if all(maker < i for i, needed in needs.items() for maker in needed):
+        return nodes
+    try:
+        return [nodes[i] for i in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError as error:
+        cycle = _chain([f"{label_of(nodes[i])} ({nodes[i].op_type})" for i in error.args[1]])
+        raise ModelError(f"{file} has a cycle: {cycle}", "Export the model again.") from None
+
+
+def _chain(names: list[str]) -> str:
+    return " -> ".join(names if len(names) <= 10 else [*names[:8], "...", names[-1]])
+
+
+def _check_size(model: Model) -> None:
+    """Refuse recursion, and count nodes and levels as they will be once functions are inlined."""
+    bodies = {key: list(_nested(f.node, model.file)) for key, f in model.functions.items()}
+    calls = {
+        key: {function_key(node) for node, _ in body} & bodies.keys()
+        for key, body in bodies.items()
+    }
+    sizes: dict[FunctionKey, tuple[int, int]] = {}
+
+    def measure(body: Iterable[tuple[onnx.NodeProto, int]]) -> tuple[int, int]:
+        count = deepest = 0
+        for node, depth in body:
+            inner_count, inner_depth = sizes.get(function_key(node), (0, -1)) if sizes else (0, -1)
+            count, deepest = count + 1 + inner_count, max(deepest, depth + 1 + inner_depth)
+        return count, deepest
+
+    try:
+        for key in graphlib.TopologicalSorter(calls).static_order():
+            sizes[key] = measure(bodies[key])
+    except graphlib.CycleError as error:
+        cycle = _chain([name for _, name, _ in error.args[1]])
+        raise ModelError(f"{model.file} has a recursive function: {cycle}", CHECK) from None
+    count, depth = measure(_nested(model.proto.graph.node, model.file))
+    check_limit(depth, files.MAX_NESTING, "levels of nesting", model.file)
+    check_limit(count, files.MAX_NODES, "nodes", model.file)
+
+
+def _nested(nodes: Sequence[onnx.NodeProto], file: str) -> Iterator[tuple[onnx.NodeProto, int]]:
+    """These nodes and those of their subgraphs, each with its depth."""
+    pending = [(nodes, 0)]
+    while pending:
+        nodes, depth = pending.pop()
+        check_limit(len(nodes), files.MAX_NODES, "nodes", file)
+        for node in nodes:
+            yield node, depth
+            pending += [(graph.node, depth + 1) for graph in subgraphs(node)]

@@ -1,0 +1,18 @@
+"""Each ONNX op in terms of native ones, one family a file. `define` says how they are written."""
+
+from gkviz.frontends.onnx.converters import (  # noqa: F401
+    indexing,
+    layers,
+    pointwise,
+    quantized,
+    recurrent,
+    reductions,
+    sampling,
+    selections,
+    shapes,
+    signals,
+    windows,
+)
+from gkviz.frontends.onnx.converters.define import CONVERTERS, Call, UnsupportedError
+
+__all__ = ["CONVERTERS", "Call", "UnsupportedError"]

@@ -1,0 +1,94 @@
+"""How converters are declared and called.
+
+A converter takes the op's inputs by position and its attributes by name, so one parameter serves
+where a later opset turned an attribute into an input. Annotations say what an input must be:
+
+- `Tensor`: a value of the graph.
+- `Known`: an array, because its elements decide a shape. If the model computes it from data, the
+  importer defers the op until the graph is called.
+- `Operand`: whichever of the two it is.
+
+A converter also gets `opset`, and the number of `outputs`, if it asks for them.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+from gkviz.errors import ModelError
+from gkviz.frontends.onnx.known import Operand, to_tensor
+
+Converter: TypeAlias = Callable[..., Any]
+Known: TypeAlias = Any
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+class UnsupportedError(ModelError):
+    """A node is valid ONNX, in a form that gkviz cannot compute."""
+
+
+def converts(*names: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(names, converter))
+        return converter
+
+    return register
+
+
+def choose(name: str, given: Any, choices: Mapping[Any, Any]) -> Any:
+    """What the value of an attribute stands for."""
+    if given not in choices:
+        raise UnsupportedError(f"gkviz does not have {name}={given!r}")
+    return choices[given]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A node of the default domain, apart from its operands."""
+
+    op: str
+    opset: int
+    attrs: Mapping[str, Any]
+    outputs: int
+
+    def decisive(self, operands: Sequence[Operand]) -> tuple[int, ...]:
+        """The positions of the operands that have to be known."""
+        kinds = self._kinds(len(operands))
+        return tuple(i for i, x in enumerate(operands) if x is not None and kinds[i] == "Known")
+
+    def convert(self, operands: Sequence[Operand]) -> list[Any]:
+        """Record native ops for the node. Each result is a tensor, or an array if it is known."""
+        converter = CONVERTERS[self.op]
+        parameters = _parameters(converter)
+        attrs = dict(self.attrs)
+        if unknown := sorted(attrs.keys() - parameters.keys()):
+            raise UnsupportedError(f"gkviz does not have its attribute {unknown[0]}")
+        attrs.update((n, getattr(self, n)) for n in ("opset", "outputs") if n in parameters)
+        inputs = [
+            to_tensor(x) if x is not None and kind == "Tensor" else x
+            for x, kind in zip(operands, self._kinds(len(operands)), strict=True)
+        ]
+        try:
+            result = converter(*inputs, **attrs)
+        except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
+            problem = f"its inputs or attributes do not fit the op ({error})"
+            raise ModelError(problem, "Run onnx.checker.check_model on the file.") from error
+        results = list(result) if isinstance(result, tuple | list) else [result]
+        if len(results) < self.outputs:
+            raise UnsupportedError(f"gkviz computes {len(results)} of its {self.outputs} outputs")
+        return results[: self.outputs]
+
+    def _kinds(self, count: int) -> list[str]:
+        parameters = _parameters(CONVERTERS[self.op]).values()
+        kinds = [str(p.annotation).split()[0] for p in parameters if p.kind < p.KEYWORD_ONLY]
+        return (kinds + (kinds[-1:] or [""]) * count)[:count]  # the last may be *operands
+
+
+@cache
+def _parameters(converter: Converter) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(converter).parameters

@@ -1,0 +1,100 @@
+"""Linear quantization to 8 bits and more, and products of quantized tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gkviz import ops
+from gkviz.frontends.onnx.converters.define import converts
+from gkviz.frontends.onnx.converters.pointwise import cast
+from gkviz.frontends.onnx.converters.windows import Ints, conv
+from gkviz.ir import dtypes
+from gkviz.ir.dtypes import DType
+from gkviz.ir.shapes import normalize_axis
+from gkviz.ir.tensor import Tensor
+from gkviz.ops.slicing import narrow
+
+
+def _spread(v: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+    """A scale or zero point for the whole of `x`, for each slice or for each block."""
+    if v.size == 1:
+        return v.reshape(())
+    axis = normalize_axis(axis, x.ndim)
+    if block_size:
+        return narrow(ops.repeat(v, block_size, axis), axis, 0, x.shape[axis])
+    return v.reshape(v.size, *[1] * (x.ndim - axis - 1))
+
+
+@converts("QuantizeLinear")
+def _quantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: DType | None = None,
+    precision: DType | None = None,
+    saturate: int = 1,
+    opset: int,
+) -> Tensor:
+    to = zero.dtype if zero is not None else dtypes.UINT8 if output_dtype is None else output_dtype
+    work = scale.dtype if precision is None else precision
+    y = (x.astype(work) / _spread(scale, x, axis, block_size).astype(work)).astype(dtypes.FLOAT32)
+    y = ops.rint(y) if dtypes.is_integer(to) else y
+    y = y if zero is None else y + _spread(zero, x, axis, block_size).astype(y.dtype)
+    if dtypes.is_integer(to):
+        return ops.clip(y, np.iinfo(to).min, np.iinfo(to).max).astype(to)
+    return cast(y, to=to, opset=opset, saturate=saturate)
+
+
+@converts("DequantizeLinear")
+def _dequantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: DType | None = None,
+) -> Tensor:
+    y = x.astype(dtypes.FLOAT32)
+    y = y if zero is None else y - _spread(zero, x, axis, block_size).astype(y.dtype)
+    y = y * _spread(scale, x, axis, block_size).astype(y.dtype)
+    return y.astype(scale.dtype if output_dtype is None else output_dtype)
+
+
+def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+    """In float64, where sums of such products are exact and BLAS does the work."""
+    x = x.astype(dtypes.FLOAT64)
+    if zero is None:
+        return x
+    return x - (zero if zero.ndim > 1 else _spread(zero, x, axis)).astype(x.dtype)
+
+
+@converts("MatMulInteger")
+def _matmul_integer(
+    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    return (_centred(a, a_zero, -2) @ _centred(b, b_zero, -1)).astype(dtypes.INT32)
+
+
+@converts("ConvInteger")
+def _conv_integer(
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Any:
+    x, w = _centred(x, x_zero, 1), _centred(w, w_zero, 0)
+    y = conv(x, w, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
+    return y.astype(dtypes.INT32)

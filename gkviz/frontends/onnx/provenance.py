@@ -1,0 +1,50 @@
+"""Scopes and source lines, from what exporters leave in a node's name and metadata."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from pathlib import PureWindowsPath
+
+import onnx
+
+from gkviz.frontends.onnx.reader import label_of, op_name
+from gkviz.ir.source import Source
+
+# Python's tracebacks run inward, and TorchScript's outward.
+_PYTHON_FRAME = re.compile(r'^\s*File "(.+)", line (\d{1,9}).*(?:\n +(?!File ")(\S.*))?', re.M)
+_TORCHSCRIPT_FRAME = re.compile(r"^(.+\.py|<.+>)\((\d{1,9})\): \S+()$", re.M)
+_IN_TORCH = re.compile(r"[\\/]torch[\\/]")
+_MOST_TEXT = 20_000  # characters of a traceback that are searched
+
+
+def _metadata(node: onnx.NodeProto) -> dict[str, str]:
+    return {entry.key: str(entry.value) for entry in node.metadata_props}
+
+
+def scope_of(node: onnx.NodeProto) -> tuple[str, ...]:
+    """The modules that the node is in, from the outermost."""
+    metadata = _metadata(node)
+    # Both of these list the modules' whole paths, and end with the op's own name.
+    if "pkg.torch.onnx.name_scopes" in metadata:
+        paths = re.findall(r"'([^']*)'", metadata["pkg.torch.onnx.name_scopes"])
+    elif "namespace" in metadata:
+        paths = [part.partition(": ")[0] for part in metadata["namespace"].split("/")]
+    else:
+        return tuple(filter(None, str(node.name).split("/")[:-1]))
+    modules = ["", *filter(None, paths[:-1])]
+    return tuple(inner.removeprefix(f"{outer}.") for outer, inner in itertools.pairwise(modules))
+
+
+def source_of(node: onnx.NodeProto, model_file: str) -> Source:
+    """The line that made the node, or else the node itself. No file that it names is opened."""
+    trace = _metadata(node).get("pkg.torch.onnx.stack_trace") or str(node.doc_string)
+    frames = _PYTHON_FRAME.findall(trace[-_MOST_TEXT:])[::-1]
+    frames = frames or _TORCHSCRIPT_FRAME.findall(trace[:_MOST_TEXT])
+    itself = f"{op_name(node)} node {label_of(node)}"
+    if not frames:
+        return Source(model_file, 0, itself, model_file)
+    file, line, text = next((f for f in frames if not _IN_TORCH.search(f[0])), frames[0])
+    place = f"{PureWindowsPath(file).name}, line {line}"  # which splits at either slash
+    context = ((int(line), text),) if text else ()
+    return Source(file, int(line), text or itself, place, context)

@@ -1,0 +1,154 @@
+"""The tensors that a model stores. Each is checked at import, and read only when needed."""
+
+from __future__ import annotations
+
+import math
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from gkviz.errors import DTypeError, ModelError
+from gkviz.frontends.files import AGAIN, GROWTH_ALLOWANCE, MAX_GROWTH, check_limit
+from gkviz.frontends.onnx.converters import UnsupportedError
+from gkviz.ir.dtypes import DType, as_dtype
+from gkviz.ir.parameters import Unread
+
+
+def element_name(code: int) -> str:
+    known = code in onnx.TensorProto.DataType.values()
+    return onnx.TensorProto.DataType.Name(code).lower() if known else f"type number {code}"
+
+
+def element_dtype(code: int) -> DType:
+    try:
+        return as_dtype(helper.tensor_dtype_to_np_dtype(code))
+    except (DTypeError, KeyError):
+        raise UnsupportedError(f"gkviz has no tensors of {element_name(code)}") from None
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An initializer. `data` is `None` if gkviz has no dtype for its elements."""
+
+    shape: tuple[int, ...]
+    code: int
+    data: Unread | None
+
+
+def stored(tensor: Any, model: Path | None) -> Stored:
+    """Check a dense or sparse tensor of the model at this path."""
+    sparse = isinstance(tensor, onnx.SparseTensorProto)
+    shape, elements = tuple(tensor.dims), tensor.values if sparse else tensor
+    if min(shape, default=0) < 0 or len(shape) > 64:
+        raise ModelError(f"the tensor {elements.name} has the shape {list(shape)}", AGAIN)
+    try:
+        dtype = element_dtype(elements.data_type)
+    except UnsupportedError:
+        if elements.data_location == onnx.TensorProto.EXTERNAL:
+            _external_place(elements, model, 0)
+        return Stored(shape, elements.data_type, None)
+    return Stored(shape, elements.data_type, (_sparse if sparse else _dense)(tensor, dtype, model))
+
+
+def array_of(tensor: Any, model: Path | None) -> np.ndarray:
+    held = stored(tensor, model)
+    if held.data is None:
+        raise UnsupportedError(f"gkviz has no tensors of {element_name(held.code)}")
+    return held.data.array
+
+
+def _dense(tensor: onnx.TensorProto, dtype: DType, model: Path | None) -> Unread:
+    count = math.prod(tensor.dims)
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        return _external(tensor, dtype, model)
+    if tensor.HasField("raw_data"):
+        found = len(tensor.raw_data) / dtype.itemsize
+    else:
+        found = len(getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type)))
+        found /= 2 if dtype.kind == "c" else 1
+    if found != count:
+        problem = f"the tensor {tensor.name} holds {found:g} elements, and its shape needs {count}"
+        raise ModelError(problem, AGAIN)
+    return Unread(lambda: numpy_helper.to_array(tensor))
+
+
+def _sparse(tensor: onnx.SparseTensorProto, dtype: DType, model: Path | None) -> Unread:
+    name, shape = tensor.values.name, tuple(tensor.dims)
+    values, indices = array_of(tensor.values, model), array_of(tensor.indices, model)
+    limit = max(GROWTH_ALLOWANCE * 16, MAX_GROWTH * values.nbytes)
+    check_limit(math.prod(shape) * dtype.itemsize, limit, "bytes when dense", f"the tensor {name}")
+    try:
+        places = np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)
+        flat = np.ravel_multi_index(places, shape).reshape(values.shape)
+    except (TypeError, ValueError):
+        raise ModelError(f"the indices of the sparse tensor {name} do not fit it", AGAIN) from None
+
+    def read() -> np.ndarray:
+        dense = np.zeros(shape, dtype)
+        dense.flat[flat] = values
+        return dense
+
+    return Unread(read)
+
+
+def _external(tensor: onnx.TensorProto, dtype: DType, model: Path | None) -> Unread:
+    name, shape = tensor.name, tuple(tensor.dims)
+    count = math.prod(shape)
+    file, offset = _external_place(tensor, model, count * dtype.itemsize)
+    version = _version(file)
+
+    def read() -> np.ndarray:
+        try:
+            if _version(file) == version:
+                return np.fromfile(file, dtype, count, offset=offset).reshape(shape)
+            cause = "has changed since the model was opened"
+        except OSError as error:
+            cause = f"cannot be read ({error.strerror})"
+        raise ModelError(f"the external data of {name}, {file}, {cause}", "Open the model again.")
+
+    return Unread(read)
+
+
+def _version(file: Path) -> tuple[int, ...]:
+    status = file.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _external_place(tensor: onnx.TensorProto, model: Path | None, size: int) -> tuple[Path, int]:
+    """The file that holds `size` bytes for a tensor, and where in it they start."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    subject = f"the external data of {tensor.name}, {location!r},"
+    if model is None:
+        raise ModelError(f"{subject} was not loaded", "Pass the model's path, so it can be found.")
+    offset, length = entries.get("offset") or "0", entries.get("length") or str(size)
+    counts = all(text.isdecimal() and len(text) < 20 for text in (offset, length))
+    if not (counts and location and isinstance(location, str)) or "\0" in location:
+        raise ModelError(f"{subject} has a damaged location, offset or length", AGAIN)
+    if size and int(length) != size:
+        raise ModelError(f"{subject} has {length} bytes, and its shape needs {size}", AGAIN)
+    relative = os.path.normpath(location.replace("\\", "/"))
+    file = Path(os.path.realpath(model.parent / relative))
+    # Hugging Face's cache links both the model and its data into one other folder.
+    homes = (Path(os.path.realpath(model.parent)), Path(os.path.realpath(model)).parent)
+    leaves = os.path.isabs(relative) or Path(relative).parts[:1] == ("..",)
+    if leaves or not any(map(file.is_relative_to, homes)):
+        raise ModelError(f"{subject} is outside the model's folder", "Keep it beside the model.")
+    try:
+        status = file.stat()
+    except OSError:
+        remedy = f"Download or copy it into {model.parent}."
+        raise ModelError(f"{subject} is missing", remedy) from None
+    if not stat.S_ISREG(status.st_mode):
+        raise ModelError(f"{subject} is not a file", AGAIN)
+    if status.st_size < int(offset) + int(length):
+        remedy = f"It may be a Git LFS pointer. {AGAIN}" if status.st_size < 200 else AGAIN
+        need = f"it has {status.st_size} bytes of at least {int(offset) + int(length)}"
+        raise ModelError(f"{subject} is truncated: {need}", remedy)
+    return file, int(offset)

@@ -1,0 +1,81 @@
+"""Running ONNX's own node cases. `python -m tests.frontends.onnx_cases` reports on them all."""
+
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+import gkviz as gk
+from gkviz.ir.verify import verify
+
+PLAIN = {"FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "BOOL"}
+PLAIN |= {f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
+LEFT_OUT = ("If", "Loop", "Scan", "Sequence", "Optional", "Random", "Bernoulli", "Multinomial")
+LEFT_OUT += ("Quantize", "Dequantize", "DynamicQuantize", "QLinear", "MatMulInteger", "ConvInteger")
+
+
+def all_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return collect_testcases(None)
+
+
+def is_core(case):
+    """In the default domain, on plain tensors, with no control flow, quantisation or randomness."""
+    graph = case.model.graph
+    codes = {info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)}
+    return (
+        {onnx.TensorProto.DataType.Name(code) for code in codes} <= PLAIN
+        and not any(node.domain or node.op_type.startswith(LEFT_OUT) for node in graph.node)
+        and "training_dropout" not in case.name
+    )
+
+
+def as_arrays(things):
+    return [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in things]
+
+
+def check(case, fused=False):
+    """Raise an AssertionError if a result is wrong. Return the refusal, if it is refused."""
+    graph = verify(gk.from_onnx(case.model))  # nothing in a valid model blocks the picture
+    runnable = gk.fuse(graph) if fused else graph
+    for inputs, outputs in case.data_sets:
+        try:
+            results = runnable(*as_arrays(inputs))
+        except gk.GkvizError as error:
+            return error
+        for value, got, want in zip(graph.outputs, results, as_arrays(outputs), strict=True):
+            assert value.dtype == got.dtype == want.dtype, f"{got.dtype} is not {want.dtype}"
+            assert got.shape == want.shape, f"{got.shape} is not {want.shape}"
+            for size, wanted in zip(value.shape or (), want.shape, strict=value.shape is not None):
+                assert size == wanted or not isinstance(size, int)
+            if want.dtype.kind in "biu":
+                np.testing.assert_array_equal(got, want)
+            else:
+                # ONNX's own runner allows bfloat16 two steps of rounding.
+                rtol = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol
+                wide = [x.astype("float64") if x.dtype.kind != "c" else x for x in (got, want)]
+                np.testing.assert_allclose(*wide, rtol=rtol, atol=case.atol)
+    return None
+
+
+def report(cases, fused):
+    counts = Counter()
+    for case in cases:
+        try:
+            refusal = check(case, fused)
+            verdict, detail = ("refused", refusal) if refusal else ("passed", "")
+        except Exception as error:
+            verdict, detail = "WRONG", repr(error)
+        counts["core" if is_core(case) else "other", verdict] += 1
+        if verdict == "WRONG" or (verdict == "refused" and is_core(case)):
+            print(verdict, case.name, " ".join(str(detail).split())[:300])
+    print(sorted(counts.items()))
+
+
+if __name__ == "__main__":
+    report(all_cases(), "--fused" in sys.argv)
