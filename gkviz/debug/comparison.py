@@ -10,7 +10,7 @@ import numpy as np
 
 from gkviz.debug.finding import Fact, Finding
 from gkviz.debug.matching import counterparts
-from gkviz.debug.pairing import paired_outputs
+from gkviz.debug.namesakes import paired_outputs
 from gkviz.debug.tolerance import Difference, Tolerance, distance, epsilon, magnitudes
 from gkviz.debug.trial import Trial, graph_of
 from gkviz.debug.wording import count_text, element_text, node_text, number_text, place_facts

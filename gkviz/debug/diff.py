@@ -11,7 +11,8 @@ from functools import cached_property
 
 from gkviz.debug.changes import changes
 from gkviz.debug.matching import match_up
-from gkviz.debug.pairing import Group, Pairing, file_node
+from gkviz.debug.namesakes import file_node
+from gkviz.debug.pairing import Group, Pairing
 from gkviz.debug.trial import graph_of
 from gkviz.debug.wording import node_text
 from gkviz.errors import did_you_mean, listing

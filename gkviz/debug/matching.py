@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from gkviz.debug.pairing import Pairing, Side, paired_outputs, trusted_names
+from gkviz.debug.namesakes import paired_outputs, trusted_names
+from gkviz.debug.pairing import Pairing, Side
 from gkviz.debug.regions import align, align_regions, join_regions
 from gkviz.debug.wording import lowered_from
 from gkviz.ir.graph import Graph

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from gkviz.debug.namesakes import are_from_files, file_node, file_op
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import cache_key
 from gkviz.ir.records import Node, Role, Value
@@ -32,7 +32,7 @@ class Side:
     """One of the two graphs."""
 
     graph: Graph
-    reads_file_ops: bool
+    fused: Mapping[Node, str]  # parts of a file's node, which must not be matched one by one
     groups: dict[Node, Group] = field(default_factory=dict)
     links: dict[Value, Value] = field(default_factory=dict)  # to the other graph's values
 
@@ -55,7 +55,7 @@ class Side:
 
     def label(self, node: Node) -> Hashable:
         """What two nodes must share to be the same op, whatever their attributes."""
-        return node.op, file_op(node) if self.reads_file_ops else ""
+        return node.op, self.fused.get(node)
 
     def signature(self, node: Node) -> Hashable:
         """All that a node is, apart from where its operands come from."""
@@ -74,8 +74,9 @@ class Side:
 
 class Pairing:
     def __init__(self, before: Graph, after: Graph) -> None:
-        from_files = all(any(map(file_op, graph.nodes)) for graph in (before, after))
-        self.old, self.new = self.sides = Side(before, from_files), Side(after, from_files)
+        self.old = Side(before, _fused_in_file(before, after))
+        self.new = Side(after, _fused_in_file(after, before))
+        self.sides = self.old, self.new
 
     def link(self, old: Value, new: Value) -> None:
         """Note that two values correspond, unless one of them has a partner already."""
@@ -102,46 +103,11 @@ def shown_attrs(node: Node) -> dict[str, object]:
     return {name: node.attrs[name] for name in sorted(node.attrs) if not name.startswith("_")}
 
 
-def file_op(node: Node) -> str:
-    """The type of the ONNX node that this one was imported from, if it was."""
-    if node.source is None or node.source.line or " node " not in node.source.text:
-        return ""
-    return node.source.text.partition(" node ")[0]
-
-
-def file_node(node: Node) -> Hashable:
-    """The same for all the ops that one node of a model file was imported as."""
-    return node.source if file_op(node) else node
-
-
-def trusted_names(before: Graph, after: Graph) -> dict[Value, Value]:
-    """For values of `after`, their namesakes in `before`, where the name was chosen and stays put.
-
-    Inserting an op shifts a made-up `add_3`, and inserting a layer shifts a repeated `h_3`.
-    """
-    repeats = [
-        Counter(_stem(v.name) for v in g.values.values() if v.named) for g in (before, after)
-    ]
-
-    def is_trusted(graph: Graph, value: Value) -> bool:
-        maker, stem = graph.producers.get(value), _stem(value.name)
-        if maker is None:
-            return not value.is_constant or stem != "constant"
-        if file_op(maker):
-            return stem.rpartition(".")[2] != maker.op.rpartition("::")[2]
-        return value.named and repeats[0][stem] == repeats[1][stem]
-
-    pairs = ((value, before[name]) for name, value in after.values.items() if name in before)
-    return {new: old for new, old in pairs if is_trusted(after, new) and is_trusted(before, old)}
-
-
-def _stem(name: str) -> str:
-    return re.sub(r"_\d+(?=_grad|$)", "", name)
-
-
-def paired_outputs(before: Graph, after: Graph) -> list[tuple[int, int]]:
-    """Positions of corresponding outputs: by key where both have the same keys, else in order."""
-    old, new = ({path: i for i, path in enumerate(g.structure.paths("y"))} for g in (before, after))
-    if old.keys() == new.keys() and len(old) == len(before.outputs) == len(after.outputs):
-        return [(old[path], new[path]) for path in new]
-    return [(i, i) for i in range(min(len(before.outputs), len(after.outputs)))]
+def _fused_in_file(graph: Graph, other: Graph) -> dict[Node, str]:
+    """The ops of each file's node that became several and that `other` lacks, with its type."""
+    if not are_from_files(graph, other):
+        return {}
+    sizes = Counter(map(file_node, graph.nodes))
+    known = set(map(file_op, other.nodes))
+    found = ((node, file_op(node)) for node in graph.nodes if sizes[file_node(node)] > 1)
+    return {n: its[0] for n, its in found if its and its not in known and its[1] not in other}

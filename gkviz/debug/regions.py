@@ -6,7 +6,8 @@ import bisect
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from gkviz.debug.pairing import Pairing, Side, file_node
+from gkviz.debug.namesakes import file_node
+from gkviz.debug.pairing import Pairing, Side
 from gkviz.ir.records import Node, Value
 
 _LOOK_AHEAD = 64  # nodes
