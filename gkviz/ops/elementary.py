@@ -153,7 +153,7 @@ digamma: Op = unary(
 
 @primitive(
     Kind.POINTWISE,
-    lambda xp, x, *, n: special("polygamma")(xp, n, x),
+    lambda xp, x, *, n: special("polygamma")(xp, xp.asarray(n), x),
     promote=INT_TO_FLOAT.real,
     gradient=lambda g, y, x, *, n: g * polygamma(n + 1, x),
 )

@@ -69,8 +69,18 @@ def _(g: Tensor, y: Tensor, x: Tensor, *indices: Tensor, axis: int, wraps: bool)
 
 
 def _scatter_add(xp: Any, updates: Any, *indices: Any, axis: int, shape: tuple[int, ...]) -> Any:
+    where = _checked(indices, shape, axis, wraps=True)
     result = xp.zeros(shape, updates.dtype)
-    xp.add.at(result, _checked(indices, shape, axis, wraps=True), updates)
+    if xp is np or updates.dtype.kind == "f":
+        xp.add.at(result, where, updates)
+    elif updates.dtype.kind == "c":  # a GPU adds atomically, which it can for few dtypes
+        result.real, result.imag = (
+            _scatter_add(xp, part, *indices, axis=axis, shape=shape)
+            for part in (updates.real, updates.imag)
+        )
+    else:  # every narrower integer wraps around as this one's low bits do
+        result = xp.zeros(shape, dtypes.UINT64)
+        xp.add.at(result, where, updates.astype(dtypes.UINT64))
     return result
 
 

@@ -12,6 +12,7 @@ from gkviz.ir.op import Kind
 from gkviz.ir.promotion import COMPARISON, INTEGER, INTEGRAL, SELECTION
 from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
+from gkviz.ops import exact
 from gkviz.ops.complex_numbers import imag
 from gkviz.ops.pointwise import binary, broadcast_type, from_module, unary
 
@@ -89,8 +90,8 @@ bitwise_and = binary("bitwise_and", INTEGRAL, array="bitwise_and")
 bitwise_or = binary("bitwise_or", INTEGRAL, array="bitwise_or")
 bitwise_xor = binary("bitwise_xor", INTEGRAL, array="bitwise_xor")
 invert = unary("invert", INTEGRAL, array="invert")
-left_shift = binary("left_shift", INTEGER, array="left_shift")
-right_shift = binary("right_shift", INTEGER, array="right_shift")
+left_shift = binary("left_shift", INTEGER, array=exact.left_shift)
+right_shift = binary("right_shift", INTEGER, array=exact.right_shift)
 
 
 def _truth(x: Any) -> Tensor:

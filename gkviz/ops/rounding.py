@@ -14,6 +14,7 @@ from gkviz.ir.define import composite, function, publish
 from gkviz.ir.op import no_gradient
 from gkviz.ir.promotion import COMMON, NUMERIC, SELECTION
 from gkviz.ir.tensor import Tensor, as_tensor
+from gkviz.ops import exact
 from gkviz.ops.arithmetic import maximum, minimum
 from gkviz.ops.complex_numbers import complex, imag, real
 from gkviz.ops.logic import isnan, isneginf, isposinf, where
@@ -62,12 +63,12 @@ def round(x: Any, decimals: int = 0) -> Tensor:
     return _round(x, decimals=decimals)
 
 
-floor_divide = binary("floor_divide", NUMERIC.real, array="floor_divide")
+floor_divide = binary("floor_divide", NUMERIC.real, array=exact.floor_divide)
 remainder = mod = binary(
-    "remainder", NUMERIC.real, array="remainder", gradient=lambda g, y, a, b: (g, -g * (a // b))
+    "remainder", NUMERIC.real, array=exact.remainder, gradient=lambda g, y, a, b: (g, -g * (a // b))
 )
 fmod = binary(
-    "fmod", NUMERIC.real, array="fmod", gradient=lambda g, y, a, b: (g, -g * trunc(a / b))
+    "fmod", NUMERIC.real, array=exact.fmod, gradient=lambda g, y, a, b: (g, -g * trunc(a / b))
 )
 
 
