@@ -10,7 +10,7 @@ import pytest
 import threadpoolctl
 
 import gkviz as gk
-from gkviz.ir import hooks
+from gkviz.fusion import support
 from gkviz.runtime import executable, steps
 from gkviz.runtime.codegen import jit
 from gkviz.runtime.interpreter import Interpreter
@@ -199,7 +199,7 @@ def test_a_bad_number_of_threads(threads):
 
 
 def test_what_cannot_be_generated_runs_op_by_op_and_the_plan_says_so(monkeypatch):
-    monkeypatch.setattr(hooks, "converts_float16", lambda: False)
+    monkeypatch.setattr(support, "converts_float16", lambda: False)
     for x in (np.ones(3, "float16"), np.ones(3, "complex64")):
         plan = gk.fuse(gk.trace(lambda x: gk.exp(-x), x))
         assert {kernel.kind for kernel in plan.kernels} == {"library"}

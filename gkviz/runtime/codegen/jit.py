@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import platform
 import threading
 from functools import cache, lru_cache
 from typing import Any
@@ -43,9 +42,3 @@ def _host() -> tuple[Any, str, str]:
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them
         features = ""
     return llvm.Target.from_default_triple(), llvm.get_host_cpu_name(), features
-
-
-def converts_float16() -> bool:
-    """Whether this CPU has instructions for float16. Without them LLVM would call missing code."""
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return not is_x86 or "+f16c" in _host()[2]
