@@ -56,7 +56,7 @@ class Kernel:
         return "row by row" if list(domain.loops)[-1] in domain.reduced else "column by column"
 
     def source(self, language: str = "c") -> str:
-        """The kernel's code: a C listing to read, or the LLVM IR that runs."""
+        """The kernel's code: a "c" listing to read, or the "llvm" IR or "cuda" C that runs."""
         return str(hooks.kernel_source(self, language))
 
     def __repr__(self) -> str:

@@ -9,19 +9,22 @@ from gkviz.ir.estimate import Estimate
 from gkviz.ir.printer import statement
 from gkviz.ir.types import substitute
 from gkviz.runtime.codegen.c_names import comment
+from gkviz.runtime.codegen.cuda.print_cuda import print_cuda
+from gkviz.runtime.codegen.cuda.stages import stage
 from gkviz.runtime.codegen.indices import row_major
 from gkviz.runtime.codegen.lower import lower
 from gkviz.runtime.codegen.print_c import print_c
 from gkviz.runtime.codegen.print_llvm import print_llvm
 from gkviz.runtime.codegen.schedule import schedule
 
-_COMMENTS = {"c": "//", "llvm": ";"}
+_COMMENTS = {"c": "//", "cuda": "//", "llvm": ";"}
 
 
 def kernel_source(kernel: Kernel, language: str, estimate: Estimate | None = None) -> str:
     """The code for contiguous operands, at the sizes of the last call or else the default."""
     if language not in _COMMENTS:
-        raise GkvizError(f"there is no {language!r} source for a kernel", "Ask for 'c' or 'llvm'.")
+        problem = f"there is no {language!r} source for a kernel"
+        raise GkvizError(problem, "Ask for 'cuda', 'c' or 'llvm'.")
     estimate = estimate or Estimate.of(kernel.graph)
     try:
         for constraint in kernel.graph.constraints:
@@ -46,9 +49,12 @@ def kernel_source(kernel: Kernel, language: str, estimate: Estimate | None = Non
         why = refusal.evidence if refusal else "A value has no elements at these sizes."
         remarks += [f"No code is generated. {why}", *map(statement, kernel.nodes)]
         return _commented(remarks, language)
-    program = schedule(lower(kernel, estimate.sizes, [row_major(shapes[v]) for v in operands]))
-    if len(program.outputs) > len(results):
-        remarks.append(f"writes {program.outputs[-1].name}: whether an index was")
+    flow = lower(kernel, estimate.sizes, [row_major(shapes[v]) for v in operands])
+    if flow.checks_indices:
+        remarks.append(f"writes {flow.outputs[-1].name}: whether an index was")
+    if language == "cuda":
+        return _commented(remarks, language) + print_cuda(stage(flow), f"kernel_{kernel.index}")
+    program = schedule(flow)
     if language == "llvm":
         return _commented(remarks, language) + print_llvm(program)
     return print_c(program, f"kernel_{kernel.index}", remarks)

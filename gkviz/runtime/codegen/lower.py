@@ -51,6 +51,7 @@ class Dataflow:
     outer: list[Var]
     inner: list[Var]  # the loops of the `reduce` variables
     results: list[Result]
+    checks_indices: bool = False  # if so, the last output and the last result are `OUT_OF_RANGE`
 
     def variables(self) -> list[Var]:
         """All that the results need, each after its operands."""
@@ -122,9 +123,8 @@ class _Lowering:
             results.append(Result(buffers[-1], Index(), any_bad, "max", frozenset(self.counters)))
         inner = [c for c, (loop, _) in self.counters.items() if loop in self.domain.reduced]
         outer = [counter for counter in self.counters if counter not in inner]
-        return Dataflow(
-            [buffer for buffer, _ in self.inputs.values()], buffers, outer, inner, results
-        )
+        inputs = [buffer for buffer, _ in self.inputs.values()]
+        return Dataflow(inputs, buffers, outer, inner, results, bool(self.bad_indices))
 
     def shape(self, value: Value) -> tuple[int, ...]:
         return tuple(substitute(value.type.dims, self.sizes))

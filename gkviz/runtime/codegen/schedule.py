@@ -46,29 +46,38 @@ def schedule(flow: Dataflow) -> Program:
     return _Scheduler(flow).program()
 
 
+def dependencies(
+    variables: list[Var], outer: list[Var]
+) -> tuple[dict[Var, frozenset[Var]], dict[Var, int]]:
+    """For each variable: the counters that it depends on, and the passes that come first."""
+    loops: dict[Var, frozenset[Var]] = {}
+    passes: dict[Var, int] = {}
+    for var in variables:
+        inherited = frozenset().union(*(loops[operand] for operand in var.operands))
+        loops[var] = {"counter": frozenset([var]), "reduce": frozenset(outer)}.get(
+            var.op, inherited
+        )
+        passes[var] = max((passes[x] for x in var.operands), default=0) + (var.op == "reduce")
+    return loops, passes
+
+
+def accumulator(kind: str, dtype: DType, terms: int) -> DType:
+    """The dtype in which to run a reduction of this many terms."""
+    is_long_sum = kind == "sum" and dtype == dtypes.FLOAT32 and terms > _FLOAT32_TERMS
+    return dtypes.FLOAT64 if is_long_sum else dtype
+
+
 class _Scheduler:
     def __init__(self, flow: Dataflow) -> None:
         self.flow, self.tiling = flow, tile(flow)
         self.variables = flow.variables()
-        self.loops: dict[Var, frozenset[Var]] = {}  # the counters that each variable depends on
-        self.passes: dict[Var, int] = {}  # how many passes over the row have to come first
-        for var in self.variables:
-            self._describe(var)
+        self.loops, self.passes = dependencies(self.variables, flow.outer)
         self.blocks = [_Block(None)]
         self.partials = {r.buffer: self._partial(r) for r in flow.results if r.reduction}
         self.rows: dict[Var, Buffer] = {}
         self.stored_rows: set[Var] = set()
         self.row_index = address(
             map(Index.of, flow.inner), row_major([c.detail for c in flow.inner])
-        )
-
-    def _describe(self, var: Var) -> None:
-        loops = frozenset().union(*(self.loops[operand] for operand in var.operands))
-        self.loops[var] = {"counter": frozenset([var]), "reduce": frozenset(self.flow.outer)}.get(
-            var.op, loops
-        )
-        self.passes[var] = max((self.passes[x] for x in var.operands), default=0) + (
-            var.op == "reduce"
         )
 
     def program(self) -> Program:
@@ -111,14 +120,10 @@ class _Scheduler:
         """The loops that a result's statement has to be inside."""
         return result.loops.union(*(self.loops[v] for v in (result.value, *result.index.variables)))
 
-    def _accumulator(self, kind: str, dtype: DType, terms: int) -> DType:
-        is_long_sum = kind == "sum" and dtype == dtypes.FLOAT32 and terms > _FLOAT32_TERMS
-        return dtypes.FLOAT64 if is_long_sum else dtype
-
     def _partial(self, result: Result) -> Buffer:
         reduced, tiling = reduced_loops(result), self.tiling
         terms = extent(reduced) // (tiling.chunks if tiling.shared in reduced else 1)
-        dtype = self._accumulator(result.reduction, result.value.dtype, terms)
+        dtype = accumulator(result.reduction, result.value.dtype, terms)
         return Buffer(
             f"{result.buffer.name}_{result.reduction}",
             dtype,
@@ -184,7 +189,7 @@ class _Scheduler:
 
     def _accumulators(self, reductions: list[Var], counters: list[Var]) -> dict[Var, DType]:
         terms = extent(counters) // (self.tiling.lanes if self.tiling.vector in counters else 1)
-        return {var: self._accumulator(var.detail, var.dtype, terms) for var in reductions}
+        return {var: accumulator(var.detail, var.dtype, terms) for var in reductions}
 
     def _store(self, result: Result, value: Var) -> None:
         self._need([value, *result.index.variables])

@@ -39,8 +39,8 @@ def tile(flow: Dataflow) -> Tiling:
     """Settle the loops of `flow`, in place, and say how they run."""
     variables = flow.variables()
     for loops in (flow.outer, flow.inner):
-        _join_neighbours(loops, flow, variables)
-    vector = _most_contiguous(flow, variables)
+        join_neighbours(loops, flow, variables)
+    vector = most_contiguous(flow, variables)
     if not flow.inner:
         _choose_rows(flow, vector)
     for result in flow.results:
@@ -63,7 +63,7 @@ def tile(flow: Dataflow) -> Tiling:
     return Tiling(vector, lanes, shared, -(-shared.detail // length), length)
 
 
-def _join_neighbours(loops: list[Var], flow: Dataflow, variables: list[Var]) -> None:
+def join_neighbours(loops: list[Var], flow: Dataflow, variables: list[Var]) -> None:
     """Make one loop of two wherever every index steps through them as through one."""
     holders: list[Result | Var] = [*flow.results, *(var for var in variables if var.index)]
     for outer, inner in list(itertools.pairwise(loops)):
@@ -80,7 +80,7 @@ def _join_neighbours(loops: list[Var], flow: Dataflow, variables: list[Var]) -> 
             loops.remove(outer)
 
 
-def _most_contiguous(flow: Dataflow, variables: list[Var]) -> Var | None:
+def most_contiguous(flow: Dataflow, variables: list[Var]) -> Var | None:
     """The loop along which the fewest vectors would have to be gathered or scattered."""
     accesses = [(var.index, 1) for var in variables if var.op == "load" and var.index]
     accesses += [(result.index, 2) for result in flow.results]  # a scatter costs more

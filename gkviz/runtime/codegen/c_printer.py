@@ -1,0 +1,220 @@
+"""What the C listing and CUDA C have in common: expressions, and which temporaries get a name."""
+
+from __future__ import annotations
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from gkviz.ir import dtypes
+from gkviz.ir.dtypes import DType
+from gkviz.ir.names import Namer
+from gkviz.runtime.codegen.c_names import c_type, identifier
+from gkviz.runtime.codegen.loops import Accumulate, Buffer, Let, Loop, Reduce, Statement, Store
+from gkviz.runtime.codegen.scalars import Index, Var, identity
+
+Text = tuple[str, int]  # an expression, and how tightly it binds
+
+_LONGEST_FOLD = 48  # characters
+ATOM, UNARY, _PRODUCT, _SUM, _CHOICE = 15, 14, 13, 12, 3
+INFIX = {
+    **{"mul": ("*", _PRODUCT), "div": ("/", _PRODUCT), "rem": ("%", _PRODUCT)},
+    **{"add": ("+", _SUM), "sub": ("-", _SUM), "shl": ("<<", 11), "shr": (">>", 11)},
+    **{"lt": ("<", 10), "le": ("<=", 10), "gt": (">", 10), "ge": (">=", 10)},
+    **{"eq": ("==", 9), "ne": ("!=", 9), "and": ("&", 8), "xor": ("^", 7), "or": ("|", 6)},
+}
+
+
+def _mentions(statement: Statement) -> Iterator[Var]:
+    """The variables that a statement reads itself, not counting those in its loops."""
+    match statement:
+        case Let(var, source):
+            yield from (source or var).operands
+        case Store(_, index, value):
+            yield from (value, *index.variables)
+        case Accumulate(reduction):
+            yield from reduction.args
+
+
+def _all_mentions(body: list[Statement]) -> Iterator[Var]:
+    for statement in body:
+        yield from _mentions(statement)
+        if isinstance(statement, Loop | Reduce):
+            yield from _all_mentions(
+                (statement if isinstance(statement, Loop) else statement.loop).body
+            )
+
+
+class CPrinter(ABC):
+    """Prints statements into `lines`. A dialect says how to store, loop and reduce."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self.namer = Namer(reserved)
+        self.names: dict[Buffer | Var, str] = {}
+        self.texts: dict[Var, Text] = {}
+        self.lines: list[str] = []
+
+    @abstractmethod
+    def store(self, store: Store, depth: int) -> None: ...
+
+    @abstractmethod
+    def loop(self, loop: Loop, depth: int) -> None: ...
+
+    @abstractmethod
+    def reduce(self, reduce: Reduce, depth: int) -> None: ...
+
+    @abstractmethod
+    def widened(self, element: str, dtype: DType) -> Text:
+        """An element of a half type, as a float."""
+
+    def write(self, depth: int, line: str) -> None:
+        self.lines.append("  " * depth + line)
+
+    def wish(self, thing: Buffer | Var) -> str:
+        """The name that a user gave to `thing`, made harmless."""
+        return identifier(thing.name)
+
+    def name(self, thing: Buffer | Var, default: str = "t") -> str:
+        if thing not in self.names:
+            self.names[thing] = self.namer.claim(self.wish(thing) or default)
+        return self.names[thing]
+
+    def may_fold(self, var: Var) -> bool:
+        """Whether the expression of `var` may stand in its place."""
+        return True
+
+    def statements(self, body: list[Statement], depth: int) -> None:
+        here = Counter(var for statement in body for var in _mentions(statement))
+        anywhere = Counter(_all_mentions(body))
+        stored = {s.value for s in body if isinstance(s, Store) and not s.folds}
+        for statement in body:
+            match statement:
+                case Let(var, source):
+                    text = self.expression(source or var)
+                    is_plain = not self.wish(var) and len(text[0]) <= _LONGEST_FOLD and not source
+                    used_once = here[var] == anywhere[var] == 1
+                    folds = (is_plain and (used_once or var.index)) or (used_once and var in stored)
+                    if folds and self.may_fold(var):
+                        self.texts[var] = text
+                    else:
+                        self.write(depth, f"{c_type(var.dtype)} {self.name(var)} = {text[0]};")
+                        self.texts[var] = (self.name(var), ATOM)
+                case Store():
+                    self.store(statement, depth)
+                case Accumulate(var):
+                    x = self.text(var.args[0])[0]
+                    self.write(depth, folding(var.detail, self.name(var), x))
+                case Loop():
+                    self.loop(statement, depth)
+                case Reduce():
+                    self.reduce(statement, depth)
+
+    def start(self, reduction: Var, dtype: DType, depth: int) -> None:
+        """Declare the accumulator of a `reduce` variable, which may be wider than it."""
+        name, first = self.name(reduction, reduction.detail), identity(reduction.detail, dtype)
+        self.write(depth, f"{c_type(dtype)} {name} = {self.text(first)[0]};")
+        narrowed = f"({c_type(reduction.dtype)}){name}", UNARY
+        self.texts[reduction] = (name, ATOM) if dtype == reduction.dtype else narrowed
+
+    def text(self, var: Var, binding: int = 0) -> Text:
+        """A variable as an operand of something that binds this tightly."""
+        text, own = _literal(var.detail, var.dtype) if var.op == "constant" else self.texts[var]
+        return (text, own) if own >= binding else (f"({text})", ATOM)
+
+    def index(self, index: Index) -> Text:
+        terms = [
+            self.text(v, _PRODUCT)[0] if f == 1 else f"{f} * {self.text(v, UNARY)[0]}"
+            for v, f in index.terms
+        ]
+        terms += [str(index.offset)] if index.offset or not terms else []
+        return " + ".join(terms).replace("+ -", "- "), _SUM if len(terms) > 1 or " " in terms[
+            0
+        ] or "-" in terms[0] else ATOM
+
+    def expression(self, var: Var) -> Text:
+        if var.index is not None:
+            return self.index(var.index) if var.op == "index" else self._load(var, var.index)
+        text = self.operation(var)
+        # C computes small integers as ints, and only a conversion makes them wrap around.
+        wraps = (
+            var.dtype.kind in "iu"
+            and var.dtype.itemsize < 4
+            and text[1] < ATOM
+            and var.op != "convert"
+        )
+        return (f"({c_type(var.dtype)})({text[0]})", UNARY) if wraps else text
+
+    def _load(self, var: Var, index: Index) -> Text:
+        buffer = var.detail
+        element: Text = f"{self.name(buffer)}[{self.index(index)[0]}]", ATOM
+        if buffer.dtype in dtypes.HALVES:
+            element = self.widened(element[0], buffer.dtype)
+        return (
+            (f"{self.text(var.args[0], _CHOICE + 1)[0]} ? {element[0]} : 0", _CHOICE)
+            if var.args
+            else element
+        )
+
+    def operation(self, var: Var) -> Text:
+        op, args = var.op, var.args
+        if op in INFIX:
+            symbol, binding = INFIX[op]
+            # Brackets that C does not need, but that its readers do.
+            left, right = (
+                (UNARY, UNARY) if binding < 9 or binding == 11 else (max(binding, 11), binding + 1)
+            )
+            return (
+                f"{self.text(args[0], left)[0]} {symbol} {self.text(args[1], max(right, 11))[0]}",
+                binding,
+            )
+        if op == "select":
+            condition, a, b = (self.text(arg, _CHOICE + 1)[0] for arg in args)
+            return f"{condition} ? {a} : {b}", _CHOICE
+        prefixes = {
+            "neg": "-",
+            "not": "!" if var.dtype == dtypes.BOOL else "~",
+            "convert": f"({c_type(var.dtype)})",
+        }
+        if op in prefixes:
+            return prefixes[op] + self.text(args[0], ATOM)[0], UNARY
+        listed = ", ".join(self.text(arg)[0] for arg in args)
+        if op == "bitcast":
+            return f"BITS_AS({c_type(var.dtype)}, {c_type(args[0].dtype)}, {listed})", ATOM
+        if op in ("max", "min") or op.startswith("round_"):
+            return f"{op.upper() if op in ('max', 'min') else op}({listed})", ATOM
+        return f"{op}{'f' if var.dtype == dtypes.FLOAT32 else ''}({listed})", ATOM
+
+
+def needed(helpers: Mapping[str, str], code: str) -> list[str]:
+    """The helpers whose pattern is in `code`, or in a later helper that is needed."""
+    found: list[str] = []
+    for pattern, helper in reversed(list(helpers.items())):
+        if re.search(rf"\b{pattern}", "\n".join([code, *found])):
+            found.append(helper)
+    return found[::-1]
+
+
+def folding(kind: str, total: str, x: str) -> str:
+    if kind in ("sum", "prod"):
+        return f"{total} {'+' if kind == 'sum' else '*'}= {x};"
+    return f"{total} = {kind.upper()}({x}, {total});"
+
+
+def _literal(value: float, dtype: DType) -> Text:
+    if dtype == dtypes.BOOL:
+        text = str(value).lower()
+    elif not dtypes.is_float(dtype):
+        is_lowest = dtype.itemsize >= 4 and dtype.kind == "i" and value == np.iinfo(dtype).min
+        suffix = {dtypes.UINT32: "u", dtypes.UINT64: "ull"}.get(
+            dtype, "ll" if dtype == dtypes.INT64 and abs(value) > 0xFFFF else ""
+        )
+        text = f"INT{8 * dtype.itemsize}_MIN" if is_lowest else f"{value}{suffix}"
+    elif math.isfinite(value):
+        text = str(dtype.type(value)) + ("f" if dtype == dtypes.FLOAT32 else "")
+    else:
+        text = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+    return text, UNARY if text.startswith("-") else ATOM

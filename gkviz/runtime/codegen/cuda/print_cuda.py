@@ -1,0 +1,232 @@
+"""A kernel as CUDA C, with a function for each stage. What is read is what runs."""
+
+from __future__ import annotations
+
+import re
+
+from gkviz.runtime.codegen.c_names import COUNTERS, c_type
+from gkviz.runtime.codegen.c_printer import ATOM, Text, folding, needed
+from gkviz.runtime.codegen.cuda.expressions import CudaExpressions
+from gkviz.runtime.codegen.cuda.geometry import UNROLL, WARP, Geometry
+from gkviz.runtime.codegen.cuda.passes import Write, row_statements
+from gkviz.runtime.codegen.cuda.stages import Stage, Stages
+from gkviz.runtime.codegen.cuda.words import HELPERS, stored_type
+from gkviz.runtime.codegen.indices import row_major
+from gkviz.runtime.codegen.loops import Buffer, Loop, Reduce, Store
+from gkviz.runtime.codegen.scalars import Index, Var, identity
+from gkviz.runtime.codegen.schedule import accumulator
+
+OPTIONS = ("--fmad=false",)  # a multiplication and an addition round once each, as op by op
+
+
+def function_names(stages: Stages, name: str) -> list[str]:
+    return [name, *(f"{name}_stage_{n + 1}" for n in range(1, len(stages.stages)))]
+
+
+def print_cuda(stages: Stages, name: str, *, named: bool = True) -> str:
+    """Unless `named`, the user's names are left out, so that kernels alike give the same text."""
+    pairs = zip(stages.stages, function_names(stages, name), strict=True)
+    code = "\n".join(_Printer(stage, named).function(function) for stage, function in pairs)
+    return "\n".join([f"// Compile with {' '.join(OPTIONS)}.", *needed(HELPERS, code), code, ""])
+
+
+def _explanation(geometry: Geometry) -> list[str]:
+    g = geometry
+    grid = f"dim3({g.blocks}, {g.chunks})" if g.chunks > 1 else g.blocks
+    launch = f"Launched as <<<{grid}, {g.threads}>>>"
+    if g.columns == 1:
+        return [f"{launch}. Neighbouring threads take neighbouring elements."]
+    teams = {1: "one thread", WARP: "a warp"} | ({g.threads: "a block"} if g.lanes > WARP else {})
+    team = ({} if g.interleaved else teams).get(g.lanes, f"a team of {g.lanes} threads")
+    rows = "The one row" if g.rows == 1 else f"Each of {g.rows} rows"
+    lines = [f"{launch}.", f"{rows}, of {g.columns} elements, goes to {team}."]
+    if g.interleaved:
+        lines.append("The rows lie side by side in memory, so neighbouring threads take one each.")
+    if g.chunks > 1:
+        lines.append(f"{g.chunks} blocks share a row, and the next stage combines what they find.")
+    return lines
+
+
+class _Printer(CudaExpressions):
+    def __init__(self, stage: Stage, named: bool) -> None:
+        variables = stage.flow.variables()
+        super().__init__(variables, named=named)
+        self.stage, self.flow, self.geometry = stage, stage.flow, stage.geometry
+        self.row = "row" if self.flow.inner else "n"
+        self.int = "int" if _fits_32_bits(stage, variables) else "int64_t"
+        self.tallies: dict[Buffer, str] = {}
+        self.flat: list[tuple[Var, list[Var]]] = []  # `row` and `column`, and the counters in each
+        self.texts |= {stage.chunk: ("blockIdx.y", ATOM), stage.team: ("team", ATOM)}
+        for name, counters in ((self.row, self.flow.outer), ("column", self.flow.inner)):
+            self.flat.append((Var("counter", stage.team.dtype), counters))
+            self.texts[self.flat[-1][0]] = (name, ATOM)
+
+    def function(self, name: str) -> str:
+        parameters = [
+            "const " * (b in self.flow.inputs)
+            + f"{stored_type(b.dtype)} *__restrict__ {self.name(b)}"
+            for b in self.stage.arguments
+        ]
+        self._find_place()
+        self._start_tallies()
+        self._rows()
+        self._leave_tallies()
+        head = f'extern "C" __global__ void __launch_bounds__({self.geometry.threads}) {name}('
+        remarks = [f"// {line}" for line in _explanation(self.geometry)]
+        declared = ",".join(f"\n    {parameter}" for parameter in parameters)
+        return "\n".join(["", *remarks, f"{head}{declared}) {{", *_used(self.lines), "}"])
+
+    def _find_place(self) -> None:
+        g = self.geometry
+        block = "blockIdx.x" if self.int == "int" else "(int64_t)blockIdx.x"
+        if g.lanes == 1 or g.teams == 1:
+            in_block, lane = ("threadIdx.x", "0") if g.lanes == 1 else ("", "threadIdx.x")
+        elif g.interleaved:
+            in_block, lane = f"threadIdx.x % {g.teams}", f"threadIdx.x / {g.teams}"
+        else:
+            in_block, lane = f"threadIdx.x / {g.lanes}", f"threadIdx.x % {g.lanes}"
+        self.first = f"{block} * {g.teams}"
+        self.team = f"{self.first} + {in_block}" if in_block else block
+        self.in_block = in_block
+        self.write(1, f"const {self.int} team = {self.team};")
+        self.write(1, f"const int lane = {lane};")
+
+    def _rows(self) -> None:
+        g, row = self.geometry, self.row
+        if g.has_spare_teams:
+            self.write(
+                1, "// A team with no row left goes through the last one and writes nothing,"
+            )
+            self.write(1, "// because its neighbours wait for it to take part in their reductions.")
+            self._for(1, "turn", self.first, g.rows, g.row_step)
+            self.write(2, f"const bool has_row = turn + {self.in_block} < {g.rows};")
+            self.write(
+                2, f"const {self.int} row = has_row ? turn + {self.in_block} : {g.rows - 1};"
+            )
+        else:
+            if not self.flow.inner and g.rows_per_team >= UNROLL:
+                self.write(1, f"#pragma unroll {UNROLL}")
+            self._for(1, row, "team" if self.flow.inner else self.team, g.rows, g.row_step)
+        self._take_apart(row, self.flow.outer, COUNTERS, 2)
+        self.statements(row_statements(self.stage), 2)
+        self.write(1, "}")
+
+    def _for(self, depth: int, counter: str, first: str, end: int, step: int) -> None:
+        advance = f"{counter} += {step}" if step > 1 else f"{counter}++"
+        self.write(depth, f"for ({self.int} {counter} = {first}; {counter} < {end}; {advance}) {{")
+
+    def _take_apart(self, flat: str, counters: list[Var], names: list[str], depth: int) -> None:
+        """Recover the counters of nested loops from the one that stands for them all."""
+        if len(counters) == 1:
+            self.texts[counters[0]] = (flat, ATOM)
+            return
+        strides = row_major([counter.detail for counter in counters])
+        for counter, stride, name in zip(counters, strides, names, strict=False):
+            part = f"{flat} / {stride}" if stride > 1 else flat
+            part += f" % {counter.detail}" * (counter is not counters[0])
+            self.write(depth, f"const {self.int} {name} = {part};")
+            self.texts[counter] = (name, ATOM)
+
+    def index(self, index: Index) -> Text:
+        """With `row` or `column` itself wherever its counters would only add up to it again."""
+        for flat, counters in self.flat:
+            step = index.stride(counters[-1]) if len(counters) > 1 else 0
+            strides = [step * stride for stride in row_major([c.detail for c in counters])]
+            if step and [index.stride(counter) for counter in counters] == strides:
+                others = tuple(term for term in index.terms if term[0] not in counters)
+                index = Index(others, index.offset) + Index.of(flat) * step
+        return super().index(index)
+
+    def reduce(self, reduce: Reduce, depth: int) -> None:
+        g = self.geometry
+        for var, dtype in reduce.accumulators.items():
+            self.start(var, dtype, depth)
+        self.loop(reduce.loop, depth)
+        if g.interleaved:
+            across = f"across_team<{g.lanes}, {g.teams}>"
+        else:
+            across = (
+                f"across_warp<{g.lanes}>" if g.lanes <= WARP else f"across_block<{g.lanes // WARP}>"
+            )
+        for var in reduce.accumulators if g.lanes > 1 else ():
+            total = self.name(var)
+            self.write(depth, f"{total} = {across}({total}, {var.detail.capitalize()}());")
+
+    def loop(self, loop: Loop, depth: int) -> None:
+        self._open_columns(depth)
+        self.statements(loop.body, depth + 1)
+        self.write(depth, "}")
+
+    def _open_columns(self, depth: int) -> None:
+        g = self.geometry
+        first = "lane" if g.lanes > 1 else "0"
+        first = f"blockIdx.y * {g.lanes} + {first}" if g.chunks > 1 else first
+        if self.tallies:  # an array stays in registers only if the compiler knows every index
+            self.write(depth, "#pragma unroll")
+            self._for(depth, "step", "0", g.columns_per_lane, 1)
+            self.write(depth + 1, f"const {self.int} column = {g.lanes} * step + {first};")
+            if g.columns % g.lanes:
+                self.write(depth + 1, f"if (column >= {g.columns}) continue;")
+        else:
+            if g.columns_per_lane >= UNROLL:
+                self.write(depth, f"#pragma unroll {UNROLL}")
+            self._for(depth, "column", first, g.columns, g.column_step)
+        self._take_apart("column", self.flow.inner, COUNTERS[len(self.flow.outer) :], depth + 1)
+
+    def store(self, store: Store, depth: int) -> None:
+        assert isinstance(store, Write)
+        g, buffer = self.geometry, store.buffer
+        if self.flow.checks_indices and buffer is self.flow.outputs[-1]:
+            self.write(depth, f"if ({self.text(store.value)[0]}) *{self.name(buffer)} = true;")
+            return
+        only = ["has_row"] * g.has_spare_teams + ["lane == 0"] * (store.per_row and g.lanes > 1)
+        only += [f"{self.text(counter)[0]} == 0" for counter in store.at_zero]
+        x = self.narrowed(store.value, buffer.dtype)
+        if store.folds:
+            line = folding(buffer.combines, f"{self.tallies[buffer]}[step]", x)
+        else:
+            line = f"{self.name(buffer)}[{self.index(store.index)[0]}] = {x};"
+        self.write(depth, f"if ({' && '.join(only)}) {line}" if only else line)
+
+    def _start_tallies(self) -> None:
+        count = self.geometry.columns_per_lane
+        for result in (result for result in self.flow.results if result.reduction):
+            wish = self.name(result.buffer).removesuffix("_partial")
+            self.tallies[result.buffer] = name = self.namer.claim(f"{wish}_tally")
+            dtype = accumulator(result.reduction, result.value.dtype, self.geometry.rows_per_team)
+            first = self.text(identity(result.reduction, dtype))[0]
+            self.write(1, f"{c_type(dtype)} {name}[{count}];  // for each of this lane's columns")
+            self.write(1, f"for (int step = 0; step < {count}; step++) {name}[step] = {first};")
+
+    def _leave_tallies(self) -> None:
+        if self.tallies:
+            self.write(1, "// Each team leaves a row of partial results, for the next stage.")
+            self._open_columns(1)
+            for result in (result for result in self.flow.results if result.reduction):
+                place = f"{self.name(result.buffer)}[{self.index(result.index)[0]}]"
+                self.write(2, f"{place} = {self.tallies[result.buffer]}[step];")
+            self.write(1, "}")
+
+
+def _fits_32_bits(stage: Stage, variables: list[Var]) -> bool:
+    """Whether counters and their sums do. A GPU needs several instructions for 64."""
+    g = stage.geometry
+    indices = [holder.index for holder in (*variables, *stage.flow.results) if holder.index]  # type: ignore[attr-defined]
+    reaches = [
+        abs(i.offset) + sum(abs(f) * var.detail for var, f in i.terms if var.op == "counter")
+        for i in indices
+    ]
+    return max(g.rows + UNROLL * g.row_step, g.columns + UNROLL * g.column_step, *reaches) < 2**31
+
+
+def _used(lines: list[str]) -> list[str]:
+    """`lines` without the declarations of counters that nothing after them reads."""
+    kept: list[str] = []
+    words: set[str] = set()
+    for line in reversed(lines):
+        declared = re.match(r" *const \w+ (\w+) =", line)
+        if not declared or declared[1] in words:
+            kept.append(line)
+            words.update(re.findall(r"\w+", line.partition("//")[0]))
+            words.discard(declared[1] if declared else "")
+    return kept[::-1]
