@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,102 +15,111 @@ from gkviz.debug.report import Profile, Row
 from gkviz.errors import listing
 from gkviz.fusion.kernels import Kernel, traffic, written
 from gkviz.fusion.plan import Plan, partitioned
-from gkviz.ir.estimate import Estimate
+from gkviz.ir.estimate import Estimate, remember_call
 from gkviz.ir.graph import Graph, require_graph
 from gkviz.ir.op import Kind
-from gkviz.ir.trees import flatten
-from gkviz.runtime.arguments import read_arguments, read_key
-from gkviz.runtime.interpreter import Interpreter, last_uses
+from gkviz.ir.progress import tracked
+from gkviz.ir.records import Value
+from gkviz.runtime.backends import NUMPY, Backend
+from gkviz.runtime.interpreter import Interpreter, last_uses, prepare
 
 if TYPE_CHECKING:
+    from gkviz.runtime.executable import Executable
+    from gkviz.runtime.gpu_steps import GpuExecutable, GpuRun, GpuStep
     from gkviz.runtime.steps import Run, Step
 
 _MOST_RUNS = 9
 _ENOUGH_SECONDS = 0.5
 
+Arrays = Mapping[Value, Any]
 Measurement = tuple[float, int]  # of one step: seconds, and live bytes
 
 
 def profile(
-    thing: Graph | Plan, /, *args: Any, key: Any = None, threads: int | None = None, **by_name: Any
+    thing: Graph | Plan,
+    /,
+    *args: Any,
+    backend: str | None = None,
+    key: Any = None,
+    threads: int | None = None,
+    **by_name: Any,
 ) -> Profile:
     """Run a graph or a plan on these arrays, and report on each op or kernel.
 
     A first run compiles and is not counted; each time is the median of up to nine more. A plan is
     compared with one generated kernel per op, so that fusion gets no credit for faster math.
+    On a GPU the times are those between CUDA events.
     """
     graph = thing.original if isinstance(thing, Plan) else require_graph(thing, "gk.profile")
     given = graph.name_arguments(args, by_name, key)
     if not isinstance(thing, Plan):
-        return _profile_graph(graph, given, key)
+        return _profile_graph(graph, *prepare(graph, given, backend, key))
     unfused = partitioned(
         thing.original, thing.expanded, thing.simplified, frozenset(), merge=False
     )
-    before = _profile_plan(unfused, given, key, threads)
-    return replace(_profile_plan(thing, given, key, threads), before=before)
-
-
-def _profile_graph(graph: Graph, given: Mapping[str, Any], key: Any) -> Profile:
-    arguments, sizes = read_arguments(graph, given)
-    interpreter, estimate = (
-        Interpreter(np, sizes, read_key(key, graph)),
-        Estimate(sizes, "as given"),
+    before, after = (
+        _profile_plan(plan, *prepare(plan.graph, given, backend, key), threads)
+        for plan in (unfused, thing)
     )
+    return replace(after, before=before)
 
-    def run_once() -> list[Measurement]:
-        arrays, ledger, measured = dict(arguments), _Ledger(arguments.values()), []
-        for node, finished in zip(graph.nodes, last_uses(graph), strict=True):
-            start = time.perf_counter()
-            with np.errstate(all="ignore"):
-                interpreter.step(node, arrays)
-            seconds = time.perf_counter() - start
+
+class _Record:
+    """What one run notes. Its times are read afterwards, so that a GPU is never kept waiting."""
+
+    def __init__(self, backend: Backend, label: str) -> None:
+        self.backend, self.label = backend, label
+        self.marks: list[tuple[Any, Any]] = []
+        self.live: list[int] = []
+        self.peak = 0
+
+    def time(self, work: Callable[..., None], *args: Any) -> None:
+        start = self.backend.mark()
+        work(*args)
+        self.marks.append((start, self.backend.mark()))
+
+    def seconds(self) -> list[float]:
+        return [self.backend.seconds(start, end) for start, end in self.marks]
+
+
+def _profile_graph(graph: Graph, interpreter: Interpreter, arguments: Arrays) -> Profile:
+    def run_once(record: _Record) -> None:
+        arrays, ledger = dict(arguments), _Ledger(arguments.values())
+        for node, finished in zip(
+            tracked(graph.nodes, record.label), last_uses(graph), strict=True
+        ):
+            record.time(interpreter.step, node, arrays)
             ledger.add(arrays[value] for value in node.outputs)
-            measured.append((seconds, ledger.bytes))
+            record.live.append(ledger.bytes)
             ledger.remove(arrays.pop(value) for value in finished)
-        return measured
 
+    backend, estimate = interpreter.backend, Estimate(interpreter.sizes, "as given")
+    measured, peak = _measure(backend, run_once)
     rows = [
         Row(node.name, node.op, seconds, traffic(graph, [node], estimate), live)
-        for node, (seconds, live) in zip(graph.nodes, _medians(run_once), strict=True)
+        for node, (seconds, live) in zip(graph.nodes, measured, strict=True)
     ]
-    peak = max((row.live_bytes for row in rows), default=0)
-    return Profile(f"{graph.name}, op by op", tuple(rows), peak)
+    where = "" if backend is NUMPY else f" on {backend.device_name()}"
+    return Profile(f"{graph.name}, op by op{where}", tuple(rows), peak)
 
 
-def _profile_plan(plan: Plan, given: Mapping[str, Any], key: Any, threads: int | None) -> Profile:
-    from gkviz.runtime.executable import run_plan, runner_of  # loads LLVM
+def _profile_plan(
+    plan: Plan, interpreter: Interpreter, arguments: Arrays, threads: int | None
+) -> Profile:
+    from gkviz.runtime.executable import runner_of  # loads the code generators
     from gkviz.runtime.threads import thread_count
 
-    arguments, sizes = read_arguments(plan.graph, given)
-    executable = runner_of(plan).at(sizes)
-    peak = 0
-
-    def run_once() -> list[Measurement]:
-        nonlocal peak
-        measured: list[Measurement] = []
-        ledger, in_arena = _Ledger(arguments.values()), 0
-
-        def watch(step: Step, run: Run) -> None:
-            nonlocal in_arena, peak
-            start = time.perf_counter()
-            step.run(run)
-            seconds = time.perf_counter() - start
-            finished = executable.finished[len(measured)]
-            ledger.ignore(run.arena.array)
-            ledger.add(run.memory[value].array for value in step.writes)
-            in_arena += sum(executable.bytes(v) for v in step.planned if v in executable.offsets)
-            measured.append((seconds, in_arena + ledger.bytes + step.temporary_bytes))
-            peak = max(peak, executable.arena_bytes + ledger.bytes + step.temporary_bytes)
-            ledger.remove(run.memory[value].array for value in finished)
-            in_arena -= sum(executable.bytes(v) for v in finished if v in executable.offsets)
-
-        results, _ = flatten(
-            run_plan(plan, given, None, key, threads, watch), lambda x: isinstance(x, np.ndarray)
-        )
-        peak = max(peak, executable.arena_bytes + sum(result.nbytes for result in results))
-        return measured
-
-    estimate = Estimate(sizes, "as given")
+    runner, count, backend = runner_of(plan), thread_count(threads), interpreter.backend
+    remember_call(plan.graph, interpreter.sizes)
+    run = partial(runner.run, interpreter, arguments, count)
+    if backend is NUMPY:
+        run_once = partial(_watch_cpu, runner.at(interpreter.sizes), run, arguments)
+        where = f"{count} thread{'s' * (count > 1)}"
+    else:
+        run_once = partial(_watch_gpu, runner.on_gpu(interpreter), run, arguments)
+        where = backend.device_name()
+    measured, peak = _measure(backend, run_once)
+    estimate = Estimate(interpreter.sizes, "as given")
     rows = [
         Row(
             f"kernel {kernel.index}",
@@ -118,10 +128,50 @@ def _profile_plan(plan: Plan, given: Mapping[str, Any], key: Any, threads: int |
             traffic(plan.graph, kernel.nodes, estimate),
             live,
         )
-        for kernel, (seconds, live) in zip(plan.kernels, _medians(run_once), strict=True)
+        for kernel, (seconds, live) in zip(plan.kernels, measured, strict=True)
     ]
-    count = thread_count(threads)
-    return Profile(f"{plan.graph.name}, on {count} thread{'s' * (count > 1)}", tuple(rows), peak)
+    return Profile(f"{plan.graph.name}, on {where}", tuple(rows), peak)
+
+
+def _watch_cpu(
+    executable: Executable, run_plan: Callable[..., list[Any]], arguments: Arrays, record: _Record
+) -> None:
+    ledger, in_arena = _Ledger(arguments.values()), 0
+    progress = iter(tracked(executable.finished, record.label))
+
+    def watch(step: Step, run: Run) -> None:
+        nonlocal in_arena
+        finished = next(progress)
+        record.time(step.run, run)
+        ledger.ignore(run.arena.array)
+        ledger.add(run.array(value) for value in step.writes)
+        in_arena += sum(executable.bytes(v) for v in step.planned if v in executable.offsets)
+        elsewhere = ledger.bytes + step.temporary_bytes
+        record.live.append(in_arena + elsewhere)
+        record.peak = max(record.peak, executable.arena_bytes + elsewhere)
+        ledger.remove(run.array(value) for value in finished)
+        in_arena -= sum(executable.bytes(v) for v in finished if v in executable.offsets)
+
+    returned = sum(result.nbytes for result in run_plan(watch))
+    record.peak = max(record.peak, executable.arena_bytes + returned)
+
+
+def _watch_gpu(
+    executable: GpuExecutable,
+    run_plan: Callable[..., list[Any]],
+    arguments: Arrays,
+    record: _Record,
+) -> None:
+    ledger, progress = _Ledger(arguments.values()), iter(tracked(executable.finished, record.label))
+
+    def watch(step: GpuStep, run: GpuRun) -> None:
+        finished = next(progress)
+        record.time(step.run, run)
+        ledger.add(run.array(value) for value in step.writes)
+        record.live.append(ledger.bytes + step.temporary_bytes)
+        ledger.remove(run.array(value) for value in finished)
+
+    record.peak = sum(result.nbytes for result in run_plan(watch))
 
 
 def _summary(kernel: Kernel) -> str:
@@ -132,12 +182,24 @@ def _summary(kernel: Kernel) -> str:
     return f"{ops[0] if ops else 'view'} → {names}"
 
 
-def _medians(run_once: Callable[[], Sequence[Measurement]]) -> list[Measurement]:
-    run_once()
-    runs, start = [run_once()], time.perf_counter()
+def _measure(
+    backend: Backend, run_once: Callable[[_Record], None]
+) -> tuple[list[Measurement], int]:
+    """Each step's median time and live bytes, and the most bytes that a run needs."""
+
+    def timed(label: str) -> tuple[_Record, list[float]]:
+        record = _Record(backend, label)
+        with np.errstate(all="ignore"):
+            run_once(record)
+        return record, record.seconds()
+
+    timed("Warming up")
+    record, seconds = timed("Timing")
+    runs, start = [seconds], time.perf_counter()
     while len(runs) < _MOST_RUNS and time.perf_counter() - start < _ENOUGH_SECONDS:
-        runs.append(run_once())
-    return [(statistics.median(s for s, _ in step), step[0][1]) for step in zip(*runs, strict=True)]
+        runs.append(timed("Timing")[1])
+    medians = map(statistics.median, zip(*runs, strict=True))
+    return list(zip(medians, record.live, strict=True)), max([record.peak, *record.live])
 
 
 class _Ledger:
@@ -164,7 +226,7 @@ class _Ledger:
                 self.bytes -= 0 if self._users[id(block)] else block.nbytes
 
 
-def _block(array: np.ndarray) -> np.ndarray:
-    while isinstance(array.base, np.ndarray):
+def _block(array: Any) -> Any:
+    while hasattr(array.base, "strides") and hasattr(array.base, "base"):
         array = array.base
     return array

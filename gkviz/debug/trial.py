@@ -63,7 +63,7 @@ class Trial:
         def run_kernel(step: Step, run: Run) -> None:
             inner = step.evaluate(run, step.kernel.nodes)
             step.run(run)
-            inner.update((value, run.memory[value].array) for value in step.writes)
+            inner.update((value, run.array(value)) for value in step.writes)
             for node in step.kernel.nodes:
                 for value in node.outputs:
                     see(value, inner[value])

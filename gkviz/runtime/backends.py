@@ -31,10 +31,17 @@ class Backend:
     resident: Callable[[np.ndarray], Any]  # the same for what never changes, moved only once
     mark: Callable[[], Any]  # notes the moment at which all the work asked for so far is done
     seconds: Callable[[Any, Any], float]  # between two marks, waiting for them if need be
+    device_name: Callable[[], str]
 
 
 NUMPY = Backend(
-    "numpy", np, as_array, lambda array: array, time.perf_counter, lambda start, end: end - start
+    "numpy",
+    np,
+    to_device=as_array,
+    resident=lambda array: array,
+    mark=time.perf_counter,
+    seconds=lambda start, end: end - start,
+    device_name=lambda: "the CPU",
 )
 
 
@@ -132,7 +139,12 @@ def backend_of(xp: Any) -> Backend:
         end.synchronize()
         return float(xp.cuda.get_elapsed_time(start, end)) / 1000
 
-    return Backend("cupy", xp, partial(_to_gpu, xp), partial(_resident, xp, {}), mark, seconds)
+    def device_name() -> str:
+        runtime = xp.cuda.runtime
+        return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
+
+    to_device, resident = partial(_to_gpu, xp), partial(_resident, xp, {})
+    return Backend("cupy", xp, to_device, resident, mark, seconds, device_name)
 
 
 def require_gpu_dtype(dtype: dtypes.DType) -> None:

@@ -17,16 +17,15 @@ from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Value
 from gkviz.ir.sizes import Size
-from gkviz.runtime.arguments import read_arguments, read_key
-from gkviz.runtime.backends import choose
-from gkviz.runtime.interpreter import Interpreter
+from gkviz.runtime.gpu_steps import GpuExecutable
+from gkviz.runtime.interpreter import Interpreter, prepare
 from gkviz.runtime.memory import Held, Layout, allocate
-from gkviz.runtime.steps import GeneratedStep, Run, Step, step_for
+from gkviz.runtime.steps import GeneratedStep, Run, step_for
 from gkviz.runtime.threads import blas, thread_count
 
 SIZES_KEPT = 16  # sets of sizes, per plan
 
-Watcher = Callable[[Step, Run], None]
+Watcher = Callable[[Any, Any], None]  # given a Step and its Run, or a GpuStep and its GpuRun
 
 
 class Executable:
@@ -133,20 +132,40 @@ class Runner:
         self.executable = lru_cache(SIZES_KEPT)(
             lambda sizes: Executable(graph, kernels, dict(sizes))
         )
+        self._on_gpu = lru_cache(SIZES_KEPT)(
+            lambda sizes, cupy: GpuExecutable(graph, kernels, dict(sizes), cupy)
+        )
         self._spare: list[Held] = []
 
     def at(self, sizes: Mapping[str, Size]) -> Executable:
         return self.executable(tuple(sorted(sizes.items())))
 
-    def take_arena(self, size: int) -> Held:
+    def on_gpu(self, interpreter: Interpreter) -> GpuExecutable:
+        return self._on_gpu(tuple(sorted(interpreter.sizes.items())), interpreter.xp)
+
+    def run(
+        self,
+        interpreter: Interpreter,
+        arrays: Mapping[Value, Any],
+        threads: int,
+        watcher: Watcher | None,
+    ) -> list[Any]:
+        """The plan's outputs, on the interpreter's back end."""
+        if interpreter.xp is not np:
+            return self.on_gpu(interpreter).run(interpreter, arrays, watcher)
+        executable = self.at(interpreter.sizes)
+        arena = self._take_arena(executable.arena_bytes)
+        with blas.single() if executable.uses_library else nullcontext():
+            results = executable.run(arrays, interpreter, threads, arena, watcher)
+        self._spare[:] = [arena]  # not after an error: a helper thread may still be writing to it
+        return results
+
+    def _take_arena(self, size: int) -> Held:
         try:
             arena = self._spare.pop()
         except IndexError:
             return allocate(size)
         return arena if size <= arena.array.size <= 4 * size + (1 << 20) else allocate(size)
-
-    def give_back(self, arena: Held) -> None:
-        self._spare[:] = [arena]
 
 
 _runners: WeakKeyDictionary[Plan, Runner] = WeakKeyDictionary()
@@ -165,14 +184,8 @@ def run_plan(
     watcher: Watcher | None = None,
 ) -> Any:
     """Run `plan` on what is given for its inputs. A `watcher` gets to run each step itself."""
-    graph, xp, count = plan.graph, choose(backend, given).xp, thread_count(threads)
-    arrays, sizes = read_arguments(graph, given)
-    remember_call(graph, sizes)
-    runner = runner_of(plan)
-    executable = runner.at(sizes)
-    arena = runner.take_arena(executable.arena_bytes)
-    interpreter = Interpreter(xp, sizes, read_key(key, graph))
-    with np.errstate(all="ignore"), blas.single() if executable.uses_library else nullcontext():
-        results = executable.run(arrays, interpreter, count, arena, watcher)
-    runner.give_back(arena)  # not after an error: a helper thread may still be writing to it
-    return graph.structure.build(results)
+    graph, count = plan.graph, thread_count(threads)
+    interpreter, arrays = prepare(graph, given, backend, key)
+    remember_call(graph, interpreter.sizes)
+    with np.errstate(all="ignore"):
+        return graph.structure.build(runner_of(plan).run(interpreter, arrays, count, watcher))

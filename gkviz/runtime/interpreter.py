@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,12 +15,14 @@ from gkviz.ir.apply import emit
 from gkviz.ir.builder import Builder
 from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph
+from gkviz.ir.op import cache_key
 from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import TensorType, substitute
 from gkviz.runtime.arguments import backend_for, read_arguments, read_key
 from gkviz.runtime.backends import Backend, backend_of, require_gpu_dtype, to_host
 
+_NUMBERS_KEPT = 1024
 _LOWERED = (Role.EXPANSION, Role.COPY)
 _last_uses: WeakKeyDictionary[Graph, list[list[Value]]] = WeakKeyDictionary()
 
@@ -43,18 +46,16 @@ def run(graph: Graph, given: Mapping[str, Any], backend: str | None = None, key:
     borrowed = {id(array) for array in arrays.values()}
     with np.errstate(all="ignore"):
         results = interpreter.run(graph, arrays, ())
-        outputs = []
-        for value, result in zip(graph.outputs, results, strict=True):
-            array = interpreter.as_array(result, value)
-            # The caller may write to a result, so it must share memory with nothing.
-            shared = id(array) in borrowed or array.base is not None or is_read_only(array)
-            outputs.append(array.copy() if shared else array)
-            borrowed.add(id(array))
-    return graph.structure.build(outputs)
+        return graph.structure.build(interpreter.hand_over(graph, results, borrowed))
 
 
-def is_read_only(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and not array.flags.writeable  # CuPy has no such flag
+def _owns_its_memory(array: Any) -> bool:
+    if array.base is not None:
+        return False
+    if isinstance(array, np.ndarray):
+        return array.flags.writeable
+    # CuPy gives no base to what `as_strided` makes, whose elements may overlap.
+    return bool(array.flags.c_contiguous or array.flags.f_contiguous)
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,19 @@ class Interpreter:
             return data.astype(value.dtype, copy=False)
         return self.backend.to_device(np.asarray(data).astype(value.dtype))
 
+    def hand_over(self, graph: Graph, results: list[Any], borrowed: set[int]) -> list[Any]:
+        """The outputs. The caller may write to them, so they must share memory with nothing.
+
+        `borrowed` has the ids of the arguments.
+        """
+        outputs = []
+        for value, result in zip(graph.outputs, results, strict=True):
+            array = self.as_array(result, value)
+            is_ours = id(array) not in borrowed and _owns_its_memory(array)
+            outputs.append(array if is_ours else array.copy())
+            borrowed.add(id(array))
+        return outputs
+
     def _evaluate(
         self, node: Node, operands: list[tuple[Value, Any]], stream: tuple[int, ...]
     ) -> list[Any]:
@@ -118,9 +132,14 @@ class Interpreter:
         attrs = {name: substitute(attr, self.sizes) for name, attr in node.attrs.items()}
         if node.op == "call_key":
             attrs = {"key": self.xp.asarray(self.key), "stream": stream}
-        for value in () if self.xp is np else node.outputs:
-            require_gpu_dtype(value.dtype)
+        if self.xp is not np:
+            for value in node.outputs:
+                require_gpu_dtype(value.dtype)
+            operands = [(v, self._number(x) if v.is_literal else x) for v, x in operands]
         return node.definition.compute(self.xp, operands, attrs, node.outputs)
+
+    def _number(self, number: Any) -> Any:
+        return self.backend.resident(_held(cache_key(number), number))
 
     def with_known_ranks(self, node: Node, operands: list[tuple[Value, Any]]) -> Node:
         """The node as it would have been traced with these very arrays, checks included."""
@@ -136,6 +155,12 @@ class Interpreter:
         attrs = {name: substitute(attr, self.sizes) for name, attr in node.attrs.items()}
         with Builder(node.op) as scratch:
             return emit(scratch, node.definition, given, attrs)[0]
+
+
+@lru_cache(_NUMBERS_KEPT)
+def _held(key: Any, number: Any) -> np.ndarray:
+    """One array for each number, so that it goes to a GPU once and not at every use."""
+    return np.asarray(number)
 
 
 def last_uses(graph: Graph) -> list[list[Value]]:

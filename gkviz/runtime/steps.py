@@ -17,7 +17,6 @@ from gkviz.ir import dtypes
 from gkviz.ir.records import Node, Value
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import substitute
-from gkviz.runtime.codegen.jit import compiled
 from gkviz.runtime.codegen.lower import lower
 from gkviz.runtime.codegen.print_llvm import print_llvm
 from gkviz.runtime.codegen.schedule import schedule
@@ -39,6 +38,9 @@ class Run:
     threads: int
     arena: Held
     place: Callable[[Value], Held]  # the memory that was planned for a value
+
+    def array(self, value: Value) -> np.ndarray:
+        return self.memory[value].array
 
 
 class Step:
@@ -64,7 +66,7 @@ class Step:
             run.memory[value] = Held.of(array.copy() if escapes else array)
 
     def evaluate(self, run: Run, nodes: Sequence[Node]) -> dict[Value, Any]:
-        arrays = {value: run.memory[value].array for value in self.reads}
+        arrays = {value: run.array(value) for value in self.reads}
         for node in nodes:
             run.interpreter.step(node, arrays)
         # A reshape of what is not contiguous is a copy.
@@ -108,6 +110,8 @@ class _Launcher:
     def __init__(
         self, kernel: Kernel, sizes: Mapping[str, Size], strides: Sequence[Sequence[int]]
     ) -> None:
+        from gkviz.runtime.codegen.jit import compiled  # loads LLVM, which a GPU can do without
+
         program = schedule(lower(kernel, sizes, strides))
         self.code = compiled(print_llvm(program))
         self.useful_threads = max(1, min(program.chunks, program.work // _WORK_PER_THREAD))
@@ -197,9 +201,13 @@ def _parts(a: np.ndarray, b: np.ndarray, out: np.ndarray, count: int) -> list[tu
     return [(cut(a, start, -1), cut(b, start, -2), cut(out, start, 0)) for start in starts]
 
 
-def step_for(kernel: Kernel, sizes: Mapping[str, Size]) -> Step:
+def has_empty_value(kernel: Kernel, sizes: Mapping[str, Size]) -> bool:
     values = [value for node in kernel.nodes for value in (*node.inputs, *node.outputs)]
-    if any(0 in (substitute(value.type.sizes, sizes) or ()) for value in values):
+    return any(0 in (substitute(value.type.sizes, sizes) or ()) for value in values)
+
+
+def step_for(kernel: Kernel, sizes: Mapping[str, Size]) -> Step:
+    if has_empty_value(kernel, sizes):
         return Step(kernel, sizes)  # with no elements there is no loop to generate
     if kernel.kind == "generated" and not kernel.only_views:
         return GeneratedStep(kernel, sizes)
