@@ -1,0 +1,56 @@
+"""Running graphs and plans on CuPy, and comparing what they give with NumPy's results."""
+
+import numpy as np
+
+import gkviz as gk
+from gkviz.ir.trees import flatten
+from gkviz.runtime.codegen.indices import row_major
+from gkviz.runtime.executable import runner_of
+from gkviz.runtime.gpu_steps import RawKernelStep
+from gkviz.runtime.interpreter import prepare
+from tests.ops.harness import assert_matches
+
+KEY = gk.key(5)
+
+
+def arrays_in(result):
+    return flatten(result, lambda part: hasattr(part, "dtype"))[0]
+
+
+def on_gpu(cupy, runnable, args):
+    """The results, on the host, of a call on CuPy arrays."""
+    leaves, tree = flatten(args, lambda part: isinstance(part, np.ndarray))
+    given = tree.build(map(cupy.asarray, leaves))
+    results = arrays_in(runnable(*given, key=KEY, backend=None if leaves else "cupy"))
+    assert all(isinstance(result, cupy.ndarray) for result in results)
+    for before, after in zip(leaves, arrays_in(given), strict=False):
+        assert before.tobytes() == after.get().tobytes()
+    return [result.get() for result in results]
+
+
+def announce(plan, args):
+    """Make the plan's RawKernels for contiguous operands, for the stand-in to compile together."""
+    interpreter, _ = prepare(plan.graph, plan.graph.name_arguments(tuple(args), {}), "cupy")
+    for step in runner_of(plan).on_gpu(interpreter).steps:
+        if isinstance(step, RawKernelStep):
+            step.code(tuple(row_major(shape) for shape, _ in step.operand_types))
+
+
+def check_all(cupy, calls, tolerance=1e-9, op_by_op=True):
+    """Each graph, fused and op by op, must give on CuPy what the interpreter gives on NumPy."""
+    plans = [gk.fuse(graph) for graph, _ in calls]
+    for plan, (_, args) in zip(plans, calls, strict=True):
+        announce(plan, args)
+    for plan, (graph, args) in zip(plans, calls, strict=True):
+        want = arrays_in(graph(*args, key=KEY))
+        for runnable in (plan, graph)[: 1 + op_by_op]:
+            try:
+                assert_matches(on_gpu(cupy, runnable, args), want, tolerance)
+            except Exception as error:
+                error.add_note(f"{runnable!r} of\n{graph}")
+                raise
+    return plans
+
+
+def check(cupy, fn, *args, tolerance=1e-9):
+    return check_all(cupy, [(gk.trace(fn, *args), args)], tolerance)[0]
