@@ -42,7 +42,7 @@ class DerivedRules:
         """Record one node that gives the gradients of the `active` inputs of `node`."""
         which = node.definition, len(upstream)
         if which not in self._ops:
-            self._ops[which] = self._gradient_op(node.definition, len(upstream))
+            self._ops[which] = self.gradient_op(node.definition, len(upstream))
         op = self._ops[which]
         inputs = node.operands
         operands = [*(None if g is None else value_of(g) for g in upstream), *inputs]
@@ -59,7 +59,9 @@ class DerivedRules:
                 gradients[position] = Tensor(value)
         return gradients
 
-    def _gradient_op(self, op: Op, results: int) -> Op:
+    def gradient_op(self, op: Op, results: int) -> Op:
+        """The op that differentiates a node of `op` with this many results."""
+
         def body(*x: Any, _request: tuple[Any, ...], **shown: Any) -> tuple[Tensor, ...]:
             attrs, unread, wanted = _Request(*_request)
             upstream, given = x[: -len(unread)], x[-len(unread) :]
@@ -84,7 +86,8 @@ class DerivedRules:
             f"{op.name}_grad", Kind.COMPOSITE, inspect.signature(body), unranked, body=body
         )
         gradient_op.decisive = tuple(results + position for position in op.decisive)
-        gradient_op.recipe = ("gradient", op, results)
+        if not self._sweep.overrides:  # else it could not be made again from `op` alone
+            gradient_op.recipe = ("gradient", op, results)
         gradient_op.__doc__ = f"The gradient of `{op.name}`, derived from its definition."
         return gradient_op
 

@@ -50,7 +50,8 @@ def call_rule(rule: Rule, node: Node, upstream: list[Any]) -> Sequence[Any]:
     """A gradient or `None` for each operand of `node`, given the same for each of its results."""
     results = [Tensor(value) for value in node.outputs]
     operands = [as_operand(value) for value in node.operands]
-    if not str(getattr(rule, "__module__", "")).startswith("gkviz."):
+    is_ours = str(getattr(rule, "__module__", "")).startswith("gkviz.")
+    if not (is_ours and node.definition.builtin):
         return _call_users_rule(rule, node, upstream, results, operands)
     if any(dtypes.is_complex(y.dtype) for y in results):
         # PyTorch's gradient is g * conj(f'(x)), and for an analytic f that is g * f'(conj(x)).
@@ -65,6 +66,8 @@ def _call_users_rule(
     upstream = [zeros_like(y) if g is None else g for g, y in zip(upstream, results, strict=True)]
     arguments = (_packed(upstream), _packed(results), *operands)
     gradients = _one_each(rule(*arguments, **_attrs_for(rule, node, arguments)), node)
+    if node.has_unknown_rank:  # the rule is being traced to be saved
+        return gradients
     # The engine would broadcast or sum these into shape, and so hide a mistake.
     rank = max(len(value.type.dims) for value in (*node.inputs, *node.outputs))
     for value, g in zip(node.operands, gradients, strict=False):

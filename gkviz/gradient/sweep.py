@@ -31,11 +31,11 @@ class Sweep:
     """Differentiates with the ops' own rules, or with those in `overrides`."""
 
     def __init__(self, overrides: Mapping[str, Rule]) -> None:
-        self._overrides = overrides
+        self.overrides = overrides
         self._derived = DerivedRules(self)
 
     def rule_for(self, op: Op) -> Rule | None:
-        return self._overrides.get(op.name, op.rule)
+        return self.overrides.get(op.name, op.rule)
 
     def backward(
         self, nodes: Sequence[Node], seeds: Iterable[tuple[Value, Tensor]], wrt: Iterable[Value]

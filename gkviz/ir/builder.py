@@ -101,9 +101,10 @@ class Builder:
     def literal(self, number: Any, dtype: DType, *, weak: bool = False) -> Value:
         return Value(TensorType((), dtype), str(number), "A literal.", data=number, weak=weak)
 
-    def new_stream(self) -> tuple[int, ...]:
-        self._streams += 1
-        return (self._streams - 1,)
+    def new_stream(self, count: int = 1) -> tuple[int, ...]:
+        """Take `count` streams of random numbers, and give the first."""
+        self._streams += count
+        return (self._streams - count,)
 
     def require(self, constraint: Constraint) -> None:
         """Raise if the constraint is false, and keep it for call time if it is undecided."""

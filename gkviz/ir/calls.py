@@ -23,7 +23,7 @@ from gkviz.ir.op import Kind, Op, cache_key
 from gkviz.ir.source import Source, assigned_names, is_ours, user_source
 from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.tensor import Tensor, as_tensor, describe, note_failure, value_of
-from gkviz.ir.trees import flatten
+from gkviz.ir.trees import Tree, flatten
 
 _SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
 # What NumPy and PyTorch call the first operand, which here is `x` or `arrays`.
@@ -103,13 +103,18 @@ def run_or_defer(
             raise
         del builder.nodes[count:]
     operands, call = flatten((args, kwargs), lambda part: isinstance(part, Tensor | Symbolic))
+    return apply(deferred_call(name.removeprefix("np."), target, call), operands, {})
+
+
+def deferred_call(name: str, target: Callable[..., Any], call: Tree) -> Op:
+    """An op that calls `target`. `call` is `(args, kwargs)`, with a leaf for each operand."""
 
     def body(*x: Any) -> Any:
         args, kwargs = call.build(x)
         return target(*args, **kwargs)
 
-    op = Op(name.removeprefix("np."), Kind.COMPOSITE, inspect.signature(body), body=body)
-    return apply(op, operands, {})
+    recipe = ("call", target, call)
+    return Op(name, Kind.COMPOSITE, inspect.signature(body), body=body, recipe=recipe)
 
 
 def _run(target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -24,6 +24,10 @@ class Unread:
         array.flags.writeable = False
         return array
 
+    def peek(self) -> np.ndarray:
+        """The array, without keeping it in memory if it is not there already."""
+        return self.array if "array" in vars(self) else self.read()
+
 
 class OnGpu(Unread):
     """A parameter that was given on a GPU. It reaches the host only if something there reads it."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gkviz.ir.names import Namer
+from gkviz.ir.op import cache_key
 from gkviz.ir.records import FORWARD, Node, Value
 from gkviz.ir.symbolic import Symbolic
 
@@ -32,13 +33,13 @@ def as_python(graph: Graph) -> str:
 
     def comment(*values: Value) -> str:
         parts = [str(v.type) if variables[v] == v.name else repr(v) for v in values]
-        return "  # " + _one_line(", ".join(parts))
+        return "  # " + printable(", ".join(parts))
 
     lines = [f"def {_identifier(graph.name)}("]
     lines += [f"{_INDENT}{variables[value]},{comment(value)}" for value in graph.inputs]
     lines += [f"{_INDENT}{variables[v]},{comment(v)}, a parameter" for v in graph.weights]
     lines.append("):")
-    lines += [f"{_INDENT}# requires {_one_line(str(rule))}" for rule in graph.constraints]
+    lines += [f"{_INDENT}# requires {printable(str(rule))}" for rule in graph.constraints]
     lines += [
         f"{_INDENT}{name} = {_constant(value.data)}{comment(value)}"
         for value, name in variables.items()
@@ -89,7 +90,7 @@ def shown_attrs(node: Node) -> list[str]:
         f"{name}={_literal(attr)}"
         for name, attr in node.attrs.items()
         if not name.startswith("_")
-        and not (name in parameters and parameters[name].default is attr)
+        and not (name in parameters and cache_key(parameters[name].default) == cache_key(attr))
     ]
 
 
@@ -121,5 +122,5 @@ def _identifier(name: str) -> str:
     return text if text.isidentifier() and not keyword.iskeyword(text) else f"_{text}"
 
 
-def _one_line(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

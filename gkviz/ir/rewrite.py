@@ -126,7 +126,7 @@ def carried(
     return values[value]
 
 
-def _replay_all(
+def replay_all(
     builder: Builder,
     graph: Graph,
     values: dict[Value, Value],
@@ -169,7 +169,7 @@ def with_sizes(graph: Graph, sizes: Mapping[str, Size]) -> Graph:
         values.update((v, replace(v, type=substitute(v.type, sizes))) for v in graph.inputs)
         rewriter.inputs = [values[value] for value in graph.inputs]
         rewriter.constraints = {}
-        _replay_all(rewriter, graph, values, sizes, (), rewriter.names.keep)
+        replay_all(rewriter, graph, values, sizes, (), rewriter.names.keep)
         outputs = [carried(rewriter, value, values, sizes) for value in graph.outputs]
         return rewriter.done(outputs=outputs, decisions=graph.decisions)
 
@@ -199,7 +199,7 @@ def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: A
         if value not in values:
             values[value] = shared.get(id(held)) or builder.parameter(value.name, value.type, held)
     stream = builder.new_stream() if graph.is_random else ()
-    _replay_all(builder, graph, values, sizes, stream, builder.names.wish)
+    replay_all(builder, graph, values, sizes, stream, builder.names.wish)
     for alias in graph.aliases:
         builder.names.alias(alias, carried(builder, graph[alias], values, sizes))
     outputs = (carried(builder, value, values, sizes) for value in graph.outputs)

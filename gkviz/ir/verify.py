@@ -17,6 +17,12 @@ class InvalidGraphError(GkvizError):
 
 def verify(graph: Graph) -> Graph:
     """Raise if the graph's order, names or types are wrong; else return it."""
+    for node in verify_order_and_names(graph).nodes:
+        _verify_types(node)
+    return graph
+
+
+def verify_order_and_names(graph: Graph) -> Graph:
     defined: set[Value] = {*graph.inputs, *graph.weights}
 
     def require_defined(value: Value, reader: str) -> None:
@@ -30,7 +36,6 @@ def verify(graph: Graph) -> Graph:
             raise InvalidGraphError(f"a result of {node.name} is defined twice")
         if node.stage not in (FORWARD, BACKWARD):
             raise InvalidGraphError(f"{node.name} has the stage {node.stage!r}")
-        _verify_types(node)
         defined.update(node.outputs)
     for value in graph.outputs:
         require_defined(value, "the result")
