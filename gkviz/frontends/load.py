@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 from typing import Any
 
@@ -16,8 +17,16 @@ def load(path: str | os.PathLike[str]) -> Graph:
     PyTorch may run code from a `.pt2` file, so open only those that you trust.
     """
     file, format = files.identify(path)
-    if format != files.ONNX:
-        raise ModelError(f"gkviz cannot read {format} files yet")
+    if format == files.GKVIZ:
+        from gkviz.frontends.saved.reader import load_gkviz
+
+        return load_gkviz(file)
+    if format == files.PT2:
+        if importlib.util.find_spec("torch") is None:
+            raise ModelError(f"reading {file} needs PyTorch", "Run: pip install 'gkviz[torch]'")
+        from gkviz.frontends.torch.reader import load_pt2
+
+        return load_pt2(file)
     return from_onnx(file)
 
 

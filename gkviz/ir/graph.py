@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -141,6 +142,10 @@ class Graph:
         for array in arrays.values():
             array.flags.writeable = False
         return replace(self, parameters=Parameters({**self.parameters.held, **arrays, **on_gpu}))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph and its parameters to a `.gkviz` file, which `gk.load` opens."""
+        hooks.save(self, path)
 
     def to_graphviz(self) -> Any:
         """The graph as a labelled `graphviz.Digraph`."""

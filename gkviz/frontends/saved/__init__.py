@@ -1,0 +1,1 @@
+"""The `.gkviz` format, which docs/file-format.md specifies."""
