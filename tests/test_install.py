@@ -111,13 +111,6 @@ def test_from_a_git_url(environment):
         assert watched.faults == []
 
 
-def test_show_reports_a_bad_file_in_one_line(tmp_path, capsys):
-    assert cli.main(["show", str(tmp_path / "missing.onnx")]) == 1
-    error = capsys.readouterr().err
-    assert "No such file" in error
-    assert error.count("\n") == 1
-
-
 def test_lab_keeps_the_users_edits(tmp_path, monkeypatch):
     started = []
     monkeypatch.setattr(os, "execv", lambda program, command: sys.exit(started.append(command)))

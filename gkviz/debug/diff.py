@@ -19,6 +19,7 @@ from gkviz.errors import did_you_mean, listing
 from gkviz.frontends.load import load
 from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph, UnknownNameError
+from gkviz.ir.printer import printable
 from gkviz.ir.records import Node, Value
 from gkviz.ir.rewrite import collector_paused
 
@@ -94,7 +95,7 @@ class Diff:
         lines = [f"{sizes}: {counts or 'nothing to match'}.", *(f"  {m}" for m in others[:most])]
         if most is not None and len(others) > most:
             lines.append(f"  and {len(others) - most:,} more: see .matches")
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
 
 def diff(

@@ -1,0 +1,109 @@
+"""`gkviz report`: a model's types, saved bytes, kernels and reasons, as text or JSON."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gkviz.cli.facts import Facts, facts_of
+from gkviz.cli.models import MODEL_HELP, add_sizes, open_models
+from gkviz.errors import listing
+from gkviz.ir.estimate import DEFAULT_SIZE, bytes_text
+from gkviz.ir.printer import printable
+from gkviz.views.text import counted
+
+SUMMARY = "print a model's types, saved bytes, kernels and reasons"
+DESCRIPTION = f"""\
+Print the type of every value, what the backward pass saves, the kernels that the
+model fuses into, and the reason for each boundary between them. Nothing is run.
+Bytes are counted with {DEFAULT_SIZE} for any size that --size leaves open."""
+EXAMPLES = [
+    "gkviz report model.onnx",
+    "gkviz report model.onnx --size B=8 --size 'sequence length=128'",
+    "gkviz report model.gkviz --json | jq .gradient.saved_bytes",
+]
+
+_WIDEST = 48  # a longer cell does not widen its column
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("--json", action="store_true", help="print one JSON object, for programs")
+    add_sizes(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    facts = facts_of(*open_models([options.model], options.sizes))
+    if options.json:
+        print(json.dumps(facts, indent=1))
+    else:
+        print("\n".join(map(printable, _lines(facts))))
+    return 0
+
+
+def _lines(facts: Facts) -> Iterator[str]:
+    yield from _summary(facts)
+    for part in ("inputs", "outputs", "parameters"):
+        yield from _table(part.capitalize(), [(v["name"], _type(v)) for v in facts[part]])
+    yield from _table(
+        "Types", [(v["name"], n["op"], _type(v)) for n in facts["nodes"] for v in n["outputs"]]
+    )
+    opaque = [node for node in facts["nodes"] if "opaque" in node]
+    yield from _table("Opaque ops", [(n["name"], n["op"], n["opaque"]) for n in opaque])
+    saved = sorted(facts["gradient"]["saved"], key=lambda value: -(value["bytes"] or 0))
+    yield from _table(
+        "Saved for the backward pass, largest first",
+        [(v["name"], _type(v), _bytes(v["bytes"])) for v in saved],
+    )
+    yield from _table(
+        "Kernels",
+        [(str(i), k["kind"], ", ".join(k["nodes"])) for i, k in enumerate(facts["kernels"])],
+    )
+    yield from _table(
+        "Boundaries between kernels",
+        [
+            (f"{b['from']} -> {b['to']}", b["code"], _bytes(b["bytes"]), b["reason"])
+            for b in facts["boundaries"]
+        ],
+    )
+
+
+def _summary(facts: Facts) -> Iterator[str]:
+    weights = sum(value["bytes"] or 0 for value in facts["parameters"])
+    yield (
+        f"{facts['name']}: {counted(len(facts['nodes']), 'op')}, "
+        f"{counted(len(facts['parameters']), 'parameter')} ({bytes_text(weights)})"
+    )
+    gradient, kernels = facts["gradient"], facts["kernels"]
+    if gradient["error"]:
+        yield f"Gradient: none, as {gradient['error']}"
+    else:
+        saved = counted(len(gradient["saved"]), "tensor")
+        unsized = sum(value["bytes"] is None for value in gradient["saved"])
+        besides = f", besides {unsized} of unknown rank" if unsized else ""
+        yield f"Gradient: {saved} saved, {bytes_text(gradient['saved_bytes'])}{besides}"
+    generated = sum(kernel["kind"] == "generated" for kernel in kernels)
+    yield f"Fusion: {counted(len(kernels), 'kernel')}, {generated} generated"
+    if assumed := facts["assumed_sizes"]:
+        sizes = listing((f"{name}={size}" for name, size in assumed.items()), most=len(assumed))
+        hint = " Give named sizes with --size NAME=N." if assumed.keys() - {"?"} else ""
+        yield f"Bytes assume {sizes}.{hint}"
+
+
+def _type(value: dict[str, Any]) -> str:
+    shape = ["..."] if value["shape"] is None else value["shape"]
+    return f"{value['dtype']}[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _bytes(count: int | None) -> str:
+    return "unknown" if count is None else bytes_text(count)
+
+
+def _table(title: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    if rows:
+        yield from ("", title)
+        widths = [min(_WIDEST, max(map(len, column))) for column in zip(*rows, strict=True)]
+        for row in rows:
+            yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
