@@ -16,7 +16,7 @@ from gkviz.errors import listing
 from gkviz.fusion.kernels import Kernel, traffic, written
 from gkviz.fusion.plan import Plan, partitioned
 from gkviz.ir.estimate import Estimate, remember_call
-from gkviz.ir.graph import Graph, require_graph
+from gkviz.ir.graph import Graph, random_key, require_graph
 from gkviz.ir.op import Kind
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import Value
@@ -51,7 +51,7 @@ def profile(
     On a GPU the times are those between CUDA events.
     """
     graph = thing.original if isinstance(thing, Plan) else require_graph(thing, "gk.profile")
-    given = graph.name_arguments(args, by_name, key)
+    given, key = graph.name_arguments(args, by_name, key), random_key(graph, args, key)
     if not isinstance(thing, Plan):
         return _profile_graph(graph, *prepare(graph, given, backend, key))
     unfused = partitioned(

@@ -13,7 +13,7 @@ from gkviz.errors import GkvizError
 from gkviz.fusion.plan import Plan
 from gkviz.ir import hooks
 from gkviz.ir.builder import frozen
-from gkviz.ir.graph import Graph
+from gkviz.ir.graph import Graph, random_key
 from gkviz.ir.records import Value
 from gkviz.ir.trees import flatten
 from gkviz.runtime.arguments import read_key
@@ -38,7 +38,8 @@ class Trial:
         thing: Any, args: tuple[Any, ...], by_name: Mapping[str, Any], key: Any, caller: str
     ) -> Trial:
         graph = graph_of(thing, caller)
-        return Trial(thing, graph.name_arguments(args, by_name, key), read_key(key, graph))
+        given = graph.name_arguments(args, by_name, key)
+        return Trial(thing, given, read_key(random_key(graph, args, key), graph))
 
     @property
     def graph(self) -> Graph:
@@ -88,6 +89,6 @@ def graph_of(thing: Any, caller: str) -> Graph:
     if not isinstance(thing, Graph | Plan):
         raise GkvizError(
             f"{caller} takes a Graph or a Plan, not a {type(thing).__name__}",
-            "Make one with gk.trace(fn, *args) or gk.load(path).",
+            "Make one with gk.trace(fn, *args), gk.from_torch(module, *args) or gk.load(path).",
         )
     return thing.graph if isinstance(thing, Plan) else thing

@@ -16,6 +16,7 @@ from gkviz.ir import hooks
 from gkviz.ir.builder import active_builder, frozen
 from gkviz.ir.calls import name_after_variables
 from gkviz.ir.constraints import Constraint
+from gkviz.ir.dtypes import UINT64
 from gkviz.ir.gpu_arrays import is_on_gpu
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.parameters import OnGpu, Parameters
@@ -76,7 +77,7 @@ class Graph:
             if not isinstance(by_name, Mapping):
                 raise GkvizError("run takes a dict of arrays by name", "Or call the graph itself.")
             given = self.name_arguments(args, by_name, key)
-            builder = active_builder()
+            key, builder = random_key(self, args, key), active_builder()
             if builder is None or self._has_one_answer(given, key):
                 return run(given, backend, key) if run else hooks.run(self, given, backend, key)
             result = inline_call(builder, self, given, key)
@@ -99,8 +100,8 @@ class Graph:
         self, args: tuple[Any, ...], by_name: Mapping[str, Any], key: Any = None
     ) -> dict[str, Any]:
         """What a call gives for each input, and for any parameter that it replaces."""
-        if key is not None and any(a.name == "key" for a in self.signature.arguments[len(args) :]):
-            by_name = {"key": key, **by_name}  # the function has a parameter of that name
+        if key is not None and _awaits_key(self, args):
+            by_name = {"key": key, **by_name}
         given = self.signature.bind(args, by_name)
         inputs = [value.name for value in self.inputs]
         check_names(given, inputs, [*inputs, *self.parameters])
@@ -219,6 +220,17 @@ class Graph:
 
     def _ipython_display_(self) -> None:
         hooks.display(self)
+
+
+def _awaits_key(graph: Graph, args: tuple[Any, ...]) -> bool:
+    """Whether the traced function has a parameter called `key`, which `args` do not reach."""
+    return any(argument.name == "key" for argument in graph.signature.arguments[len(args) :])
+
+
+def random_key(graph: Graph, args: tuple[Any, ...], key: Any) -> Any:
+    """What a call's `key=` leaves to draw from: nothing, if it is an input such as attention's."""
+    is_key = getattr(key, "shape", None) == () and getattr(key, "dtype", None) == UINT64
+    return None if not is_key and _awaits_key(graph, args) else key
 
 
 def require_graph(thing: object, caller: str) -> Graph:
