@@ -17,8 +17,9 @@ from gkviz.debug.wording import count_text, element_text, node_text, number_text
 from gkviz.errors import GkvizError, listing
 from gkviz.fusion.plan import Plan
 from gkviz.ir import dtypes
-from gkviz.ir.graph import Graph
+from gkviz.ir.graph import Graph, random_key
 from gkviz.ir.records import Value
+from gkviz.ir.tensor import as_array, is_torch_tensor
 from gkviz.runtime.arguments import backend_for, read_key
 from gkviz.runtime.backends import to_host
 
@@ -43,7 +44,8 @@ def compare(
     """Run two graphs or plans on the same arrays. If a result differs, name the first value to.
 
     `backend` is one name, or one for each. The tolerances default to what rounding explains in
-    each dtype. The finding's node lies in `b`.
+    each dtype; given one, floats of different precision are compared by value. The finding's node
+    lies in `b`.
     """
     first, second = _trials(a, b, args, by_name, backend, key)
     tolerance = Tolerance.of(rtol, atol, first.graph, second.graph)
@@ -76,7 +78,8 @@ def _trials(
         {*(a.name for a in g.signature.arguments), *(v.name for v in (*g.inputs, *g.weights))}
         for g in graphs
     ]
-    drawn = read_key(key, max(graphs, key=lambda graph: graph.is_random))
+    drawing = max(graphs, key=lambda graph: graph.is_random)
+    drawn = read_key(random_key(drawing, args, key), drawing)
     trials = []
     for side, (thing, graph) in enumerate(zip((a, b), graphs, strict=True)):
         own = {n: x for n, x in by_name.items() if n in known[side] or n not in known[1 - side]}
@@ -89,6 +92,7 @@ def _trials(
 
 def _converted(array: Any, value: Value) -> Any:
     """Floats take the input's dtype, so that one model can be compared in two precisions."""
+    array = as_array(array) if is_torch_tensor(array) and array.is_cpu else array
     dtype = getattr(array, "dtype", None)
     is_float = isinstance(dtype, np.dtype) and dtypes.CATEGORIES.get(dtype) == dtypes.Category.FLOAT
     return (
@@ -224,4 +228,6 @@ def _report(
         facts += place_facts([node])
     results = [v.name for v in suspects if v in graph.results]
     facts.append(("Results off", listing(results)))
+    if difference.is_precision:
+        facts.append(("Try", "To compare two precisions by value, give rtol= or atol=."))
     return second.finding(False, title, node=node, index=difference.index, facts=tuple(facts))

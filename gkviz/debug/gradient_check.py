@@ -63,11 +63,15 @@ def gradcheck(
         fault = next(checker.faults(graph, checker.arrays, targets.values(), (), ()), None)
     if fault:
         return _report(trial, fault, ok=False)
-    title = f"The rules of {count_text(len(checker.checked), 'op')} agree with central differences."
+    count = len(checker.checked)
+    title = f"The gradient agrees with central differences in {count_text(count, 'op')}."
     facts = []
     if unchecked := checker.unchecked():
         why = "a kink, a jump or something not finite is at every element"
         facts.append(("Not checked", f"{listing(map(node_text, unchecked))}: {why}"))
+    if not count:
+        why = " at these arrays" if unchecked else ": no gradient passes through an op"
+        title = f"No rule could be checked{why}."
     return trial.finding(True, title, facts=tuple(facts))
 
 

@@ -28,6 +28,7 @@ from gkviz.runtime.backends import to_host
 
 _LOGARITHMS = ("log", "log2", "log10", "log1p")
 _HAVE_POLES = (*_LOGARITHMS, "rsqrt", "arctanh", "digamma", "polygamma")
+_AVERAGES = ("mean", "var", "cross_entropy", "nll_loss")
 _DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
 
 
@@ -166,19 +167,28 @@ def _diagnosis(trial: Trial, suspect: Suspect) -> tuple[str, str]:
             "Select with `where` instead of computing with the infinity, or use a finite number.",
         )
     divides = name in _DIVISIONS and not read[1].any()
+    if divides and step.path[-2:][0].op in _AVERAGES:
+        return (
+            "it divides by zero, as it has no elements to average",
+            "Look for an empty axis, labels that are all ignored, or a ddof as large as the axis.",
+        )
+    forward = differentiated(step.path[0])
+    steep = forward and f"Keep the operand of {forward.op} from where its slope is not finite."
     if divides or (name == "pow" and not read[0].any()):
-        return "it divides by zero", "Keep the divisor from zero, as by adding a small epsilon."
+        remedy = steep or "Keep the divisor from zero, as by adding a small epsilon."
+        return "it divides by zero", remedy
     is_pole = name in _HAVE_POLES or (name == "lgamma" and read[0].max() <= 0)
     mixes = not application.is_pointwise or name == "cast"
     if is_pole or (np.isnan(slot.array[index]) and not mixes):
         operands = " and ".join(number_text(x[0]) for x in read)
         return (
             f"{name} is not defined at {operands}",
-            f"Clip the operand to where {name} is finite.",
+            steep or f"Clip the operand to where {name} is finite.",
         )
+    stable = ", or a stable op such as gk.logsumexp" if name == "exp" else ""
     return (
         f"{name} overflows {slot.value.dtype}, whose largest number is {_largest(slot.value)}",
-        "Scale the operands down, use a wider dtype, or use a stable op such as gk.logsumexp.",
+        f"Scale the operands down, or use a wider dtype{stable}.",
     )
 
 

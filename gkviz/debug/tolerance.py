@@ -38,6 +38,7 @@ class Difference:
     size: int = 0
     largest: float = 0.0
     allowed: float = 0.0  # at `index`
+    is_precision: bool = False  # the types differ only in which float they are
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,18 @@ class Tolerance:
 
     def difference(self, a: np.ndarray, b: np.ndarray, noise: float = 0.0) -> Difference | None:
         types = (f"{a.dtype}{list(a.shape)}", f"{b.dtype}{list(b.shape)}")
+        rtol = max(self.relative(a.dtype), self.relative(b.dtype))
         if types[0] != types[1]:
-            return Difference(types)
+            is_precision = a.shape == b.shape and all(dtypes.is_float(x.dtype) for x in (a, b))
+            if not is_precision or (self.rtol is None and self.atol is None):
+                return Difference(types, is_precision=is_precision)
+            a, b = a.astype(np.float64), b.astype(np.float64)
         differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
         if not differs.any():
             return None
         gap, allowed = distance(a, b), np.zeros(a.shape)
         if dtypes.is_inexact(a.dtype):
-            rtol, sizes = self.relative(a.dtype), magnitudes(a)
+            sizes = magnitudes(a)
             atol = rtol * _typical(sizes) + noise if self.atol is None else self.atol
             allowed = atol + rtol * sizes
             differs &= ~(gap <= allowed)

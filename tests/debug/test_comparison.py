@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import gkviz as gk
 from gkviz.debug import comparison
@@ -136,3 +137,28 @@ def test_back_ends_are_checked():
     for backend in [("numpy", "jax"), ("numpy",)]:
         with pytest.raises(gk.GkvizError, match="backend="):
             gk.compare(graph, graph, X, backend=backend)
+
+
+@pytest.mark.parametrize("given", [X, torch.from_numpy(X)], ids=["array", "tensor"])
+def test_two_precisions_are_compared_by_value_once_a_tolerance_is_given(given):
+    def model(x):
+        h = x * 4
+        e = gk.exp(h)
+        return e.sum()
+
+    wide, half = (gk.trace(model, X.astype(dtype)) for dtype in ("float32", "float16"))
+    assert "give rtol= or atol=" in repr(gk.compare(wide, half, given))
+    assert gk.compare(wide, half, given / 4, rtol=1e-2)
+    finding = gk.compare(wide, half, given * 2, rtol=5e-2)
+    assert (finding.node.name, np.exp(8.0 * X[finding.index]) > 65504) == ("e", True)
+
+
+def test_an_input_called_key_is_not_the_random_key():
+    graph = gk.trace(lambda query, key: gk.dropout(query @ key.T, 0.0), X, X)
+    inlined = gk.trace(lambda q, k: graph(q, key=k), X, X)
+    for result in (graph(X, key=X), gk.fuse(graph)(query=X, key=X), inlined(X, X)):
+        np.testing.assert_allclose(result, X @ X.T, atol=1e-5)
+    assert gk.find_nan(graph, X, key=X) and gk.gradcheck(graph, X, key=X)
+    assert gk.compare(graph, gk.fuse(graph), X, key=X) and gk.profile(graph, X, key=X).rows
+    with pytest.raises(gk.GkvizError, match="is not a key"):
+        graph(X, X, key=X)

@@ -163,3 +163,8 @@ def test_bad_arguments_are_refused():
         gk.gradcheck(gk.fuse(graph), X)
     with pytest.raises(gk.GkvizError, match="no op called 'tahn'"):
         gk.gradcheck(graph, X, rules={"tahn": lambda g, y, x: g})
+
+
+def test_a_check_of_nothing_does_not_claim_agreement():
+    assert "no gradient passes" in checked(gk.stop_gradient, X).title
+    assert checked(gk.relu, 0 * X).title == "No rule could be checked at these arrays."

@@ -220,3 +220,21 @@ def test_bad_arguments_are_refused():
         gk.find_nan(np.log, f32([1]))
     with pytest.raises(gk.GkvizError, match="without x"):
         gk.find_nan(gk.trace(lambda x: x + 1, f32([1])))
+
+
+@pytest.mark.parametrize(
+    ("fn", "x"),
+    [
+        (lambda x: x.mean(0), np.zeros((0, 3), f32)),
+        (lambda x: x.std(ddof=1), f32([2])),
+        (lambda x: gk.cross_entropy(x, np.array([-100])), f32([[1, 2]])),
+    ],
+)
+def test_an_average_of_nothing_is_not_told_to_add_an_epsilon(fn, x):
+    finding = found(fn, x)
+    assert "no elements to average" in finding.title and "epsilon" not in repr(finding)
+
+
+def test_the_remedy_for_a_gradient_names_the_op_that_was_written():
+    (remedy,) = facts(found(lambda x: np.arccos(x).sum(), f32([1]), backward=True), "Try")
+    assert "arccos" in remedy and "rsqrt" not in remedy
