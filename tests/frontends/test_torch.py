@@ -80,6 +80,18 @@ def test_the_module_and_the_graph_do_not_change_each_other():
     assert_close(graph(x), before(X.clone()))
 
 
+def test_what_forward_stores_does_not_stay_on_the_module():
+    module = Calls(lambda x: setattr(module, "last", 2 * x) or module.last)
+    assert_close(gk.from_torch(module, X)(X), 2 * X)
+    assert not hasattr(module, "last")
+
+
+def test_a_recurrence_keeps_its_length_free_beside_an_in_place_op():
+    module = nn.LSTM(3, 2)
+    module.register_forward_hook(lambda module, x, y: y[0].clone().relu_())
+    check(module, torch.randn(5, 2, 3), graph=gk.from_torch(module, gk.spec(("T", 2, 3))))
+
+
 @pytest.mark.parametrize("saved", [False, True])
 def test_an_exported_program(saved, tmp_path):
     module, batch = Tied(), {0: 2 * Dim("B", max=8)}

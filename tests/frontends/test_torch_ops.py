@@ -73,7 +73,7 @@ CASES = {
     "classes": (lambda x: [
         F.cross_entropy(x, ROWS, ignore_index=0, label_smoothing=0.1), F.one_hot(ROWS, 4),
         F.nll_loss(x, ROWS, reduction="none"), F.multi_margin_loss(x, ROWS),
-        F.embedding(ROWS, x, padding_idx=0),
+        F.embedding(ROWS, x, padding_idx=0), F.gaussian_nll_loss(x, 2 * x, x.exp()),
         *(F.embedding_bag(ROWS, x, BAGS, mode=mode) for mode in ("sum", "mean", "max")),
     ], (3, 4)),
     "reading": (lambda x: [
@@ -121,6 +121,6 @@ def test_a_transformer_with_a_causal_mask():
 def test_images_of_any_size():
     torch.manual_seed(0)
     layers = [nn.Conv2d(2, 3, 3, 2), nn.MaxPool2d(2), nn.Upsample(scale_factor=2.0)]
-    module = Side([nn.Sequential(*layers), nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())])
+    module = Side([nn.Sequential(*layers), nn.AdaptiveAvgPool2d(1), nn.AdaptiveMaxPool2d((1, 3))])
     graph = gk.from_torch(module, gk.spec(("B", 2, "H", "W")))
     check(module, torch.randn(1, 2, 11, 14), graph=graph, fused=False)

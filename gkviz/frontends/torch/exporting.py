@@ -6,6 +6,7 @@ import inspect
 import re
 import traceback
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -87,13 +88,25 @@ def export(
             names[path, axis] = str(size)
     flat = _Flat(module, call)
     shapes = ({path: dims.get(path) for path in paths},) if dims else None
-    with traceable() as functions:
+    with traceable() as functions, _restored(module):
         program = _first_export(flat, name, types, shapes)
     first = {id(parameter): path for path, parameter in module.named_parameters()}
     tied = {path: first[id(p)] for path, p in module.named_parameters(remove_duplicate=False)}
     return Exported(
         name, program, arguments, flat.structure(), tied, names, "module.", tuple(sorted(functions))
     )
+
+
+@contextmanager
+def _restored(module: torch.nn.Module) -> Iterator[None]:
+    """What `forward` stores on a module while it is traced would hold fake tensors."""
+    before = [(vars(part), dict(vars(part))) for part in module.modules()]
+    try:
+        yield
+    finally:
+        for attributes, kept in before:
+            attributes.clear()
+            attributes.update(kept)
 
 
 def _type(example: Any) -> TensorType:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 from unittest.mock import patch
 
 import torch
+import torch.nn.functional as F
+from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import is_fake
 
 
@@ -29,6 +31,12 @@ def _trust_the_hint(mask: Any, is_causal: bool | None = None, size: Any = None) 
     return is_causal is True
 
 
+def _unchecked(loss: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`gaussian_nll_loss` reads its variances, only to refuse negative ones."""
+    with patch.object(torch, "any", return_value=False):
+        return loss(*args, **kwargs)
+
+
 @contextmanager
 def traceable() -> Iterator[set[str]]:
     """Put the stand-ins in place. It yields the names of the `autograd.Function`s that run."""
@@ -44,9 +52,13 @@ def traceable() -> Iterator[set[str]]:
         undo.enter_context(patch.object(torch.autograd.Function, "apply", classmethod(noted)))
         transformer = torch.nn.modules.transformer
         undo.enter_context(patch.object(transformer, "_detect_is_causal_mask", _trust_the_hint))
+        loss = wraps(F.gaussian_nll_loss)(partial(_unchecked, F.gaussian_nll_loss))
+        undo.enter_context(patch.object(F, "gaussian_nll_loss", loss))
         for op in (torch.ops.aten.gru.input, torch.ops.aten.lstm.input):
             kernels = {key: partial(_shapes_only, kernel) for key, kernel in op.py_kernels.items()}
             undo.callback(op._dispatch_cache.clear)
             undo.enter_context(patch.dict(op.py_kernels, kernels))
+            formula = partial(_shapes_only, decomposition_table[op])
+            undo.enter_context(patch.dict(decomposition_table, {op: formula}))
             op._dispatch_cache.clear()
         yield functions

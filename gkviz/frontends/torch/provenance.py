@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -52,7 +51,8 @@ def variable_names(nodes: Iterable[FxNode]) -> dict[FxNode, str]:
     """The variable that each line assigns to, for the last node that the line made."""
     names = {}
     calls = [(node, _statement(node)) for node in nodes if node.op == "call_function"]
-    for (node, frames), (_, following) in pairwise([*calls, (None, [])]):
+    for i, (node, frames) in enumerate(calls, 1):
+        following = calls[i][1] if i < len(calls) else []
         # A result that is returned at once takes its name from the caller.
         while frames and frames[-1].text.startswith("return "):
             frames = frames[:-1]

@@ -43,6 +43,8 @@ def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shap
                 f"gk.from_torch takes a module or an exported program, not {type(thing).__name__}",
                 "Call a function from a module's forward, and open a file with gk.load.",
             )
+        if isinstance(thing, torch.jit.ScriptModule):
+            raise ModelError("torch.export cannot read TorchScript", "Pass the original module.")
         if isinstance(thing, torch._dynamo.OptimizedModule):
             thing = thing._orig_mod
         exported = export(thing, args, kwargs, dynamic_shapes)
@@ -101,9 +103,11 @@ def _described(program: ExportedProgram, name: str) -> Exported:
     ]
     _, structure = take_apart(program.call_spec.out_spec.unflatten(outputs))
     first: dict[Any, str] = {}
+    parameters = set(signature.parameters)
     tied = {
         path: first.setdefault(_identity(program.state_dict[path]), path)
-        for path in signature.parameters
+        for path in program.state_dict
+        if path in parameters
     }
     paths = [path for key, tree in arguments.items() for path in tree.paths(key)]
     tensors = dict(zip(paths, take_apart(inputs)[0], strict=True))

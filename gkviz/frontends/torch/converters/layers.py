@@ -74,7 +74,8 @@ def _(x: Tensor, weight: Any, bias: Any, batch: Any, *options: Any) -> Any:
 
 @converter("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
 def _(weight: Tensor, x: Tensor, offsets: Tensor, by_frequency: bool, *options: Any) -> Any:
-    mode, _, factors, has_end, padding = (*options, None)[:5]
+    mode, _, factors, has_end, *more = options
+    padding = more[0] if more else None
     if by_frequency:
         return NotImplemented
     rows = ops.embedding(x, weight)

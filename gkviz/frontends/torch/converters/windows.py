@@ -95,11 +95,9 @@ converters({f"max_pool{rank}d_with_indices_backward": _pool_backward(rank) for r
 def _(x: Tensor, sizes: Sequence[int]) -> Any:
     """Each bin's elements are gathered, the last repeated so that all bins are equally long."""
     rank = len(sizes)
-    if not all(isinstance(n, int) for n in (*x.shape[-rank:], *sizes)):
-        return NotImplemented
     places = ops.zeros((), "int64")
     for axis, (old, new) in enumerate(zip(x.shape[-rank:], sizes, strict=True)):
-        longest = max(-(-(i + 1) * old // new) - i * old // new for i in range(new))
+        longest = old // new + 2 * (old % new != 0)
         bins = ops.arange(new)[:, None]
         taps = ops.minimum(bins * old // new + ops.arange(longest), ((bins + 1) * old - 1) // new)
         others = [i for i in range(2 * rank) if i not in (axis, rank + axis)]
