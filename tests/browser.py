@@ -108,6 +108,13 @@ class Notebook(WatchedPage):
         self.wait_until_idle()
         self.page.evaluate("jupyterapp.shell.collapseLeft()")
 
+    def close(self):
+        """Close the page, and stop its kernel."""
+        faults = list(self.faults)
+        self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+        self.page.close()
+        self.faults = faults  # what JupyterLab logs about the lost kernel is no fault of ours
+
     def wait_until_idle(self):
         self.page.wait_for_function(
             """() => {
@@ -158,6 +165,16 @@ def box(widget, text, pane=0):
     """The box whose title reads `text`."""
     title = widget.page.locator(".gk-title", has_text=re.compile(f"^{re.escape(text)}$"))
     return widget.locator(".gk-pane").nth(pane).locator(".gk-box", has=title).first
+
+
+def settle(widget):
+    """Wait until Python has answered the last click."""
+    widget.locator(".gk-toast:not([data-state=waiting])").wait_for(state="attached")
+
+
+def search(widget, query):
+    widget.get_by_label("Search").fill(query)
+    widget.get_by_label("Search").press("Enter")
 
 
 def show_view(widget, name):

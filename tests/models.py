@@ -20,6 +20,20 @@ def small_arguments():
     return gk.spec(("B", 3)), gk.spec((3, 4)), gk.spec((4,))
 
 
+def two_layers(x, w1, b1, w2):
+    z = x @ w1 + b1
+    h = gk.tanh(z)
+    a = h * gk.sigmoid(h)
+    y = a @ w2
+    loss = gk.mean(y**2)
+    return loss
+
+
+def two_layers_arrays():
+    rng = np.random.default_rng(0)
+    return [rng.normal(size=shape).astype("float32") for shape in [(2, 3), (3, 4), 4, (4, 1)]]
+
+
 def residual(x, w1, b, w2):
     z = x @ w1 + b
     h = gk.gelu(z)

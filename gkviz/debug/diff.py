@@ -18,6 +18,7 @@ from gkviz.debug.wording import node_text
 from gkviz.errors import did_you_mean, listing
 from gkviz.frontends.load import load
 from gkviz.fusion.plan import Plan
+from gkviz.ir import hooks
 from gkviz.ir.graph import Graph, UnknownNameError
 from gkviz.ir.printer import printable
 from gkviz.ir.records import Node, Value
@@ -85,6 +86,9 @@ class Diff:
 
     def __repr__(self) -> str:
         return self.text(_LINES_SHOWN)
+
+    def _ipython_display_(self) -> None:
+        hooks.display(self)
 
     def text(self, most: int | None = None) -> str:
         """The counts, and a line for each match that is not kept, up to `most` lines."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -57,12 +57,12 @@ def gradcheck(
     """
     trial = Trial.of(require_graph(graph, "gk.gradcheck"), args, by_name, key, "gk.gradcheck")
     targets = targets_of(graph, wrt)
-    vjp(graph, list(targets), rules=rules)  # its errors name the user's nodes and lines
+    joint = vjp(graph, list(targets), rules=rules)  # its errors name the user's nodes and lines
     checker = _Checker(trial, rules)
     with np.errstate(all="ignore"):
         fault = next(checker.faults(graph, checker.arrays, targets.values(), (), ()), None)
-    if fault:
-        return _report(trial, fault, ok=False)
+    if fault:  # the joint graph shows the rule at work
+        return replace(_report(trial, fault, ok=False), thing=joint)
     count = len(checker.checked)
     title = f"The gradient agrees with central differences in {count_text(count, 'op')}."
     facts = []

@@ -135,6 +135,10 @@ class Plan:
         kind = "a constant" if self.graph[name].is_constant else "an input or a parameter"
         return f"{name} is in no kernel: it stands for {kind}, which nothing computes."
 
+    def to_graphviz(self) -> Any:
+        """A `graphviz.Digraph` of the primitives, with a labelled cluster for each kernel."""
+        return hooks.to_graphviz(self.graph, self.kernels)
+
     def __str__(self) -> str:
         return "\n".join([repr(self), *(f"  {repr(kernel)[1:-1]}" for kernel in self.kernels)])
 

@@ -26,6 +26,8 @@ from gkviz.ops.views import broadcast_to
 
 Gradients = dict[Value, Tensor]
 
+OVERRIDDEN = "This rule was given with rules=, in place of the op's own."
+
 
 class Sweep:
     """Differentiates with the ops' own rules, or with those in `overrides`."""
@@ -56,7 +58,7 @@ class Sweep:
             upstream = [gradients.get(value) for value in node.outputs]
             if all(g is None for g in upstream) or active.isdisjoint(node.inputs):
                 continue
-            origin = Origin(node, "grad", Role.RULE)
+            origin = Origin(node, "grad", Role.RULE, reason=OVERRIDDEN * (node.op in self._overrides))
             place = {"scope": node.scope, "source": node.source, "device": node.outputs[0].device}
             try:
                 with builder.stamping(origin=origin, **place):

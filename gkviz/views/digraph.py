@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import graphviz
 
+from gkviz.fusion.kernels import Kernel
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Value
 from gkviz.views.text import shorten
 
 
-def to_graphviz(graph: Graph) -> graphviz.Digraph:
+def to_graphviz(graph: Graph, kernels: Sequence[Kernel] = ()) -> graphviz.Digraph:
     dot = graphviz.Digraph(node_attr={"shape": "box", "style": "rounded", "fontname": "Helvetica"})
     ids: dict[Value, str] = {}
 
@@ -26,4 +29,9 @@ def to_graphviz(graph: Graph) -> graphviz.Digraph:
         add(f"n{index}", f"{node.name} = {node.op}", *(value.type for value in node.outputs))
         dot.edges((ids[value], f"n{index}") for value in node.inputs if value in ids)
         ids.update(dict.fromkeys(node.outputs, f"n{index}"))
+    for kernel in kernels:
+        with dot.subgraph(name=f"cluster_{kernel.index}") as cluster:
+            cluster.attr(label=f"kernel {kernel.index}, {kernel.kind}", fontname="Helvetica")
+            for node in kernel.nodes:
+                cluster.node(ids[node.outputs[0]])
     return dot

@@ -70,7 +70,7 @@ class BeforeAfterView(View):
         if composite is None:
             return Markup()
         focus.related += [spot for spot in self.spots(composite) if spot[0] == 0]
-        return cards.sentence("Part of ", cards.node_link(composite), f" ({composite.op}).")
+        return cards.sentence("Part of ", cards.node_and_op(composite), ".")
 
 
 class _Decided(Diagram):

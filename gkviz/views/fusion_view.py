@@ -49,6 +49,10 @@ class FusionView(BeforeAfterView):
         self._excerpts: dict[Kernel, str] = {}
         return [Diagram("Before", self.graph), self.after]
 
+    @property
+    def drawn(self) -> Plan:
+        return self.plan
+
     def summary(self) -> list[str]:
         graph, estimate = self.plan.graph, self.subject.estimate
         kinds = Counter(kernel.kind for kernel in self.plan.kernels)

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 
 from gkviz.fusion.kernels import read
 from gkviz.gradient.recompute import is_recomputed
+from gkviz.gradient.sweep import OVERRIDDEN
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Role, Value
@@ -160,7 +161,8 @@ class GradientView(View):
 
     def overview(self) -> Markup:
         start = "a cotangent for each output" if self.graph.cotangents else "the loss"
-        is_made_up = self.graph.cotangents and not self.subject.has_backward
+        given = self.subject.program.given or {}
+        is_made_up = self.subject.runs.has_arrays and not given.keys() >= set(self.graph.cotangents)
         largest = sorted(self.activations.items(), key=lambda pair: -pair[1])
         rows = [(self._link(value), bytes_text(size)) for value, size in largest]
         return join(
@@ -169,8 +171,7 @@ class GradientView(View):
                 f"The backward pass starts from {start}, at the bottom, and runs upward. "
                 "A forward value that it reads has to stay in memory until then: it is saved."
             ),
-            (is_made_up and cards.quiet("For the values shown, each cotangent is all ones."))
-            or None,
+            is_made_up and cards.quiet("For the values shown, each cotangent is all ones."),
             cards.section("Saved, largest first", cards.rows(rows)),
         )
 
@@ -183,8 +184,8 @@ class GradientView(View):
         values = thing.outputs if isinstance(thing, Node) else (thing,)
         derived = self.derived.get(thing.name, [])
         readers = [r for v in values for r in self.graph.readers.get(v, ()) if r.stage == BACKWARD]
+        self._connect(focus, [thing], readers, "saved")
         self._connect(focus, [thing], self._last_of_each_step(derived), "gradient")
-        self._connect(focus, [thing], self._last_of_each_step(readers), "saved")
         focus.related += [spot for node in derived[: cards.MOST_ROWS] for spot in self.spots(node)]
         names = [self.graph.gradients[v.name] for v in values if v.name in self.graph.gradients]
         size = bytes_text(sum(self.activations.get(value, 0) for value in values))
@@ -215,7 +216,8 @@ class GradientView(View):
         return cards.sentence(links and ["The gradient passes unchanged to ", links, "."])
 
     def _formulas(self, nodes: Sequence[Node]) -> Markup:
-        return cards.code_lines(formulas(self.graph, nodes, partial(value_label, self.graph)))
+        lines = formulas(self.graph, nodes, partial(value_label, self.graph))
+        return cards.code_lines([(node.name, text) for node, text in lines])
 
     def operands(self, node: Node) -> Sequence[Value]:
         """Those of the whole step."""
@@ -224,16 +226,19 @@ class GradientView(View):
     def _relate_backward(self, node: Node, step: Sequence[Node], focus: Focus) -> Markup:
         parent = self._forward_parent(node)
         saved = [value for value in read(step) if value in self._saved]
+        for value in saved:
+            readers = [part for part in step if value in part.inputs]
+            self._connect(focus, [self.graph.producers.get(value, value)], readers, "saved")
         self._connect(focus, [parent] if parent else [], [node], "gradient")
-        self._connect(focus, [self.graph.producers.get(v, v) for v in saved], [node], "saved")
         focus.related += [spot for other in step for spot in self.spots(other)]
         origin = node.origin
         role = _ROLES.get(origin.role, "Part of the gradient of ") if origin else ""
         is_rule = parent is not None and origin is not None and origin.role is Role.RULE
         rows = [(self._link(v), bytes_text(self.subject.estimate.bytes(v))) for v in saved]
-        can_check = is_rule and self.subject.runs.has_arrays
+        is_ops_own = origin is not None and origin.reason != OVERRIDDEN  # all that can be checked
+        can_check = is_rule and is_ops_own and self.subject.runs.has_arrays
         return join(
-            parent and cards.sentence(role, cards.node_link(parent), f" ({parent.op})."),
+            parent and cards.sentence(role, cards.node_and_op(parent), "."),
             origin and cards.sentence(origin.reason),
             is_rule and cards.section("Rule", self._formulas(step), _definition(node)),
             can_check
@@ -251,7 +256,8 @@ class GradientView(View):
     ) -> None:
         starts = [spot for thing in forward for spot in self.spots(thing)]
         ends = [spot for node in backward[: cards.MOST_ROWS] for spot in self.spots(node)]
-        focus.lines += [(start, end, style) for start in starts for end in ends]
+        joined = {line[:2] for line in focus.lines}  # a second line would hide the first
+        focus.lines += [(a, b, style) for a in starts for b in ends if (a, b) not in joined]
         if style == "gradient":
             focus.related += [*starts, *ends]
 

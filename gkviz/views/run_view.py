@@ -80,7 +80,8 @@ class RunView(View):
         return memory_chart(curve, f"live memory, {how}: peak {bytes_text(curve.peak)}")
 
     def table(self) -> Table:
-        columns = [self.noun, "", "time", "moved", "live", "values"]
+        names = ["kernel", "holds"] if isinstance(self.thing, Plan) else ["name", "op"]
+        columns = [*names, "time", "moved", "live", "values"]
         rows = [self._row(step) for step in range(len(self.parts))]
         return Table(columns, rows, self.noun, "only with NaN or infinity")
 

@@ -115,6 +115,6 @@ class TypesView(View):
             and cards.sentence(
                 f"The {result.dtype} comes from {kind} ",
                 cards.value_link(self.graph, first),
-                f". {first.note}",
+                "." if first in self.graph.inputs else f". {first.note}",
             ),
         )

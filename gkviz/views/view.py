@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
@@ -62,6 +63,11 @@ class View:
 
     def make_diagrams(self) -> list[Diagram]:
         return [Diagram("Graph", self.graph)]
+
+    @property
+    def drawn(self) -> Graph | Plan:
+        """What stands for the view where only one graph can."""
+        return self.diagrams[-1].graph if self.diagrams else self.graph
 
     def graphs(self) -> list[Graph]:
         return list(dict.fromkeys([self.graph, *(diagram.graph for diagram in self.diagrams)]))

@@ -19,7 +19,6 @@ from gkviz.views.expand_view import ExpandView
 from gkviz.views.fusion_view import FusionView
 from gkviz.views.gradient_view import GradientView
 from gkviz.views.navigator import Navigator
-from gkviz.views.program import Program
 from gkviz.views.run_view import RunView
 from gkviz.views.settings import Settings
 from gkviz.views.subject import Subject
@@ -37,9 +36,9 @@ VIEWS: Mapping[str, type[View]] = {
 
 
 class Workbench:
-    def __init__(self, program: Program, views: Mapping[str, type[View]] = VIEWS) -> None:
+    def __init__(self, subject: Subject, views: Mapping[str, type[View]] = VIEWS) -> None:
         self.views = views
-        self.subject = Subject(program)
+        self.subject = subject
         self._navigators: dict[str, Navigator] = {}
         self._toggled: dict[str, dict[str, bool]] = {}  # by view: the groups that the user moved
 

@@ -6,6 +6,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from gkviz.debug.diff import Diff
 from gkviz.debug.finding import Finding
 from gkviz.errors import GkvizError
 from gkviz.frontends.load import from_onnx, load
@@ -27,12 +28,19 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     fails as it is traced, the explorer shows it up to the op at fault.
     """
     # Imported here so that `import gkviz` does not load Jupyter.
+    from gkviz.views.diff_view import DiffView
+    from gkviz.views.pair import Pair
+    from gkviz.views.subject import Subject
     from gkviz.views.workbench import Workbench
     from gkviz.widgets.explorer import Explorer
     from gkviz.widgets.worker import progress_bar
 
+    if isinstance(thing, Diff | Finding) and (args or kwargs):
+        raise GkvizError(f"a {type(thing).__name__} takes no arguments", "Explore it alone.")
+    if isinstance(thing, Diff):
+        return Explorer(Workbench(Pair(thing), {"diff": DiffView}), "diff")
     with progress_bar():
-        bench = Workbench(_program(thing, args, kwargs))
+        bench = Workbench(Subject(_program(thing, args, kwargs)))
     if isinstance(thing, Finding):
         bench.show(thing)
     subject = bench.subject

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import anywidget
+import graphviz
 import IPython.display
 import ipywidgets
 import traitlets
@@ -67,6 +68,11 @@ class Explorer(anywidget.AnyWidget):
         """The current view as an SVG figure, with its groups open as they are now."""
         with self._worker.in_turn():
             return export.to_svg(self._bench, self.view)
+
+    def to_graphviz(self) -> graphviz.Digraph:
+        """The graph that the current view is about, for styling or rendering elsewhere."""
+        with self._worker.in_turn():
+            return self._bench.navigator(self.view).view.drawn.to_graphviz()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the current view to an `.svg` file, or all views to an offline `.html` page."""

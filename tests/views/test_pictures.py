@@ -11,6 +11,7 @@ import gkviz as gk
 from gkviz.views.navigator import MOST_BOXES
 from gkviz.views.picture import engines, layout
 from gkviz.views.program import Program
+from gkviz.views.subject import Subject
 from gkviz.views.workbench import VIEWS, Workbench
 from tests import models
 
@@ -20,7 +21,7 @@ DRAWN = ["graph", "gradient", "expand", "fusion"]
 
 
 def bench_of(thing):
-    return Workbench(Program.of(thing))
+    return Workbench(Subject(Program.of(thing)))
 
 
 def texts(explorer, view):

@@ -1,23 +1,24 @@
 """The widget in real JupyterLab."""
 
 import inspect
+import re
 
 import nbformat
+import numpy as np
 import pytest
+import torch
 from playwright.sync_api import expect
 
 from tests import models
-from tests.browser import Notebook, box, chromium, lab_server, show_view, write_notebook
+from tests.browser import Notebook, box, lab_server, search, settle, show_view, write_notebook
 
-expect.set_options(timeout=30_000)
-
-SETUP = "import gkviz as gk\nfrom tests.models import *\n"
+SETUP = "import numpy as np\nimport gkviz as gk\nfrom tests.models import *\n"
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory):
+def lab(browser, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
-    with chromium() as browser, lab_server(folder) as address:
+    with lab_server(folder) as address:
         yield folder, browser, address
 
 
@@ -26,15 +27,24 @@ def open_notebook(lab, request):
     folder, browser, address = lab
     opened = []
 
-    def open_(*cells):
+    def open_(*cells, **options):
         write_notebook(folder / f"{request.node.name}.ipynb", *cells)
-        opened.append(Notebook(browser, address, f"{request.node.name}.ipynb"))
+        opened.append(Notebook(browser, address, f"{request.node.name}.ipynb", **options))
         return opened[-1]
 
     yield open_
     for notebook in opened:
-        notebook.page.close()
+        notebook.close()
         assert notebook.faults == []
+
+
+def button(widget, name):
+    return widget.get_by_role("button", name=name, exact=True)
+
+
+def figures(widget, pattern):
+    """The numbers that `pattern` finds in a part of the widget."""
+    return [float(number) for number in re.search(pattern, widget.inner_text()).groups()]
 
 
 def zoom(widget):
@@ -96,6 +106,208 @@ def test_ask_why_two_ops_are_apart(open_notebook):
     expect(details).to_contain_text("h → n → m → y")
     expect(widget.locator(".gk-blocks")).to_have_count(3)
     assert notebook.python("print(ex.selected)") == "('h', 'y')"
+
+
+def test_teach_backprop(open_notebook):
+    notebook = open_notebook(
+        SETUP + "gk.explore(two_layers, *two_layers_arrays())",
+        "gk.explore(lambda a, b: a * b + a, 2.0, -3.0)",
+    )
+    widget = notebook.explorer(0)
+    details, caption = widget.locator(".gk-details"), widget.locator(".gk-step-caption")
+    show_view(widget, "Gradient")
+    cards = {}
+    for step in range(1, 19):
+        widget.get_by_title("Step on").click()
+        expect(caption).to_contain_text(f"step {step} of 18")
+        cards[caption.inner_text().partition(": ")[2]] = details.inner_text()
+        if step == 8:  # the forward pass is done
+            expect(widget.locator(".gk-pane").first.locator(".gk-box.gk-pending")).to_have_count(0)
+            expect(box(widget, "z_grad = mul", 1)).to_have_class(re.compile("gk-pending"))
+
+    x, w1, b1, w2 = (torch.tensor(a, requires_grad=True) for a in models.two_layers_arrays())
+    h = torch.tanh(x @ w1 + b1)
+    ((h * h.sigmoid() @ w2) ** 2).mean().backward()
+    assert f"{h[1, 3].item():.3g}" in cards["forward, h = tanh(z)"]
+    assert "h is used more than once, so its gradients add" in cards
+    through_tanh = cards["the gradient passes back through h (tanh)"]
+    assert "z_grad = h_grad * (1 - h * h)" in through_tanh
+    assert re.search(r"READS SAVED\s+h\s+32 B", through_tanh)
+    summed = cards["b1 was broadcast, so its gradient is summed"]
+    assert all(f"{number:.3g}" in summed for number in b1.grad.tolist())
+    expect(box(widget, "b1_grad = sum", 1)).to_contain_text("undoes broadcast")
+    expect(box(widget, "h_grad = add", 1)).to_contain_text("h is used again")
+
+    widget.get_by_label("recompute").select_option(label="min-cut")
+    expect(widget.locator(".gk-call")).to_contain_text("gk.grad(graph, recompute='min_cut')")
+    saved, before = figures(widget.locator(".gk-summary"), r"(\d+) B in place of (\d+) B")
+    assert saved < before
+    held = "p => [...p.getAttribute('d').matchAll(/V([0-9.]+)/g)].map(found => +found[1])"
+    lower, plain = (widget.locator(c).evaluate(held) for c in (".gk-area-forward", ".gk-outline"))
+    assert lower[7] > plain[7]  # at the end of the forward pass; y points down
+
+    scalars = notebook.explorer(1)
+    show_view(scalars, "Gradient")
+    expect(box(scalars, "a").locator(".gk-tag")).to_contain_text(["= 2", "grad -2"])
+    expect(box(scalars, "b").locator(".gk-tag")).to_contain_text(["= -3", "grad 2"])
+
+
+def test_debug_a_fusion_decision(open_notebook):
+    notebook = open_notebook(
+        SETUP + "params, x = transformer_params(), np.ones((2, 8, WIDTH), 'float32')\n"
+        "step = gk.grad(gk.trace(transformer_loss, params, x))\n"
+        "gk.explore(step, params, x)"
+    )
+    widget = notebook.explorer(0)
+    details, summary = widget.locator(".gk-details"), widget.locator(".gk-summary")
+    show_view(widget, "Fusion")
+    kernels = int(notebook.python("print(len(gk.fuse(step).kernels))"))
+    expect(summary).to_contain_text(f"→ {kernels} kernels")
+    before, after = figures(summary, r"traffic ([\d.]+) KiB → ([\d.]+) KiB")
+    assert after < before
+
+    widget.get_by_role("button", name="List all").click()
+    rows = widget.locator(".gk-sheet tbody tr")
+    expect(rows.first).to_contain_text("LIBRARY_CALL")
+    costs = rows.evaluate_all("rows => rows.map(line => line.row.numbers[3])")
+    assert costs == sorted(costs, reverse=True)
+    rows.filter(has_text="CYCLE").first.click()
+    expect(details).to_contain_text("x_1 → n_1 → linear → h → matmul_4 → x_2")
+    expect(widget.locator(".gk-blocks")).to_have_count(5)
+
+    for language, text in [("C", "for (int64_t"), ("CUDA", "__global__"), ("LLVM", "define void")]:
+        button(widget, language).last.click()
+        expect(widget.locator(".gk-listing")).to_contain_text(text)
+    button(widget, "Close").click()
+
+    button(widget, "Measure").click()
+    expect(summary).to_contain_text("time")
+    button(widget, "Split after x_1").click()
+    expect(summary).to_contain_text(f"→ {kernels + 1} kernels")
+    expect(widget.locator(".gk-call")).to_contain_text("gk.fuse(graph, split=['x_1'])")
+    button(widget, "Measure").click()
+    expect(summary).to_contain_text("time")
+    widget.locator(".gk-canvas").first.click(position={"x": 3, "y": 60})
+    expect(details).to_contain_text(re.compile(f"default.*split x_1{kernels + 1} kernels"))
+
+    widget.get_by_label("policy table").select_option(label="AKG")
+    counted = notebook.python("print(len(gk.fuse(step, gk.Policy('AKG'), 'x_1').kernels))")
+    expect(summary).to_contain_text(f"→ {counted} kernels")
+
+
+FAULTS = """
+def widens(x):
+    h = gk.tanh(x)
+    s = h * np.linspace(0, 1, 3)
+    return s.sum()
+
+def root(x):
+    return np.where(x > 0, np.sqrt(x), 0).sum()
+
+@gk.composite
+def cube(x):
+    return x * x * x
+
+@cube.gradient
+def _(g, y, x):
+    return 2 * g * x * x
+
+x = np.array([0, 4, -1], "float32")
+"""
+
+
+def test_find_a_fault(open_notebook):
+    notebook = open_notebook(
+        SETUP + FAULTS + "gk.explore(widens, x)",
+        "gk.explore(lambda x, w: gk.relu(x) @ w, gk.spec((2, 3)), gk.spec((4, 5)))",
+        "gk.explore(root, x)",
+        "gk.gradcheck(gk.trace(lambda x: cube(gk.sin(x)).sum(), x), x)",
+        "forms = gk.gelu, lambda x: gk.gelu(x, approximate='tanh')\n"
+        "gk.compare(*(gk.trace(lambda x: form(x + 1) * 2, x) for form in forms), x)",
+    )
+    widget = notebook.explorer(0)
+    show_view(widget, "Types")
+    widget.get_by_label("only widened").check()
+    widget.locator(".gk-table tbody tr", has_text="float32 → float64").click()
+    expect(widget.locator(".gk-details")).to_contain_text("The float64 comes from the constant")
+    expect(widget.locator(".gk-here")).to_contain_text("s = h * np.linspace")
+
+    failed = notebook.explorer(1)
+    expect(box(failed, "relu")).to_be_visible()
+    expect(box(failed, "matmul")).to_contain_text("fails here")
+    expect(failed.locator(".gk-details")).to_contain_text("3 is not 4")
+
+    nans = notebook.explorer(2)
+    show_view(nans, "Run")
+    button(nans, "Find the first NaN").click()
+    expect(nans).to_have_attribute("data-view", "gradient")
+    expect(nans.locator(".gk-bad")).to_contain_text("in the gradient of sqrt, gives NaN at [0]")
+    expect(nans.locator(".gk-selected")).to_contain_text("at fault")
+    expect(nans.locator(".gk-facts")).to_contain_text("sqrt_grad[0] = 0")
+
+    wrong_rule = notebook.explorer(3)
+    expect(wrong_rule).to_have_attribute("data-view", "gradient")
+    expect(wrong_rule.locator(".gk-selected.gk-fault")).to_contain_text("cube")
+    expect(notebook.explorer(4).locator(".gk-selected.gk-fault").first).to_contain_text("gelu")
+
+
+DEEP = """
+def deep(x, w):
+    for _ in range(400):
+        x = x + gk.tanh(x @ w) / 100
+    needle = x.astype("float16")
+    return needle.sum()
+"""
+
+
+def test_search_opens_and_centres_the_hit_and_long_work_can_be_stopped(open_notebook):
+    notebook = open_notebook(
+        SETUP + DEEP + "ex = gk.explore(deep, gk.spec(('B', 900)), gk.spec((900, 900))); ex"
+    )
+    widget = notebook.explorer(0)
+    expect(widget.locator(".gk-box", has_text="in 399 blocks")).to_contain_text("1,596 ops")
+    for query, title in [("x_250", "x_250 = add"), ("float16[B, 900]", "needle = cast")]:
+        search(widget, query)
+        expect(widget.locator(".gk-selected")).to_contain_text(title)
+        pane, hit = (widget.locator(part).bounding_box() for part in (".gk-pane", ".gk-selected"))
+        middles = [(b["x"] + b["width"] / 2, b["y"] + b["height"] / 2) for b in (pane, hit)]
+        assert np.allclose(*middles, atol=8)
+
+    widget.get_by_label("size B").fill("4000")
+    widget.get_by_label("size B").press("Enter")
+    settle(widget)
+    button(widget, "Show values on random data").click()
+    expect(widget.get_by_role("status")).to_contain_text("Computing values")
+    button(widget, "Stop").click()
+    expect(widget).to_contain_text("Stopped")
+    button(widget, "Reset").click()
+    expect(box(widget, "needle = cast")).to_contain_text("float16[B, 900]")
+
+
+def test_views_alone_in_a_narrow_dark_layout_share_a_selection(open_notebook):
+    notebook = open_notebook(
+        SETUP + "import ipywidgets\n"
+        "ex, label = gk.explore(two_layers, *two_layers_arrays()), ipywidgets.Label()\n"
+        "ex.observe(lambda change: setattr(label, 'value', str(change.new)), 'selected')\n"
+        "ipywidgets.VBox([label, ex.alone('graph'), ex.alone('types')])",
+        "ex",
+        width=880,
+    )
+    notebook.command("apputils:change-theme", theme="JupyterLab Dark")
+    cell = notebook.run(0)
+    graph, types = (cell.locator(f".gkviz-live[data-view={view}]") for view in ("graph", "types"))
+    box(graph, "z = add").click()
+    expect(types.locator("tr[aria-selected=true]")).to_contain_text("zadd")
+    expect(cell.locator(".widget-label").first).to_have_text("('z',)")
+    expect(graph.get_by_role("tab")).to_have_count(0)
+
+    whole = notebook.explorer(1)
+    expect(whole).to_have_css("background-color", "rgb(21, 24, 29)")
+    assert whole.bounding_box()["width"] <= 710
+    for view in ("Types", "Gradient", "Expand", "Fusion", "Run"):
+        show_view(whole, view)
+        for part in whole.locator(".gk-bar, .gk-headline, .gk-stepper").all():
+            assert part.evaluate("part => part.scrollWidth <= part.clientWidth")
 
 
 def test_minilm_is_readable_on_opening(open_notebook):

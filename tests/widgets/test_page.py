@@ -4,15 +4,10 @@ import pytest
 from playwright.sync_api import expect
 
 import gkviz as gk
+from gkviz.views import snapshots
 from tests import models
-from tests.browser import WatchedPage, box, chromium, show_view
+from tests.browser import WatchedPage, box, search, show_view
 from tests.views.test_pictures import awkward_graph
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture
@@ -47,16 +42,46 @@ def test_views_selection_and_reasons_work(open_page):
     expect(details).to_contain_text("needs a kernel")
 
 
-def test_nested_groups_open_and_close(open_page):
-    def model(x):
-        for block in ("first", "second", "third"):
-            for part in ("inner", "other"):
-                with gk.scope(block), gk.scope(part):
-                    for _ in range(8):
-                        x = gk.tanh(x)
-        return x
+def test_the_stepper_search_tables_and_source_work(open_page):
+    widget = open_page(gk.explore(models.two_layers, *models.two_layers_arrays()))
+    details = widget.locator(".gk-details")
+    search(widget, "sigmoid")
+    expect(widget.locator(".gk-selected")).to_contain_text("sigmoid")
+    show_view(widget, "Gradient")
+    widget.get_by_label("Step", exact=True).fill("14")
+    widget.get_by_title("Step on").click()
+    expect(details).to_contain_text("z_grad = h_grad * (1 - h * h)")
+    widget.get_by_label("recompute").select_option(label="min-cut")
+    expect(widget.get_by_role("status")).to_contain_text("needs a kernel")
+    expect(widget.get_by_label("recompute")).to_have_value('"none"')
+    show_view(widget, "Types")
+    widget.get_by_label("Filter").fill("[4, 1]")
+    widget.locator("tbody tr", has_text="w2").click()
+    expect(details.locator("h3")).to_have_text("w2")
+    show_view(widget, "Fusion")
+    box(widget, "h = tanh").click()
+    widget.get_by_role("button", name="C", exact=True).click()
+    expect(widget.locator(".gk-listing")).to_contain_text("tanhf(z)")
 
-    widget = open_page(gk.explore(model, gk.spec(3)))
+
+def test_a_group_past_the_budget_says_so(open_page, monkeypatch):
+    monkeypatch.setattr(snapshots, "PICTURE_BYTES", 0)
+    widget = open_page(gk.explore(nested_scopes, gk.spec(3)))
+    box(widget, "second").click()
+    expect(widget.get_by_role("status")).to_contain_text("This page does not hold that")
+
+
+def nested_scopes(x):
+    for block in ("first", "second", "third"):
+        for part in ("inner", "other"):
+            with gk.scope(block), gk.scope(part):
+                for _ in range(8):
+                    x = gk.tanh(x)
+    return x
+
+
+def test_nested_groups_open_and_close(open_page):
+    widget = open_page(gk.explore(nested_scopes, gk.spec(3)))
     box(widget, "second").click()
     box(widget, "inner").click()
     expect(box(widget, "x_17 = tanh")).to_be_visible()

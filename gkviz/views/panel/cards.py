@@ -11,7 +11,6 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import is_opaque, why_opaque
 from gkviz.ir.printer import statement
 from gkviz.ir.records import Node, Value
-from gkviz.ir.source import Source
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.picture.faces import node_label, value_label
 from gkviz.views.text import shorten
@@ -32,6 +31,11 @@ def value_link(graph: Graph, value: Value) -> Markup:
 
 def node_link(node: Node) -> Markup:
     return link(node_label(node), node.name)
+
+
+def node_and_op(node: Node) -> Markup:
+    """Such as `h (tanh)`. A node that is named after its op needs no more."""
+    return join(node_link(node), not node_label(node).startswith(node.op) and f" ({node.op})")
 
 
 def node_links(nodes: Sequence[Node], separator: str = ", ") -> Markup:
@@ -74,15 +78,15 @@ def rows(pairs: Sequence[tuple[Any, Any]], total: int = 0) -> Markup:
 
 
 def statements(graph: Graph, nodes: Sequence[Node]) -> Markup:
-    spelt = [(n, statement(n, lambda v: value_label(graph, v))) for n in nodes[:MOST_ROWS]]
+    spelt = [(n.name, statement(n, lambda v: value_label(graph, v))) for n in nodes[:MOST_ROWS]]
     return code_lines(spelt, len(nodes))
 
 
-def code_lines(lines: Sequence[tuple[Node, str]], total: int = 0) -> Markup:
-    """Lines of code, each a link to its node."""
+def code_lines(lines: Sequence[tuple[str, str]], total: int = 0) -> Markup:
+    """Lines of code, each after the name that it selects."""
     links = [
-        tag("button", text, class_="gk-code-line", data_selects=[node.name])
-        for node, text in lines[:MOST_ROWS]
+        tag("button", text, class_="gk-code-line", data_selects=[name])
+        for name, text in lines[:MOST_ROWS]
     ]
     hidden = max(total, len(lines)) - len(links)
     return (
@@ -94,6 +98,7 @@ def code_lines(lines: Sequence[tuple[Node, str]], total: int = 0) -> Markup:
 
 def node_card(graph: Graph, node: Node, particular: Markup) -> Markup:
     """All about one node. `particular` is what the current view has to add."""
+    note = join(node.outputs[0].note)
     summary = (node.definition.__doc__ or "").strip().partition("\n\n")[0]
     return join(
         tag("h3", f"{shorten(node_label(node), 80)} = {node.op}"),
@@ -105,9 +110,9 @@ def node_card(graph: Graph, node: Node, particular: Markup) -> Markup:
         section(
             "Types",
             _types(graph, node.inputs, node.outputs),
-            quiet(node.outputs[0].note),
+            note not in particular and quiet(note),
         ),
-        node.source and _source(node.source),
+        source_lines(node),
     )
 
 
@@ -118,12 +123,12 @@ def failure_card(graph: Graph, node: Node, fault: GkvizError) -> Markup:
         tag("p", fault.problem[:1].upper() + fault.problem[1:] + ".", class_="gk-error"),
         sentence(fault.remedy),
         section("Operands", _types(graph, node.inputs, ())),
-        node.source and _source(node.source),
+        source_lines(node),
     )
 
 
 def finding_facts(finding: Finding) -> Markup:
-    facts = [join(tag("dt", label), tag("dd", text)) for label, text in finding.facts]
+    facts = [join(tag("dt", label), tag("dd", _with_code(text))) for label, text in finding.facts]
     return tag("dl", facts, class_="gk-facts" + " gk-passed" * finding.ok) if facts else join()
 
 
@@ -157,7 +162,9 @@ def _types(graph: Graph, inputs: Iterable[Value], outputs: Sequence[Value]) -> M
     return join(rows(read), rows(made))
 
 
-def _source(source: Source) -> Markup:
+def source_lines(node: Node) -> Markup:
+    if (source := node.source) is None:
+        return Markup()
     lines = [(n, line) for n, line in source.context if line.strip()] or [
         (source.line, source.text)
     ]

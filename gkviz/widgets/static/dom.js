@@ -21,8 +21,16 @@ function filled(element, attributes, children) {
 }
 
 /**
+ * A small line drawing, for a sign that fonts may lack.
+ * @param {string} path
+ */
+export function icon(path) {
+  return svg("svg", { class: "gk-icon", viewBox: "0 0 12 12" }, svg("path", { d: path }));
+}
+
+/**
  * A button with a tooltip.
- * @param {string} label
+ * @param {string | Node} label
  * @param {string} title
  * @param {() => void} action
  */

@@ -1,13 +1,14 @@
 /** The explorer's frame: it holds the parts, and passes messages between them and Python. */
 
 import { Channel } from "./channel.js";
-import { button, data, html, setHtml } from "./dom.js";
+import { button, data, html, icon, setHtml } from "./dom.js";
 import { Search } from "./search.js";
 import { Sheet } from "./sheet.js";
 import { Stage } from "./stage.js";
 import { Stepper } from "./stepper.js";
 
 const TRAITS = ["_frame", "_panes", "_focus"];
+const CORNERS = "M1 4V1h3M8 1h3v3M11 8v3H8M4 11H1V8";
 
 export class Explorer {
   /**
@@ -49,7 +50,7 @@ export class Explorer {
       this.search.element,
       this.exportMenu(),
       button("Details", "Show or hide the details", () => this.root.classList.toggle("gk-bare")),
-      button("⛶", "Fill the screen, or leave it", () => this.toggleFullScreen()),
+      button(icon(CORNERS), "Fill the screen, or leave it", () => this.toggleFullScreen()),
     ];
     this.summary = part("summary");
     this.controls = part("controls");

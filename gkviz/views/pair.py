@@ -1,0 +1,70 @@
+"""Two graphs or plans as one subject, with names that say which of the two they mean."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from gkviz.debug.diff import Diff
+from gkviz.fusion.plan import Plan
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Node, Value
+from gkviz.views.markup import Markup
+from gkviz.views.panel import cards
+from gkviz.views.picture.diagram import Diagram
+from gkviz.views.picture.faces import node_label
+from gkviz.views.picture.outline import Link
+from gkviz.views.picture.scene import Tag
+from gkviz.views.program import Program
+from gkviz.views.subject import Subject
+
+BEFORE, AFTER = 0, 1
+_PREFIX = "after:"
+
+
+class Pair(Subject):
+    """A name that both sides have means the first side's. The second's is then `after:h`."""
+
+    def __init__(self, diff: Diff) -> None:
+        super().__init__(Program.of(diff.before))
+        self.diff = diff
+        self.sides = [
+            [side.original, side.graph] if isinstance(side, Plan) else [side]
+            for side in (diff.before, diff.after)
+        ]
+
+    def locate(self, name: str) -> tuple[int, Graph, Node | Value]:
+        """The side that a name is from, with its graph and its node or input."""
+        readings = [(BEFORE, name), (AFTER, name), (AFTER, str(name).removeprefix(_PREFIX))]
+        places = [(side, graph, text) for side, text in readings for graph in self.sides[side]]
+        side, graph, text = next((p for p in places if p[2] in p[1]), places[0])
+        return side, graph, graph.producers.get(graph[text], graph[text])
+
+    def find(self, name: str) -> tuple[Graph, Node | Value]:
+        return self.locate(name)[1:]
+
+    def name(self, side: int, own_name: str) -> str:
+        is_taken = side == AFTER and any(own_name in graph for graph in self.sides[BEFORE])
+        return _PREFIX + own_name if is_taken else own_name
+
+    def link(self, side: int, node: Node) -> Markup:
+        return cards.link(node_label(node), self.name(side, node.name))
+
+    def rename(self, diagram: Diagram) -> None:
+        """Make a diagram of the second side select by these names."""
+
+        def renamed(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(self.name(AFTER, name) for name in names)
+
+        def label(link: Link) -> Tag:
+            assert link.label
+            tag = link.label()
+            return replace(tag, selects=renamed(tag.selects))
+
+        outline = diagram.outline
+        for item in outline.items.values():
+            item.selects = renamed(item.selects)
+        outline.links = [
+            replace(link, label=partial(label, link)) if link.label else link
+            for link in outline.links
+        ]
