@@ -58,7 +58,7 @@ def profile(
         thing.original, thing.expanded, thing.simplified, frozenset(), merge=False
     )
     before, after = (
-        _profile_plan(plan, *prepare(plan.graph, given, backend, key), threads)
+        _profile_plan(plan, *prepare(plan.graph, given, backend, key, plan.kernels), threads)
         for plan in (unfused, thing)
     )
     return replace(after, before=before)

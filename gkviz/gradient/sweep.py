@@ -58,7 +58,8 @@ class Sweep:
             upstream = [gradients.get(value) for value in node.outputs]
             if all(g is None for g in upstream) or active.isdisjoint(node.inputs):
                 continue
-            origin = Origin(node, "grad", Role.RULE, reason=OVERRIDDEN * (node.op in self._overrides))
+            reason = OVERRIDDEN if node.op in self._overrides else ""
+            origin = Origin(node, "grad", Role.RULE, reason=reason)
             place = {"scope": node.scope, "source": node.source, "device": node.outputs[0].device}
             try:
                 with builder.stamping(origin=origin, **place):

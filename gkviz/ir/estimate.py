@@ -26,6 +26,7 @@ class Estimate:
 
     sizes: Mapping[str, Size]
     basis: str
+    unknown: int = DEFAULT_SIZE  # for a size that only the data will decide
 
     @staticmethod
     def of(graph: Graph) -> Estimate:
@@ -45,7 +46,7 @@ class Estimate:
             return 0
         total = value.dtype.itemsize
         for size in substitute(value.type.sizes, self.sizes):
-            total *= max(size, 0) if isinstance(size, int) else DEFAULT_SIZE
+            total *= max(size, 0) if isinstance(size, int) else self.unknown
         return total
 
     def with_basis(self, text: str) -> str:

@@ -50,6 +50,10 @@ class Parameters(Mapping[str, Any]):
         held = self.held[name]
         return held.array if isinstance(held, Unread) else held
 
+    def unread(self) -> list[str]:
+        """The names of those that take no memory yet, but will once they are used."""
+        return [n for n, x in self.held.items() if isinstance(x, Unread) and "array" not in vars(x)]
+
     def __contains__(self, name: object) -> bool:
         return name in self.held
 

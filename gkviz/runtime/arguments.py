@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gkviz.errors import DTypeError, GkvizError, listing
+from gkviz.fusion.kernels import Kernel
 from gkviz.ir import dtypes
 from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import refuse_opaque
@@ -21,6 +22,7 @@ from gkviz.ir.trace import example_type
 from gkviz.ir.types import TensorType, substitute
 from gkviz.ops.random import KEY
 from gkviz.runtime.backends import NUMPY, Backend, choose, to_host
+from gkviz.runtime.budget import require_room
 
 
 def backend_for(graph: Graph, given: Mapping[str, Any], backend: str | None) -> Backend:
@@ -30,7 +32,7 @@ def backend_for(graph: Graph, given: Mapping[str, Any], backend: str | None) -> 
 
 
 def read_arguments(
-    graph: Graph, given: Mapping[str, Any], backend: Backend = NUMPY
+    graph: Graph, given: Mapping[str, Any], backend: Backend, kernels: Sequence[Kernel]
 ) -> tuple[dict[Value, Any], dict[str, Size]]:
     """An array of the back end's for each input and parameter, and the sizes that they settle."""
     refuse_opaque(graph.opaque_nodes, "run", "The graph can still be drawn and fused.")
@@ -52,6 +54,8 @@ def read_arguments(
             f"{graph.name} cannot run: there is no data for {listing(empty, most=3)}",
             "It was imported from the meta device. Give arrays with graph.with_parameters.",
         )
+    if backend is NUMPY:
+        require_room(graph, sizes, kernels)
     return {value: _parameter(held, backend) for value, held in stored.items()} | arrays, sizes
 
 

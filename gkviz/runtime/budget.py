@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from gkviz.errors import GkvizError
+from gkviz.fusion.kernels import Kernel
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value
+from gkviz.ir.sizes import Size
 
 ALWAYS_THERE = 1 << 28  # bytes: for less, the system is not asked
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+_fitting: WeakKeyDictionary[Graph, set[Hashable]] = WeakKeyDictionary()
 
 
 class OutOfMemoryError(GkvizError, MemoryError):
@@ -55,6 +60,19 @@ def peak_bytes(graph: Graph, estimate: Estimate) -> int:
         for node, held in zip(graph.nodes, live, strict=True)
     )
     return max([sum(map(estimate.bytes, graph.outputs)), *peaks])
+
+
+def require_room(graph: Graph, sizes: Mapping[str, Size], kernels: Sequence[Kernel]) -> None:
+    """Refuse a run that would not fit, before it has read a weight or computed a value."""
+    fitting, run = _fitting.setdefault(graph, set()), (bool(kernels), *sizes.items())
+    if run in fitting:  # a plan keeps its memory between calls, which would then count twice
+        return
+    estimate = Estimate(sizes, "as given", unknown=0)
+    unread = (graph[name] for name in graph.parameters.unread())
+    steps = [kernel.nodes for kernel in kernels]
+    peak = max(live_bytes(graph, steps, estimate)) if steps else peak_bytes(graph, estimate)
+    require_memory(graph.name, peak + sum(map(estimate.bytes, unread)))
+    fitting.add(run)
 
 
 def free_bytes() -> int:

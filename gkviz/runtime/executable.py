@@ -185,7 +185,7 @@ def run_plan(
 ) -> Any:
     """Run `plan` on what is given for its inputs. A `watcher` gets to run each step itself."""
     graph, count = plan.graph, thread_count(threads)
-    interpreter, arrays = prepare(graph, given, backend, key)
+    interpreter, arrays = prepare(graph, given, backend, key, plan.kernels)
     remember_call(graph, interpreter.sizes)
     with np.errstate(all="ignore"):
         return graph.structure.build(runner_of(plan).run(interpreter, arrays, count, watcher))

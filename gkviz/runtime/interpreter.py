@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gkviz.errors import GkvizError
+from gkviz.fusion.kernels import Kernel
 from gkviz.ir.apply import emit
 from gkviz.ir.builder import Builder
 from gkviz.ir.estimate import remember_call
@@ -28,14 +29,18 @@ _last_uses: WeakKeyDictionary[Graph, list[list[Value]]] = WeakKeyDictionary()
 
 
 def prepare(
-    graph: Graph, given: Mapping[str, Any], backend: str | None = None, key: Any = None
+    graph: Graph,
+    given: Mapping[str, Any],
+    backend: str | None = None,
+    key: Any = None,
+    kernels: Sequence[Kernel] = (),
 ) -> tuple[Interpreter, dict[Value, Any]]:
     """Check a call. Returns what steps through the nodes, and the arrays that it starts from.
 
     Step under `np.errstate(all="ignore")`: overflow and NaN are results, as in PyTorch.
     """
     chosen = backend_for(graph, given, backend)
-    arrays, sizes = read_arguments(graph, given, chosen)
+    arrays, sizes = read_arguments(graph, given, chosen, kernels)
     return Interpreter(chosen.xp, sizes, read_key(key, graph)), arrays
 
 

@@ -172,7 +172,9 @@ class DiffView(View):
         """Its frame if it has one, and else its box."""
         leaves = (self.diagrams[side].item(node.name) for node in nodes_of(match, side)[-1:])
         chains = (leaf.chain() for leaf in leaves if leaf)
-        return [(side, next((i for i in chain if i.subject is match), chain[0])) for chain in chains]
+        return [
+            (side, next((i for i in chain if i.subject is match), chain[0])) for chain in chains
+        ]
 
     def _focus_on_input(self, value: Value) -> Focus:
         rows = [
@@ -204,6 +206,7 @@ class DiffView(View):
                 for node in graph.nodes:
                     match, name = self.matches[side].get(node), self.subject.name(side, node.name)
                     what = f"{shorten(node.op)} · {node.outputs[0].type}"
-                    others = [TITLES[side], match.kind if match else "", "/".join(node.scope)]
+                    scope = shared_scope(match.before) if match and match.before else node.scope
+                    others = [TITLES[side], match.kind if match else "", "/".join(scope)]
                     entries[name] = name, what, " ".join(others)
         return list(entries.values())

@@ -125,5 +125,5 @@ class Runs:
 
     def measure(self, thing: Graph | Plan) -> None:
         given = self.arguments(thing.original if isinstance(thing, Plan) else thing)
-        found = profile(thing, **{"key": self.key, **given})
+        found = profile(thing, **{"key": self.key, **given}, backend=self.backend)
         self.measurements.append(Measurement(thing, self._settings, found))
