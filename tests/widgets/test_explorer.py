@@ -1,7 +1,10 @@
 """The widget from Python's side."""
 
+import gc
+import weakref
 import xml.etree.ElementTree as ET
 
+import numpy as np
 import pytest
 
 import gkviz as gk
@@ -65,3 +68,80 @@ def test_saving(explorer, tmp_path):
     for path, message in [("figure.png", ".svg or .html"), ("no/figure.svg", "no folder")]:
         with pytest.raises(gk.GkvizError, match=message):
             explorer.save(tmp_path / path)
+
+
+def test_closing_frees_the_graphs_and_arrays():
+    x = np.ones((4, 3), "float32")
+    explorer = gk.explore(small, x, np.ones((3, 4), "float32"), np.ones(4, "float32"))
+    part = explorer.alone("run")
+    explorer.view, explorer.selected = "fusion", "h"
+    subject = explorer._bench.subject
+    held = [
+        weakref.ref(thing) for thing in (subject.graph, subject.plan, subject.program.given["x"])
+    ]
+    del subject
+    explorer.close()
+    assert "h" in part.to_svg()
+    part.close()
+    gc.collect()
+    assert [reference() for reference in held] == [None] * 3
+    assert explorer._panes == []
+    with pytest.raises(gk.GkvizError, match="has been closed"):
+        explorer.to_svg()
+
+
+def test_values_are_those_of_the_arrays_as_they_were_given():
+    x = np.array([1.0, 2.0], "float32")
+    explorer = gk.explore(lambda x: gk.exp(x), x)
+    x[:] = 0
+    explorer.selected = "exp"
+    assert "7.39" in explorer._focus["card"]
+
+
+def test_random_data_too_large_for_memory_is_refused_in_the_view():
+    explorer = gk.explore(lambda x: gk.exp(x), gk.spec((1 << 21, 1 << 21)))
+    explorer._serve({"do": ["set", ["data"], "random"]})
+    explorer.selected = "exp"
+    assert "needs about 32 TiB of memory" in explorer._focus["card"]
+
+
+@pytest.mark.parametrize(
+    ("control", "value"),
+    [
+        (["size", "B"], "5"),
+        (["dtype", "w"], "float64"),
+        (["recompute"], "min_cut"),
+        (["policy", "table"], "DVM"),
+        (["expand", "gelu"], False),
+        (["split", "z"], True),
+    ],
+)
+def test_the_python_shown_for_a_control_gives_what_the_views_show(explorer, control, value):
+    bench = explorer._bench
+    for change in [(["training"], True), (["split", "h"], True), (control, value)]:
+        bench.set(*change)
+    subject = bench.subject
+    names = dict(zip("xwb", small_arguments(), strict=True), gk=gk, small=small)
+    names["graph"] = gk.trace(small, *small_arguments())
+    exec("\n".join(subject.settings.as_python(subject.program, subject.graph, True)), names)
+    assert str(names["plan"].graph) == str(subject.plan.graph)
+    assert str(names["plan"]) == str(subject.plan)
+
+
+def test_a_wrong_rule_is_shown_as_it_was_given():
+    x = np.array([0.5, 1.0])
+    rules = {"tanh": lambda g, y, x: g * (1 - y)}
+    explorer = gk.gradcheck(gk.trace(lambda x: gk.tanh(x).sum(), x), x, rules=rules).explore()
+    assert (explorer.view, explorer.selected) == ("gradient", ("tanh",))
+    assert "x_grad = tanh_grad * (1 - tanh)" in explorer._focus["card"]
+    explorer.selected = "x_grad"
+    assert "given with rules=" in explorer._focus["card"]
+    assert "Check numerically" not in explorer._focus["card"]
+
+
+def test_to_graphviz_follows_the_view(explorer):
+    assert "h = gelu" in explorer.to_graphviz().source
+    explorer.view = "gradient"
+    assert "z_grad = gelu_grad" in explorer.to_graphviz().source
+    explorer.view = "fusion"
+    assert explorer.to_graphviz().source.count("subgraph cluster_") == 2

@@ -143,7 +143,8 @@ def test_teach_backprop(open_notebook):
     saved, before = figures(widget.locator(".gk-summary"), r"(\d+) B in place of (\d+) B")
     assert saved < before
     held = "p => [...p.getAttribute('d').matchAll(/V([0-9.]+)/g)].map(found => +found[1])"
-    lower, plain = (widget.locator(c).evaluate(held) for c in (".gk-area-forward", ".gk-outline"))
+    curves = (widget.locator(name).first for name in (".gk-area-forward", ".gk-outline"))
+    lower, plain = (curve.evaluate(held) for curve in curves)
     assert lower[7] > plain[7]  # at the end of the forward pass; y points down
 
     scalars = notebook.explorer(1)
