@@ -58,7 +58,7 @@ class Sweep:
             upstream = [gradients.get(value) for value in node.outputs]
             if all(g is None for g in upstream) or active.isdisjoint(node.inputs):
                 continue
-            reason = OVERRIDDEN if node.op in self._overrides else ""
+            reason = OVERRIDDEN if node.op in self.overrides else ""
             origin = Origin(node, "grad", Role.RULE, reason=reason)
             place = {"scope": node.scope, "source": node.source, "device": node.outputs[0].device}
             try:
