@@ -25,7 +25,7 @@ EXAMPLES = [
     "gkviz report model.gkviz --json | jq .gradient.saved_bytes",
 ]
 
-_WIDEST = 48  # a longer cell does not widen its column
+_WIDEST = 72  # a longer cell does not widen its column
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from gkviz.debug.changes import changes
 from gkviz.debug.matching import match_up
-from gkviz.debug.namesakes import file_node
+from gkviz.debug.namesakes import file_node, file_op
 from gkviz.debug.pairing import Group, Pairing
 from gkviz.debug.trial import graph_of
 from gkviz.debug.wording import node_text
@@ -145,4 +145,6 @@ def _match(group: Group, pairing: Pairing) -> Match:
 def _nodes_text(nodes: tuple[Node, ...]) -> str:
     if len(nodes) == 1:
         return node_text(nodes[0])
+    if len(set(map(file_node, nodes))) == 1 and (its := file_op(nodes[0])):
+        return f"{its[1]} ({its[0]})"  # one node of a model file, imported as several ops
     return f"{len(nodes)} ops ({listing((node.op for node in nodes), most=12)})"

@@ -154,6 +154,22 @@ def test_the_json_of_a_diff_is_as_documented(run, edited):
     }
 
 
+def test_a_diff_is_drawn(run, edited, folder):
+    assert run("diff a.gkviz b.gkviz -o d.html") == (0, "Wrote d.html\n", "")
+    assert (folder / "d.html").read_text(encoding="utf-8").startswith("<!doctype html>")
+    assert json.loads(run("diff a.gkviz b.gkviz -o d.svg --json")[1])["counts"]["added"] == 1
+    figure = (folder / "d.svg").read_text(encoding="utf-8")
+    assert (figure.count("h = sin"), figure.count("e = exp")) == (2, 1)
+
+
+@pytest.mark.parametrize("view", ["graph", "types", "gradient", "expand", "fusion"])
+def test_show_draws_the_view_that_it_is_asked_for(run, folder, view):
+    assert run(f"show m.onnx --view {view} -o m.svg")[0] == 0
+    explorer = gk.explore("m.onnx")
+    explorer.view = view
+    assert (folder / "m.svg").read_text(encoding="utf-8") == explorer.to_svg()
+
+
 def test_a_model_and_its_saved_graph_do_not_differ(run):
     assert run("diff m.onnx m.gkviz")[1].endswith(": 2 kept.\n")
 
