@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
+
 from gkviz.errors import GkvizError, ModelError, UnknownRankError
 from gkviz.frontends.files import MAX_NESTING, MAX_NODES, check_limit
 from gkviz.frontends.saved.fields import Fields, Malformed, expect
@@ -33,6 +35,7 @@ _KINDS = {
     "keyword_only": inspect.Parameter.KEYWORD_ONLY,
     "var_keyword": inspect.Parameter.VAR_KEYWORD,
 }
+_ONNX_FIELDS = ("name", "opset", "arity", "decisive", "dtypes", "arrays")
 _GIVE_RANKS = "Trace with a shape for each input; its sizes may be names or None."
 
 
@@ -64,7 +67,8 @@ class OpWriter:
         if is_opaque(node):
             return table.add(op, "op", maker="opaque", name=op.name)
         if maker == "onnx":
-            return table.add(op, "op", maker="onnx", arguments=table.data(arguments))
+            fields = dict(zip(_ONNX_FIELDS, table.data(arguments), strict=True))
+            return table.add(op, "op", maker="onnx", **fields)
         if maker == "call" and arguments[0] in _function_names():
             call = write_tree(table, arguments[1], describe=False)
             function = _function_names()[arguments[0]]
@@ -157,6 +161,7 @@ class OpReader:
             "builtin": lambda record: self._known(OPS, record.get("name", str), "op"),
             "opaque": lambda record: opaque_op(record.get("name", str)),
             "call": self._call,
+            "onnx": self._onnx,
             "gradient": self._gradient,
             "traced": self._traced,
         }
@@ -187,6 +192,23 @@ class OpReader:
     def _call(self, record: Fields) -> Op:
         function = self._known(FUNCTIONS, record.get("function", str), "function")
         return deferred_call(record.get("name", str), function, read_tree(record, record["call"]))
+
+    def _onnx(self, record: Fields) -> Op:
+        # Imported here, as few files need the converters.
+        from gkviz.frontends.onnx.converters import CONVERTERS
+        from gkviz.frontends.onnx.deferred import deferred_op
+
+        name = record.get("name", str)
+        self._known(CONVERTERS, name, "ONNX op")
+        dtypes, arrays = (read_data(record, record.get(key, list)) for key in ("dtypes", "arrays"))
+        return deferred_op(
+            name,
+            record.get("opset", int),
+            record.get("arity", int),
+            record.each("decisive", int),
+            tuple(expect(dtype, np.dtype) for dtype in dtypes),
+            tuple((expect(key, str), expect(array, np.ndarray)) for key, array in arrays),
+        )
 
     def _gradient(self, record: Fields) -> Op:
         forward, results = record.ref("of", Op), record.get("results", int)

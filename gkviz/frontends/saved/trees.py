@@ -29,6 +29,10 @@ class _Output(dict[Any, Any]):
     def to_tuple(self) -> tuple[Any, ...]:
         return tuple(self.values())
 
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={item!r}" for name, item in {**self, **vars(self)}.items())
+        return f"{type(self).__name__}({fields})"
+
 
 def write_tree(table: Table, tree: Tree, *, describe: bool = True, depth: int = 0) -> Any:
     check_depth(depth)

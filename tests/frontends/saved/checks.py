@@ -8,17 +8,20 @@ import gkviz as gk
 from gkviz.ir.verify import verify
 
 
-def reopened(graph, folder):
+def reopened(graph, folder, stand_ins=False):
+    """With `stand_ins`, the result holds objects whose own way of printing is not saved."""
     graph.save(folder / "graph.gkviz")
     loaded = verify(gk.load(folder / "graph.gkviz"))
-    assert facts(loaded) == facts(graph)
+    assert facts(loaded, stand_ins) == facts(graph, stand_ins)
     return loaded
 
 
-def facts(graph):
+def facts(graph, stand_ins=False):
     """All that a graph holds, as plain data that does not go through the format's own code."""
+    text = str(graph).rpartition("return")[0] if stand_ins else str(graph)
     return {
-        "text": re.sub(r"<function (\w+)>|<function (\w+) at \w+>", r"\1\2", str(graph)),
+        "results": graph.structure.paths(""),
+        "text": re.sub(r"<function (\w+)>|<function (\w+) at \w+>", r"\1\2", text),
         "values": [value_facts(v) for v in (*graph.inputs, *graph.weights, *graph.outputs)],
         "nodes": [[node_facts(link) for link in node.lineage()] for node in graph.nodes],
         "arguments": [(a.name, a.inputs, a.tree.paths("")) for a in graph.signature.arguments],

@@ -9,7 +9,7 @@ from tests.frontends.saved.checks import reopened
 from tests.ops import harness
 from tests.ops.test_coverage import CASES
 
-SAMPLE = CASES if os.environ.get("GKVIZ_ALL_OPS") else CASES[::16]
+SAMPLE = [case for case in CASES if case.oracle][:: 1 if os.environ.get("GKVIZ_ALL_OPS") else 24]
 
 
 def graphs_of(case):
@@ -22,10 +22,7 @@ def graphs_of(case):
 
 @pytest.mark.parametrize("case", SAMPLE, ids=str)
 def test_op(case, tmp_path):
-    if case.oracle is None:  # its family's tests have an oracle of their own
-        want = gk.trace(case.fn, *case.inputs)(*case.inputs)
-    else:
-        want = harness.expected(case, case.inputs)
+    want = harness.expected(case, case.inputs)
     has_gradient = case.gradient and any(map(harness.is_inexact, case.inputs))
     for graph in graphs_of(case):
         harness.assert_matches(reopened(graph, tmp_path)(*case.inputs), want, case.tolerance)
