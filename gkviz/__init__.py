@@ -8,6 +8,7 @@ from gkviz.debug.profile import profile as profile
 from gkviz.errors import GkvizError as GkvizError
 from gkviz.expander.expand import expand as expand
 from gkviz.expander.policy import Policy as Policy
+from gkviz.frontends.inductor import from_inductor as from_inductor
 from gkviz.frontends.load import from_onnx as from_onnx
 from gkviz.frontends.load import load as load
 from gkviz.frontends.torch import from_torch as from_torch

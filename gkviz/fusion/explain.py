@@ -21,7 +21,7 @@ BOUNDARY_BUDGET = 5000  # nodes searched for each boundary of a list or a pictur
 State = TypeVar("State", bound=Hashable)
 
 
-class _OutOfBudgetError(Exception):
+class OutOfBudgetError(Exception):
     pass
 
 
@@ -82,7 +82,7 @@ class Explainer:
             if path := self._blocking_path(a, b, budget):
                 return self._cycle(path)
             unsettled = "Nothing forbids it, but the search for merges ended before finding it."
-        except _OutOfBudgetError:
+        except OutOfBudgetError:
             unsettled = "The search for a path between them ran out; plan.explain has no limit."
         parts = (LoopNest.holding(kernel.nodes, self.rules) for kernel in (first, second))
         nests = [part for part in parts if isinstance(part, LoopNest)] or [LoopNest(self.rules)]
@@ -159,7 +159,7 @@ def _shortest(
     pending = deque([start])
     while pending and goal not in came_from:
         if len(came_from) > budget:
-            raise _OutOfBudgetError
+            raise OutOfBudgetError
         state = pending.popleft()
         for following in steps(state):
             if following not in came_from:

@@ -41,7 +41,7 @@ def fuse(
     """
     expanded = expand(require_graph(graph, "gk.fuse"), policy)
     simple = simplify(expanded)
-    asked = [expanded[_name(end)] for end in ([split] if isinstance(split, Reference) else split)]
+    asked = [expanded[name_of(end)] for end in ([split] if isinstance(split, Reference) else split)]
     ends = [simple[value.name] for value in asked if value.name in simple]  # the rest is dead code
     plan = partitioned(graph, expanded, simple, frozenset(ends), merge=bool(merge))
     return replace(plan, policy=policy)
@@ -95,6 +95,9 @@ class Plan:
         run = partial(hooks.run_plan, self, threads=threads)
         return self.original.call(sys._getframe(1), (), mapping, backend, key, run)
 
+    def require_runnable(self) -> None:
+        """A plan of another compiler's kernels raises here."""
+
     @property
     def signature(self) -> Signature:
         return self.graph.signature
@@ -116,20 +119,20 @@ class Plan:
         first, second = self.node(a), self.node(b)
         if first is None or second is None:
             why = self.why_no_node(a if first is None else b)
-            return Explanation(_name(a), _name(b), Code.NO_GAIN, why)
+            return Explanation(name_of(a), name_of(b), Code.NO_GAIN, why)
         explanation = self.explainer.explain(first, second, Estimate.of(self.graph))
-        return replace(explanation, a=_name(a), b=_name(b))
+        return replace(explanation, a=name_of(a), b=name_of(b))
 
     def node(self, reference: Reference) -> Node | None:
         """The node of this plan that gives the result of a node, value or name, if one does."""
-        name = _name(reference)
+        name = name_of(reference)
         if name not in self.graph:
             self.expanded[name]  # raises if no stage knows the name
             return None
         return self.graph.producers.get(self.graph[name])
 
     def why_no_node(self, reference: Reference) -> str:
-        name = _name(reference)
+        name = name_of(reference)
         if name not in self.graph:
             return f"{name} is in no kernel: simplification removed it."
         kind = "a constant" if self.graph[name].is_constant else "an input or a parameter"
@@ -149,7 +152,7 @@ class Plan:
         hooks.display(self)
 
 
-def _name(reference: Reference) -> str:
+def name_of(reference: Reference) -> str:
     if not isinstance(reference, Reference):
         raise GkvizError(
             f"{reference!r} is not a node, a value or a name", "Write 'h' or graph['h']."

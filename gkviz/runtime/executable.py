@@ -172,6 +172,7 @@ _runners: WeakKeyDictionary[Plan, Runner] = WeakKeyDictionary()
 
 
 def runner_of(plan: Plan) -> Runner:
+    plan.require_runnable()
     return _runners.get(plan) or _runners.setdefault(plan, Runner(plan))
 
 

@@ -16,7 +16,7 @@ from torch.export import Dim, ExportedProgram
 
 from gkviz.errors import GkvizError, ModelError, did_you_mean
 from gkviz.frontends.torch.patches import traceable
-from gkviz.frontends.torch.provenance import Frame, users_line
+from gkviz.frontends.torch.provenance import line_among
 from gkviz.frontends.torch.structures import take_apart
 from gkviz.ir.dtypes import as_dtype
 from gkviz.ir.sizes import is_unknown, is_unknown_name
@@ -219,6 +219,5 @@ def _export_failure(name: str, cause: Exception) -> GkvizError:
     elif "Constraints violated" in said or "specialized" in said:
         remedy = "Narrow the Dim as PyTorch suggests, use Dim.AUTO, or let that size be a number."
     error = ModelError(f"torch.export cannot trace {name}: {said or type(cause).__name__}", remedy)
-    frames = traceback.extract_tb(cause.__traceback__)
-    error.blame(place=users_line([Frame(f.filename, f.lineno or 0, f.line or "") for f in frames]))
+    error.blame(place=line_among(traceback.extract_tb(cause.__traceback__)))
     return error

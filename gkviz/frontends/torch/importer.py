@@ -80,10 +80,7 @@ class Importer(Builder):
         count, scope = len(self.nodes), scope_of(node, self._prefix)
         name = _op_name(node.target)
         with self.stamping(scope=scope, source=source_of(node), calling=name):
-            try:
-                result = self._call(node, known)
-            except _Unsupported as reason:
-                result = self._opaque(node, known, name, str(reason))
+            result = self.result(node, known)
         self.made[node] = tuple(self.nodes[count:])
         if isinstance(result, Tensor) and not self.names.is_named(value_of(result)):
             if variable:
@@ -91,6 +88,16 @@ class Importer(Builder):
             elif self.made[node] and name == "aten::linear" and scope and scope[-1].isidentifier():
                 self.names.wish(value_of(result), scope[-1], chosen=False)  # such as q_proj
         return result
+
+    def result(self, node: FxNode, known: Known) -> Any:
+        """Add what a node becomes."""
+        try:
+            return self._call(node, known)
+        except _Unsupported as reason:
+            return self._opaque(node, known, _op_name(node.target), str(reason))
+
+    def is_wanted(self, node: FxNode) -> bool:
+        return bool(node.users)
 
     def _call(self, node: FxNode, known: Known) -> Any:
         if node.op != "call_function":
@@ -100,7 +107,7 @@ class Importer(Builder):
             return args[0][args[1]] if node.users else None
         if (position := _WRAPPERS.get(node.target.__name__)) is not None:
             return self.add_graph(args[position], args[position + 1 :])
-        if not node.users:
+        if not self.is_wanted(node):
             if node.target is torch.ops.aten._assert_scalar.default:
                 fact = getattr(node.args[0], "meta", {}).get("val")
                 self.sizes.assume(fact.node.expr if isinstance(fact, SYMBOLIC) else fact)

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from traceback import FrameSummary
 from typing import NamedTuple
 
 import torch
@@ -47,10 +48,15 @@ def users_line(frames: Sequence[Frame]) -> Source | None:
     return _source(own[-1]) if own else None
 
 
+def line_among(frames: Iterable[FrameSummary]) -> Source | None:
+    """The last of the user's lines in a traceback."""
+    return users_line([Frame(f.filename, f.lineno or 0, f.line or "") for f in frames])
+
+
 def variable_names(nodes: Iterable[FxNode]) -> dict[FxNode, str]:
     """The variable that each line assigns to, for the last node that the line made."""
     names = {}
-    calls = [(node, _statement(node)) for node in nodes if node.op == "call_function"]
+    calls = [(node, _statement(node)) for node in nodes if node.op.startswith("call")]
     for i, (node, frames) in enumerate(calls, 1):
         following = calls[i][1] if i < len(calls) else []
         # A result that is returned at once takes its name from the caller.

@@ -177,7 +177,7 @@ def _stored(importer: Importer, exported: Exported, program: ExportedProgram) ->
     parameters = {}
     for name in dict.fromkeys(exported.parameters.values()):
         tensor = state[exported.prefix + name]
-        parameters[name] = Tensor(importer.parameter(name, torch_type(tensor), _copy(tensor)))
+        parameters[name] = Tensor(importer.parameter(name, torch_type(tensor), stored_copy(tensor)))
     known: dict[FxNode, Any] = {}
     nodes = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
@@ -192,7 +192,7 @@ def _stored(importer: Importer, exported: Exported, program: ExportedProgram) ->
     return known
 
 
-def _copy(parameter: torch.Tensor) -> Held:
+def stored_copy(parameter: torch.Tensor) -> Held:
     if parameter.is_meta or isinstance(parameter, torch._subclasses.FakeTensor):
         return torch_type(parameter)
     array = as_array(parameter).copy()

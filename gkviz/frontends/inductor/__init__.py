@@ -1,0 +1,22 @@
+"""Reading what `torch.compile` fused. This module, `plan` and `explain` do not load PyTorch."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Any
+
+from gkviz.errors import ModelError
+from gkviz.fusion.plan import Plan
+
+
+def from_inductor(module: Any, /, *args: Any, backward: bool = False, **kwargs: Any) -> Plan:
+    """Compile a module with `torch.compile`, and return Inductor's kernels as a plan to look at.
+
+    A copy of the module runs once on the arguments, under `torch.no_grad()` unless `backward` asks
+    for the gradients of whatever has `requires_grad`.
+    """
+    if importlib.util.find_spec("torch") is None:
+        raise ModelError("gk.from_inductor needs torch", "Run: pip install 'gkviz[torch]'")
+    from gkviz.frontends.inductor.reader import read
+
+    return read(module, args, kwargs, bool(backward))

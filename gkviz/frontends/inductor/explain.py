@@ -1,0 +1,181 @@
+"""Why two of Inductor's kernels are two: what it logged, and what the graph proves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+from gkviz.fusion.explain import Explainer, OutOfBudgetError
+from gkviz.fusion.kernels import Kernel
+from gkviz.fusion.reasons import UNPROFITABLE, UNSUPPORTED, Code, Explanation, Refusal
+from gkviz.fusion.rules import Rules
+from gkviz.ir.estimate import Estimate
+from gkviz.ir.graph import Graph
+from gkviz.ir.op import Kind
+from gkviz.ir.records import Node
+
+if TYPE_CHECKING:
+    from gkviz.frontends.inductor.plan import GraphBreak, InductorKernel
+
+
+class Reason(StrEnum):
+    """The codes that only Inductor's plans need."""
+
+    GRAPH_BREAK = "GRAPH_BREAK"
+    DECLINED = "DECLINED"
+    NO_KERNEL = "NO_KERNEL"
+
+    @property
+    def label(self) -> str:
+        return self.lower().replace("_", " ")
+
+    @property
+    def verdict(self) -> str:
+        return UNPROFITABLE if self is Reason.DECLINED else UNSUPPORTED
+
+
+# Inductor's words, with their code and their meaning.
+_LOGGED: Mapping[str, tuple[Code, str]] = {
+    "no shared data": (Code.NO_GAIN, "no buffer is read or written by both in the same order"),
+    "memory deps did not match": (Code.INDEX_MAP, "a value is not read where it was written"),
+    "exceeds max fusion": (Code.TOO_MANY_OPS, "together they pass config.max_fusion_size"),
+    "intermediate nodes between node1 & node2": (Code.CYCLE, "another kernel runs between them"),
+    "will create cycle": (Code.CYCLE, "another kernel runs between them"),
+}
+_REMEDIES: Mapping[Any, str] = {
+    Code.LIBRARY_CALL: "Only with max_autotune may Inductor generate a matmul, and fuse into it.",
+    Reason.GRAPH_BREAK: "torch.compile(module, fullgraph=True) says how to mend each break.",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict(Explanation):
+    """An explanation in which `evidence` is gkviz's, and `inductor` is Inductor's."""
+
+    code: Any
+    inductor: str = ""
+
+    @property
+    def remedy(self) -> str:
+        return _REMEDIES.get(self.code, "")
+
+    def __repr__(self) -> str:
+        if self.fused:
+            return super().__repr__()
+        lines = [
+            f"{self.a} and {self.b} are not fused: {self.code}.",
+            self.inductor,
+            self.evidence and f"gkviz finds: {self.evidence}",
+            self.path and "Blocking path: " + " -> ".join(node.name for node in self.path),
+        ]
+        return "\n".join(str(line) for line in [*lines, self.cost, self.remedy] if line)
+
+
+class InductorExplainer(Explainer):
+    kernel_of: dict[Node, InductorKernel]  # type: ignore[assignment]
+
+    def __init__(
+        self, graph: Graph, kernels: Sequence[InductorKernel], breaks: Sequence[GraphBreak]
+    ) -> None:
+        super().__init__(graph, kernels, Rules(graph, (), merge=True))
+        self.breaks = breaks
+        call = Refusal(Code.LIBRARY_CALL, "")
+        self.rules.alone = {_work(k): call for k in kernels if k.kind == "library" and k.nodes}
+
+    def explain(self, a: Node, b: Node, estimate: Estimate, budget: float = math.inf) -> Verdict:
+        found = super().explain(a, b, estimate, budget)
+        return Verdict(**vars(found), inductor="" if found.fused else self.inductors_word(a, b))
+
+    def crossings(self) -> dict[tuple[Kernel, Kernel], tuple[Node, Node]]:
+        found: dict[tuple[Kernel, Kernel], tuple[Node, Node]] = {}
+        for maker, kernel in self.kernel_of.items():
+            for reader in self._placed_readers(maker):
+                if self.kernel_of[reader] is not kernel:
+                    found.setdefault((kernel, self.kernel_of[reader]), (maker, reader))
+        return found
+
+    def _placed_readers(self, node: Node) -> Iterator[Node]:
+        """The readers in kernels, looking through any that Inductor eliminated."""
+        pending = [node]
+        while pending:
+            for value in pending.pop().outputs:
+                for reader in self.graph.readers.get(value, ()):
+                    if reader in self.kernel_of:
+                        yield reader
+                    else:
+                        pending.append(reader)
+
+    def _readers(self, node: Node, last: Kernel) -> Iterator[Node]:
+        return (r for r in self._placed_readers(node) if self.kernel_of[r].index <= last.index)
+
+    def _logged(self, a: Node, b: Node) -> str | None:
+        """Inductor's last word on the two whole kernels; `None` if it never considered them."""
+        first, second = self.kernel_of[a], self.kernel_of[b]
+        if (first.region, first.stage) != (second.region, second.stage):
+            return None
+        ways = [(first.facts, second.facts), (second.facts, first.facts)]
+        words = [x.refusals[y.name] for x, y in ways if y.name in x.refusals]
+        return max(words, default=None)
+
+    def inductors_word(self, a: Node, b: Node) -> str:
+        logged = self._logged(a, b)
+        pair = " with ".join(self.kernel_of[node].facts.name for node in (a, b))
+        if logged is None:
+            return "Inductor logged no reason: it did not try to fuse these two."
+        if not logged:
+            return f"Inductor logged no reason: it tried to fuse {pair}, and declined silently."
+        meaning = f" (that is, {_LOGGED[logged][1]})" if logged in _LOGGED else ""
+        return f'Inductor logged, on fusing {pair}: "{logged}"{meaning}.'
+
+    def why_apart(self, a: Node, b: Node, budget: float = math.inf) -> Refusal:
+        a, b = sorted((a, b), key=lambda node: self.kernel_of[node].index)
+        first, second = self.kernel_of[a], self.kernel_of[b]
+        if first.stage != second.stage:
+            why = f"{a.name} runs in the forward pass and {b.name} in the backward pass"
+            return Refusal(Code.STAGE, f"{why}, and the two are compiled apart.")
+        if first.region != second.region:
+            places = "; ".join(map(str, self.breaks[:3])) + "; …" * (len(self.breaks) > 3)
+            why = "They are in different graphs, which Inductor compiles one at a time."
+            return _refusal(
+                Reason.GRAPH_BREAK, f"{why} Dynamo's breaks: {places}" if places else why
+            )
+        try:
+            path = self._blocking_path(a, b, budget)
+        except OutOfBudgetError:
+            path = []
+        if library := next((k for k in (first, second) if k.kind == "library"), None):
+            work = _work(library)
+            what = work.name if work.name in work.op else f"{work.name} ({work.op})"
+            why = f"{what} is in kernel {library.index}, a library call"
+            return Refusal(Code.LIBRARY_CALL, f"{why}, which takes in no other op.", tuple(path))
+        if path:
+            return self._cycle(path)
+        return self._declined(first, second, self._logged(a, b))
+
+    def _declined(self, first: InductorKernel, second: InductorKernel, logged: Any) -> Refusal:
+        passed = first.index in second.reads or self.passed(first, second)
+        if not (passed or self._tensors_read(first) & self._tensors_read(second)):
+            return Refusal(Code.NO_GAIN, "Their kernels share no tensor.")
+        code: Any = _LOGGED[logged][0] if logged in _LOGGED else Reason.DECLINED
+        if first.facts.loops != second.facts.loops:
+            loops = [f"kernel {k.index} loops over {k.facts.loops}" for k in (first, second)]
+            code = Code.DOMAIN if code is Code.NO_GAIN or not logged else code
+            return _refusal(code, f"The shapes differ: {' and '.join(loops)}.")
+        if code is Code.NO_GAIN:
+            return Refusal(
+                Code.INDEX_MAP, "They do share a tensor, so it is the order that differs."
+            )
+        return _refusal(code, "")
+
+
+def _refusal(code: Any, evidence: str) -> Refusal:
+    return Refusal(code, evidence)
+
+
+def _work(kernel: Kernel) -> Node:
+    """The op that a library call is for, among the views and the scaling around it."""
+    heavy = (n for n in kernel.nodes if n.definition.kind not in (Kind.VIEW, Kind.POINTWISE))
+    return next(heavy, kernel.nodes[-1])

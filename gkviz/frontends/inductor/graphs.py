@@ -1,0 +1,210 @@
+"""The two graphs of a plan from Inductor: that of the calls, and that of their ATen ops."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cache, reduce
+from typing import Any
+
+import torch
+from torch.fx import Node as FxNode
+
+from gkviz.frontends.inductor.calls import Call, Calls, Result, tensors
+from gkviz.frontends.inductor.membership import extra_step
+from gkviz.frontends.inductor.records import Unit
+from gkviz.frontends.inductor.wiring import BUFFER, COTANGENT, PARAMETER, End, Leaf, Wiring
+from gkviz.frontends.torch.importer import Importer, Known
+from gkviz.frontends.torch.reader import stored_copy
+from gkviz.frontends.torch.sizes import SYMBOLIC, Sizes
+from gkviz.ir.apply import emit
+from gkviz.ir.builder import frozen
+from gkviz.ir.graph import Graph
+from gkviz.ir.op import Kind, Op
+from gkviz.ir.opaque import opaque
+from gkviz.ir.progress import tracked
+from gkviz.ir.records import BACKWARD, FORWARD, Node, Origin, Role, Value
+from gkviz.ir.tensor import Tensor, as_tensor, value_of
+from gkviz.ir.torch_tensors import torch_type
+from gkviz.ir.trees import flatten
+
+_A_CALL = "It is a call that Dynamo traced. The plan's graph has the ops that it became."
+
+
+class _FirstSizes(Sizes):
+    """Where Dynamo let a size vary, the number that it was compiled for."""
+
+    def number(self, thing: Any) -> Any:
+        has_hint = isinstance(thing, SYMBOLIC) and thing.node.hint is not None
+        return thing.node.hint if has_hint else super().number(thing)
+
+
+@cache
+def _step(name: str) -> Op:
+    def body(x: Tensor) -> Tensor:
+        return x
+
+    op = Op(f"inductor::{name}", Kind.COMPOSITE, inspect.signature(body), body=body, builtin=False)
+    op.__doc__ = "Work that Inductor scheduled, and that changes no element of the result."
+    return op
+
+
+class _Builder(Importer):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.sizes = _FirstSizes()
+        self.leaves: dict[Leaf, Value] = {}
+
+    def give_name(self, value: Value, result: Result) -> None:
+        self.names.keep(value, result.name, chosen=result.is_chosen)
+        for alias in result.aliases:
+            self.names.keep_alias(alias, value)
+
+    def graph(self, outputs: list[Value], gradients: Mapping[str, Value]) -> Graph:
+        """It returns what `gk.vjp`'s graphs do, if there are gradients."""
+        returned: Any = outputs[0] if len(outputs) == 1 else tuple(outputs)
+        returned = (returned, dict(gradients)) if gradients else returned
+        values, structure = flatten(returned, lambda x: isinstance(x, Value))
+        cotangents = tuple(v.name for leaf, v in self.leaves.items() if leaf.role == COTANGENT)
+        return self.finish(values, structure, cotangents=cotangents)
+
+
+class CallGraph(_Builder):
+    def __init__(self, name: str, wiring: Wiring) -> None:
+        super().__init__(name)
+        self.values: dict[Result | Leaf, Value] = {}
+        self.node_of: dict[Call, Node] = {}
+        with self:
+            for leaf in dict.fromkeys(wiring.leaves.values()):
+                self.values[leaf] = self.leaves[leaf] = self._leaf(leaf)
+                leaf.name = self.leaves[leaf].name or leaf.name
+
+    def _leaf(self, leaf: Leaf) -> Value:
+        if leaf.role == PARAMETER:
+            return self.parameter(leaf.name, torch_type(leaf.tensor), stored_copy(leaf.tensor))
+        if leaf.role == BUFFER:
+            return value_of(self.stored(leaf.tensor, leaf.name))
+        return self.input(leaf.name, torch_type(leaf.tensor))
+
+    def add(self, call: Call) -> None:
+        forward = self.node_of.get(call.forward) if call.forward else None
+        origin = forward and Origin(forward, "grad", Role.RULE, forward.outputs[0].name)
+        stage = BACKWARD if call.is_gradient else FORWARD
+        operands = [self.values[x] for x in call.operands if x in self.values]
+        types = [self.sizes.type(result.example) for result in call.results]
+        with self, self.stamping(scope=call.scope, source=call.source, stage=stage, origin=origin):
+            node = opaque(call.op, operands, types, _A_CALL, note="PyTorch declares it.")
+        self.node_of[call] = node
+        for result, value in zip(call.results, node.outputs, strict=True):
+            self.values[result] = value
+            self.give_name(value, result)
+
+
+class OpGraph(_Builder):
+    def __init__(self, above: CallGraph, calls: Calls) -> None:
+        super().__init__(above.name)
+        self.above, self.calls = above, calls
+        self.inputs, self.weights, self.leaves = above.inputs, above.weights, above.leaves
+        self.known: Known = {}
+        self._whole: set[FxNode] = set()
+
+    def add(self, unit: Unit, stored: set[FxNode], library: set[FxNode]) -> None:
+        """`library` are the ops that Inductor calls whole, which must not be decomposed."""
+        self._whole = library
+        with self:
+            for node in tracked(list(unit.module.graph.nodes), "Reading Inductor's graph"):
+                if node.op == "placeholder":
+                    self.known[node] = self.operand(self.calls.wiring.end(node))
+                elif node.op == "get_attr":
+                    held = reduce(getattr, node.target.split("."), unit.module)
+                    is_data = torch.is_tensor(held)
+                    self.known[node] = self.stored(held, "constant") if is_data else held
+                elif node.op == "call_function":
+                    self._add_op(node, unit.stage, node in stored)
+
+    def operand(self, end: End) -> Any:
+        if isinstance(end, Leaf):
+            return Tensor(self.leaves[end], self)
+        return self.known[end] if end in self.known else self.sizes.number(end.meta.get("val"))
+
+    def _add_op(self, node: FxNode, stage: str, is_stored: bool) -> None:
+        call = self.calls.call_of.get(node)
+        parent = self.above.node_of.get(call) if call else None
+        scope, source = (call.scope, call.source) if call else ((), None)
+        origin = parent and Origin(parent, "expand", Role.EXPANSION)
+        count = len(self.nodes)
+        with self.stamping(scope=scope, source=source, stage=stage, origin=origin):
+            if node.target is extra_step:
+                result, name = self.known[node.args[0]], node.args[1]
+                result = result[-1] if isinstance(result, tuple | list) else result
+            else:
+                _make_pure(node)
+                result, name = self.result(node, self.known), "copy"
+            if is_stored and len(self.nodes) == count and isinstance(result, Tensor):
+                step, _ = emit(self, _step(name), [value_of(result)], {})
+                result = Tensor(step.outputs[0], self)
+        self.made[node], self.known[node] = tuple(self.nodes[count:]), result
+        named = self.calls.by_op.get(node)
+        if named and named.name and isinstance(result, Tensor):
+            self.give_name(value_of(result), named)
+
+    def is_wanted(self, node: FxNode) -> bool:
+        return bool(node.users or tensors(node.meta.get("val")))
+
+    def _decomposed(self, node: FxNode, known: Known) -> Any:
+        return NotImplemented if node in self._whole else super()._decomposed(node, known)
+
+
+def _make_pure(node: FxNode) -> None:
+    """Inductor writes in place where it can. A graph shows the value that is written."""
+    schema = getattr(node.target, "_schema", None)
+    if schema is None or not schema.is_mutable:
+        return
+    family = getattr(torch.ops.aten, node.target._opname.removesuffix("_"), None)
+    pure = (
+        getattr(family, node.target._overloadname, None)
+        if node.target.namespace == "aten"
+        else None
+    )
+    node.target = pure or node.target
+    if not tensors(node.meta.get("val")):
+        given = {
+            **dict(zip((a.name for a in schema.arguments), node.args, strict=False)),
+            **node.kwargs,
+        }
+        written = [given.get(a.name) for a in schema.arguments if a.is_write]
+        node.meta["val"] = [x.meta["val"] for x in written if isinstance(x, FxNode)]
+
+
+def build(
+    name: str,
+    wiring: Wiring,
+    returned: Iterable[Hashable],
+    stored: set[FxNode],
+    library: set[FxNode],
+) -> tuple[Graph, Graph, Mapping[FxNode, tuple[Node, ...]]]:
+    """The graph of calls, the graph of ops, and the nodes of the second for each ATen op."""
+    calls, above = Calls(wiring), CallGraph(name, wiring)
+    above.names.reserve(leaf.name for leaf in above.leaves if leaf.role != BUFFER)
+    calls.name(above.names)
+    every = [*calls.forward, *calls.backward]
+    for call in every:
+        above.add(call)
+    # What one graph leaves to Python code is a result too, although the module does not return it.
+    read = {key for region in wiring.regions for key in region.runs.inputs}
+    keys = [*returned, *(key for key in wiring.calls if key not in read)]
+    keys = [key for key in dict.fromkeys(keys) if key in wiring.calls]
+    results = [above.values[r] for key in keys for r in calls.known.get(wiring.calls[key], ())]
+    gradients = {leaf.name: ends[-1] for leaf, ends in wiring.gradients.items()}
+    seen = {name: calls.by_op.get(end, end) for name, end in gradients.items()}
+    original = above.graph(
+        results, {n: above.values[r] for n, r in seen.items() if r in above.values}
+    )
+    below = OpGraph(above, calls)
+    below.names.reserve([*original.values, *original.aliases])
+    for unit in wiring.units:
+        below.add(unit, stored, library)
+    with below:
+        results = [value_of(as_tensor(below.known[wiring.ops[k]])) for k in keys if k in wiring.ops]
+        ends = {name: value_of(below.operand(end)) for name, end in gradients.items()}
+    return original, below.graph(results, ends), frozen(below.made)

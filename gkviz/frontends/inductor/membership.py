@@ -1,0 +1,134 @@
+"""Which ATen ops each of Inductor's kernels really computes.
+
+Inductor's `origins` say too much: a matmul lists the ops that made its operands, although another
+kernel ran them. So the search goes back from a kernel's result, and stops at the buffers it reads.
+Work that no op stands for, such as a change of layout, gets an op of its own.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Node as FxNode
+
+from gkviz.frontends.inductor.records import Part, Unit
+
+
+def extra_step(x: Any, name: str) -> Any:
+    """The target of a node that is put in for what a kernel does beyond any op."""
+    return x
+
+
+@dataclass
+class Members:
+    ops: set[FxNode] = field(default_factory=set)
+    stored: set[FxNode] = field(default_factory=set)  # those whose results it writes
+    reads: set[int] = field(default_factory=set)  # other kernels, by position
+
+
+def is_view(node: FxNode) -> bool:
+    return node.target is operator.getitem or getattr(node.target, "is_view", False)
+
+
+def members(unit: Unit) -> list[Members]:
+    """The members of each kernel. This adds the extra steps to the unit's graph."""
+    search = _Search(unit)
+    found = [Members() for _ in unit.kernels]
+    writers: dict[str, int] = {}
+    for position, (kernel, own) in enumerate(zip(unit.kernels, found, strict=True)):
+        for part in kernel.parts:
+            ops = search.ops(part, kernel.facts.is_library, own.ops)
+            own.ops.update(ops)
+            own.stored.update(ops[-1:])
+            own.reads.update(writers[name] for name in part.reads if name in writers)
+            writers.update(dict.fromkeys(part.writes, position))
+            search.held.update(dict.fromkeys(part.writes, ops[-1]) if ops else {})
+    return found
+
+
+class _Search:
+    def __init__(self, unit: Unit) -> None:
+        self.graph = graph = unit.module.graph
+        self.held = {node.name: node for node in graph.find_nodes(op="placeholder")}  # by buffer
+        parts = [(part, k.facts.is_library) for k in unit.kernels for part in k.parts]
+        self.same: dict[FxNode, FxNode] = {}  # steps whose buffers count as their op's
+        self.listed = {node for part, _ in parts for node in part.origins}
+        self.last = {self._root(part): part for part, _ in parts}
+        self.library = {self._root(p) for p, is_call in parts if is_call and p.picks is None}
+
+    def _root(self, part: Part) -> FxNode | None:
+        """The op that Inductor was lowering when it made a part."""
+        calls = (n for n in part.origins if n.graph is self.graph and n.op == "call_function")
+        return max(calls, default=None)
+
+    def ops(self, part: Part, is_library: bool, fused: set[FxNode]) -> list[FxNode]:
+        """The ops of a part in their order, of which the last gives what it writes."""
+        root, read = self._root(part), [self.held[n] for n in part.reads if n in self.held]
+        read = [self.same.get(node, node) for node in read]
+        if part.picks is not None and read:
+            return [self._picked(read[0], part.picks)]
+        if root is None:  # a copy of an input, as a rule
+            return [self._after(read[0], "copy", only=[self.graph.output_node()])] if read else []
+        if read and set(read) == {root}:  # such as the second half of a long reduction
+            return [root] if root in fused else [self._continued(root, self.last[root] is part)]
+        read = [node for node in read if node is not root]
+        if is_library:
+            return self._behind(root, read, ())
+        ops = self._behind(root, read, part.origins)
+        if self.last[root] is part and root not in self.library:
+            return ops
+        # One op became several parts, and each lists the ops of all.
+        at_hand = set(read)
+        for node in ops:
+            if all(x in at_hand or not _is_data(x) for x in node.all_input_nodes):
+                at_hand.add(node)
+        ops = [n for n in ops if n in at_hand and not (n is root and root in self.library)]
+        if not all(map(is_view, ops)):
+            return ops
+        operand = next((x for x in root.all_input_nodes if x in at_hand), None)
+        return [*ops, self._after(operand, "copy", only=[root])] if operand else ops
+
+    def _behind(self, root: FxNode, read: list[FxNode], origins: Iterable[FxNode]) -> list[FxNode]:
+        """`root`, and what it needs that is not in memory. No part lists an op that did nothing."""
+        allowed, found, pending = set(origins), {root}, [root]
+        while pending:
+            for node in pending.pop().all_input_nodes:
+                is_new = node not in found and node not in read and node.op == "call_function"
+                is_free = is_view(node) or node not in self.listed
+                if is_new and (node in allowed or is_free) and _is_data(node):
+                    found.add(node)
+                    pending.append(node)
+        return sorted(found)
+
+    def _continued(self, root: FxNode, is_last: bool) -> FxNode:
+        name = getattr(root.target, "_opname", "op") + "_continued"
+        if is_last and isinstance(root.meta.get("val"), torch.Tensor):
+            return self._after(root, "copy" if root in self.library else name)
+        self.same[step := self._after(root, name, only=[])] = root
+        return step
+
+    def _picked(self, call: FxNode, indices: tuple[Any, ...]) -> FxNode:
+        for index in indices:
+            picks = (user for user in call.users if user.target is operator.getitem)
+            call = next((pick for pick in picks if pick.args[1] == index), call)
+        return self._after(call, "result")
+
+    def _after(self, node: FxNode, name: str, only: list[FxNode] | None = None) -> FxNode:
+        """A step between `node` and its users, or `only` some. It belongs to their call."""
+        users = list(node.users) if only is None else only
+        with self.graph.inserting_before(only[0] if only else node.next):
+            step = self.graph.call_function(extra_step, (node, name))
+        step.meta = {**(only[0] if only else node).meta, "val": node.meta.get("val")}
+        for user in users:
+            user.replace_input_with(node, step)
+        self.listed.add(step)
+        return step
+
+
+def _is_data(node: FxNode) -> bool:
+    """Whether a kernel has to read or compute it, unlike a size or a constant."""
+    return node.op != "get_attr" and isinstance(node.meta.get("val"), torch.Tensor | tuple | list)

@@ -1,0 +1,246 @@
+"""From a module to a plan: run a copy of it under `torch.compile`, and read what was noted."""
+
+from __future__ import annotations
+
+import copy
+import traceback
+from collections.abc import Hashable, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+
+from gkviz.errors import GkvizError, ModelError, listing
+from gkviz.frontends.inductor.assemble import Draft, assemble
+from gkviz.frontends.inductor.membership import Members, members
+from gkviz.frontends.inductor.plan import Facts, InductorKernel, InductorPlan
+from gkviz.frontends.inductor.records import Recording, Unit
+from gkviz.frontends.inductor.wiring import BUFFER, INPUT, PARAMETER, Leaf, Wiring
+from gkviz.frontends.torch.provenance import line_among
+from gkviz.frontends.torch.structures import take_apart
+from gkviz.ir.builder import frozen
+from gkviz.ir.graph import Graph
+from gkviz.ir.op import Kind
+from gkviz.ir.progress import tracked
+from gkviz.ir.records import BACKWARD, FORWARD, Node, Role
+from gkviz.ir.trace import parameter_names
+from gkviz.ir.types import TensorType
+
+_VERSION = (2, 13)
+
+
+def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool) -> InductorPlan:
+    capture = _capture()
+    thing = capture.uncompiled(thing)
+    if not callable(thing) or isinstance(thing, type | torch.jit.ScriptModule | Graph):
+        problem = f"gk.from_inductor takes a torch module or function, not {type(thing).__name__}"
+        raise ModelError(problem, "Pass what you would pass to torch.compile.")
+    name = getattr(thing, "__name__", type(thing).__name__)
+    recording = Recording()
+    with torch.inference_mode(False):
+        trial = _Trial(name, thing, args, kwargs, recording)
+        if not any(leaf.tensor.device.type != "cpu" for leaf in trial.leaves.values()):
+            capture.require_compiler()
+        returned = trial.run(capture.Spy(recording, trial.paths, trial.lend), backward)
+    if not recording.units:
+        why = listing(map(str, recording.breaks), 3) or "it found no tensor op, or is disabled"
+        raise ModelError(f"torch.compile compiled nothing of {name}: {why}")
+    return _plan(name, recording, trial.leaves, returned)
+
+
+def _capture() -> Any:
+    if torch.__version__ < _VERSION:
+        raise _misfit("it is too old")
+    try:
+        from gkviz.frontends.inductor import capture
+    except (ImportError, AttributeError) as error:
+        raise _misfit(error) from error
+    return capture
+
+
+def _misfit(why: object) -> GkvizError:
+    return ModelError(
+        f"gk.from_inductor does not fit the private API of PyTorch {torch.__version__}: {why}",
+        "It was written for PyTorch 2.13. Run: pip install 'torch==2.13.*'",
+    )
+
+
+class _Trial:
+    """One call of a copy of the module, on copies of its arguments."""
+
+    def __init__(
+        self, name: str, thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], noted: Recording
+    ) -> None:
+        self.name, self.noted = name, noted
+        self.leaves: dict[Hashable, Leaf] = {}
+        self.paths: dict[int, str] = {}
+        self._lent: list[tuple[torch.Tensor, torch.Tensor, Hashable]] = []
+        is_module = isinstance(thing, torch.nn.Module)
+        positional, _ = parameter_names(thing.forward if is_module else thing, name, args, kwargs)
+        given, self.call = take_apart((args, kwargs))
+        trees = chain.from_iterable(part.children for part in self.call.children)
+        arguments = zip([*positional, *kwargs], trees, strict=True)
+        paths = [path for argument, tree in arguments for path in tree.paths(argument)]
+        copies = {id(x): _example(x) for x in given}  # one tensor given twice stays one
+        self.given = [copies[id(x)] for x in given]
+        for path, tensor in zip(paths, self.given, strict=True):
+            self.leaves.setdefault(noted.identity(tensor), Leaf(path, INPUT, tensor))
+        self.thing = self._copy(thing) if is_module else thing
+
+    def _copy(self, module: torch.nn.Module) -> torch.nn.Module:
+        # What an earlier call left on a module may hang on autograd's graph, and cannot be copied.
+        held = (
+            x for part in module.modules() for x in (*vars(part).values(), *part.buffers(False))
+        )
+        memo = {id(x): x.detach().clone() for x in held if torch.is_tensor(x) and not x.is_leaf}
+        try:
+            twin = copy.deepcopy(module, memo)
+        except Exception as error:
+            problem = f"{self.name} cannot be copied, and running it might change it: {error}"
+            raise ModelError(
+                problem, "Pass its forward method to run the module itself."
+            ) from error
+        self.paths = {id(m): path for root in (module, twin) for path, m in root.named_modules()}
+        for role, named in ((PARAMETER, "named_parameters"), (BUFFER, "named_buffers")):
+            own = dict(getattr(module, named)())
+            for path, tensor in getattr(twin, named)():
+                if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
+                    remedy = "Give it weights on a real device, and call a lazy module once first."
+                    raise ModelError(f"{path} has no data, and {self.name} has to run", remedy)
+                self.leaves[self.noted.identity(tensor)] = Leaf(path, role, own[path])
+        return twin
+
+    def lend(self, operand: Any) -> None:
+        """A tensor that the code reached by itself is no copy, so its contents are put back."""
+        if torch.is_tensor(operand) and operand.is_leaf:
+            count = len(self.noted.tensors)
+            key = self.noted.identity(operand)
+            if len(self.noted.tensors) > count:
+                self._lent.append((operand, operand.detach().clone(), key))
+
+    def run(self, spy: Any, backward: bool) -> list[Hashable]:
+        """Run the passes, and return the identities of the results."""
+        args, kwargs = self.call.build(self.given)
+        gpus = {x.device.index for x in self.noted.tensors.values() if x.is_cuda}
+        try:
+            with torch.random.fork_rng(gpus), spy.compiling(self.thing) as compiled:
+                for stage in tracked([FORWARD, BACKWARD][: 1 + backward], "Compiling"):
+                    if stage == FORWARD:
+                        with torch.set_grad_enabled(backward):
+                            results = take_apart(self._guarded(spy, compiled, args, kwargs))[0]
+                        returned = list(map(self.noted.identity, results))
+                    else:
+                        self._guarded(spy, torch.autograd.grad, *self._gradient_call(results))
+        except AttributeError as error:  # the module's own errors are wrapped by now
+            raise _misfit(error) from error
+        finally:
+            for tensor, contents, key in reversed(self._lent):
+                if self.noted.identity(tensor) != key:
+                    tensor.data.copy_(contents)
+        return returned
+
+    def _gradient_call(self, results: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        outputs = [y for y in results if torch.is_tensor(y) and y.requires_grad]
+        leaves = [x for x in self.noted.tensors.values() if x.requires_grad and x.is_leaf]
+        if not (outputs and leaves):
+            raise ModelError(
+                f"no result of {self.name} depends on a tensor that has requires_grad",
+                "Call requires_grad_() on a parameter or an argument, or leave out backward=True.",
+            )
+        return (outputs, leaves, list(map(torch.ones_like, outputs))), {"allow_unused": True}
+
+    def _guarded(self, spy: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:  # the user's code runs here, and may raise anything
+            cause = spy.failure or getattr(error, "inner_exception", error)
+            frames = traceback.extract_tb(cause.__traceback__)
+            if frames and frames[-1].filename == _capture().__file__:
+                raise (cause if isinstance(cause, GkvizError) else _misfit(cause)) from error
+            if any(
+                frame.name == "_reporting" for frame in frames
+            ):  # whoever listens has stopped it
+                raise cause from None
+            said = str(cause).strip().split("\n\n")[0] or type(cause).__name__
+            failure = ModelError(
+                f"torch.compile fails on {self.name}: {said}",
+                "Check that it runs on these arguments, and that torch.compile takes it.",
+            )
+            failure.blame(place=line_among(getattr(error, "real_stack", None) or frames))
+            raise failure from error
+
+
+def _example(thing: Any) -> torch.Tensor:
+    if isinstance(thing, np.ndarray):
+        return torch.from_numpy(thing.copy())
+    if isinstance(thing, TensorType):
+        if thing.sizes is None or not all(isinstance(size, int) for size in thing.sizes):
+            problem = f"torch.compile has to run the module, so it needs the sizes of {thing}"
+            raise ModelError(problem, "Pass a tensor, or a spec whose sizes are numbers.")
+        return torch.zeros(thing.sizes, dtype=getattr(torch, thing.dtype.name))
+    if thing.is_meta or thing.is_nested or thing.layout != torch.strided:
+        problem = "an argument is a meta, sparse or nested tensor"
+        raise ModelError(problem, "Pass a dense tensor with data.")
+    # Strides decide the kernels, and `clone` would close the gaps in a slice.
+    span = 1 + sum((n - 1) * step for n, step in zip(thing.shape, thing.stride(), strict=True))
+    memory = thing.detach().as_strided([span if thing.numel() else 0], [1]).clone()
+    return (
+        memory.as_strided(thing.shape, thing.stride()).detach().requires_grad_(thing.requires_grad)
+    )
+
+
+def _plan(
+    name: str, recording: Recording, leaves: Mapping[Hashable, Leaf], returned: list[Hashable]
+) -> InductorPlan:
+    from gkviz.frontends.inductor.graphs import build
+
+    found: list[tuple[Unit, Facts, Members]] = []
+    firsts = {}
+    for unit in recording.units:
+        firsts[unit] = len(found)
+        found += [(unit, k.facts, own) for k, own in zip(unit.kernels, members(unit), strict=True)]
+    stored = {op for _, _, own in found for op in own.stored}
+    library = {op for _, facts, own in found if facts.is_library for op in own.stored}
+    wiring = Wiring(recording, leaves)
+    original, expanded, made = build(name, wiring, returned, stored, library)
+    drafts = [
+        Draft(
+            {node for op in own.ops for node in made[op]},
+            {node for op in own.stored for node in made[op]},
+            frozenset(firsts[unit] + position for position in own.reads),
+            unit.stage,
+        )
+        for unit, _, own in found
+    ]
+    graph, parts = assemble(expanded, drafts)
+    regions = {region: i for i, region in enumerate(wiring.regions)}
+    kernels = tuple(
+        InductorKernel(
+            i, parts[i], None, graph, facts, regions[unit.region], unit.stage, drafts[i].reads
+        )
+        for i, (unit, facts, _) in enumerate(found)
+    )
+    copied = frozenset(n for n in graph.nodes if n.origin and n.origin.role is Role.COPY)
+    return InductorPlan(
+        *(graph, kernels, original, expanded, expanded, frozenset(), True, copied),
+        eliminated=frozen(dict(_eliminated(original, graph, kernels))),
+        graph_breaks=tuple(recording.breaks),
+        runs=tuple(region.runs.count for region in regions),
+    )
+
+
+def _eliminated(
+    original: Graph, graph: Graph, kernels: tuple[InductorKernel, ...]
+) -> Iterator[tuple[Node, str]]:
+    placed = {node for kernel in kernels for node in kernel.nodes}
+    for node in graph.nodes:
+        if node not in placed and node.definition.kind is Kind.VIEW:
+            yield node, "It is a view, for which strides are enough."
+        elif node not in placed:
+            yield node, "Inductor lowered it to nothing, or dropped it as unused."
+    lowered = {node.origin.parent for node in graph.nodes if node.origin}
+    lowered |= {n.origin.parent for n in lowered if n and n.origin and n.origin.made_by == "expand"}
+    for call in original.nodes:
+        if call not in lowered:
+            yield call, "It does nothing here, is unused, or was merged into another call's ops."

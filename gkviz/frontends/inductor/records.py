@@ -1,0 +1,81 @@
+"""What is noted while `torch.compile` works. Only the FX graphs in it are PyTorch's own objects."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Graph as FxGraph
+from torch.fx import GraphModule
+from torch.fx import Node as FxNode
+
+from gkviz.frontends.inductor.plan import Facts, GraphBreak
+from gkviz.ir.records import FORWARD
+
+
+class Part(NamedTuple):
+    """One loop nest or call, as it was before Inductor fused anything."""
+
+    origins: tuple[FxNode, ...]
+    reads: tuple[str, ...]  # buffers
+    writes: tuple[str, ...]
+    picks: tuple[Any, ...] | None  # which result of a library call, if it only takes one
+
+
+class Scheduled(NamedTuple):
+    """One of the scheduler's final nodes."""
+
+    facts: Facts
+    parts: tuple[Part, ...]
+
+
+@dataclass(eq=False)
+class Runs:
+    """How often a graph ran, and what went in and came out the first time, by `identity`."""
+
+    count: int = 0
+    inputs: list[Hashable] = field(default_factory=list)
+    outputs: list[Hashable] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Region:
+    """The calls that Dynamo traced between two graph breaks."""
+
+    graph: FxGraph
+    scopes: dict[str, tuple[str, ...]]  # by call
+    labels: list[str]  # what the code calls each input
+    runs: Runs = field(default_factory=Runs)
+
+
+@dataclass(eq=False)
+class Unit:
+    """The ATen graph that Inductor compiled for one pass over a region."""
+
+    region: Region
+    module: GraphModule
+    output_names: list[str]  # by which the backward graph asks for what was saved
+    stage: str = FORWARD
+    kernels: list[Scheduled] = field(default_factory=list)
+    runs: Runs = field(default_factory=Runs)
+
+
+@dataclass
+class Recording:
+    units: list[Unit] = field(default_factory=list)  # in the order in which they first ran
+    breaks: dict[GraphBreak, None] = field(default_factory=dict)
+    # Holding the tensors keeps their memory, and so their identities, from being used again.
+    tensors: dict[Hashable, torch.Tensor] = field(default_factory=dict)
+
+    def identity(self, thing: Any) -> Hashable:
+        """What tells that one graph's result is the next one's operand; `None` if no tensor."""
+        if not isinstance(thing, torch.Tensor):
+            return None
+        key: Hashable = id(thing)
+        if thing.layout == torch.strided and not thing.is_nested and thing.data_ptr():
+            writes = 0 if thing.is_inference() else thing._version
+            key = thing.data_ptr(), thing.dtype, thing.shape, thing.stride(), writes
+        self.tensors.setdefault(key, thing)
+        return key

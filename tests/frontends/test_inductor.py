@@ -1,0 +1,302 @@
+"""Plans from torch.compile, against Inductor's own hook and log, and PyTorch's results."""
+
+import copy
+import logging
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch._dynamo import eval_frame
+from torch._inductor import config
+from torch._inductor.graph import GraphLowering
+from torch._inductor.scheduler import Scheduler, WhyNoFuse, fusion_log
+
+import gkviz as gk
+from gkviz.ir.progress import listening
+from gkviz.ir.verify import verify
+from tests.frontends.inductor_models import Block, Broken, X, block_plan, broken_plan
+from tests.frontends.torch_checks import Calls, assert_close
+
+
+def watched(module, *args, **options):
+    """A plan, and what Inductor's own hook and log gave meanwhile."""
+    seen = SimpleNamespace(nodes=[], log=[])
+
+    def hook(nodes):
+        writers = {name: node.get_name() for node in nodes for name in node.get_buffer_names()}
+        for node in nodes:
+            reads = {writers.get(dep.name) for dep in node.read_writes.reads}
+            seen.nodes.append(SimpleNamespace(name=node.get_name(), reads=reads))
+        return nodes
+
+    with pytest.MonkeyPatch.context() as patch, config.patch(_post_fusion_custom_pass=hook):
+        patch.setattr(fusion_log, "debug", lambda said, *_: seen.log.append(str(said)))
+        plan = gk.from_inductor(module, *args, **options)
+    check_whole(plan)
+    assert sorted(k.facts.name for k in plan.kernels) == sorted(n.name for n in seen.nodes)
+    if len(plan.runs) == 1:  # no edge is drawn that Inductor's kernels do not have
+        for first, second in plan.explainer.crossings():
+            readers = [node for node in seen.nodes if node.name == second.facts.name]
+            is_read = any(first.facts.name in node.reads for node in readers)
+            assert is_read or first.stage != second.stage, (first, second)
+    return plan, seen
+
+
+def check_whole(plan):
+    for graph in (plan.original, plan.expanded, plan.graph):
+        verify(graph)
+    placed = [node for kernel in plan.kernels for node in kernel.nodes]
+    assert len(placed) == len(set(placed)) and all(kernel.nodes for kernel in plan.kernels)
+    assert set(plan.graph.nodes) - set(placed) == set(plan.graph.nodes) & set(plan.eliminated)
+    lowered = {parent for node in plan.graph.nodes for parent in node.lineage()[1:3]}
+    assert all(call in lowered or call in plan.eliminated for call in plan.original.nodes)
+    assert all(node.stage == kernel.stage for kernel in plan.kernels for node in kernel.nodes)
+
+
+def check_results(plan, module, *args):
+    """The graph of ops is the module's program, so it gives PyTorch's results and gradients."""
+    module = copy.deepcopy(module)
+    wanted = module(*args)
+    arrays = [x.detach() for x in args]
+    if not plan.graph.cotangents:
+        return assert_close(plan.graph(*arrays), wanted)
+    cotangent = torch.randn_like(wanted)
+    found, gradients = plan.graph(*arrays, cotangent)
+    assert_close(found, wanted)
+    tensors = dict(zip((value.name for value in plan.graph.inputs), args, strict=False))
+    tensors = {
+        n: x for n, x in (tensors | dict(module.named_parameters())).items() if x.requires_grad
+    }
+    assert gradients.keys() == tensors.keys()
+    every = torch.autograd.grad(wanted, list(tensors.values()), cotangent)
+    for name, gradient in zip(tensors, every, strict=True):
+        assert_close(gradients[name], gradient, 1e-3, name)
+    return None
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_transformer_layer_has_the_schedulers_kernels(backward):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    plan, _ = watched(layer, torch.randn(2, 12, 16), backward=backward)
+    assert isinstance(plan, gk.Plan)
+    assert {node.stage for node in plan.graph.nodes} == {"forward", *["backward"] * backward}
+    assert {node.op for node in plan.eliminated} <= {"reshape", "transpose", "broadcast_to"}
+    assert {("norm1",), ("linear2",), ("self_attn",)} <= {node.scope for node in plan.graph.nodes}
+    for kernel in plan.kernels:
+        products = sum(node.op == "matmul" for node in kernel.nodes)
+        assert products == len(re.findall(r"extern_kernels\.\w*mm\(", kernel.source()))
+        assert (kernel.kind == "generated") == ('extern "C"' in kernel.source("c"))
+        assert kernel.source().count("{") == kernel.source().count("}")
+    why = plan.explain("norm1", "norm2")
+    assert why.code == "CYCLE" and "matmul" in [node.op for node in why.path]
+
+
+def test_the_kernels_are_those_of_a_plain_torch_compile():
+    """The code is written for real, and Inductor is stopped as it is about to build it."""
+    written = []
+
+    def stop(code):
+        written.append(code)
+        raise KeyboardInterrupt
+
+    caches = torch._functorch.config.patch(enable_autograd_cache=False)
+    with pytest.MonkeyPatch.context() as patch, config.patch(fx_graph_cache=False), caches:
+        patch.setattr(GraphLowering, "save_output_code", stop)
+        with pytest.raises(KeyboardInterrupt):
+            torch.compile(Block(), isolate_recompiles=True, dynamic=False)(X)
+    real = {line.strip() for line in written[0].splitlines()}
+    forward = [kernel for kernel in block_plan().kernels if kernel.stage == "forward"]
+    ours = {line.strip() for kernel in forward for line in kernel.source().splitlines()}
+    assert {line for line in ours - real if not line.startswith(("//", "#"))} <= {""}
+    assert {line for line in real if "tmp" in line or "extern_kernels." in line} <= ours
+
+
+def test_the_graph_gives_pytorchs_results_and_gradients():
+    check_results(block_plan(), Block(), X)
+
+
+def test_ops_keep_their_module_and_line_and_gradients_their_forward_op():
+    plan, imported = block_plan(), gk.from_torch(Block(), X)
+    places = {(node.scope, node.source) for node in imported.nodes}
+    assert {(n.scope, n.source) for n in plan.graph.nodes if n.source} == places
+    assert all(value.name in plan.graph for node in imported.nodes for value in node.outputs)
+    assert list(plan.graph.parameters) == list(imported.parameters)
+    *_, gradient, forward = plan.node("up.weight_grad").lineage()
+    assert (gradient.op, forward.op, forward.scope) == ("linear_backward", "linear", ("up",))
+    assert plan.node("up.weight_grad").op == "matmul" and plan.node("up.bias_grad").op == "sum"
+    assert gk.diff(gk.fuse(gk.vjp(imported)), plan).matches
+
+
+def test_a_linear_and_its_gelu_stay_apart_and_inductor_says_nothing():
+    plan = block_plan()
+    why = plan.explain("up", "h")
+    assert (why.fused, why.code, why.bytes) == (False, "LIBRARY_CALL", 2 * 4 * 12 * 32 * 4)
+    assert "Inductor logged no reason" in str(why) and "gkviz finds: matmul" in str(why)
+    gelu = plan.explainer.kernel_of[plan.node("h")]
+    assert gelu.bytes == 2 * 4 * 12 * 32 * 4 and ".erf()" in gelu.source()
+    assert plan.explain("h", "up.weight_grad").code == "STAGE"
+    assert plan.explain(plan.graph["y"], plan.original.producers[plan.original["out"]]).fused
+    with pytest.raises(gk.GkvizError, match="Did you mean 'down'"):
+        plan.explain("dwn", "h")
+
+
+def test_what_does_nothing_is_marked():
+    plan = block_plan()
+    assert {"unused", "dropout"} <= {node.name for node in plan.eliminated}
+    why = plan.explain("unused", "h")
+    assert why.code == "NO_KERNEL" and not why.fused and "unused is in no kernel" in str(why)
+    assert "an input" in str(plan.explain("x", "h"))
+
+
+def test_inductors_own_reason_is_quoted():
+    def turned(x):
+        rows = x.sum(1)
+        backwards = rows.flip(0) + 1
+        return backwards
+
+    plan, seen = watched(turned, torch.randn(64, 64))
+    why = plan.explain("rows", "backwards")
+    pair, reason = re.search(r'Inductor logged, on fusing (.*): "(.*)"', str(why)).groups()
+    assert f"cannot fuse {pair}: {reason}" in seen.log and not why.fused
+
+
+def test_an_op_that_is_inlined_twice_is_in_both_kernels():
+    def twice(x):
+        e = x + 1
+        rows = e.sum(1)
+        columns = e.amax(0)
+        return rows, columns
+
+    plan, _ = watched(twice, torch.randn(32, 48))
+    assert [[node.op for node in k.nodes] for k in plan.kernels] == [["add", "sum"], ["add", "max"]]
+    assert plan.explain("e", "rows").fused and plan.explain("e", "columns").fused
+    assert not plan.explain("rows", "columns").fused
+
+
+def test_graph_breaks():
+    plan = broken_plan()
+    check_whole(plan)
+    (only,) = plan.graph_breaks
+    assert only.source.text == "if h.sum() > -1e9:" and only.reason in str(plan)
+    assert plan.explain("h", "g").code == "GRAPH_BREAK" and "h.sum()" in str(plan.explain("h", "g"))
+    assert plan.node("g").scope == ("inner",) and plan.node("inner.fc").scope == ("inner", "fc")
+    module = Broken()
+    (y, _), gradients = plan.graph(X, torch.ones(4, 12, 16))
+    module(X).sum().backward()
+    assert_close(y, module(X))
+    for name, parameter in module.named_parameters():
+        assert_close(gradients[name], parameter.grad, 1e-3, name)
+
+
+def test_convolutions_joins_and_writes_leave_the_module_as_it_was():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.norm, self.calls = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), []
+
+        def forward(self, x, rows):
+            self.calls.append(1)
+            y = F.max_pool2d(self.norm(self.conv(x.mul_(2))).relu_(), 2)
+            y = torch.cat([y, y.sin()], 1)
+            y[rows] = y[:1] + torch.rand(())
+            return y
+
+    net, x = Net(), torch.randn(3, 3, 8, 8)
+    net.conv.bias.grad = torch.ones(4)
+    before, x_before, random = copy.deepcopy(net.state_dict()), x.clone(), torch.get_rng_state()
+    plan, _ = watched(net, x, np.array([2]), backward=True)
+    assert plan.explain("conv", "norm").code == "LIBRARY_CALL"
+    torch.testing.assert_close((net.state_dict(), x), (before, x_before), rtol=0, atol=0)
+    assert net.conv.weight.grad is None and net.conv.bias.grad.tolist() == [1] * 4
+    assert not net.calls and torch.equal(random, torch.get_rng_state())
+
+
+def test_a_function_puts_back_what_it_wrote_to():
+    total = torch.zeros(16)
+    watched(lambda x: total.add_(x.sum((0, 1))) * 2, X)
+    assert not total.any()
+
+
+def settings():
+    patched = [Scheduler._codegen, Scheduler.can_fuse, WhyNoFuse.__call__]
+    configs = [config, torch._dynamo.config, torch._functorch.config]
+    levels = fusion_log.level, logging.root.manager.disable, torch.is_grad_enabled()
+    return [c.get_config_copy() for c in configs], patched, GraphLowering._compile_to_module, levels
+
+
+def test_settings_and_other_compiled_functions_are_left_alone():
+    graphs = []
+
+    def double(x):
+        return 2 * x
+
+    def triple(x):
+        return 3 * x
+
+    def stop(label, done, total):
+        if "kernels" in label:
+            raise TimeoutError
+
+    theirs = torch.compile(double, backend=lambda graph, _: graphs.append(graph) or graph)
+    theirs(X)
+    before = settings()
+    for function in (double, triple, triple):
+        assert len(gk.from_inductor(function, gk.spec((3,))).kernels) == 1
+    with pytest.raises(TimeoutError), listening(stop):
+        gk.from_inductor(triple, X)
+    assert settings() == before and not eval_frame._get_total_cache_entry_count(triple)
+    assert torch.equal(theirs(X), 2 * X) and len(graphs) == 1
+
+
+def mismatched(x):
+    return x @ x
+
+
+@pytest.mark.parametrize(
+    ("args", "backward", "message"),
+    [
+        (("model.pt", X), False, "takes a torch module or function, not str"),
+        ((mismatched, X), False, r"(?s)fails on mismatched.*return x @ x"),
+        ((nn.Identity(), X), False, "compiled nothing of Identity"),
+        ((nn.LSTM(16, 2), X), False, "compiled nothing of LSTM: .*RNN"),
+        ((Calls(torch.exp), X), True, "requires_grad"),
+        ((nn.ReLU(), gk.spec(("B", 2))), False, "sizes are numbers"),
+        ((nn.Linear(16, 2, device="meta"), X), False, "weight has no data"),
+        ((nn.ReLU(), X, X), False, "too many"),
+    ],
+)
+def test_bad_input(args, backward, message):
+    with pytest.raises(gk.GkvizError, match=message):
+        gk.from_inductor(*args, backward=backward)
+
+
+def test_no_compiler():
+    with (
+        config.patch({"cpp.cxx": ("no-such-compiler",)}),
+        pytest.raises(gk.GkvizError, match=r"C\+\+"),
+    ):
+        gk.from_inductor(nn.ReLU(), X)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda patch: patch.setattr(torch, "__version__", type(torch.__version__)("2.9.1")),
+        lambda patch: patch.delattr(Scheduler, "codegen_extern_call"),
+        lambda patch: patch.delattr(torch._dynamo.pgo, "get_cache_key"),
+    ],
+)
+def test_a_pytorch_that_does_not_fit(change, monkeypatch):
+    change(monkeypatch)
+    with pytest.raises(gk.GkvizError, match=r"(?s)does not fit.*2\.13"):
+        gk.from_inductor(nn.ReLU(), X)
+
+
+@pytest.mark.parametrize("run", [lambda plan, *x: plan(*x), gk.profile, gk.find_nan])
+def test_the_plan_does_not_run(run):
+    with pytest.raises(gk.GkvizError, match="to look at"):
+        run(block_plan(), X, X)
