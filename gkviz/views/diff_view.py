@@ -207,6 +207,6 @@ class DiffView(View):
                     match, name = self.matches[side].get(node), self.subject.name(side, node.name)
                     what = f"{shorten(node.op)} · {node.outputs[0].type}"
                     scope = shared_scope(match.before) if match and match.before else node.scope
-                    others = [TITLES[side], match.kind if match else "", "/".join(scope)]
+                    others = [TITLES[side], match.kind if match else "", ".".join(scope)]
                     entries[name] = name, what, " ".join(others)
         return list(entries.values())

@@ -135,7 +135,7 @@ class GradientView(View):
         curve = self._curve(self.graph)
         other = self._curve(self.subject.saving_all) if self.recomputes else None
         label = f"live memory: peak {bytes_text(curve.peak)}"
-        label += f", and {bytes_text(other.peak)} with nothing recomputed (dashed)" if other else ""
+        label += f" (dashed, saving all: {bytes_text(other.peak)})" if other else ""
         return memory_chart(curve, label, other)
 
     def _curve(self, graph: Graph) -> Curve:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -15,10 +15,10 @@ from gkviz.views.panel import controls
 from gkviz.views.panel.table import Table
 from gkviz.views.picture.diagram import SMALL_GRAPH
 from gkviz.views.picture.layout import lay_out
-from gkviz.views.picture.outline import Item, Outline
+from gkviz.views.picture.outline import Outline
 from gkviz.views.picture.svg import Pane, draw, figure
 from gkviz.views.subject import Subject
-from gkviz.views.view import Spot, View
+from gkviz.views.view import Focus, Spot, View
 
 MOST_BOXES = 500  # in one pane; opening more closes the groups opened before
 
@@ -64,16 +64,7 @@ class Navigator:
 
     def reveal(self, names: Sequence[str]) -> None:
         """Open the groups around these names, as far as is needed to see each."""
-        self._open(self.around(self.view.focus(names).selected))
-
-    def around(self, spots: Iterable[Spot]) -> list[str]:
-        """The keys of the groups that hide these spots."""
-        return [
-            group.key
-            for _, item in spots
-            for group in item.chain()[1:]
-            if group.selects != item.selects or not item.selects  # else the group stands for it
-        ]
+        self._open(_hiding(self.view.focus(names)))
 
     def _open(self, keys: list[str]) -> None:
         opened = self.opened.union(keys)
@@ -118,7 +109,7 @@ class Navigator:
         focus = self.view.focus(names)
         return {
             "card": focus.card,
-            "hiding": self.around(focus.selected),
+            "hiding": _hiding(focus),
             "selected": list(map(_address, focus.selected)),
             "related": list(map(_address, focus.related)),
             "lines": [[_address(a), _address(b), style] for a, b, style in focus.lines],
@@ -141,7 +132,17 @@ class Navigator:
         return figure([*self.panes(self.opened), *table], self.summary)
 
 
-def _address(spot: tuple[int, Item]) -> list[Any]:
+def _hiding(focus: Focus) -> list[str]:
+    """The keys of the groups around a selection. A weight has no box, so its reader stands in."""
+    return [
+        group.key
+        for _, item in focus.selected or focus.related[:1]
+        for group in item.chain()[1:]
+        if group.selects != item.selects or not item.selects  # else the group stands for it
+    ]
+
+
+def _address(spot: Spot) -> list[Any]:
     """A pane, then the keys from an item outward: the front end takes the first that is in view."""
     return [spot[0], *(item.key for item in spot[1].chain())]
 

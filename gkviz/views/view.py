@@ -191,7 +191,8 @@ class View:
         else:
             focus.card = cards.value_card(graph, thing, particular)
             if not focus.selected:  # it is folded into the boxes of its readers
-                focus.related += [s for n in graph.readers.get(thing, ()) for s in self.spots(n)]
+                readers = graph.readers.get(thing, ())
+                focus.related[:0] = [spot for node in readers for spot in self.spots(node)]
         return focus
 
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
@@ -246,7 +247,7 @@ class View:
             for name, value in graph.values.items():
                 maker = graph.producers.get(value)
                 what = f"{shorten(maker.op)} · {value.type}" if maker else str(value.type)
-                others = " ".join([maker.name, "/".join(maker.scope)]) if maker else ""
+                others = " ".join([maker.name, ".".join(maker.scope)]) if maker else ""
                 entries.setdefault(name, (name, what, others))
             for alias, name in graph.aliases.items():
                 entries.setdefault(alias, (alias, *entries[name][1:]))

@@ -6,6 +6,7 @@ import xml.etree.ElementTree as ET
 
 import numpy as np
 import pytest
+import torch
 
 import gkviz as gk
 from gkviz.views.navigator import MOST_BOXES
@@ -224,3 +225,24 @@ def test_minilm_opens_on_its_outline():
         shown = texts(explorer, view)
         assert {"embeddings", *(f"layer.{i}" for i in range(6))} <= set(shown)
         assert explorer.to_svg().count('class="gk-box') < 30
+
+
+def test_a_module_opens_on_its_blocks_and_a_weight_leads_to_its_reader():
+    class Tower(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            block = torch.nn.TransformerEncoderLayer
+            self.layers = torch.nn.ModuleList(block(8, 2, 16) for _ in range(8))
+
+        def forward(self, x):
+            x = x.exp().cos().sin().abs()
+            for layer in self.layers:
+                x = layer(x)
+            return x
+
+    explorer = gk.explore(torch.nn.Sequential(Tower()).eval(), torch.ones(3, 1, 8))
+    shown = texts(explorer, "graph")
+    assert {"4 ops", "layers.0", "layers.1 to layers.7"} <= set(shown)
+    assert "linear2" not in shown
+    explorer.selected = "0.layers.5.linear2.weight"
+    assert {"layers.5", "linear2"} <= set(texts(explorer, "graph"))

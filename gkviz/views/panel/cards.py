@@ -46,7 +46,7 @@ def node_links(nodes: Sequence[Node], separator: str = ", ") -> Markup:
 def section(title: str, *body: Any) -> Markup:
     """A titled part of the panel, left out if it is empty."""
     content = join(*body)
-    return join(tag("h4", title), content) if content else content
+    return tag("section", tag("h4", title), content) if content else content
 
 
 def sentence(*parts: Any) -> Markup:
@@ -173,7 +173,8 @@ def source_lines(node: Node) -> Markup:
         tag("div", line[indent:], class_="gk-here" if n == source.line else None)
         for n, line in lines
     ]
-    return join(
+    return tag(
+        "section",
         tag("h4", "Source · ", tag("span", source.place)),
         source.text and tag("div", marked, class_="gk-code"),
     )

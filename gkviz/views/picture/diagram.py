@@ -24,6 +24,11 @@ def shared_scope(nodes: Sequence[Node]) -> tuple[str, ...]:
     return tuple(names[0] for names in itertools.takewhile(lambda n: len(set(n)) == 1, levels))
 
 
+def _scope_label(path: tuple[str, ...]) -> str:
+    """The modules in a list are only numbered, so they borrow its name: `layers.0`."""
+    return ".".join(path[-2:]) if path[-1].isdecimal() else path[-1]
+
+
 def _token(item: Item) -> Hashable:
     thing = item.subject
     if isinstance(thing, Node):
@@ -140,7 +145,7 @@ class Diagram:
 
     def _scope_face(self, item: Item) -> Face:
         assert isinstance(item.subject, tuple)
-        face = self.group_face(item, "", shorten(item.subject[-1]))
+        face = self.group_face(item, "", shorten(_scope_label(item.subject)))
         return replace(face, tooltip="/".join(item.subject))
 
     def _run_face(self, item: Item) -> Face:
@@ -155,7 +160,7 @@ class Diagram:
         thing = item.subject
         if isinstance(thing, Node):
             return node_label(thing)
-        return thing[-1] if isinstance(thing, tuple) else item.face(item).heading
+        return _scope_label(thing) if isinstance(thing, tuple) else item.face(item).heading
 
     def _add_input(self, value: Value) -> None:
         """An input sits in the scope that uses it, unless it is where the graph begins."""

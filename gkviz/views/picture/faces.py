@@ -32,11 +32,11 @@ def value_label(graph: Graph, value: Value) -> str:
 
 
 def node_title(node: Node) -> tuple[str, str]:
-    """The two sides of `h = gelu`. A made-up name is shown only where it looks like the op's."""
+    """The two sides of `h = gelu`. A made-up name is shown if it is a gradient's or the op's."""
     op = node.op.rpartition("::")[2]
     if any(value.named for value in node.outputs):
         return shorten(", ".join(value.name for value in node.outputs)), shorten(op)
-    if node.name != node.outputs[0].name:
+    if node.name != node.outputs[0].name or (node.name.endswith("_grad") and node.name != op):
         return shorten(node_label(node)), shorten(op)
     return "", shorten(node.name if re.fullmatch(rf"{re.escape(op)}_\d+", node.name) else op)
 

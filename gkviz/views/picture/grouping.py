@@ -89,12 +89,11 @@ def _gather_repeats(outline: Outline, group: Item) -> None:
 
 def gather_loose_ops(outline: Outline, is_op: Callable[[Item], bool], fewest: int) -> None:
     """Fold the stretches of ops between a large model's scopes, so that its outline shows."""
-    root = outline.root
-    if 2 * sum(item.size for item in root.children if isinstance(item.subject, tuple)) < root.size:
-        return
-    children, root.children = root.children, []
-    for loose, stretch in itertools.groupby(children, is_op):
-        items = list(stretch)
-        root.children += [outline.gather(items)] if loose and len(items) > fewest else items
-    for item in root.children:
-        item.starts_open &= item.size <= fewest
+    for group in [outline.root, *outline.items.values()]:
+        scoped = sum(item.size for item in group.children if isinstance(item.subject, tuple))
+        if 2 * scoped < outline.root.size:
+            continue
+        children, group.children = group.children, []
+        for loose, stretch in itertools.groupby(children, is_op):
+            items = list(stretch)
+            group.children += [outline.gather(items)] if loose and len(items) > fewest else items

@@ -56,7 +56,8 @@ export class Explorer {
     this.controls = part("controls");
     this.banner = part("banner");
     this.hint = part("hint");
-    this.details = html("div", { class: "gk-details", "aria-live": "polite", tabindex: "0" });
+    this.card = html("div", { class: "gk-card", "aria-live": "polite" });
+    this.details = html("div", { class: "gk-details", tabindex: "0" }, this.card);
     this.root = html(
       "div",
       { class: "gkviz gkviz-live", "data-lm-suppress-shortcuts": "true" },
@@ -166,7 +167,7 @@ export class Explorer {
     setHtml(this.banner, frame.banner ?? "");
     this.showControls();
     this.hint.textContent = frame.steps?.length ? "" : (frame.hint ?? "");
-    const isNewCard = setHtml(this.details, focus.card ?? "");
+    const isNewCard = setHtml(this.card, focus.card ?? "");
     if (isNewCard) this.details.scrollTop = 0;
     this.stepper.show(frame, focus);
     this.stage.show(frame, panes, focus, isNewCard);

@@ -4,9 +4,14 @@ import { html } from "./dom.js";
 
 const HITS_SHOWN = 12;
 
-/** `(B, 4)`, `[B,4]` and `B, 4` all find the same shape. */
+/** `(B, 4)`, `[B,4]` and `B, 4` all find the same shape, and `a/b` and `a.b` the same scope. */
 const plain = (text) =>
-  text.toLowerCase().replace(/\s*,\s*/g, ",").replaceAll("(", "[").replace(/,?\)/g, "]");
+  text
+    .toLowerCase()
+    .replace(/\s*,\s*/g, ",")
+    .replaceAll("(", "[")
+    .replace(/,?\)/g, "]")
+    .replaceAll("/", ".");
 
 export class Search {
   /** @param {import("./explorer.js").Explorer} explorer */
