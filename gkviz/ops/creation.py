@@ -16,14 +16,13 @@ from gkviz.ir.shapes import as_shape
 from gkviz.ir.sizes import Polynomial, Shape, Size
 from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype
 from gkviz.ir.types import TensorType
+from gkviz.ops import exact
 from gkviz.ops.views import broadcast_to, expand_dims
 
 __all__ = ["arange", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like"]
 
 
-@primitive(
-    Kind.SOURCE, lambda xp, *, shape, value, dtype: xp.full(shape, xp.asarray(value).astype(dtype))
-)
+@primitive(Kind.SOURCE, lambda xp, *, shape, value, dtype: exact.full(xp, shape, value, dtype))
 def _full(*, shape: Shape, value: Any, dtype: DType) -> TensorType:
     """One number everywhere."""
     return TensorType(shape, dtype)

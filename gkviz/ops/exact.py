@@ -1,7 +1,8 @@
-"""Division and shifts as NumPy defines them, for CuPy, whose own take short cuts.
+"""Array functions as NumPy defines them, for CuPy, whose own take short cuts.
 
 CuPy floors the rounded quotient, so that `1 // 0.1` is 10 and not 9. It takes integers through
-float64 for `fmod`, and leaves a shift by the whole width to the hardware.
+float64 for `fmod`, and leaves a shift by the whole width to the hardware. It drops the sign
+of a lone `-0.0` on its way to the GPU, and sorts a NaN by its sign.
 """
 
 from __future__ import annotations
@@ -17,6 +18,17 @@ Binary = Callable[[Any, Any, Any], Any]
 def _unless_numpy(formula: Binary) -> Binary:
     own = getattr(np, formula.__name__)
     return lambda xp, a, b: own(a, b) if xp is np else formula(xp, a, b)
+
+
+def full(xp: Any, shape: tuple[int, ...], number: Any, dtype: np.dtype) -> Any:
+    return xp.full(shape, np.asarray(number).astype(dtype)[()], dtype)
+
+
+def argsort(xp: Any, x: Any, axis: int) -> Any:
+    """Stable, and with every NaN last."""
+    if xp is not np and x.dtype.kind == "f":
+        x = xp.where(xp.isnan(x), xp.nan, x)
+    return xp.argsort(x, axis, kind="stable")
 
 
 def _overshoots(rest: Any, b: Any) -> Any:

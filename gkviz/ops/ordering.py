@@ -13,6 +13,7 @@ from gkviz.ir.shapes import as_shape, require_at_most
 from gkviz.ir.sizes import Size
 from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
+from gkviz.ops import exact
 from gkviz.ops.creation import positions
 from gkviz.ops.indexing import row_indices, scatter_add, take_along_axis
 from gkviz.ops.logic import isnan, where
@@ -101,9 +102,9 @@ def min_with_index(x: Any, axis: int | None = None, keepdims: bool = False) -> A
 
 def _stable_order(xp: Any, x: Any, *, axis: int, descending: bool) -> Any:
     if not descending:
-        return xp.argsort(x, axis, kind="stable")
+        return exact.argsort(xp, x, axis)
     # Reversing before as well as after keeps equal elements in their order.
-    return x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
+    return x.shape[axis] - 1 - xp.flip(exact.argsort(xp, xp.flip(x, axis), axis), axis)
 
 
 @primitive(Kind.LIBRARY, _stable_order, promote=COMMON.real, gradient=no_gradient)

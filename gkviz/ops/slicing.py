@@ -23,6 +23,7 @@ from gkviz.ir.shapes import (
 from gkviz.ir.sizes import Shape, Size, never_negative
 from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype
 from gkviz.ir.types import TensorType
+from gkviz.ops import exact
 from gkviz.ops.creation import full
 from gkviz.ops.views import expand_dims, ravel
 
@@ -49,7 +50,7 @@ def _slice(x: TensorType, *, start: Shape, shape: Shape, step: Steps) -> TensorT
 
 
 def _place(xp: Any, x: Any, *, start: Steps, shape: Steps, step: Steps, fill: Any) -> Any:
-    result = xp.full(shape, xp.asarray(fill).astype(x.dtype))
+    result = exact.full(xp, shape, fill, x.dtype)
     result[_window(start, x.shape, step)] = x
     return result
 

@@ -16,6 +16,7 @@ from gkviz.errors import DTypeError, GkvizError
 from gkviz.ir import dtypes
 from gkviz.ir.gpu_arrays import gpu_array_type, is_on_gpu, is_on_host, mixed_error
 from gkviz.ir.tensor import as_array
+from gkviz.ops import exact
 
 _INSTALL = "pip install 'gkviz[cuda13]' (or 'gkviz[cuda12]' if nvidia-smi shows CUDA 12)"
 _INSUFFICIENT_DRIVER = 35  # a cudaError_t
@@ -157,6 +158,8 @@ def _to_gpu(cupy: Any, thing: Any) -> Any:
     if not is_on_gpu(thing):
         array = as_array(thing)
         require_gpu_dtype(array.dtype)
+        if not array.ndim:
+            return exact.full(cupy, (), array, array.dtype)
         return cupy.asarray(array, blocking=True)  # the caller may write to its array at once
     array, current = _shared_with(cupy, thing), cupy.cuda.runtime.getDevice()
     if array.size and array.device.id != current:

@@ -14,6 +14,7 @@ from gkviz.errors import GkvizError
 from gkviz.fusion.kernels import Kernel
 from gkviz.ir.apply import emit
 from gkviz.ir.builder import Builder
+from gkviz.ir.dtypes import DType, compute_dtype
 from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import cache_key
@@ -140,11 +141,13 @@ class Interpreter:
         if self.xp is not np:
             for value in node.outputs:
                 require_gpu_dtype(value.dtype)
-            operands = [(v, self._number(x) if v.is_literal else x) for v, x in operands]
+            operands = [(v, self._number(x, v) if v.is_literal else x) for v, x in operands]
         return node.definition.compute(self.xp, operands, attrs, node.outputs)
 
-    def _number(self, number: Any) -> Any:
-        return self.backend.resident(_held(cache_key(number), number))
+    def _number(self, number: Any, value: Value) -> Any:
+        """A literal on the GPU, in the dtype in which an op computes with it."""
+        held = _held(cache_key(number), number, compute_dtype(value.dtype))
+        return self.backend.resident(held).view()
 
     def with_known_ranks(self, node: Node, operands: list[tuple[Value, Any]]) -> Node:
         """The node as it would have been traced with these very arrays, checks included."""
@@ -163,9 +166,9 @@ class Interpreter:
 
 
 @lru_cache(_NUMBERS_KEPT)
-def _held(key: Any, number: Any) -> np.ndarray:
+def _held(key: Any, number: Any, dtype: DType) -> np.ndarray:
     """One array for each number, so that it goes to a GPU once and not at every use."""
-    return np.asarray(number)
+    return np.asarray(number).astype(dtype)
 
 
 def last_uses(graph: Graph) -> list[list[Value]]:
