@@ -105,7 +105,7 @@ def _failed_op(builder: Builder, error: GkvizError) -> Value:
 def is_example(thing: Any) -> bool:
     if isinstance(thing, np.generic | type):
         return False
-    return isinstance(thing, TensorType) or hasattr(thing, "__array__")
+    return isinstance(thing, TensorType) or hasattr(thing, "__array__") or is_on_gpu(thing)
 
 
 def _is_output(thing: Any) -> bool:
