@@ -131,9 +131,8 @@ class CPrinter(ABC):
             for v, f in index.terms
         ]
         terms += [str(index.offset)] if index.offset or not terms else []
-        return " + ".join(terms).replace("+ -", "- "), _SUM if len(terms) > 1 or " " in terms[
-            0
-        ] or "-" in terms[0] else ATOM
+        text = " + ".join(terms).replace("+ -", "- ")
+        return text, _SUM if " " in text or "-" in text else ATOM
 
     def expression(self, var: Var) -> Text:
         if var.index is not None:

@@ -94,15 +94,12 @@ class _Printer(CudaExpressions):
     def _rows(self) -> None:
         g, row = self.geometry, self.row
         if g.has_spare_teams:
-            self.write(
-                1, "// A team with no row left goes through the last one and writes nothing,"
-            )
+            self.write(1, "// A team with no row left repeats the last one and writes nothing,")
             self.write(1, "// because its neighbours wait for it to take part in their reductions.")
             self._for(1, "turn", self.first, g.rows, g.row_step)
-            self.write(2, f"const bool has_row = turn + {self.in_block} < {g.rows};")
-            self.write(
-                2, f"const {self.int} row = has_row ? turn + {self.in_block} : {g.rows - 1};"
-            )
+            own = f"turn + {self.in_block}"
+            self.write(2, f"const bool has_row = {own} < {g.rows};")
+            self.write(2, f"const {self.int} row = has_row ? {own} : {g.rows - 1};")
         else:
             if not self.flow.inner and g.rows_per_team >= UNROLL:
                 self.write(1, f"#pragma unroll {UNROLL}")
@@ -144,10 +141,10 @@ class _Printer(CudaExpressions):
         self.loop(reduce.loop, depth)
         if g.interleaved:
             across = f"across_team<{g.lanes}, {g.teams}>"
+        elif g.lanes <= WARP:
+            across = f"across_warp<{g.lanes}>"
         else:
-            across = (
-                f"across_warp<{g.lanes}>" if g.lanes <= WARP else f"across_block<{g.lanes // WARP}>"
-            )
+            across = f"across_block<{g.lanes // WARP}>"
         for var in reduce.accumulators if g.lanes > 1 else ():
             total = self.name(var)
             self.write(depth, f"{total} = {across}({total}, {var.detail.capitalize()}());")
@@ -211,7 +208,7 @@ class _Printer(CudaExpressions):
 def _fits_32_bits(stage: Stage, variables: list[Var]) -> bool:
     """Whether counters and their sums do. A GPU needs several instructions for 64."""
     g = stage.geometry
-    indices = [holder.index for holder in (*variables, *stage.flow.results) if holder.index]  # type: ignore[attr-defined]
+    indices = [var.index for var in variables if var.index] + [r.index for r in stage.flow.results]
     reaches = [
         abs(i.offset) + sum(abs(f) * var.detail for var, f in i.terms if var.op == "counter")
         for i in indices

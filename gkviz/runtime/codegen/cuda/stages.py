@@ -53,9 +53,8 @@ class Stages:
 def stage(flow: Dataflow) -> Stages:
     """Plan the launches of `flow`, which is used up."""
     whole = Stages(flow.inputs, list(flow.outputs), flow.checks_indices)
-    if (
-        flow.checks_indices
-    ):  # every thread that sets the flag writes the same, so it is no reduction
+    if flow.checks_indices:
+        # Every thread that sets the flag writes the same, so it is no reduction.
         flow.results[-1].reduction, flow.results[-1].loops = "", frozenset()
     pending = [flow]
     while pending:
