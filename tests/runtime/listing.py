@@ -9,8 +9,7 @@ import pytest
 
 from gkviz.fusion.kernels import read, written
 from gkviz.ir.types import substitute
-from gkviz.runtime.arguments import read_arguments
-from gkviz.runtime.interpreter import Interpreter
+from gkviz.runtime.interpreter import prepare
 
 
 def compile_listings(kernels, folder):
@@ -32,8 +31,7 @@ def compile_listings(kernels, folder):
 def run_listings(plan, args, folder, key):
     """Call the plan first, so that the listings are for these sizes."""
     graph = plan.graph
-    arrays, sizes = read_arguments(graph, graph.name_arguments(args, {}))
-    interpreter = Interpreter(np, sizes, key)
+    interpreter, arrays = prepare(graph, graph.name_arguments(args, {}), key=key)
     generated = [k for k in plan.kernels if "No code is generated" not in k.source("c")]
     library = compile_listings(generated, folder) if generated else None
     for kernel in plan.kernels:
@@ -44,7 +42,7 @@ def run_listings(plan, args, folder, key):
             continue
         operands = [np.array(interpreter.read(v, arrays), order="C") for v in read(kernel.nodes)]
         results = {
-            v: np.empty(substitute(v.type.dims, sizes), v.dtype)
+            v: np.empty(substitute(v.type.dims, interpreter.sizes), v.dtype)
             for v in written(graph, kernel.nodes)
         }
         out_of_range = np.zeros(1, bool)  # a kernel with no gather ignores this last argument
