@@ -5,21 +5,11 @@ import sys
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import torch
-import torch.nn.functional as F
 
 import gkviz as gk
 from tests.benchmarks.timing import interleaved, keep_freed_memory, print_table
-
-
-def adam(xp):
-    def update(p, g, m, v):
-        m = 0.9 * m + 0.1 * g
-        v = 0.999 * v + 0.001 * (g * g)
-        return p - 0.001 * m / (xp.sqrt(v) + 1e-8), m, v
-
-    return update
+from tests.benchmarks.workloads import adam, arguments, assert_agree, workloads
 
 
 def jax_layer_norm(x, w, b):
@@ -27,54 +17,27 @@ def jax_layer_norm(x, w, b):
     return centred * jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5) * w + b
 
 
-def backward(ours, in_torch, in_jax):
-    """Functions from a cotangent and the inputs to the gradients, with no forward result."""
-    return [
-        lambda g, *xs: list(gk.vjp(gk.trace(ours, *xs))(*xs, g)[1].values()),
-        lambda g, *xs: torch.func.vjp(in_torch, *xs)[1](g),
-        lambda g, *xs: jax.vjp(in_jax, *xs)[1](g),
-    ]
+def jax_gelu(x, b):
+    return jax.nn.gelu(x + b, approximate=False)
 
 
-GELU = [
-    lambda x, b: gk.gelu(x + b),
-    lambda x, b: F.gelu(x + b),
-    lambda x, b: jax.nn.gelu(x + b, approximate=False),
-]
-NORM = [
-    lambda x, w, b: gk.layer_norm(x, x.shape[-1:], w, b),
-    lambda x, w, b: F.layer_norm(x, x.shape[-1:], w, b),
-    jax_layer_norm,
-]
-SOFTMAX = [gk.softmax, lambda x: F.softmax(x, -1), jax.nn.softmax]
-
-
-def workloads(rows, columns):
-    """Each has a function per framework, and the shapes of its arguments."""
-    full, row = (rows, columns), (columns,)
-    return {
-        "bias + GELU": (GELU, [full, row]),
-        "bias + GELU backward": (backward(*GELU), [full, full, row]),
-        "LayerNorm": (NORM, [full, row, row]),
-        "LayerNorm backward": (backward(*NORM), [full, full, row, row]),
-        "softmax": (SOFTMAX, [(2 * rows, columns // 2)]),
-        "Adam": ([adam(gk), adam(torch), adam(jnp)], [full] * 4),
-    }
-
-
-def as_list(result):
-    return list(result) if isinstance(result, tuple | list) else [result]
+IN_JAX = {
+    "bias + GELU": jax_gelu,
+    "bias + GELU backward": lambda g, *xs: jax.vjp(jax_gelu, *xs)[1](g),
+    "LayerNorm": jax_layer_norm,
+    "LayerNorm backward": lambda g, *xs: jax.vjp(jax_layer_norm, *xs)[1](g),
+    "softmax": jax.nn.softmax,
+    "Adam": adam(jnp),
+}
 
 
 def measure(name, functions, shapes):
-    rng = np.random.default_rng(0)
-    arrays = [rng.normal(size=shape).astype("float32") for shape in shapes]
-    arrays[-1] = np.abs(arrays[-1]) if name == "Adam" else arrays[-1]
+    arrays = arguments(name, shapes)
     graph = gk.trace(functions[0], *arrays)
     fused, unfused = gk.fuse(graph), gk.fuse(graph, merge=False)
     torch.compiler.reset()
     compiled, tensors = torch.compile(functions[1], dynamic=False), list(map(torch.tensor, arrays))
-    jitted, on_jax = jax.jit(functions[2]), list(map(jnp.array, arrays))
+    jitted, on_jax = jax.jit(IN_JAX[name]), list(map(jnp.array, arrays))
     contenders = {
         "gkviz": lambda: fused(*arrays),
         "torch": lambda: compiled(*tensors),
@@ -82,10 +45,7 @@ def measure(name, functions, shapes):
         "unfused": lambda: unfused(*arrays),
     }
     for run in contenders.values():
-        for got, want in zip(as_list(run()), as_list(fused(*arrays)), strict=True):
-            np.testing.assert_allclose(
-                np.asarray(got), want, rtol=1e-3, atol=1e-4 * np.abs(want).max()
-            )
+        assert_agree(run(), fused(*arrays))
     return interleaved(contenders)
 
 
