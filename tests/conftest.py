@@ -1,12 +1,21 @@
 import os
+from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
 
+GPU_TESTS = Path(__file__).parent / "runtime" / "gpu"
+
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` must not even import the other tests, which need JupyterLab, llvmlite and more."""
+    related = collection_path.is_relative_to(GPU_TESTS) or GPU_TESTS.is_relative_to(collection_path)
+    return True if config.option.markexpr == "gpu" and not related else None
 
 
 @pytest.hookimpl(wrapper=True)

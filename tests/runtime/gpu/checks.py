@@ -21,10 +21,10 @@ def on_gpu(cupy, runnable, args):
     """The results, on the host, of a call on CuPy arrays."""
     leaves, tree = flatten(args, lambda part: isinstance(part, np.ndarray))
     given = tree.build(map(cupy.asarray, leaves))
+    before = [array.get().tobytes() for array in arrays_in(given)]
     results = arrays_in(runnable(*given, key=KEY, backend=None if leaves else "cupy"))
     assert all(isinstance(result, cupy.ndarray) for result in results)
-    for before, after in zip(leaves, arrays_in(given), strict=False):
-        assert before.tobytes() == after.get().tobytes()
+    assert before == [array.get().tobytes() for array in arrays_in(given)]
     return [result.get() for result in results]
 
 

@@ -13,11 +13,19 @@ from pathlib import Path
 import pytest
 
 INCLUDE = Path(__file__).with_name("include")
-FUNCTION = re.compile(r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\(([^)]*)\)')
+_FUNCTION = re.compile(r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\(([^)]*)\)')
 _INCLUDES = re.compile(r"^#include .*$", re.MULTILINE)
 _VERDICTS = ["", "a shuffle lacks a lane", "a barrier lacks a thread"]
 _folder = tempfile.TemporaryDirectory(prefix="gkviz-kernels-")
 _serial = itertools.count()
+
+
+def declarations(text):
+    """For each function: the most threads that it allows, and the types that it points to."""
+    return {
+        name: (int(bound), [part.partition("*")[0].split()[-1] for part in parameters.split(",")])
+        for bound, name, parameters in _FUNCTION.findall(text)
+    }
 
 
 def batches(texts):
@@ -35,14 +43,17 @@ def batches(texts):
     return [("\n".join([*key, *parts.values()]), list(parts)) for key, parts in programs.items()]
 
 
-def nvrtc(program, options=(), target="compute_75"):
-    """Compile with NVRTC and the headers of NVIDIA's wheel. Gives PTX, or machine code for sm_*."""
+def nvrtc(program, options=(), target="sm_75"):
+    """Compile with NVRTC and the headers of NVIDIA's wheel. Gives machine code, or else PTX.
+
+    Most of the optimizer is off, as it would take three quarters of the time.
+    """
     from cuda.bindings import nvrtc as api
 
     files = importlib.metadata.files("nvidia-cuda-runtime")
     headers = next(file.locate().parent for file in files if file.name == "cuda_fp16.h")
     # CuPy adds -ftz=true to whatever it is given.
-    flags = [*options, "-ftz=true", f"--gpu-architecture={target}", f"-I{headers}"]
+    flags = [*options, "-ftz=true", "-Ofc=max", f"--gpu-architecture={target}", f"-I{headers}"]
     _, handle = api.nvrtcCreateProgram(program.encode(), b"kernels.cu", 0, [], [])
     try:
         (status,) = api.nvrtcCompileProgram(handle, len(flags), [flag.encode() for flag in flags])
@@ -60,19 +71,7 @@ def _load(program, *flags):
     if compiler is None:
         pytest.skip("no g++ on PATH")
     library = Path(_folder.name, f"{next(_serial)}.so")
-    command = [
-        compiler,
-        "-shared",
-        "-fPIC",
-        "-pipe",
-        "-w",
-        *flags,
-        "-o",
-        library,
-        "-xc++",
-        "-",
-        "-lm",
-    ]
+    command = [compiler, "-shared", "-fPIC", "-w", *flags, "-o", library, "-xc++", "-", "-lm"]
     done = subprocess.run(command, input=program, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[:4000]
     return library
@@ -90,8 +89,7 @@ def emulated(texts):
     for program, numbers in batches(texts):
         entries = []
         for n in numbers:
-            for _, name, parameters in FUNCTION.findall(texts[n]):
-                types = [part.partition("*")[0].split()[-1] for part in parameters.split(",")]
+            for name, (_, types) in declarations(texts[n]).items():
                 given = ", ".join(f"({type} *)a[{i}]" for i, type in enumerate(types))
                 entry = f'extern "C" void run_{n}_{name}(void **a) {{ {name}({given}); }}'
                 entries.append(f"namespace text_{n} {{ {entry} }}")
@@ -99,7 +97,7 @@ def emulated(texts):
         library = ctypes.CDLL(str(_load("\n".join([program, *entries]), *flags)))
         for n in numbers:
             meet = "__syncthreads" in texts[n] or "__shfl" in texts[n]
-            for _, name, _ in FUNCTION.findall(texts[n]):
+            for name in declarations(texts[n]):
                 entry = getattr(library, f"run_{n}_{name}")
                 functions[n][name] = functools.partial(_run, launch, entry, meet)
     return functions

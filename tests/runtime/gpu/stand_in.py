@@ -34,7 +34,7 @@ SHORT_CUTS = {
     ("left_shift", "iu"): ("out0 = in0 << in1", lambda a, b: a << _defined_shift(a, b)),
     ("right_shift", "iu"): ("out0 = in0 >> in1", lambda a, b: a >> _defined_shift(a, b)),
 }
-_ATOMIC = ("int32", "uint32", "uint64", "float16", "float32", "float64")
+_ATOMIC = ("int32", "int64", "uint32", "uint64", "float16", "float32", "float64")
 _FROM_NOTHING = ("arange", "full", "promote_types", "zeros")
 
 
@@ -120,6 +120,7 @@ class ndarray:
         return SimpleNamespace(**{name: getattr(self.memory.flags, name) for name in names})
 
     def get(self):
+        require_call(real.ndarray.get, self)
         transfers.append(("to_host", self.nbytes))
         return self.memory.copy()
 
@@ -234,8 +235,6 @@ class Mirror(ModuleType):
             first = args[0][0] if isinstance(args[0], tuple | list) and args[0] else args[0]
             if name not in _FROM_NOTHING and not isinstance(first, ndarray):
                 raise TypeError(f"{name} needs a CuPy array, not a {type(first).__name__}")
-            if kwargs.get("kind"):
-                real.ndarray._check_kind_sort(kwargs["kind"])
             return _through(ours, args, kwargs)
 
         return function
@@ -247,11 +246,24 @@ def asarray(thing, *args, **kwargs):
         return thing
     kwargs.pop("blocking", None)
     array = ndarray(np.array(thing, *args, **kwargs))
+    if array.shape == () and array.memory == 0:
+        array.memory[...] = 0  # CuPy fills a 0-d array, and with zero bytes if it equals 0
     transfers.append(("to_gpu", array.nbytes))
     return array
 
 
+def argsort(x, axis, kind):
+    """CuPy's radix sort, for one axis, goes by the bits: a negative NaN comes first."""
+    require_call(real.argsort, x, axis, kind=kind)
+    real.ndarray._check_kind_sort(kind)
+    keys = x.memory
+    if keys.ndim == 1 and keys.dtype.kind == "f":
+        keys = np.where(np.isnan(keys) & np.signbit(keys), -np.inf, keys)
+    return ndarray(np.argsort(keys, axis, kind=kind))
+
+
 def empty(shape, dtype):
+    require_call(real.empty, shape, dtype)
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     block = np.full(size + 2 * MARGIN, GARBAGE, np.uint8)
     array = ndarray(np.ndarray(shape, dtype, block, MARGIN))
@@ -261,8 +273,10 @@ def empty(shape, dtype):
 
 def as_strided(x, shape, strides):
     """CuPy's has no base."""
+    require_call(real.lib.stride_tricks.as_strided, x, shape, strides)
     return ndarray(np.lib.stride_tricks.as_strided(x.memory, shape, strides))
 
 
 def from_dlpack(array):
+    require_call(real.from_dlpack, array)
     return ndarray(np.from_dlpack(array))

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.special
 
 from tests.runtime.gpu import stand_in
-from tests.runtime.gpu.compilers import FUNCTION, batches, emulated, nvrtc
+from tests.runtime.gpu.compilers import batches, declarations, emulated, nvrtc
 from tests.runtime.gpu.stand_in import GARBAGE, Mirror, require_call
 
 _C_TYPES = {"float16": "__half", "bfloat16": "__nv_bfloat16", "bool": "bool"}
@@ -30,41 +30,32 @@ class RawKernel:
 
     def __init__(self, code, name, **kwargs):
         require_call(real.RawKernel, code, name, **kwargs)
-        self.code, self.name = code, name
+        self.code, self.name, self.options = code, name, kwargs["options"]
         if code not in compiled:
-            self.waiting[code] = kwargs["options"]
+            self.waiting[code] = self.options
 
     def __call__(self, grid, block, args):
         if self.code not in compiled:
+            self.waiting[self.code] = self.options
             texts, (options,) = list(self.waiting), set(self.waiting.values())
             self.waiting.clear()
             for program, _ in batches(texts):
-                nvrtc(program, options, "sm_75")
+                nvrtc(program, options)
             compiled.update(zip(texts, emulated(texts), strict=True))
-        declared = {name: rest for *rest, name in map(_name_last, FUNCTION.findall(self.code))}
-        bound, parameters = declared[self.name]
-        types = [part.partition("*")[0].split()[-1] for part in parameters.split(",")]
+        bound, types = declarations(self.code)[self.name]
         assert all(type(x) is stand_in.ndarray for x in args)
         assert types == [_C_TYPES.get(x.dtype.name, f"{x.dtype}_t") for x in args]
         assert 0 < grid[0] < 2**31 and 0 < grid[1] < 2**16
-        assert 0 < block[0] <= min(int(bound), 1024) and block[0] % 32 == 0
+        assert 0 < block[0] <= min(bound, 1024) and block[0] % 32 == 0
         launched.append((self.name, grid, block))
         compiled[self.code][self.name](grid, block, [x.data.ptr for x in args])
         margins = [margin for x in args for margin in vars(x).get("margins", ())]
         assert all((margin == GARBAGE).all() for margin in margins), "a write out of bounds"
 
 
-def _name_last(declaration):
-    bound, name, parameters = declaration
-    return bound, parameters, name
-
-
 class Event:
-    recorded = 0
-
     def record(self):
         assert real.cuda.Event.record
-        Event.recorded += 1
         self.time, self.is_done = time.perf_counter(), False
 
     def synchronize(self):
@@ -90,9 +81,11 @@ cupy = Mirror(
     real,
     np,
     ndarray=stand_in.ndarray,
+    argsort=stand_in.argsort,
     asarray=stand_in.asarray,
     empty=stand_in.empty,
     from_dlpack=stand_in.from_dlpack,
+    get_default_memory_pool=lambda: Mirror(real.cuda.MemoryPool, free_all_blocks=lambda: None),
     RawKernel=RawKernel,
     lib=Mirror(
         real.lib, stride_tricks=Mirror(real.lib.stride_tricks, as_strided=stand_in.as_strided)

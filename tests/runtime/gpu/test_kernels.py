@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 import gkviz as gk
 from gkviz.ir.registry import OPS
 from gkviz.runtime.codegen.formulas import FORMULAS
 from tests.models import transformer_loss, transformer_params
 from tests.ops.harness import normal
+from tests.programs import PROGRAMS, SHAPES, random_step
 from tests.runtime.gpu.checks import check, check_all, on_gpu
 from tests.runtime.test_kernels import AXES, DTYPES, FLOATS, awkward_numbers
 
@@ -166,6 +168,45 @@ def test_an_index_out_of_range_is_the_same_error_as_on_numpy(cupy, fused, bad):
 def test_the_transformer_step(cupy):
     args = transformer_params(), normal(3, 7, 16).astype("float32")
     check_all(cupy, [(gk.grad(gk.trace(transformer_loss, *args)), args)], 1e-4)
+
+
+def test_random_graphs(cupy):
+    calls = []
+
+    @settings(max_examples=120)
+    @given(PROGRAMS, SHAPES)
+    def collect(program, shape):
+        x = normal(*shape)
+        calls.append((random_step(program, x), (x, normal(*shape, seed=1))))
+
+    collect()
+    check_all(cupy, calls, 1e-8)
+
+
+def test_addresses_beyond_32_bits(cupy):
+    far = cupy.zeros((2**31 + 2,), "uint8")[1 :: 2**30]
+    far[...] = cupy.asarray(np.array([3, 5, 7], "uint8"))
+    doubled = gk.fuse(gk.trace(lambda x: (x * 2, x.max()), far))
+    assert [result.get().tolist() for result in doubled(far)] == [[6, 10, 14], 7]
+    for size, counter in ((2**20, "int"), (2**31, "int64_t")):
+        source = gk.fuse(gk.trace(gk.exp, gk.spec(size))).kernels[0].source("cuda")
+        assert f"for ({counter} n = " in source
+
+
+def test_the_sign_of_zero_reaches_the_gpu(cupy):
+    def model(x, zero):
+        made = gk.full(2, -0.0), gk.pad(x, 1, constant_values=-0.0)[0], x * -0.0, zero
+        return [gk.signbit(y) for y in made]
+
+    args = np.ones(3), np.array(-0.0)
+    graph = gk.trace(model, *args)
+    for runnable in (graph, gk.fuse(graph)):
+        assert all(signs.get().all() for signs in runnable(*args, backend="cupy"))
+
+
+def test_every_nan_sorts_last(cupy):
+    x = np.array([1, -np.nan, -2, np.nan, 0])
+    assert gk.argsort(cupy.asarray(x)).get().tolist() == [2, 4, 0, 1, 3]
 
 
 def test_names_never_become_code(cupy):
