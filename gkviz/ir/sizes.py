@@ -23,7 +23,7 @@ _unknown_count = itertools.count()
 
 @dataclass(frozen=True, order=True)
 class Atom:
-    """A factor of a polynomial: a name, a floor-division, or sizes broadcast together."""
+    """A factor of a polynomial: a name, a floor-division, a minimum or a broadcast of sizes."""
 
     text: str
     kind: str = "name"
@@ -33,7 +33,9 @@ class Atom:
         if self.kind == "name":
             return sizes[self.text] if self.text in sizes else _from_atom(self)
         parts = [part if isinstance(part, int) else part.substitute(sizes) for part in self.parts]
-        return floor_divide(*parts) if self.kind == "floor" else broadcast_size(*parts)
+        if self.kind == "broadcast":
+            return broadcast_size(*parts)
+        return floor_divide(*parts) if self.kind == "floor" else smaller_size(*parts)
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -176,6 +178,16 @@ def broadcast_size(*sizes: Size) -> Size:
         return max(known) if known else next(iter(parts), 1)
     ordered = tuple(sorted(parts, key=_text))
     return _from_atom(Atom(f"broadcast({', '.join(map(_text, ordered))})", "broadcast", ordered))
+
+
+def smaller_size(a: Size, b: Size) -> Size:
+    """The smaller of two sizes, as where a slice is clamped to its axis."""
+    if never_negative(b - a):
+        return a
+    if never_negative(a - b):
+        return b
+    ordered = tuple(sorted((a, b), key=_text))
+    return _from_atom(Atom(f"min({', '.join(map(_text, ordered))})", "min", ordered))
 
 
 def floor_divide(dividend: Size, divisor: Size) -> Size:

@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import gkviz as gk
-from gkviz.ir.sizes import never_negative, symbol
+from gkviz.ir.sizes import never_negative, smaller_size, symbol
 from gkviz.ir.types import substitute
 
 B, T = symbol("B"), symbol("T")
@@ -94,3 +94,10 @@ def test_an_input_may_have_a_size_derived_from_a_name():
 def test_a_spec_refuses_what_is_not_a_size(shape):
     with pytest.raises(gk.GkvizError, match="is not a size"):
         gk.spec(shape)
+
+
+def test_the_smaller_of_two_sizes():
+    t = symbol("T")
+    assert (smaller_size(t, t + 1), smaller_size(3, 2), smaller_size(t, 0)) == (t, 2, 0)
+    assert smaller_size(t, 4) == smaller_size(4, t) == "min(4, T)"
+    assert [(t - smaller_size(t, 4)).substitute({"T": n}) for n in (0, 3, 4, 9)] == [0, 0, 0, 5]

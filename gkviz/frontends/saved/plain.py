@@ -211,6 +211,7 @@ def read_size(record: Fields) -> Size:
         return _bounded(sum(_term(record, *term) for term in terms))
     combine: dict[str, Callable[..., Size]] = {
         "floor": sizes.floor_divide,
+        "min": sizes.smaller_size,
         "broadcast": sizes.broadcast_size,
     }
     if form not in combine:
