@@ -104,7 +104,7 @@ COUNTERPARTS: dict[str, tuple[str, ...]] = {
     "GeLUGrad": ("gelu_grad",),
     "LayerNorm": ("layer_norm",),
     "LayerNormGrad": ("layer_norm_grad", "layer_norm_weight_grad"),
-    "LogSoftmax": ("log_softmax",),
+    "LogSoftmax": ("log_softmax", "precise_log_softmax"),
     "LogSoftmaxGrad": ("log_softmax_grad",),
     "MatMul": ("matmul",),
     "OneHot": ("one_hot",),

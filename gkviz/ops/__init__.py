@@ -1,6 +1,7 @@
 """The ops, one family a file. What a family lists in `__all__` is public as `gk.<name>`."""
 
 from gkviz.ops import aten as _aten  # noqa: F401
+from gkviz.ops import fourier as _fourier  # noqa: F401
 from gkviz.ops import mindspore as _mindspore  # noqa: F401
 from gkviz.ops.activations import *
 from gkviz.ops.arithmetic import *

@@ -210,6 +210,20 @@ def _(g: Tensor, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
 
 
 @composite(promote=INT_TO_FLOAT.real)
+def precise_log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    """ONNX's `log_softmax`, which keeps the digits of a result that is almost 0."""
+    shifted = _shifted(x, axis)
+    largest = (shifted == 0).astype(x.dtype)  # its term is 1, which would swallow the others
+    others = sum(exp(shifted) - largest, axis, keepdims=True)
+    return shifted - log1p(others + (sum(largest, axis, keepdims=True) - 1))
+
+
+@precise_log_softmax.gradient
+def _(g: Tensor, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
+    return log_softmax_grad(g, y, axis=axis)
+
+
+@composite(promote=INT_TO_FLOAT.real)
 def log_softmax_grad(g: Tensor, y: Tensor, *, axis: int) -> Tensor:
     """The gradient of `log_softmax`, from its result."""
     return g - exp(y) * sum(g, axis, keepdims=True)

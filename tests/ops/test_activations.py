@@ -26,6 +26,12 @@ CASES = [
             "hardswish",
         ]
     ),
+    Case(
+        "precise_log_softmax",
+        lambda x: gk.op("precise_log_softmax")(x, axis=1),
+        lambda x: F.log_softmax(x, 1),
+        [np.round(X / 3)],  # with ties
+    ),
     # PyTorch's own hardsigmoid has no second derivative.
     Case("hardsigmoid", gk.hardsigmoid, lambda x: F.relu6(x + 3) / 6, [X], scalar=True),
     like_torch("softplus", [X], 2.0, 3.0),

@@ -87,6 +87,7 @@ cupy = Mirror(
     from_dlpack=stand_in.from_dlpack,
     get_default_memory_pool=lambda: Mirror(real.cuda.MemoryPool, free_all_blocks=lambda: None),
     RawKernel=RawKernel,
+    fft=Mirror(real.fft, np.fft),
     lib=Mirror(
         real.lib, stride_tricks=Mirror(real.lib.stride_tricks, as_strided=stand_in.as_strided)
     ),
