@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import operator
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from onnx import helper
 
 from gkviz.errors import ShapeError
 from gkviz.frontends.onnx.converters import UnsupportedError
+from gkviz.frontends.onnx.provenance import trained_names
 from gkviz.frontends.onnx.tensors import element_dtype, element_name
 from gkviz.ir import dtypes
 from gkviz.ir.sizes import Size, is_unknown, is_unknown_name, symbol, unknown_size
@@ -46,9 +46,11 @@ class Declared:
 class Types:
     """Reads the types of one model, in which a dimension's name is the same size throughout."""
 
-    def __init__(self, inputs: Iterable[onnx.ValueInfoProto]) -> None:
-        names = {str(d.dim_param) for info in inputs for d in info.type.tensor_type.shape.dim}
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        names = {str(d.dim_param) for info in graph.input for d in info.type.tensor_type.shape.dim}
         self._given = {name for name in names if not _NAMELESS.fullmatch(name)}
+        # torch.export derives an input's `past + 1`. People type it, and then pass other sizes.
+        self._labels = self._given if trained_names(graph) is None else set()
         self._written: dict[str, Size] = {}
 
     def read(self, proto: onnx.TypeProto) -> Declared | None:
@@ -103,7 +105,7 @@ class Types:
         if _NAMELESS.fullmatch(name) or is_unknown_name(name):
             return unknown_size()
         try:
-            return self._formula(name)
+            return symbol(name) if name in self._labels else self._formula(name)
         except (KeyError, ShapeError, SyntaxError):
             return symbol(name)
 

@@ -15,7 +15,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from gkviz.errors import DTypeError, GkvizError, ModelError, TraceError, UnknownRankError
+from gkviz.errors import (
+    DTypeError,
+    GkvizError,
+    ModelError,
+    ShapeError,
+    TraceError,
+    UnknownRankError,
+)
 from gkviz.frontends import files
 from gkviz.frontends.onnx import schemas
 from gkviz.frontends.onnx.converters import CONVERTERS, Call, UnsupportedError
@@ -44,9 +51,10 @@ from gkviz.frontends.onnx.reader import (
 )
 from gkviz.frontends.onnx.values import Frame, ModelBuilder, declared_types
 from gkviz.ir import dtypes, hooks
-from gkviz.ir.builder import Builder
+from gkviz.ir.builder import Builder, live_nodes
 from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import opaque
+from gkviz.ir.progress import tracked
 from gkviz.ir.records import Value
 from gkviz.ir.rewrite import collector_paused
 from gkviz.ir.tensor import Tensor, describe, value_of
@@ -78,7 +86,8 @@ def build_graph(model: Model) -> Graph:
 class _Importer(ModelBuilder):
     def add_nodes(self, nodes: Sequence[onnx.NodeProto], frame: Frame) -> None:
         files.check_limit(frame.depth, files.MAX_NESTING, "levels of nesting", self.model.file)
-        for node in in_order(nodes, self.model.file):
+        ordered = in_order(nodes, self.model.file)
+        for node in ordered if frame.depth else tracked(ordered, "Importing"):
             node = schemas.with_arguments(node, frame.attrs)
             if not any(node.output):
                 continue
@@ -104,8 +113,9 @@ class _Importer(ModelBuilder):
         try:
             results = self._translate(node, operands, frame)
         except GkvizError as error:
+            # A native op may be stricter than ONNX is.
             valid = isinstance(error, UnsupportedError) or (
-                isinstance(error, DTypeError) and self._infer(node, frame) is not None
+                isinstance(error, DTypeError | ShapeError) and self._infer(node, frame) is not None
             )
             if frame.standard or not (valid or guessed):
                 raise
@@ -150,22 +160,30 @@ class _Importer(ModelBuilder):
         if not domain:
             given = [None if x is None else operand_type(x).dtype for x in operands]
             schemas.check_node(node, frame.opsets[""], given)
-        if not domain and (node.op_type in CONVERTERS or node.op_type == "CastLike"):
+        if op_name(node) in CONVERTERS or op_name(node) == "CastLike":
             count, constraints = len(self.nodes), len(self.constraints)
             try:
                 return self._convert(node, operands, frame)
-            except UnsupportedError as error:
+            except GkvizError as error:
+                # Only a node that ONNX defines can be called invalid.
+                if self._is_standard(node, frame) and not isinstance(error, UnsupportedError):
+                    raise
                 self._take_back(count, constraints)
-                refusal = error
+                refusal = UnsupportedError(error.problem)
         types = [onnx.TypeProto() if x is None else self.type_proto(x) for x in operands]
         body = schemas.function_body(node, frame.opsets.get(domain, 1), types)
         if body is None:
             raise refusal
         return self._inline(body, node, operands, frame, standard=True)
 
+    def _is_standard(self, node: onnx.NodeProto, frame: Frame) -> bool:
+        return schemas.schema_of(op_name(node), frame.opsets.get("", 1)) is not None
+
     def _convert(self, node: onnx.NodeProto, operands: list[Any], frame: Frame) -> list[Any]:
         attrs = schemas.attributes(node, self.model.path)
-        call = Call(node.op_type, frame.opsets[""], attrs, _outputs(node))
+        call = Call(
+            op_name(node), frame.opsets.get("", schemas.NEWEST_OPSET), attrs, _outputs(node)
+        )
         if call.op == "CastLike":  # only the second operand's dtype matters, and that is known
             call = replace(call, op="Cast", attrs={**attrs, "to": operand_type(operands[-1]).dtype})
             operands = operands[:1]
@@ -179,13 +197,24 @@ class _Importer(ModelBuilder):
         if not any(isinstance(known[i], Tensor) for i in decisive):
             count, constraints = len(self.nodes), len(self.constraints)
             try:
-                return call.convert(known)
+                return self._keeping_wanted(node, call.convert(known), count)
             except (UnknownRankError, TraceError):  # it needs a rank, or a number for a named size
                 self._take_back(count, constraints)
+        if call.outputs == 1 and not self._is_standard(node, frame):
+            return defer(call, known, [operand_type(operands[0]).dtype])  # as ONNX Runtime's give
         types = self._infer(node, frame)
         if types is None or None in (types := types[: call.outputs]):
             raise UnsupportedError("ONNX's type rule for the op does not take these operands")
         return defer(call, known, [declared.type.dtype for declared in types if declared])
+
+    def _keeping_wanted(self, node: onnx.NodeProto, results: list[Any], start: int) -> list[Any]:
+        """Drop the nodes from `start` on that serve only outputs which the model leaves out."""
+        results = [y if name else None for name, y in zip(node.output, results, strict=False)]
+        if any(name and y is None for name, y in zip(node.output, results, strict=False)):
+            raise UnsupportedError("gkviz does not compute all of its outputs")
+        wanted = (value_of(y) for y in results if isinstance(y, Tensor))
+        self.nodes[start:] = live_nodes(self.nodes[start:], wanted)
+        return results
 
     def _inline(
         self,
@@ -295,6 +324,8 @@ def _computed(call: Call, operands: list[Any]) -> list[np.ndarray] | None:
     """The results of an op on small constants, if they are small too."""
     with Builder(call.op, copies=False) as scratch:
         results = call.convert(operands)
+        if any(result is None for result in results):
+            return None
         if all(isinstance(result, np.ndarray) for result in results):
             return results
         outputs = [value_of(to_tensor(result)) for result in results]

@@ -17,7 +17,7 @@ from gkviz.errors import GkvizError
 from gkviz.ir import dtypes
 from gkviz.ir.builder import current_builder
 from gkviz.ir.dtypes import DType
-from gkviz.ir.sizes import never_negative, product
+from gkviz.ir.sizes import never_negative, product, smaller_size
 from gkviz.ir.tensor import Tensor, as_tensor, type_of
 from gkviz.ir.types import TensorType
 from gkviz.ops import full, reshape, stack
@@ -134,8 +134,8 @@ _ON_SIZES_ALONE: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
     "Concat": lambda *xs, axis: np.concatenate(xs, axis),
     "Div": _dividing(operator.floordiv),
-    "Max": _each(lambda a, b: a if never_negative(a - b) else b if a <= b else a),
-    "Min": _each(lambda a, b: b if never_negative(a - b) else a if a <= b else b),
+    "Max": _each(lambda a, b: a + b - smaller_size(a, b)),
+    "Min": _each(smaller_size),
     "Mod": _dividing(operator.mod),
     "Mul": operator.mul,
     "Sub": operator.sub,

@@ -18,8 +18,14 @@ _IN_TORCH = re.compile(r"[\\/]torch[\\/]")
 _MOST_TEXT = 20_000  # characters of a traceback that are searched
 
 
-def _metadata(node: onnx.NodeProto) -> dict[str, str]:
-    return {entry.key: str(entry.value) for entry in node.metadata_props}
+def _metadata(thing: onnx.NodeProto | onnx.GraphProto) -> dict[str, str]:
+    return {entry.key: str(entry.value) for entry in thing.metadata_props}
+
+
+def trained_names(graph: onnx.GraphProto) -> set[str] | None:
+    """The initializers that were the module's parameters, if the exporter says which."""
+    signature = _metadata(graph).get("pkg.torch.export.ExportedProgram.graph_signature")
+    return None if signature is None else set(re.findall(r"PARAMETER target='([^']*)'", signature))
 
 
 def scope_of(node: onnx.NodeProto) -> tuple[str, ...]:

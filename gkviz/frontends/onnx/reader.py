@@ -60,7 +60,10 @@ def _parse(path: Path) -> onnx.ModelProto:
     except ModelError:
         raise
     except Exception as error:  # each of protobuf's implementations has its own types
-        problem = f"{path} is truncated or damaged, or is not an ONNX model ({error})"
+        if "depth" in str(error).lower():
+            problem = f"{path} has more levels of nesting than protobuf's limit"
+            raise ModelError(problem, "No real model comes near it.") from None
+        problem = f"{path} is truncated or damaged, or is not an ONNX model"
         raise ModelError(problem, AGAIN) from None
 
 

@@ -40,7 +40,7 @@ _REFUSALS = (
 def schema_of(op: str, opset: int, domain: str = "") -> defs.OpSchema | None:
     try:
         return defs.get_schema(op, opset, domain)
-    except (defs.SchemaError, TypeError):
+    except _REFUSALS:
         return None
 
 

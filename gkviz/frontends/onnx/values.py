@@ -14,6 +14,7 @@ from onnx import helper
 from gkviz.errors import ModelError
 from gkviz.frontends.onnx.declared import Declared, Types
 from gkviz.frontends.onnx.known import FOLD_LIMIT, Operand, operand_type
+from gkviz.frontends.onnx.provenance import trained_names
 from gkviz.frontends.onnx.reader import CHECK, Model
 from gkviz.frontends.onnx.tensors import Stored, stored
 from gkviz.ir import dtypes
@@ -44,7 +45,7 @@ class ModelBuilder(Builder):
     def __init__(self, model: Model) -> None:
         super().__init__(model.name, copies=False)
         self.model = model
-        self.types = Types(model.proto.graph.input)
+        self.types = Types(model.proto.graph)
         self._outputs = {info.name for info in model.proto.graph.output}
         self.foreign: dict[Value, Declared] = {}  # what no tensor of gkviz's can hold
         self.assumed: set[Value] = set()  # whose dtypes rest on a guess
@@ -68,14 +69,19 @@ class ModelBuilder(Builder):
             frame.values[info.name] = Tensor(value, self)
 
     def add_initializers(self, graph: onnx.GraphProto, frame: Frame) -> None:
-        """Floats are parameters. Short tensors of integers are constants, such as shapes."""
+        """Floats are parameters. Short tensors of integers are constants, such as shapes.
+
+        So are the lone numbers that PyTorch's exporter stores, such as an exponent.
+        """
+        trained = trained_names(graph)
         for name, tensor in initializers(graph).items():
             held = stored(tensor, self.model.path)
             declared = self._stored_type(held)
-            dtype = declared.type.dtype
+            number = trained is not None and name not in trained and held.shape in ((), (1,))
+            is_weight = dtypes.is_inexact(declared.type.dtype) and not number
             if held.data is None:
                 frame.values[name] = held  # it becomes a parameter only if a node reads it
-            elif dtypes.is_inexact(dtype) or math.prod(held.shape) > _MOST_CONSTANT:
+            elif is_weight or math.prod(held.shape) > _MOST_CONSTANT:
                 weight = self.parameter(f"{frame.prefix}{name}", declared.type, held.data)
                 frame.values[name] = Tensor(weight, self)
             else:

@@ -1,6 +1,7 @@
 """Each ONNX op in terms of native ones, one family a file. `define` says how they are written."""
 
 from gkviz.frontends.onnx.converters import (  # noqa: F401
+    contrib,
     indexing,
     layers,
     pointwise,

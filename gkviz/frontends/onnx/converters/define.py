@@ -49,7 +49,7 @@ def choose(name: str, given: Any, choices: Mapping[Any, Any]) -> Any:
 
 @dataclass(frozen=True)
 class Call:
-    """A node of the default domain, apart from its operands."""
+    """A node, apart from its operands."""
 
     op: str
     opset: int
@@ -66,7 +66,8 @@ class Call:
         converter = CONVERTERS[self.op]
         parameters = _parameters(converter)
         attrs = dict(self.attrs)
-        if unknown := sorted(attrs.keys() - parameters.keys()):
+        passes_on = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        if not passes_on and (unknown := sorted(attrs.keys() - parameters.keys())):
             raise UnsupportedError(f"gkviz does not have its attribute {unknown[0]}")
         attrs.update((n, getattr(self, n)) for n in ("opset", "outputs") if n in parameters)
         inputs = [

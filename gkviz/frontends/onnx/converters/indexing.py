@@ -47,9 +47,14 @@ def _gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 
 def scatter(x: Tensor, indices: Sequence[Tensor], updates: Tensor, reduction: str) -> Tensor:
-    """`x[indices] = updates`, or their sum or extreme. Else the last of several updates wins."""
+    """`x[indices] = updates`, or their sum, mean or extreme. Else the last of several wins."""
     if reduction == "add":
         return x + scatter_add(updates, *indices, axis=0, shape=x.shape)
+    if reduction == "mean":  # the old element counts as one of them
+        wide = dtypes.compute_dtype(x.dtype) if dtypes.is_inexact(x.dtype) else dtypes.INT64
+        total = scatter(x.astype(wide), indices, updates.astype(wide), "add")
+        count = scatter(ops.ones_like(total), indices, ops.ones_like(updates, wide), "add")
+        return (total / count if dtypes.is_inexact(wide) else total // count).astype(x.dtype)
     extreme = choose("reduction", reduction, {"none": None, "max": ops.maximum, "min": ops.minimum})
     if updates.size == 0:
         return x

@@ -10,6 +10,7 @@ from gkviz.ir import dtypes
 from gkviz.ir.shapes import normalize_axis, require_equal, require_stretches
 from gkviz.ir.sizes import Size
 from gkviz.ir.tensor import Tensor
+from gkviz.ops.activations import precise_log_softmax
 from gkviz.ops.lengths import vector_norm
 from gkviz.ops.norms import standardize
 from gkviz.ops.windows import Window, windows
@@ -18,7 +19,7 @@ _NO_CLASS = -(2**62)  # an `ignore_index` that no label has
 
 
 @converts("Gemm")
-def _gemm(
+def gemm(
     a: Tensor,
     b: Tensor,
     c: Tensor | None = None,
@@ -92,7 +93,7 @@ def _group_norm(
 
 
 @converts("LayerNormalization")
-def _layer_norm(
+def layer_norm(
     x: Tensor,
     scale: Tensor,
     bias: Tensor | None = None,
@@ -118,7 +119,7 @@ def _layer_norm(
 
 
 @converts("RMSNormalization")
-def _rms_norm(
+def rms_norm(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     shape = x.shape[normalize_axis(axis, x.ndim) :]
@@ -205,8 +206,7 @@ def _cross_entropy(
     *,
     ignore_index: int = _NO_CLASS,
     reduction: str = "mean",
-    outputs: int,
 ) -> Any:
-    target = target.astype(dtypes.INT64)
-    loss = ops.cross_entropy(x, target, weight, ignore_index=ignore_index, reduction=reduction)
-    return (loss, ops.log_softmax(x, 1)) if outputs > 1 else loss
+    log_p = precise_log_softmax(x.astype(dtypes.compute_dtype(x.dtype)), axis=1)
+    loss = _nll_loss(log_p, target, weight, ignore_index=ignore_index, reduction=reduction)
+    return loss.astype(x.dtype), log_p.astype(x.dtype)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gkviz import ops
-from gkviz.frontends.onnx.converters.define import converts
+from gkviz.frontends.onnx.converters.define import UnsupportedError, converts
 from gkviz.frontends.onnx.converters.pointwise import cast
-from gkviz.frontends.onnx.converters.windows import Ints, conv
+from gkviz.frontends.onnx.converters.windows import conv
 from gkviz.ir import dtypes
 from gkviz.ir.dtypes import DType
 from gkviz.ir.shapes import normalize_axis
@@ -87,14 +87,50 @@ def _conv_integer(
     w: Tensor,
     x_zero: Tensor | None = None,
     w_zero: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **geometry: Any,
 ) -> Any:
     x, w = _centred(x, x_zero, 1), _centred(w, w_zero, 0)
-    y = conv(x, w, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
+    y = conv(x, w, **geometry)
     return y.astype(dtypes.INT32)
+
+
+@converts("QLinearMatMul")
+def _quantized_matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+) -> Tensor:
+    y = _matmul_integer(a, b, a_zero, b_zero).astype(dtypes.FLOAT32)
+    rows = a_scale if a_scale.ndim > 1 else _spread(a_scale, a, -2)
+    return _rounded(y * (rows.astype(y.dtype) * b_scale / scale), zero)
+
+
+@converts("QLinearConv")
+def _quantized_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Tensor | None = None,
+    **geometry: Any,
+) -> Tensor:
+    x, w = _centred(x, x_zero, 1), _centred(w, w_zero, 0)
+    bias = None if bias is None else bias.astype(x.dtype)
+    y = conv(x, w, bias, **geometry)
+    return _rounded(y.astype(dtypes.FLOAT32) * (x_scale * _spread(w_scale, y, 1) / scale), zero)
+
+
+def _rounded(y: Tensor, zero: Tensor) -> Tensor:
+    if not dtypes.is_integer(zero.dtype):
+        raise UnsupportedError(f"gkviz does not multiply quantized {zero.dtype}")
+    limits = np.iinfo(zero.dtype)
+    return ops.clip(ops.rint(y) + zero.astype(y.dtype), limits.min, limits.max).astype(zero.dtype)

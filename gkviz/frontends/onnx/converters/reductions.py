@@ -15,6 +15,7 @@ from gkviz.frontends.onnx.known import number, numbers
 from gkviz.ir import dtypes
 from gkviz.ir.shapes import normalize_axes, normalize_axis, replaced
 from gkviz.ir.tensor import Tensor
+from gkviz.ops.activations import precise_log_softmax
 from gkviz.ops.creation import positions
 from gkviz.ops.lengths import vector_norm
 from gkviz.ops.reductions import Axes, count
@@ -113,8 +114,18 @@ converts("ArgMin")(_position(ops.argmin))
 converts("CumSum")(_running(ops.cumsum, 0))
 converts("CumProd")(_running(ops.cumprod, 1))
 converts("Softmax")(_row_wise(ops.softmax))
-converts("LogSoftmax")(_row_wise(ops.log_softmax))
+converts("LogSoftmax")(_row_wise(precise_log_softmax))
 converts("Hardmax")(_row_wise(_hardmax))
+
+
+@converts("LogCumSumExp")
+def _log_cumsum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
+    """By doubling: after each round, an element holds the total of twice as many."""
+    y = ops.moveaxis(x, axis, 0).astype(dtypes.compute_dtype(x.dtype))
+    for round in range(max(int(y.shape[0]) - 1, 0).bit_length()):
+        reach = 2**round
+        y = ops.concatenate([y[:reach], ops.logaddexp(y[reach:], y[:-reach])])
+    return ops.moveaxis(y.astype(x.dtype), 0, axis)
 
 
 @converts("TopK")

@@ -1,15 +1,13 @@
-"""Fourier transforms, as products with their matrices. A last axis holds real and imaginary."""
+"""Fourier transforms. A last axis holds the real parts, or real and imaginary."""
 
 from __future__ import annotations
-
-import math
 
 from gkviz import ops
 from gkviz.frontends.onnx.converters.define import Known, converts
 from gkviz.frontends.onnx.known import number
-from gkviz.ir import dtypes
 from gkviz.ir.shapes import normalize_axis
 from gkviz.ir.tensor import Tensor
+from gkviz.ops.fourier import fourier
 from gkviz.ops.windows import Window, windows
 
 
@@ -25,23 +23,20 @@ def _dft(
 ) -> Tensor:
     axis = normalize_axis((-2 if opset >= 20 else 1) if axis is None else number(axis), x.ndim)
     to_real = inverse and onesided
-    given = int(x.shape[axis])
-    n = int(number(length)) if length is not None else 2 * (given - 1) if to_real else given
-    half = n // 2 + 1
-    given = min(given, half if to_real else n)  # what is missing counts as zeros
-    parts = ops.unstack(ops.moveaxis(x, axis, -2)[..., :given, :].astype(dtypes.FLOAT64), axis=-1)
-    rows = ops.arange(given)[:, None]
-    turns = rows * ops.arange(half if onesided and not inverse else n) % n
-    angles = turns.astype(dtypes.FLOAT64) * ((2 if inverse else -2) * math.pi / n)
-    cos, sin = ops.cos(angles), ops.sin(angles)
+    x = ops.moveaxis(x, axis, -2)
+    given, parts = x.shape[-2:]
+    n = number(length) if length is not None else 2 * (given - 1) if to_real else given
+    if to_real or n != given:
+        given = min(int(given), int(n // 2 + 1 if to_real else n))
+        x = x[..., :given, :]
     if to_real:  # each frequency stands for its mirror image too, unless it is its own
-        copies = ops.where(2 * rows % n == 0, 1, 2)
-        cos, sin = cos * copies, sin * copies
-    real, imag = parts[0] @ cos, parts[0] @ sin
-    if len(parts) > 1:
-        real, imag = real - parts[1] @ sin, imag + parts[1] @ cos
-    y = ops.stack([real] if to_real else [real, imag], -1)
-    return ops.moveaxis(y / n if inverse else y, -2, axis).astype(x.dtype)
+        x = ops.where(2 * ops.arange(given)[:, None] % n == 0, x, 2 * x)
+    if (given, parts) != (n, 2):  # what is missing counts as zeros
+        x = ops.pad(x, [*[(0, 0)] * (x.ndim - 2), (0, n - given), (0, 2 - parts)])
+    y = fourier(x, inverse=bool(inverse))
+    if onesided:
+        y = y[..., :1] if inverse else y[..., : n // 2 + 1, :]
+    return ops.moveaxis(y, -2, axis)
 
 
 @converts("STFT")
