@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from gkviz import cli
 from tests.browser import ROOT, WatchedPage, box, chromium, show_view
-from tests.frontends.test_onnx import LINEAR, parse
+from tests.frontends.onnx.checks import LINEAR, parse
 from tests.models import minilm_path
 
 
