@@ -7,6 +7,7 @@ import collections
 import dataclasses
 
 import numpy as np
+import onnx.parser
 import torch
 
 import gkviz as gk
@@ -136,6 +137,20 @@ def imported():
     return gk.trace(model, gk.spec(("B", 2), "float32", "cuda:1"))
 
 
+def waiting():
+    """ONNX ops that wait for inputs to decide their shapes, and a size that a slice clamps."""
+    text = """<ir_version: 9, opset_import: ["" : 18]>
+    waiting (double[N, 3] x, int64[2] shape, int64[1] axes) => (double[] y, double[M, 3] head)
+    <int64[1] zero = {0}, int64[1] two = {2}> {
+        turned = Reshape(x, shape)
+        halves = ConstantOfShape<value = double[1] {0.5}>(shape)
+        scaled = Mul(turned, halves)
+        y = ReduceSumSquare<keepdims = 0>(scaled, axes)
+        head = Slice(x, zero, two)
+    }"""
+    return gk.vjp(gk.from_onnx(onnx.parser.parse_model(text)), wrt=["x"])
+
+
 @dataclasses.dataclass
 class Result:
     doubled: torch.Tensor
@@ -154,4 +169,4 @@ def classes():
 
 
 PROGRAMS = [layer, step, sizes, nests, numbers, own_ops, own_ops_step, unknown_rank, draws]
-PROGRAMS += [imported, classes]
+PROGRAMS += [imported, waiting, classes]

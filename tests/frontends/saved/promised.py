@@ -5,10 +5,11 @@ from pathlib import Path
 
 import gkviz  # noqa: F401
 from gkviz.expander.decision import Rule
+from gkviz.frontends.onnx.converters import CONVERTERS
 from gkviz.ir.constraints import Relation
 from gkviz.ir.dtypes import CATEGORIES
 from gkviz.ir.records import Role
-from gkviz.ir.registry import OPS
+from gkviz.ir.registry import FUNCTIONS, OPS
 
 LIST = Path(__file__).with_name("version_1") / "names.json"
 
@@ -23,6 +24,8 @@ def current():
     names = {name: list(map(spelt, op.signature.parameters.values())) for name, op in OPS.items()}
     words = [f"dtype {dtype}" for dtype in CATEGORIES] + [f"role {role}" for role in Role]
     words += [f"rule {rule}" for rule in Rule] + [f"relation {r.name}" for r in Relation]
+    words += [f"function {name}" for name in FUNCTIONS if name not in OPS]
+    words += [f"onnx {name}" for name in CONVERTERS]
     return names | {word: [] for word in words}
 
 

@@ -14,8 +14,9 @@ import gkviz as gk
 from gkviz.frontends.saved import reader
 from gkviz.ir.verify import verify
 from tests.frontends.saved.checks import facts
+from tests.frontends.saved.programs import PROGRAMS
 
-KEPT = sorted(Path(__file__).with_name("version_1").glob("*.gkviz"))
+KEPT = [Path(__file__).with_name("version_1") / f"{p.__name__}.gkviz" for p in PROGRAMS]
 LAYER = KEPT[0].with_name("layer.gkviz")
 ODD = [None, True, -1, 0, 1, 2, 10**9, 2**63, 10**30, 0.5, "", "leaf", "sum", "int8", [], [[]], {}]
 ODD += [[0], [10**9] * 3, {"ref": 0}, {"ref": 5}, {"float": "nan"}, {"fixed": 1}, {"list": []}]

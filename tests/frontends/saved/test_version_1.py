@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gkviz as gk
 from gkviz.ir.dtypes import CATEGORIES
 from gkviz.ir.verify import verify
-from tests.frontends.saved import programs, promised
+from tests.frontends.saved import every_op, programs, promised
+from tests.ops import harness
 
 KEPT = Path(__file__).with_name("version_1")
 X = np.array([[0.5, -1.0, 2.0], [0.25, 0.0, -0.75]])
@@ -154,12 +155,31 @@ def test_imported(opened):
         gk.vjp(graph)
 
 
+def test_waiting(opened):
+    graph = opened("waiting")
+    for runnable in (graph, gk.fuse(graph)):
+        (y, head), gradients = runnable(X, np.array([3, 2]), np.array([1]), (np.ones(3), X))
+        assert_allclose(y, (X.reshape(3, 2) ** 2).sum(axis=1) / 4)
+        assert_array_equal(head, X)
+        assert_allclose(gradients["x"], X / 2 + X)
+    assert [graph.bind(N=n)["head"].shape for n in (1, 5)] == [(1, 3), (2, 3)]
+
+
 def test_classes(opened):
     result, output, best = opened("classes")(np.float32([1, 5, 2]))
     assert (type(result).__name__, result.label) == ("Result", "plain")
     assert result.doubled.tolist() == [2, 10, 4]
     assert output.logits is output["logits"] is output[0] and output.loss is None
     assert (output.logits.tolist(), best.values, best.indices) == ([2, 6, 3], 5, 1)
+
+
+@pytest.mark.parametrize("file", every_op.kept_files(), ids=lambda file: file.name)
+def test_ops_still_mean_what_they_meant(file):
+    for label, (now, then) in gk.load(file)().items():
+        try:
+            harness.assert_matches(now, then, 1e-7)
+        except AssertionError as error:
+            raise AssertionError(label) from error
 
 
 def test_the_layout_is_as_documented():
