@@ -11,7 +11,7 @@ from typing import Any, overload
 from gkviz.ir.calls import invoke
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.promotion import Promotion
-from gkviz.ir.registry import FUNCTIONS, OPS
+from gkviz.ir.registry import FUNCTIONS, OPS, PUBLIC
 
 Function = Callable[..., Any]
 ALL = slice(None)
@@ -43,7 +43,7 @@ def primitive(
             promotion=promote,
             promoted=promoted,
         )
-        return _register(op, infer)
+        return _add_op(op, infer)
 
     return define
 
@@ -87,12 +87,12 @@ def composite(
             promoted=promoted,
             whole=whole,
         )
-        return _register(op, body)
+        return _add_op(op, body)
 
     return define if body is None else define(body)
 
 
-def _register(op: Op, function: Function) -> Op:
+def _add_op(op: Op, function: Function) -> Op:
     op.__doc__ = function.__doc__
     assert op.name not in OPS, f"{op.name} is defined twice"
     OPS[op.name] = op
@@ -110,7 +110,15 @@ def function(front: Function) -> Function:
 
 
 def publish(namespace: dict[str, Any], **others: Function) -> None:
-    """Let `gk.op`, NumPy calls and tensor methods find a module's `__all__`, and any `others`."""
-    for name, callee in {**{n: namespace[n] for n in namespace["__all__"]}, **others}.items():
-        assert name not in FUNCTIONS, f"{name} is published twice"
-        FUNCTIONS[name] = callee
+    """Make a module's `__all__` public as `gk.<name>`. Those and any `others` get registered."""
+    PUBLIC.update(namespace["__all__"])
+    for name in namespace["__all__"]:
+        register(name, namespace[name])
+    for name, callee in others.items():
+        register(name, callee)
+
+
+def register(name: str, callee: Function) -> None:
+    """Let `gk.op`, NumPy calls and tensor methods find `callee` under `name`."""
+    assert name not in FUNCTIONS, f"{name} is registered twice"
+    FUNCTIONS[name] = callee

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 OPS: dict[str, Op] = {}  # the built-in ops that a node can be
 FUNCTIONS: dict[str, Callable[..., Any]] = {}  # what users call: native and foreign names
+PUBLIC: set[str] = set()  # those of the functions that are also `gk.<name>`
 USER_OPS: WeakValueDictionary[str, Op] = WeakValueDictionary()
 
 

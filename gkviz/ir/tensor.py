@@ -14,7 +14,7 @@ from gkviz.ir.builder import Builder, active_builder, current_builder
 from gkviz.ir.dtypes import DType
 from gkviz.ir.gpu_arrays import gpu_array_type, is_on_gpu
 from gkviz.ir.records import Value
-from gkviz.ir.registry import FUNCTIONS
+from gkviz.ir.registry import FUNCTIONS, PUBLIC
 from gkviz.ir.shapes import normalize_axes
 from gkviz.ir.sizes import Polynomial, Shape, Size, product
 from gkviz.ir.source import user_source
@@ -57,6 +57,12 @@ def _reflected(name: str) -> Callable[..., Any]:
         return _call(name, (other, self), {})
 
     return method
+
+
+def _as_users_write(name: str) -> str:
+    if hasattr(np, name):
+        return f"np.{name}"
+    return f"gk.{name}" if name in PUBLIC else f"gk.op({name!r})"
 
 
 def _refusal(problem: str, operands: Sequence[Any], remedy: str) -> GkvizError:
@@ -170,7 +176,7 @@ class Tensor:
                 raise AttributeError(name)
             remedy = did_you_mean(name, (known for known in dir(self) if known[0] != "_"))
             if name in FUNCTIONS:
-                remedy = f"Call the function: {'np' if hasattr(np, name) else 'gk'}.{name}(x)."
+                remedy = f"Call the function: {_as_users_write(name)}(x)."
             error = MissingAttributeError(f"the traced {describe(self)} has no .{name}", remedy)
             error.blame(place=user_source())
             raise error

@@ -1,32 +1,44 @@
-"""The ops, one family a file. What a family lists in `__all__` is public as `gk.<name>`."""
+"""The ops, one family a file. What a family lists in `__all__` is public as `gk.<name>`.
 
+The few that are imported here by name are for the importers. Users reach them through `gk.op`.
+"""
+
+from gkviz.ir.registry import PUBLIC as _PUBLIC
 from gkviz.ops import aten as _aten  # noqa: F401
 from gkviz.ops import fourier as _fourier  # noqa: F401
 from gkviz.ops import mindspore as _mindspore  # noqa: F401
 from gkviz.ops.activations import *
 from gkviz.ops.arithmetic import *
 from gkviz.ops.attention import *
-from gkviz.ops.bias_gelu import *
+from gkviz.ops.bias_gelu import bias_gelu as bias_gelu
 from gkviz.ops.complex_numbers import *
+from gkviz.ops.complex_numbers import complex as complex
 from gkviz.ops.contraction import *
 from gkviz.ops.convolution import *
 from gkviz.ops.creation import *
 from gkviz.ops.elementary import *
+from gkviz.ops.elementary import digamma as digamma
+from gkviz.ops.elementary import erfc as erfc
+from gkviz.ops.elementary import polygamma as polygamma
+from gkviz.ops.elementary import rsqrt as rsqrt
 from gkviz.ops.formulas import *
 from gkviz.ops.grids import *
 from gkviz.ops.indexing import *
 from gkviz.ops.layers import *
-from gkviz.ops.lengths import *
+from gkviz.ops.lengths import norm as norm
 from gkviz.ops.linalg import *
 from gkviz.ops.logic import *
 from gkviz.ops.losses import *
 from gkviz.ops.matrices import *
 from gkviz.ops.norms import *
 from gkviz.ops.ordering import *
+from gkviz.ops.ordering import topk as topk
 from gkviz.ops.padding import *
 from gkviz.ops.pooling import *
 from gkviz.ops.products import *
 from gkviz.ops.random import *
+from gkviz.ops.random import rand_like as rand_like
+from gkviz.ops.random import randn_like as randn_like
 from gkviz.ops.rearranging import *
 from gkviz.ops.rectifiers import *
 from gkviz.ops.recurrent import *
@@ -39,5 +51,4 @@ from gkviz.ops.stacking import *
 from gkviz.ops.statistics import *
 from gkviz.ops.views import *
 
-# Importing a family also binds its module here, and `gk.views` must not come to mean `ops.views`.
-__all__ = sorted(n for n, thing in globals().items() if callable(thing) and not n.startswith("_"))
+__all__ = sorted(_PUBLIC)

@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz.errors import ShapeError
-from gkviz.ir.define import composite, publish
+from gkviz.ir.define import composite, register
 from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.shapes import require_shape
 from gkviz.ir.tensor import Tensor
 from gkviz.ops.activations import gelu, gelu_grad
-
-__all__ = ["bias_gelu"]
 
 
 def _biased(x: Tensor, bias: Tensor) -> Tensor:
@@ -42,4 +40,4 @@ def bias_gelu_grad(g: Tensor, x: Tensor, bias: Tensor, *, approximate: str = "no
     return gelu_grad(g, _biased(x, bias), approximate=approximate)
 
 
-publish(globals())
+register("bias_gelu", bias_gelu)

@@ -12,7 +12,7 @@ from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops.pointwise import broadcast_type, from_module, unary
 
-__all__ = ["complex", "conj", "conjugate", "imag", "real"]
+__all__ = ["conj", "conjugate", "imag", "real"]
 
 
 def _join(xp: Any, real: Any, imag: Any) -> Any:
@@ -70,4 +70,4 @@ def conj(x: Any) -> Tensor:
 
 conjugate = conj
 
-publish(globals())
+publish(globals(), complex=complex)

@@ -33,9 +33,7 @@ __all__ = [
     "atanh",
     "cos",
     "cosh",
-    "digamma",
     "erf",
-    "erfc",
     "exp",
     "exp2",
     "expm1",
@@ -46,8 +44,6 @@ __all__ = [
     "log2",
     "log10",
     "logaddexp",
-    "polygamma",
-    "rsqrt",
     "sin",
     "sinh",
     "sqrt",
@@ -170,4 +166,12 @@ def polygamma(n: int, x: Any) -> Tensor:
     return digamma(x) if n == 0 else _polygamma(x, n=n)
 
 
-publish(globals(), gammaln=lgamma, psi=digamma)
+publish(
+    globals(),
+    digamma=digamma,
+    erfc=erfc,
+    gammaln=lgamma,
+    polygamma=polygamma,
+    psi=digamma,
+    rsqrt=rsqrt,
+)

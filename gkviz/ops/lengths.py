@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 from gkviz.errors import GkvizError, ShapeError
-from gkviz.ir.define import composite, function, publish
+from gkviz.ir.define import composite, function, register
 from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.shapes import normalize_axes
 from gkviz.ir.tensor import Tensor, as_tensor
@@ -25,8 +25,6 @@ from gkviz.ops.reductions import (
     sum,
 )
 from gkviz.ops.views import squeeze
-
-__all__ = ["norm"]
 
 
 @composite(promote=INT_TO_FLOAT)
@@ -103,4 +101,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> T
     return _of_matrices(x, ord, axes, keepdims)
 
 
-publish(globals(), **{f"linalg.{f.__name__}": f for f in (norm, vector_norm, matrix_norm)})
+register("norm", norm)
+register("linalg.norm", norm)
+register("linalg.vector_norm", vector_norm)
+register("linalg.matrix_norm", matrix_norm)

@@ -21,7 +21,7 @@ from gkviz.ir.tensor import Tensor, as_tensor, type_of
 from gkviz.ir.types import TensorType
 from gkviz.ops.elementary import cos, log1p, sqrt
 
-__all__ = ["dropout", "rand", "rand_like", "randn", "randn_like"]
+__all__ = ["dropout", "rand", "randn"]
 
 KEY = TensorType((), dtypes.UINT64)
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -175,4 +175,4 @@ def dropout(x: Any, p: float = 0.5, training: bool = True, *, key: Any = None) -
     return _dropout(x, key_or_call_key(key), p=p) if training and p > 0 else as_tensor(x)
 
 
-publish(globals())
+publish(globals(), rand_like=rand_like, randn_like=randn_like)

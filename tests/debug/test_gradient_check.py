@@ -26,10 +26,10 @@ def gru(x, w, u):
     ("fn", "x"),
     [
         (lambda x: gk.relu(x) + abs(x) + gk.maximum(x, 0) + gk.clip(x, 0, 1), [0, 1, -1, 1e-9]),
-        (lambda x: (gk.max(x), gk.sort(x), gk.topk(x, 2), gk.median(x)), [1, 1, 1]),
+        (lambda x: (gk.max(x), gk.sort(x), gk.op("topk")(x, 2), gk.median(x)), [1, 1, 1]),
         (lambda x: gk.floor(x) * x + x % 1 + gk.round(x) + gk.sign(x), [0, 0.5, 1, 2]),
         (lambda x: x * gk.stop_gradient(x) + x.astype("int32") * gk.argmax(x), [1.5, 2]),
-        (lambda x: gk.dropout(x, 0.5) * gk.randn_like(x), X),
+        (lambda x: gk.dropout(x, 0.5) * gk.op("randn_like")(x), X),
         (lambda x: (gk.sin(x), gk.log(x), x * x, gk.softmax(x), 1 / x), [1e-12, 1e-3, 1e4, 1e12]),
         (lambda x: (gk.gelu(x), gk.sigmoid(x), gk.tanh(x), gk.softplus(x)), range(-40, 41)),
         (lambda x: (gk.sqrt(x), gk.log(x), gk.prod(x), x**1.875), [0, 4, -1]),

@@ -84,4 +84,4 @@ def test_the_gradient_points_uphill():
 
 
 def test_an_infinite_part_stays_apart():
-    assert gk.complex(np.array(1.0), np.array(np.inf)) == complex(1, np.inf)
+    assert gk.op("complex")(np.array(1.0), np.array(np.inf)) == complex(1, np.inf)

@@ -9,7 +9,7 @@ FORMS = ("none", "tanh")
 CASES = [
     Case(
         "bias_gelu",
-        lambda x, b, form=form: gk.bias_gelu(x, b, approximate=form),
+        lambda x, b, form=form: gk.op("bias_gelu")(x, b, approximate=form),
         lambda x, b, form=form: F.gelu(x + b, approximate=form),
         [normal(2, 3, 4), normal(4)],
         label=form,
@@ -22,7 +22,9 @@ test_op = table(CASES)
 
 @pytest.mark.parametrize("form", FORMS)
 def test_one_node_gives_dx_and_its_sum_gives_db(form):
-    graph = gk.trace(lambda x, b: gk.bias_gelu(x, b, form), gk.spec(("B", "T", 4)), gk.spec(4))
+    graph = gk.trace(
+        lambda x, b: gk.op("bias_gelu")(x, b, form), gk.spec(("B", "T", 4)), gk.spec(4)
+    )
     step = gk.vjp(graph)
     assert [node.op for node in step.nodes] == ["bias_gelu", "bias_gelu_grad", "sum"]
     dx, db = step.nodes[1:]
@@ -37,9 +39,9 @@ def test_one_node_gives_dx_and_its_sum_gives_db(form):
 )
 def test_the_bias_must_fit_the_last_axis(x, bias, message):
     with pytest.raises(gk.GkvizError, match=f"bias_gelu cannot take.*{message}"):
-        gk.trace(lambda x, b: gk.bias_gelu(x, b), gk.spec(x), gk.spec(bias))
+        gk.trace(lambda x, b: gk.op("bias_gelu")(x, b), gk.spec(x), gk.spec(bias))
 
 
 def test_an_unknown_form_is_refused():
     with pytest.raises(gk.GkvizError, match="'fast' is unknown"):
-        gk.bias_gelu(normal(4), normal(4), approximate="fast")
+        gk.op("bias_gelu")(normal(4), normal(4), approximate="fast")

@@ -21,7 +21,7 @@ def norm(ord, axis):
 
 
 CASES = [
-    Case("norm", gk.norm, torch.linalg.norm, [X], scalar=True),
+    Case("norm", gk.linalg.norm, torch.linalg.norm, [X], scalar=True),
     Case("norm", gk.linalg.norm, torch.linalg.norm, [complex_normal(3)], label="complex"),
     *(norm(ord, 1) for ord in ORDERS),
     *(norm(ord, (2, 1)) for ord in [1, -np.inf]),
@@ -44,29 +44,29 @@ def test_matrix_norms_match_numpy(ord):
 
 @pytest.mark.parametrize("ord", ORDERS)
 def test_zeros_have_a_finite_gradient(ord):
-    assert_gradient(lambda x: gk.norm(x, ord), [0, 0], [0, 0])
+    assert_gradient(lambda x: gk.linalg.norm(x, ord), [0, 0], [0, 0])
     x = np.array([0.0, -3.0])
-    assert gk.norm(x, ord) == pytest.approx(torch.linalg.norm(to_torch(x), ord).item())
-    assert_gradient(lambda x: gk.norm(x, ord), x, [0, -1 if ord > 0 else 0])
+    assert gk.linalg.norm(x, ord) == pytest.approx(torch.linalg.norm(to_torch(x), ord).item())
+    assert_gradient(lambda x: gk.linalg.norm(x, ord), x, [0, -1 if ord > 0 else 0])
 
 
 def test_the_curvature_across_a_zero_element_is_kept():
     x = np.array([0.0, 2.0])
-    slope = gk.grad(gk.trace(lambda x: gk.norm(x), x))
+    slope = gk.grad(gk.trace(lambda x: gk.linalg.norm(x), x))
     assert_gradient(lambda x: slope(x)[1]["x"][0], x, [0.5, 0])
 
 
 def test_half_precision_does_not_overflow_in_the_squares():
-    assert gk.norm(np.float16([300, -400])) == 500
+    assert gk.linalg.norm(np.float16([300, -400])) == 500
 
 
 test_bad_input = refusals(
     X,
     [
-        (lambda x: gk.norm(x[0], 2), "needs singular values"),
+        (lambda x: gk.linalg.norm(x[0], 2), "needs singular values"),
         (lambda x: gk.linalg.matrix_norm(x, ord="nuc"), "'nuc' needs singular values"),
-        (lambda x: gk.norm(x[0], 3), "does not exist"),
-        (lambda x: gk.norm(x, "fro", 0), "a vector has no norm"),
-        (lambda x: gk.norm(x, 1), "one axis or two, not 3"),
+        (lambda x: gk.linalg.norm(x[0], 3), "does not exist"),
+        (lambda x: gk.linalg.norm(x, "fro", 0), "a vector has no norm"),
+        (lambda x: gk.linalg.norm(x, 1), "one axis or two, not 3"),
     ],
 )

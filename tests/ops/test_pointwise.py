@@ -111,7 +111,7 @@ CASES = [
     pointwise("digamma", torch.digamma, POSITIVE, tolerance=1e-7),
     Case(
         "polygamma",
-        lambda x: gk.polygamma(2, x),
+        lambda x: gk.op("polygamma")(2, x),
         lambda x: torch.polygamma(2, x),
         [POSITIVE],
         non_finite=False,
@@ -253,7 +253,7 @@ def test_numpy_and_scipy_spellings_trace(function):
         (lambda: gk.round(X, 0.5), "number of places"),
         (lambda: gk.nan_to_num(X, 0.0), "by keyword"),
         (lambda: gk.isclose(X, X, -1), "negative"),
-        (lambda: gk.polygamma(-1, X), "order of a derivative"),
+        (lambda: gk.op("polygamma")(-1, X), "order of a derivative"),
         (lambda: gk.left_shift(X, 1), "integer values"),
         (lambda: gk.positive(X > 0), "not bool"),
         (lambda: gk.floor(Z), "not complex128"),

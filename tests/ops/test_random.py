@@ -42,14 +42,14 @@ CASES = [
     Case("randn", lambda: gk.randn([5], dtype=float, key=KEY), lambda: normal_by_hand((5,)), []),
     Case(
         "rand_like",
-        lambda x: gk.rand_like(x, key=KEY),
+        lambda x: gk.op("rand_like")(x, key=KEY),
         lambda x: uniform_by_hand(x.shape),
         [X],
         scalar=True,
     ),
     Case(
         "randn_like",
-        lambda x: gk.randn_like(x, key=KEY),
+        lambda x: gk.op("randn_like")(x, key=KEY),
         lambda x: normal_by_hand(x.shape),
         [X],
         dtypes=("float32", "float16"),
@@ -78,13 +78,13 @@ def test_draws_follow_their_law(draw, law):
 
 
 def test_draws_of_unknown_rank_have_their_own_streams():
-    a, b = gk.trace(lambda x: (gk.randn_like(x), gk.randn_like(x)), gk.spec(None))(ONES)
+    a, b = gk.trace(lambda x: (gk.op("randn_like")(x), gk.op("randn_like")(x)), gk.spec(None))(ONES)
     assert not np.array_equal(a, b)
 
 
 def test_only_floats_are_drawn():
     with pytest.raises(gk.GkvizError, match="cannot draw int64"):
-        gk.rand_like(np.arange(3))
+        gk.op("rand_like")(np.arange(3))
 
 
 def test_each_node_has_its_own_stream_in_every_stage():

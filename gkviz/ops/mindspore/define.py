@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gkviz.errors import DTypeError, TraceError
-from gkviz.ir.define import ALL, Function, composite, function, publish
+from gkviz.ir.define import ALL, Function, composite, function, register
 from gkviz.ir.op import Op
 from gkviz.ir.promotion import INT_TO_FLOAT, Promotion
 from gkviz.ir.shapes import require_shape
@@ -30,7 +30,7 @@ def front(name: str) -> Callable[[Function], Function]:
 
     def define(read: Function) -> Function:
         read.__name__ = PREFIX + name
-        publish({"__all__": []}, **{PREFIX + name: function(read)})
+        register(PREFIX + name, function(read))
         return read
 
     return define

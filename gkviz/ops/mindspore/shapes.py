@@ -8,7 +8,7 @@ import numpy as np
 
 from gkviz.errors import DTypeError, ShapeError
 from gkviz.ir import dtypes
-from gkviz.ir.define import publish
+from gkviz.ir.define import register
 from gkviz.ir.promotion import COMMON
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.shapes import (
@@ -36,7 +36,7 @@ def _identity(x: Tensor) -> Tensor:
 
 
 _identity.gradient(lambda g, y, x: g)
-publish({"__all__": []}, **{PREFIX + "Identity": FUNCTIONS[_identity.name]})
+register(PREFIX + "Identity", FUNCTIONS[_identity.name])
 
 
 @mindspore_op("ExpandDims")
