@@ -19,17 +19,12 @@ from gkviz.ir import hooks
 from gkviz.ir.apply import apply
 from gkviz.ir.builder import Builder, active_builder, current_builder
 from gkviz.ir.gpu_arrays import is_on_gpu, is_on_host, mixed_error
-from gkviz.ir.op import Kind, Op, cache_key
+from gkviz.ir.keywords import respelt
+from gkviz.ir.op import Kind, Op
 from gkviz.ir.source import Source, assigned_names, is_ours, user_source
 from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.tensor import Tensor, as_tensor, describe, note_failure, value_of
 from gkviz.ir.trees import Tree, flatten
-
-_SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
-# What NumPy and PyTorch call the first operand, which here is `x` or `arrays`.
-_FIRST_OPERAND = {"input", "a", "A", "m", "v", "arr", "ary", "array", "val", "tup"}
-# Their options that gkviz lacks, each with the value that asks for what gkviz does anyway.
-_NEUTRAL = {"out": None, "order": "C", "inplace": False, "size_average": None, "reduce": None}
 
 
 def invoke(
@@ -48,7 +43,7 @@ def invoke(
     source = user_source(caller)
     count = len(builder.nodes) if builder else 0
     try:
-        kwargs = _respelt(target, args, kwargs) if kwargs else kwargs
+        kwargs = respelt(_parameters(target), args, kwargs) if kwargs else kwargs
         if builder is None or _is_concrete(target, args, kwargs):
             return _compute_now(name, target, args, kwargs)
         # Nodes made by a gradient rule keep the line of the op that they differentiate.
@@ -60,7 +55,7 @@ def invoke(
     except (TypeError, ValueError) as error:
         if isinstance(target, Op) and not target.builtin and _accepts(target, args, kwargs):
             raise  # from the user's own body
-        usage = f"It is called as {name}({_parameter_list(target)})."
+        usage = f"It is called as {name}{_parameter_list(target)}."
         refusal = GkvizError(str(error).removeprefix(f"{name}() "), usage)
         _blame(refusal, name, (args, kwargs), source, count)
         raise refusal from error
@@ -153,30 +148,6 @@ def _is_concrete(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     return plain and not may_draw
 
 
-def _respelt(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Keyword arguments in NumPy's or PyTorch's spelling, as `target` spells them."""
-    parameters = _parameters(target)
-    synonyms = _SYNONYMS
-    first = next(iter(parameters), None)
-    if not args and first in ("x", "arrays"):
-        synonyms = synonyms | dict.fromkeys(_FIRST_OPERAND, first)
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    respelt = dict(kwargs)
-    for keyword in kwargs.keys() - parameters.keys():
-        name = synonyms.get(keyword, "")
-        if name in parameters:
-            if name in respelt:
-                raise GkvizError(f"{keyword} and {name} mean the same", "Give only one of them.")
-            respelt[name] = respelt.pop(keyword)
-        elif _is_neutral(keyword, kwargs[keyword]) and not takes_any:
-            del respelt[keyword]
-    return respelt
-
-
-def _is_neutral(keyword: str, given: Any) -> bool:
-    return keyword in _NEUTRAL and cache_key(given) == cache_key(_NEUTRAL[keyword])
-
-
 def _parameters(target: Any) -> Mapping[str, inspect.Parameter]:
     return (target.__signature__ if isinstance(target, Op) else _signature(target)).parameters
 
@@ -185,7 +156,8 @@ _signature = cache(inspect.signature)
 
 
 def _parameter_list(target: Any) -> str:
-    return ", ".join(str(p.replace(annotation=p.empty)) for p in _parameters(target).values())
+    bare = [p.replace(annotation=p.empty) for p in _parameters(target).values()]
+    return str(inspect.Signature(bare))
 
 
 def _accepts(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

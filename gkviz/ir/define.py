@@ -58,6 +58,7 @@ def composite(
     promoted: slice | tuple[int, ...] = ALL,
     unranked: Function | None = None,
     whole: str = "",
+    keywords_from: str = "",
 ) -> Callable[[Function], Op]: ...
 def composite(
     body: Function | None = None,
@@ -68,12 +69,14 @@ def composite(
     promoted: slice | tuple[int, ...] = ALL,
     unranked: Function | None = None,
     whole: str = "",
+    keywords_from: str = "",
 ) -> Op | Callable[[Function], Op]:
     """Decorator that makes an op from a function of other ops.
 
     It is `gk.composite` with the options that built-in ops need. `promote` and `promoted` are as
     for a primitive. `unranked` is a type rule for operands of unknown rank, and `whole` says why
-    the default policy does not expand the op.
+    the default policy does not expand the op. From the attribute `keywords_from` on, the
+    parameters are not in PyTorch's places, so they are taken by keyword only.
     """
 
     def define(body: Function) -> Op:
@@ -86,6 +89,7 @@ def composite(
             promotion=promote,
             promoted=promoted,
             whole=whole,
+            keywords_from=keywords_from,
         )
         return _add_op(op, body)
 

@@ -62,6 +62,7 @@ class Op:
     builtin: bool = True
     whole: str = ""  # why fusion gains nothing from expanding this composite
     decisive: tuple[int, ...] = ()
+    keywords_from: str = ""  # the first attribute that may not be given by position
     recipe: tuple[Any, ...] = ()  # for an op made on the fly: its maker's name, and the arguments
     bodies: dict[Any, Any] = field(default_factory=dict)  # by operand types and attributes
 
@@ -86,13 +87,13 @@ class Op:
         parameters = list(self.signature.parameters.values())
         if any(p.kind is p.VAR_POSITIONAL for p in parameters):
             return self.signature
+        for position, parameter in enumerate(parameters):
+            if parameter.name == self.keywords_from:
+                break
+            if parameter.kind is parameter.KEYWORD_ONLY:
+                parameters[position] = parameter.replace(kind=parameter.POSITIONAL_OR_KEYWORD)
         try:
-            return self.signature.replace(
-                parameters=[
-                    p.replace(kind=p.POSITIONAL_OR_KEYWORD) if p.kind is p.KEYWORD_ONLY else p
-                    for p in parameters
-                ]
-            )
+            return self.signature.replace(parameters=parameters)
         except ValueError:  # a required attribute follows an optional operand
             return self.signature
 

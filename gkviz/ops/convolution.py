@@ -144,7 +144,10 @@ def _convolution(rank: int) -> Op:
             _bias_gradient(g, rank, attrs["data_format"]),
         )
 
-    op = composite(name=f"conv{rank}d", promote=NUMERIC, whole=_WHOLE)(conv)
+    define = composite(
+        name=f"conv{rank}d", promote=NUMERIC, whole=_WHOLE, keywords_from="data_format"
+    )
+    op = define(conv)
     op.gradient(gradient)
     return op
 
@@ -258,7 +261,10 @@ def _transposed_convolution(rank: int) -> Op:
             _bias_gradient(g, rank, attrs["data_format"]),
         )
 
-    op = composite(name=f"conv_transpose{rank}d", promote=NUMERIC, whole=_WHOLE)(conv_transpose)
+    define = composite(
+        name=f"conv_transpose{rank}d", promote=NUMERIC, whole=_WHOLE, keywords_from="data_format"
+    )
+    op = define(conv_transpose)
     op.gradient(gradient)
     return op
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from numbers import Real
 from typing import Any
 
@@ -20,6 +21,8 @@ from gkviz.ops import exact
 from gkviz.ops.views import broadcast_to, expand_dims
 
 __all__ = ["arange", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like"]
+
+_SINGLE_PRECISION = {dtypes.FLOAT64: dtypes.FLOAT32, dtypes.COMPLEX128: dtypes.COMPLEX64}
 
 
 @primitive(Kind.SOURCE, lambda xp, *, shape, value, dtype: exact.full(xp, shape, value, dtype))
@@ -42,10 +45,8 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
         return broadcast_to(value if dtype is None else value.astype(dtype), shape)
     if dtype is None:
         dtype = number_dtype(fill_value)
-        if not hasattr(fill_value, "dtype"):
-            dtype = {dtypes.FLOAT64: dtypes.FLOAT32, dtypes.COMPLEX128: dtypes.COMPLEX64}.get(
-                dtype, dtype
-            )
+        if not isinstance(fill_value, np.generic):
+            dtype = _SINGLE_PRECISION.get(dtype, dtype)
     dtype = as_dtype(dtype)
     require_fits(fill_value, dtype)
     return _full(shape=as_shape(shape), value=fill_value, dtype=dtype)
@@ -95,23 +96,37 @@ def ones_like(x: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
 
 
 @function
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     """Evenly spaced numbers from `start` up to `stop`: int64, or float32 if any is a float."""
-    start, stop = (0, start) if stop is None else (start, stop)
+    if stop is None:
+        start, stop = 0, start
+    elif start is None:
+        start = 0
     if not all(map(is_number, (start, stop, step))) or step == 0:
         raise ShapeError("start, stop and step must be numbers or sizes, and step not 0")
+    start, stop, step = (x.item() if isinstance(x, np.integer) else x for x in (start, stop, step))
     whole = all(number_dtype(number).kind in "iu" for number in (start, stop, step))
     if not whole and isinstance(stop - start, Polynomial) and float(step).is_integer():
         step = int(step)
-    if isinstance(stop - start, Polynomial):
-        count = (stop - start + step + (-1 if step > 0 else 1)) // step
-    else:
-        count = max(0, -int((start - stop) // step if whole else (start - stop) / step // 1))
-    result = _iota(size=as_shape(count)[0])
-    result = result if whole else result.astype(dtypes.FLOAT64)
-    result = result if step == 1 else result * step
-    result = result if start == 0 else result + start
-    return result.astype(dtype if dtype is not None else dtypes.INT64 if whole else dtypes.FLOAT32)
+    (count,) = as_shape([_number_of_steps(start, stop, step, whole)])
+    result = _iota(size=count)
+    if not whole:
+        result = result.astype(dtypes.FLOAT64)
+    if step != 1:
+        result = result * step
+    if start != 0:
+        result = result + start
+    if dtype is None:
+        dtype = dtypes.INT64 if whole else dtypes.FLOAT32
+    return result.astype(dtype)
+
+
+def _number_of_steps(start: Any, stop: Any, step: Any, whole: bool) -> Size:
+    """`(stop - start) / step`, rounded up. Whole numbers never pass through a float."""
+    distance = stop - start
+    if isinstance(distance, Polynomial):
+        return (distance + step + (-1 if step > 0 else 1)) // step
+    return max(0, -int(-distance // step) if whole else math.ceil(distance / step))
 
 
 def positions(x: Tensor, axis: int) -> Tensor:

@@ -98,7 +98,7 @@ def _(g: Tensor, y: Tensor, updates: Tensor, *indices: Tensor, axis: int, shape:
 
 @function
 def take(
-    x: Any, indices: Any, axis: int | None = None, batch_dims: int = 0, *, mode: str = "raise"
+    x: Any, indices: Any, axis: int | None = None, *, mode: str = "raise", batch_dims: int = 0
 ) -> Tensor:
     """The elements of `x` at `indices` along `axis`, or of the flattened `x`.
 

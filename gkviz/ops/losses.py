@@ -112,7 +112,7 @@ def huber_loss(
     return _huber_loss(x, target, weight, reduction=reduction, delta=delta)
 
 
-@composite(promote=INT_TO_FLOAT.real)
+@composite(promote=INT_TO_FLOAT.real, keywords_from="reduction")
 def smooth_l1_loss(
     x: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
@@ -123,7 +123,7 @@ def smooth_l1_loss(
     return _reduce(abs(error) if beta == 0 else _huber(error, beta) / beta, reduction)
 
 
-@composite(promote=INT_TO_FLOAT.real)
+@composite(promote=INT_TO_FLOAT.real, keywords_from="reduction")
 def kl_div(
     x: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:
@@ -152,7 +152,7 @@ def _(g: Tensor, y: Tensor, p: Tensor, target: Tensor) -> Any:
     return g * (p - target) / maximum(p * (1 - p), _VARIANCE_FLOOR), g * (log1p(-p) - log(p))
 
 
-@composite(promote=INT_TO_FLOAT.real, promoted=(0, 1))
+@composite(promote=INT_TO_FLOAT.real, promoted=(0, 1), keywords_from="reduction")
 def binary_cross_entropy(
     x: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:

@@ -127,7 +127,10 @@ def _max_pool(rank: int) -> Op:
         g = g[0] if return_indices else g
         return max_pool_grad(g, x, **window._asdict(), data_format=data_format)
 
-    op = composite(name=f"max_pool{rank}d", promote=NUMERIC.real, whole=_WHOLE)(max_pool)
+    define = composite(
+        name=f"max_pool{rank}d", promote=NUMERIC.real, whole=_WHOLE, keywords_from="data_format"
+    )
+    op = define(max_pool)
     op.gradient(gradient)
     return op
 
@@ -185,7 +188,13 @@ def _avg_pool(rank: int) -> Op:
             divisor = _counted_taps(x, window, ceil_mode, count_include_pad)
         return in_format(total / divisor, rank, data_format)
 
-    return composite(name=f"avg_pool{rank}d", promote=INT_TO_FLOAT.real, whole=_WHOLE)(avg_pool)
+    define = composite(
+        name=f"avg_pool{rank}d",
+        promote=INT_TO_FLOAT.real,
+        whole=_WHOLE,
+        keywords_from="divisor_override" if rank == 1 else "data_format",
+    )
+    return define(avg_pool)
 
 
 avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))

@@ -100,7 +100,10 @@ def _adaptive_avg_pool(rank: int) -> Op:
         y = _bin_averages(x, _target_sizes("output_size", output_size, x, rank))
         return in_format(y, rank, data_format)
 
-    return composite(name=f"adaptive_avg_pool{rank}d", promote=INT_TO_FLOAT.real)(adaptive_avg_pool)
+    define = composite(
+        name=f"adaptive_avg_pool{rank}d", promote=INT_TO_FLOAT.real, keywords_from="data_format"
+    )
+    return define(adaptive_avg_pool)
 
 
 def _adaptive_max_pool(rank: int) -> Op:
@@ -123,7 +126,10 @@ def _adaptive_max_pool(rank: int) -> Op:
         y = in_format(y.reshape(winners.shape), rank, data_format)
         return (y, in_format(winners, rank, data_format)) if return_indices else y
 
-    return composite(name=f"adaptive_max_pool{rank}d", promote=NUMERIC.real)(adaptive_max_pool)
+    define = composite(
+        name=f"adaptive_max_pool{rank}d", promote=NUMERIC.real, keywords_from="data_format"
+    )
+    return define(adaptive_max_pool)
 
 
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
@@ -189,7 +195,7 @@ def _check_mode(x: Tensor, mode: str, align_corners: bool | None) -> None:
         raise DTypeError(f"mode={mode!r} takes floats, not {x.dtype}", "Convert with .astype().")
 
 
-@composite(promote=COMMON.real)
+@composite(promote=COMMON.real, keywords_from="data_format")
 def interpolate(
     x: Tensor,
     *,

@@ -31,9 +31,9 @@ def functions():
     def row(name):
         function = getattr(ops, name)
         parameters = inspect.signature(function).parameters.values()
-        written = ", ".join(str(p.replace(annotation=p.empty)) for p in parameters)
+        written = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
         summary = " ".join((function.__doc__ or "").strip().partition("\n\n")[0].split())
-        return [f"`{name}({written})`", summary]
+        return [f"`{name}{written}`", summary]
 
     return table(["`gk.`", "Gives"], map(row, ops.__all__))
 

@@ -62,10 +62,11 @@ def test_refuses_or_is_right(name):
 
 def chain(m):
     """Real and complex operands, complex numbers, and steps that are not analytic."""
+    join = gk.op("complex") if m is gk else torch.complex
 
     def f(z, w, x):
         h = m.tanh((z * x) @ w) ** (1 + 0.5j) + 2j / m.conj(z)
-        return m.abs(h) * m.imag(m.sigmoid(h) ** 2), m.complex(x, m.real(h)) * (0.5 - 1j)
+        return m.abs(h) * m.imag(m.sigmoid(h) ** 2), join(x, m.real(h)) * (0.5 - 1j)
 
     return f
 

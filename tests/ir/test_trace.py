@@ -248,7 +248,7 @@ def loop(x):
             lambda x: gk.softmax(x, axis=2),
             ["softmax cannot take x", "axis 2 is out of range", "-2 to 1"],
         ),
-        (lambda x: np.sum(x, where=True), ["np.sum", "'where'", "It is called as"]),
+        (lambda x: np.sum(x, where=x > 0), ["np.sum", "'where'", "It is called as"]),
         (lambda x: gk.gelu(None), ["gelu", "x is None", "gk.gelu(None)"]),
         (lambda x: x[x > 0], ["traced mask", "x[x > 0]", "gk.where"]),
         (lambda x: x.softmax(0), ["x: float32[B, 3] has no .softmax", "gk.softmax(x)"]),
