@@ -20,7 +20,7 @@ def explain(
 ) -> str:
     """Why a result of `op` is `dtype`. `settled` is what promotion, or a cast's maker, said."""
     given = [value.dtype for value in operands if value is not None and not value.weak]
-    if op.kind is Kind.OPAQUE:
+    if op.kind is Kind.OPAQUE or "_results" in attrs:  # the types are declared
         return settled
     if op.name == "cast":
         return settled or f"Converted from {given[0]} to {dtype}."

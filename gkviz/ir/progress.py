@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TypeVar
+
+from gkviz.ir import hooks
 
 T = TypeVar("T")
 
@@ -22,6 +24,11 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def shown() -> AbstractContextManager[None]:
+    """For work that is always long: a progress bar, unless someone is listening already."""
+    return nullcontext() if _listener.get() else hooks.progress_bar()
 
 
 def tracked(items: Collection[T], label: str) -> Iterable[T]:

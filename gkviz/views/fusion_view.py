@@ -12,6 +12,7 @@ from gkviz.debug.report import time_text
 from gkviz.errors import GkvizError
 from gkviz.fusion.kernels import Kernel, traffic, written
 from gkviz.fusion.plan import Plan
+from gkviz.fusion.reasons import Explanation
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Value
@@ -176,8 +177,7 @@ class FusionView(BeforeAfterView):
         path = list(dict.fromkeys(self.after.composite_of(node) or node for node in why.path))
         card = join(
             tag("h3", f"Why are {a} and {b} not fused?"),
-            tag("p", tag("b", why.code), " · ", _VERDICTS[why.code.verdict], class_="gk-verdict"),
-            cards.sentence(why.evidence),
+            self._reasons(why),
             cards.section("Blocking path", cards.sentence(cards.node_links(path, " → "))),
             cards.section("Cost of this boundary", cards.sentence(why.cost)),
             cards.section("What would change it", cards.sentence(why.remedy)),
@@ -187,6 +187,13 @@ class FusionView(BeforeAfterView):
         steps = [[spot for spot in self.spots(node) if spot[0] == 0] for node in path]
         lines = [(s[0], t[0], "blocking") for s, t in itertools.pairwise(filter(None, steps))]
         return Focus(card, selected, [], lines)
+
+    def _reasons(self, why: Explanation) -> Markup:
+        assert why.code
+        return join(
+            tag("p", tag("b", why.code), " · ", _VERDICTS[why.code.verdict], class_="gk-verdict"),
+            cards.sentence(why.evidence),
+        )
 
     def _node(self, thing: Node | Value) -> Node | None:
         """A backward op has no kernel while the plan is of the forward pass alone."""

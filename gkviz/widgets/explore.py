@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gkviz.debug.diff import Diff
 from gkviz.debug.finding import Finding
 from gkviz.errors import GkvizError
+from gkviz.frontends.inductor.plan import InductorPlan
 from gkviz.frontends.load import from_onnx, load
 from gkviz.frontends.torch import from_torch
 from gkviz.fusion.plan import Plan
@@ -29,6 +30,7 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     """
     # Imported here so that `import gkviz` does not load Jupyter.
     from gkviz.views.diff_view import DiffView
+    from gkviz.views.inductor_view import Compiled, InductorView
     from gkviz.views.pair import Pair
     from gkviz.views.subject import Subject
     from gkviz.views.workbench import Workbench
@@ -39,6 +41,10 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         raise GkvizError(f"a {type(thing).__name__} takes no arguments", "Explore it alone.")
     if isinstance(thing, Diff):
         return Explorer(Workbench(Pair(thing), {"diff": DiffView}), "diff")
+    if isinstance(thing, InductorPlan):
+        if args or kwargs:
+            thing.require_runnable()
+        return Explorer(Workbench(Compiled(thing), {"fusion": InductorView}), "fusion")
     with progress_bar():
         bench = Workbench(Subject(_program(thing, args, kwargs)))
     if isinstance(thing, Finding):

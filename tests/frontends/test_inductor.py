@@ -14,6 +14,7 @@ from torch._dynamo import eval_frame
 from torch._inductor import config
 from torch._inductor.graph import GraphLowering
 from torch._inductor.scheduler import Scheduler, WhyNoFuse, fusion_log
+from torch.utils.checkpoint import checkpoint
 
 import gkviz as gk
 from gkviz.ir.progress import listening
@@ -213,6 +214,63 @@ def test_convolutions_joins_and_writes_leave_the_module_as_it_was():
     torch.testing.assert_close((net.state_dict(), x), (before, x_before), rtol=0, atol=0)
     assert net.conv.weight.grad is None and net.conv.bias.grad.tolist() == [1] * 4
     assert not net.calls and torch.equal(random, torch.get_rng_state())
+
+
+def test_a_graph_that_runs_again_at_other_sizes_and_python_in_between():
+    def halve(x):
+        y = x[::2].softmax(0)
+        torch._dynamo.graph_break()
+        return y.sin()
+
+    def thrice(x):
+        for _ in range(3):
+            x = halve(x)
+        return x
+
+    plan, _ = watched(thrice, torch.randn(64, requires_grad=True), backward=True)
+    assert plan.runs == (1, 1, 2, 2) and not plan.graph.opaque_nodes
+    assert [node.outputs[0].shape for node in plan.graph.nodes if node.op == "sin"] == [
+        (32,),
+        (16,),
+    ]
+
+
+def test_a_checkpoint_keeps_its_scopes_and_is_computed_again():
+    class Checkpointed(Block):
+        def forward(self, x):
+            return checkpoint(lambda x: self.up(x).sigmoid(), x, use_reentrant=False)
+
+    module = Checkpointed()
+    del module.norm, module.down
+    plan, _ = watched(module, X, backward=True)
+    check_results(plan, module, X)
+    products = [(node.stage, node.scope) for node in plan.graph.nodes if node.op == "matmul"]
+    assert products == [("forward", ("up",)), ("backward", ("up",)), ("backward", ("up",))]
+
+
+@torch.library.custom_op("gkviz_tests::bump", mutates_args=("x",))
+def bump(x: torch.Tensor) -> None:
+    x.add_(1)
+
+
+def test_a_custom_op_that_writes_stands_between_its_neighbours():
+    def bumped(x):
+        y = x * 2
+        bump(y)
+        z = y.sin()
+        return z
+
+    plan, _ = watched(bumped, X)
+    assert [node.op for node in plan.explain("y", "z").path] == ["mul", "gkviz_tests::bump", "sin"]
+
+
+def test_ops_that_inductor_does_in_several_parts():
+    def parts(x):
+        turned = torch.cat([-x[:, 8:], x[:, :8]], 1)
+        return torch.cat([turned.sort(1)[0], x.topk(2)[0], x @ x.T], 1) / x.var()
+
+    module, x = Calls(parts), torch.randn(6, 16, requires_grad=True)
+    check_results(watched(module, x, backward=True)[0], module, x)
 
 
 def test_a_function_puts_back_what_it_wrote_to():

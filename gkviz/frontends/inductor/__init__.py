@@ -7,6 +7,7 @@ from typing import Any
 
 from gkviz.errors import ModelError
 from gkviz.fusion.plan import Plan
+from gkviz.ir import progress
 
 
 def from_inductor(module: Any, /, *args: Any, backward: bool = False, **kwargs: Any) -> Plan:
@@ -19,4 +20,5 @@ def from_inductor(module: Any, /, *args: Any, backward: bool = False, **kwargs: 
         raise ModelError("gk.from_inductor needs torch", "Run: pip install 'gkviz[torch]'")
     from gkviz.frontends.inductor.reader import read
 
-    return read(module, args, kwargs, bool(backward))
+    with progress.shown():
+        return read(module, args, kwargs, bool(backward))

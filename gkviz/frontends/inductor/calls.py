@@ -12,10 +12,10 @@ import torch
 from torch.fx import Node as FxNode
 from torch.utils._pytree import tree_leaves
 
-from gkviz.frontends.inductor.capture import call_name, is_gradient
+from gkviz.frontends.inductor.capture import is_gradient, place_of
 from gkviz.frontends.inductor.records import Region
 from gkviz.frontends.inductor.wiring import End, Leaf, Wiring, results
-from gkviz.frontends.torch.provenance import source_of, variable_names
+from gkviz.frontends.torch.provenance import variable_names
 from gkviz.ir.names import Namer
 from gkviz.ir.records import FORWARD
 from gkviz.ir.source import Source
@@ -58,9 +58,10 @@ class Calls:
         self.call_of: dict[FxNode, Call] = {}
         for unit in wiring.units:
             for node in unit.module.graph.nodes:
-                call = traced.get((unit.region, call_name(node) or ""))
                 if node.op != "call_function":
                     continue
+                place = place_of(node, unit.region)
+                call = traced.get((unit.region, place.outer)) if place else None
                 if is_gradient(node):
                     call = gradients.setdefault(call or node, _gradient_call(node, call))
                 if call:
@@ -88,9 +89,10 @@ class Calls:
                 self.known[node] = [r for x, r in pairs if any(x is y for y in made)]
                 continue
             writes = node.target is operator.setitem or (op.endswith("_") and op[0] != "_")
+            writes |= not made and getattr(getattr(node.target, "_schema", 0), "is_mutable", False)
             made = made or (tensors(first.meta.get("example_value")) if writes else [])
             if made:
-                call = Call(op, region.scopes[node.name], source_of(node))
+                call = Call(op, *region.places[0, node.name][1:])
                 call.operands = [operand for each in given for operand in each]
                 call.results, call.variable = list(map(Result, made)), variables.get(node)
                 self.known[node] = list(call.results)

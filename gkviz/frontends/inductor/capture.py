@@ -31,8 +31,17 @@ from torch._inductor.virtualized import V
 
 from gkviz.errors import GkvizError, ModelError
 from gkviz.frontends.inductor.plan import NO_CODE, PICK, Facts, GraphBreak
-from gkviz.frontends.inductor.records import Part, Recording, Region, Runs, Scheduled, Unit
-from gkviz.frontends.torch.provenance import line_among
+from gkviz.frontends.inductor.records import (
+    Address,
+    Part,
+    Place,
+    Recording,
+    Region,
+    Runs,
+    Scheduled,
+    Unit,
+)
+from gkviz.frontends.torch.provenance import line_among, source_of
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import BACKWARD, FORWARD
 
@@ -60,10 +69,15 @@ def uncompiled(module: Any) -> Any:
     return module._orig_mod if isinstance(module, eval_frame.OptimizedModule) else module
 
 
-def call_name(node: fx.Node) -> str | None:
+def place_of(node: fx.Node, region: Region) -> Place | None:
     """The call of Dynamo's graph that an ATen op computes, or differentiates."""
-    sources = node.meta.get("from_node")
-    return sources[-1].name if sources else None
+    graph, name = _address(node)
+    return region.places.get((graph, name)) or region.places.get((0, name))
+
+
+def _address(node: fx.Node) -> Address:
+    sources = node.meta.get("gkviz_from_node") or node.meta.get("from_node")
+    return (sources[-1].graph_id, sources[-1].name) if sources else (0, "")
 
 
 def is_gradient(node: fx.Node) -> bool:
@@ -111,10 +125,9 @@ class Spy:
         self.recording.breaks[GraphBreak(why, line_among(stack))] = None
 
     def _backend(self, traced: fx.GraphModule, examples: list[Any]) -> Any:
-        frame = InstructionTranslator.current_tx().f_locals
-        scopes = {node.name: self._scope(node, frame.get("self")) for node in traced.graph.nodes}
+        owner = InstructionTranslator.current_tx().f_locals.get("self")
         labels = [_label(node) for node in traced.graph.find_nodes(op="placeholder")]
-        region = Region(_copy(traced.graph), scopes, labels)
+        region = Region(_copy(traced.graph), dict(self._places(traced, owner)), labels)
         with ExitStack() as undo:
             undo.enter_context(autograd_config.patch(_AUTOGRAD_SETTINGS))
             undo.enter_context(config.patch(_SETTINGS))
@@ -124,9 +137,21 @@ class Spy:
         def run(*args: Any) -> Any:
             for arg in args:
                 self._lend(arg)
-            return self._noted(region.runs, lambda: compiled(*args), args)
+            region.runs.count += 1
+            if region.runs.count > 1:
+                return compiled(*args)
+            return self._noted(region.runs, lambda: compiled(*args), args, settle=True)
 
         return run
+
+    def _places(self, traced: fx.GraphModule, owner: Any) -> Iterator[tuple[Address, Place]]:
+        for outer in traced.graph.nodes:
+            yield (0, outer.name), Place(outer.name, self._scope(outer, owner), source_of(outer))
+            held = (getattr(traced, x.target) for x in outer.all_input_nodes if x.op == "get_attr")
+            parts = (part for x in held if isinstance(x, fx.GraphModule) for part in x.modules())
+            for node in (n for p in parts if isinstance(p, fx.GraphModule) for n in p.graph.nodes):
+                place = Place(outer.name, self._scope(node, owner), source_of(node))
+                yield (id(node.graph), node.name), place
 
     def _scope(self, node: fx.Node, owner: Any) -> tuple[str, ...]:
         """Dynamo's own paths start at the frame that it traces, which after a break may be any."""
@@ -134,18 +159,17 @@ class Spy:
         known = [int(key) for key in ids if key.isdecimal() and int(key) in self._paths]
         return tuple(filter(None, self._paths.get([id(owner), *known][-1], "").split(".")))
 
-    def _noted(self, runs: Runs, run: Callable[[], Any], args: Sequence[Any]) -> Any:
-        runs.count += 1
-        if runs.count > 1:
-            return run()
-        runs.inputs = list(map(self.recording.identity, args))
+    def _noted(self, runs: Runs, run: Callable[[], Any], args: Sequence[Any], settle: bool) -> Any:
+        runs.inputs = [self.recording.identity(x, settle=settle) for x in args]
         results = run()
-        runs.outputs = list(map(self.recording.identity, results))
+        runs.outputs = [self.recording.identity(y, settle=settle) for y in results]
         return results
 
     def _compile(self, region: Region, aten: fx.GraphModule, *args: Any, **options: Any) -> Any:
         stand_in = fx.GraphModule(aten, _copy(aten.graph))  # Inductor's passes rewrite `aten`
         view_to_reshape(stand_in)
+        for node in aten.graph.nodes:  # a pattern that returns its operand overwrites the record
+            node.meta["gkviz_from_node"] = list(node.meta.get("from_node", ()))
         names = [getattr(result, "name", "") for result in aten.graph.output_node().args[0]]
         unit = Unit(region, aten, names, BACKWARD if options.get("is_backward") else FORWARD)
         is_empty, seen = count_calls(aten.graph) == 0, []
@@ -169,10 +193,15 @@ class Spy:
             raise self.failure
 
         def run(operands: list[Any]) -> Any:
-            if not unit.runs.count:
-                self.recording.units.append(unit)
+            unit.runs.count += 1
+            units = self.recording.units
             with torch.no_grad():
-                return self._noted(unit.runs, lambda: stand_in(*operands), operands)
+                # The last backward run is the one that belongs to the first forward run.
+                if unit.runs.count > 1 and unit.stage == FORWARD:
+                    return stand_in(*operands)
+                units[:] = [*(other for other in units if other is not unit), unit]
+                # Autograd counts a graph's writes before it makes them.
+                return self._noted(unit.runs, lambda: stand_in(*operands), operands, settle=False)
 
         run._boxed_call = True  # type: ignore[attr-defined]
         return run
@@ -214,7 +243,7 @@ def _link_gradients(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> None:
             calls.setdefault(number, node.meta.get("from_node"))
         elif node.meta.get("is_gradient_acc"):  # a sum is a call's own only if its terms are
             terms = node.all_input_nodes
-            if len(set(map(call_name, terms))) == 1:
+            if len(set(map(_address, terms))) == 1:
                 node.meta["from_node"] = list(terms[0].meta.get("from_node", ()))
         elif calls.get(number):
             node.meta["from_node"] = list(calls[number])

@@ -83,7 +83,7 @@ class InductorExplainer(Explainer):
         super().__init__(graph, kernels, Rules(graph, (), merge=True))
         self.breaks = breaks
         call = Refusal(Code.LIBRARY_CALL, "")
-        self.rules.alone = {_work(k): call for k in kernels if k.kind == "library" and k.nodes}
+        self.rules.alone = {main_op(k): call for k in kernels if k.kind == "library" and k.nodes}
 
     def explain(self, a: Node, b: Node, estimate: Estimate, budget: float = math.inf) -> Verdict:
         found = super().explain(a, b, estimate, budget)
@@ -111,7 +111,7 @@ class InductorExplainer(Explainer):
     def _readers(self, node: Node, last: Kernel) -> Iterator[Node]:
         return (r for r in self._placed_readers(node) if self.kernel_of[r].index <= last.index)
 
-    def _logged(self, a: Node, b: Node) -> str | None:
+    def logged(self, a: Node, b: Node) -> str | None:
         """Inductor's last word on the two whole kernels; `None` if it never considered them."""
         first, second = self.kernel_of[a], self.kernel_of[b]
         if (first.region, first.stage) != (second.region, second.stage):
@@ -121,7 +121,7 @@ class InductorExplainer(Explainer):
         return max(words, default=None)
 
     def inductors_word(self, a: Node, b: Node) -> str:
-        logged = self._logged(a, b)
+        logged = self.logged(a, b)
         pair = " with ".join(self.kernel_of[node].facts.name for node in (a, b))
         if logged is None:
             return "Inductor logged no reason: it did not try to fuse these two."
@@ -147,13 +147,13 @@ class InductorExplainer(Explainer):
         except OutOfBudgetError:
             path = []
         if library := next((k for k in (first, second) if k.kind == "library"), None):
-            work = _work(library)
+            work = main_op(library)
             what = work.name if work.name in work.op else f"{work.name} ({work.op})"
             why = f"{what} is in kernel {library.index}, a library call"
             return Refusal(Code.LIBRARY_CALL, f"{why}, which takes in no other op.", tuple(path))
         if path:
             return self._cycle(path)
-        return self._declined(first, second, self._logged(a, b))
+        return self._declined(first, second, self.logged(a, b))
 
     def _declined(self, first: InductorKernel, second: InductorKernel, logged: Any) -> Refusal:
         passed = first.index in second.reads or self.passed(first, second)
@@ -175,7 +175,7 @@ def _refusal(code: Any, evidence: str) -> Refusal:
     return Refusal(code, evidence)
 
 
-def _work(kernel: Kernel) -> Node:
+def main_op(kernel: Kernel) -> Node:
     """The op that a library call is for, among the views and the scaling around it."""
     heavy = (n for n in kernel.nodes if n.definition.kind not in (Kind.VIEW, Kind.POINTWISE))
     return next(heavy, kernel.nodes[-1])

@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch.fx import Node as FxNode
 
+from gkviz.errors import GkvizError
 from gkviz.frontends.inductor.calls import Call, Calls, Result, tensors
-from gkviz.frontends.inductor.membership import extra_step
+from gkviz.frontends.inductor.capture import place_of
+from gkviz.frontends.inductor.membership import extra_step, written
 from gkviz.frontends.inductor.records import Unit
 from gkviz.frontends.inductor.wiring import BUFFER, COTANGENT, PARAMETER, End, Leaf, Wiring
 from gkviz.frontends.torch.importer import Importer, Known
@@ -21,14 +23,13 @@ from gkviz.ir.apply import emit
 from gkviz.ir.builder import frozen
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind, Op
-from gkviz.ir.opaque import opaque
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Origin, Role, Value
 from gkviz.ir.tensor import Tensor, as_tensor, value_of
 from gkviz.ir.torch_tensors import torch_type
 from gkviz.ir.trees import flatten
 
-_A_CALL = "It is a call that Dynamo traced. The plan's graph has the ops that it became."
+_DECLARED = "PyTorch declares it."
 
 
 class _FirstSizes(Sizes):
@@ -37,6 +38,19 @@ class _FirstSizes(Sizes):
     def number(self, thing: Any) -> Any:
         has_hint = isinstance(thing, SYMBOLIC) and thing.node.hint is not None
         return thing.node.hint if has_hint else super().number(thing)
+
+
+@cache
+def _call(name: str) -> Op:
+    def declared(*operands: Any, _results: Any) -> Any:
+        return _results
+
+    def refuse(*operands: Any, **attrs: Any) -> Any:
+        raise GkvizError("it only stands for a call in PyTorch", "Use gk.from_torch(module).")
+
+    op = Op(name, Kind.LIBRARY, inspect.signature(declared), declared, array=refuse, builtin=False)
+    op.__doc__ = "A call that Dynamo traced, or its gradient. PyTorch lowers it to simpler ops."
+    return op
 
 
 @cache
@@ -93,7 +107,7 @@ class CallGraph(_Builder):
         operands = [self.values[x] for x in call.operands if x in self.values]
         types = [self.sizes.type(result.example) for result in call.results]
         with self, self.stamping(scope=call.scope, source=call.source, stage=stage, origin=origin):
-            node = opaque(call.op, operands, types, _A_CALL, note="PyTorch declares it.")
+            node = emit(self, _call(call.op), operands, {"_results": tuple(types)}, _DECLARED)[0]
         self.node_of[call] = node
         for result, value in zip(call.results, node.outputs, strict=True):
             self.values[result] = value
@@ -120,30 +134,33 @@ class OpGraph(_Builder):
                     is_data = torch.is_tensor(held)
                     self.known[node] = self.stored(held, "constant") if is_data else held
                 elif node.op == "call_function":
-                    self._add_op(node, unit.stage, node in stored)
+                    self._add_op(node, unit, node in stored)
 
     def operand(self, end: End) -> Any:
         if isinstance(end, Leaf):
             return Tensor(self.leaves[end], self)
         return self.known[end] if end in self.known else self.sizes.number(end.meta.get("val"))
 
-    def _add_op(self, node: FxNode, stage: str, is_stored: bool) -> None:
+    def _add_op(self, node: FxNode, unit: Unit, is_stored: bool) -> None:
         call = self.calls.call_of.get(node)
         parent = self.above.node_of.get(call) if call else None
-        scope, source = (call.scope, call.source) if call else ((), None)
+        _, scope, source = place_of(node, unit.region) or ("", (), None)
         origin = parent and Origin(parent, "expand", Role.EXPANSION)
         count = len(self.nodes)
-        with self.stamping(scope=scope, source=source, stage=stage, origin=origin):
+        with self.stamping(scope=scope, source=source, stage=unit.stage, origin=origin):
+            targets = written(node)
             if node.target is extra_step:
                 result, name = self.known[node.args[0]], node.args[1]
                 result = result[-1] if isinstance(result, tuple | list) else result
             else:
-                _make_pure(node)
+                _make_pure(node, targets)
                 result, name = self.result(node, self.known), "copy"
             if is_stored and len(self.nodes) == count and isinstance(result, Tensor):
                 step, _ = emit(self, _step(name), [value_of(result)], {})
                 result = Tensor(step.outputs[0], self)
         self.made[node], self.known[node] = tuple(self.nodes[count:]), result
+        if isinstance(result, list) and len(result) == len(targets):
+            self.known.update(zip(targets, result, strict=True))
         named = self.calls.by_op.get(node)
         if named and named.name and isinstance(result, Tensor):
             self.give_name(value_of(result), named)
@@ -155,25 +172,13 @@ class OpGraph(_Builder):
         return NotImplemented if node in self._whole else super()._decomposed(node, known)
 
 
-def _make_pure(node: FxNode) -> None:
-    """Inductor writes in place where it can. A graph shows the value that is written."""
-    schema = getattr(node.target, "_schema", None)
-    if schema is None or not schema.is_mutable:
-        return
-    family = getattr(torch.ops.aten, node.target._opname.removesuffix("_"), None)
-    pure = (
-        getattr(family, node.target._overloadname, None)
-        if node.target.namespace == "aten"
-        else None
-    )
-    node.target = pure or node.target
-    if not tensors(node.meta.get("val")):
-        given = {
-            **dict(zip((a.name for a in schema.arguments), node.args, strict=False)),
-            **node.kwargs,
-        }
-        written = [given.get(a.name) for a in schema.arguments if a.is_write]
-        node.meta["val"] = [x.meta["val"] for x in written if isinstance(x, FxNode)]
+def _make_pure(node: FxNode, targets: list[FxNode]) -> None:
+    """Inductor writes in place where it can. A graph shows the values that are written."""
+    if targets and not node.target._schema.returns:
+        node.meta["val"] = [target.meta["val"] for target in targets]
+    elif targets and node.target.namespace == "aten":
+        family = getattr(torch.ops.aten, node.target._opname.removesuffix("_"), None)
+        node.target = getattr(family, node.target._overloadname, node.target)
 
 
 def build(
@@ -195,7 +200,11 @@ def build(
     keys = [*returned, *(key for key in wiring.calls if key not in read)]
     keys = [key for key in dict.fromkeys(keys) if key in wiring.calls]
     results = [above.values[r] for key in keys for r in calls.known.get(wiring.calls[key], ())]
-    gradients = {leaf.name: ends[-1] for leaf, ends in wiring.gradients.items()}
+    gradients = {  # autograd adds up those from several graphs itself
+        leaf.name if len(ends) == 1 else f"{leaf.name} (part {i})": end
+        for leaf, ends in wiring.gradients.items()
+        for i, end in enumerate(ends, 1)
+    }
     seen = {name: calls.by_op.get(end, end) for name, end in gradients.items()}
     original = above.graph(
         results, {n: above.values[r] for n, r in seen.items() if r in above.values}

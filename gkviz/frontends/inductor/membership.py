@@ -34,6 +34,13 @@ def is_view(node: FxNode) -> bool:
     return node.target is operator.getitem or getattr(node.target, "is_view", False)
 
 
+def written(node: FxNode) -> list[FxNode]:
+    """The operands that an op writes to."""
+    arguments = node.target._schema.arguments if hasattr(node.target, "_schema") else []
+    given = {**dict(zip((a.name for a in arguments), node.args, strict=False)), **node.kwargs}
+    return [x for a in arguments if a.is_write and isinstance(x := given.get(a.name), FxNode)]
+
+
 def members(unit: Unit) -> list[Members]:
     """The members of each kernel. This adds the extra steps to the unit's graph."""
     search = _Search(unit)
@@ -55,6 +62,7 @@ class _Search:
         self.graph = graph = unit.module.graph
         self.held = {node.name: node for node in graph.find_nodes(op="placeholder")}  # by buffer
         parts = [(part, k.facts.is_library) for k in unit.kernels for part in k.parts]
+        self.served: set[tuple[FxNode, FxNode]] = set()  # an op, and an operand made ready for it
         self.same: dict[FxNode, FxNode] = {}  # steps whose buffers count as their op's
         self.listed = {node for part, _ in parts for node in part.origins}
         self.last = {self._root(part): part for part, _ in parts}
@@ -75,7 +83,7 @@ class _Search:
             return [self._after(read[0], "copy", only=[self.graph.output_node()])] if read else []
         if read and set(read) == {root}:  # such as the second half of a long reduction
             return [root] if root in fused else [self._continued(root, self.last[root] is part)]
-        read = [node for node in read if node is not root]
+        read = [x for node in read if node is not root for x in (node, *written(node))]
         if is_library:
             return self._behind(root, read, ())
         ops = self._behind(root, read, part.origins)
@@ -86,11 +94,22 @@ class _Search:
         for node in ops:
             if all(x in at_hand or not _is_data(x) for x in node.all_input_nodes):
                 at_hand.add(node)
-        ops = [n for n in ops if n in at_hand and not (n is root and root in self.library)]
-        if not all(map(is_view, ops)):
+        if root in at_hand and root not in self.library:
             return ops
-        operand = next((x for x in root.all_input_nodes if x in at_hand), None)
-        return [*ops, self._after(operand, "copy", only=[root])] if operand else ops
+        return self._prepared(root, read, at_hand, part)
+
+    def _prepared(
+        self, root: FxNode, read: list[FxNode], at_hand: set[FxNode], part: Part
+    ) -> list[FxNode]:
+        """A part that puts the next operand of `root` where, or in the layout that, it needs."""
+        elsewhere = set(self.held.values()).difference(read)
+        ready = (x for x in root.all_input_nodes if x in at_hand and (root, x) not in self.served)
+        operand = min(ready, key=elsewhere.__contains__, default=None)
+        if operand is None:
+            return [self._after(read[0], "copy", only=[])] if read else []
+        self.served.add((root, operand))
+        ops = [] if operand in read else self._behind(operand, read, part.origins)
+        return [*ops, self._after(operand, "copy", only=[root])] if all(map(is_view, ops)) else ops
 
     def _behind(self, root: FxNode, read: list[FxNode], origins: Iterable[FxNode]) -> list[FxNode]:
         """`root`, and what it needs that is not in memory. No part lists an op that did nothing."""

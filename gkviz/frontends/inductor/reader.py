@@ -75,7 +75,7 @@ class _Trial:
         self.name, self.noted = name, noted
         self.leaves: dict[Hashable, Leaf] = {}
         self.paths: dict[int, str] = {}
-        self._lent: list[tuple[torch.Tensor, torch.Tensor, Hashable]] = []
+        self._lent: list[tuple[torch.Tensor, torch.Tensor, int]] = []
         is_module = isinstance(thing, torch.nn.Module)
         positional, _ = parameter_names(thing.forward if is_module else thing, name, args, kwargs)
         given, self.call = take_apart((args, kwargs))
@@ -115,9 +115,9 @@ class _Trial:
         """A tensor that the code reached by itself is no copy, so its contents are put back."""
         if torch.is_tensor(operand) and operand.is_leaf:
             count = len(self.noted.tensors)
-            key = self.noted.identity(operand)
-            if len(self.noted.tensors) > count:
-                self._lent.append((operand, operand.detach().clone(), key))
+            self.noted.identity(operand, settle=False)
+            if len(self.noted.tensors) > count and not operand.is_inference():
+                self._lent.append((operand, operand.detach().clone(), operand._version))
 
     def run(self, spy: Any, backward: bool) -> list[Hashable]:
         """Run the passes, and return the identities of the results."""
@@ -135,8 +135,8 @@ class _Trial:
         except AttributeError as error:  # the module's own errors are wrapped by now
             raise _misfit(error) from error
         finally:
-            for tensor, contents, key in reversed(self._lent):
-                if self.noted.identity(tensor) != key:
+            for tensor, contents, version in reversed(self._lent):
+                if tensor._version != version:
                     tensor.data.copy_(contents)
         return returned
 

@@ -13,6 +13,7 @@ from torch.fx import Node as FxNode
 
 from gkviz.frontends.inductor.plan import Facts, GraphBreak
 from gkviz.ir.records import FORWARD
+from gkviz.ir.source import Source
 
 
 class Part(NamedTuple):
@@ -24,6 +25,17 @@ class Part(NamedTuple):
     picks: tuple[Any, ...] | None  # which result of a library call, if it only takes one
 
 
+Address = tuple[int, str]  # of a call: the `id` of its subgraph, or 0 for none, and its name
+
+
+class Place(NamedTuple):
+    """Where a call is. `outer` names it, or the call such as a checkpoint that holds it."""
+
+    outer: str
+    scope: tuple[str, ...]
+    source: Source | None
+
+
 class Scheduled(NamedTuple):
     """One of the scheduler's final nodes."""
 
@@ -33,7 +45,7 @@ class Scheduled(NamedTuple):
 
 @dataclass(eq=False)
 class Runs:
-    """How often a graph ran, and what went in and came out the first time, by `identity`."""
+    """How often a graph ran, and what went in and came out of one run, by `identity`."""
 
     count: int = 0
     inputs: list[Hashable] = field(default_factory=list)
@@ -45,7 +57,7 @@ class Region:
     """The calls that Dynamo traced between two graph breaks."""
 
     graph: FxGraph
-    scopes: dict[str, tuple[str, ...]]  # by call
+    places: dict[Address, Place]
     labels: list[str]  # what the code calls each input
     runs: Runs = field(default_factory=Runs)
 
@@ -68,14 +80,20 @@ class Recording:
     breaks: dict[GraphBreak, None] = field(default_factory=dict)
     # Holding the tensors keeps their memory, and so their identities, from being used again.
     tensors: dict[Hashable, torch.Tensor] = field(default_factory=dict)
+    _writes: dict[Hashable, int] = field(default_factory=dict)
 
-    def identity(self, thing: Any) -> Hashable:
-        """What tells that one graph's result is the next one's operand; `None` if no tensor."""
+    def identity(self, thing: Any, *, settle: bool = True) -> Hashable:
+        """What tells that one graph's result is the next one's operand; `None` if no tensor.
+
+        A write makes it another tensor, but with `settle=False` it is as it was last seen.
+        """
         if not isinstance(thing, torch.Tensor):
             return None
-        key: Hashable = id(thing)
+        place: Hashable = id(thing)
         if thing.layout == torch.strided and not thing.is_nested and thing.data_ptr():
-            writes = 0 if thing.is_inference() else thing._version
-            key = thing.data_ptr(), thing.dtype, thing.shape, thing.stride(), writes
+            place = thing.data_ptr(), thing.dtype, thing.shape, thing.stride()
+        if settle or place not in self._writes:
+            self._writes[place] = 0 if thing.is_inference() else thing._version
+        key = place, self._writes[place]
         self.tensors.setdefault(key, thing)
         return key

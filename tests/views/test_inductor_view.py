@@ -1,0 +1,72 @@
+"""The fusion view of a plan from Inductor."""
+
+import re
+from html import unescape
+
+import pytest
+import torch
+
+import gkviz as gk
+from tests.frontends.inductor_models import X, block_plan, broken_plan
+
+
+def text(markup):
+    return unescape(re.sub(r"<[^>]*>", "", markup))
+
+
+def card(explorer, *names):
+    explorer.selected = names
+    return text(explorer._focus["card"])
+
+
+def test_every_kernel_is_drawn_and_nothing_can_be_changed():
+    plan = block_plan()
+    explorer = gk.explore(plan)
+    picture = text(explorer.to_svg())
+    assert explorer.view == "fusion" and picture.count("eliminated") == 2
+    assert all(f"kernel {kernel.index} · {kernel.pattern}" in picture for kernel in plan.kernels)
+    assert not re.search("data-(does|sets)", explorer._frame["controls"] + explorer._focus["card"])
+    with pytest.raises(gk.GkvizError, match="to look at"):
+        gk.explore(plan, X)
+
+
+def test_cards_say_whose_each_reason_is_and_draw_the_path():
+    explorer = gk.explore(block_plan())
+    said = card(explorer, "h", "y")
+    assert re.search("CYCLE.*From Inductor.*From gkviz.*matmul.*h → down → y", said)
+    assert [(a[1], b[1]) for a, b, _ in explorer._focus["lines"]] == [
+        ("=h", "=down"),
+        ("=down", "=y"),
+    ]
+    assert "Inductor's code" in card(explorer, "norm") and "in no kernel" in card(
+        explorer, "unused"
+    )
+    assert "The gradient of up" in card(explorer, "up.weight_grad")
+
+
+def test_an_op_is_selected_in_each_kernel_that_repeats_it():
+    def twice(x):
+        e = x + 1
+        return e.sum(1), e.amax(0)
+
+    explorer = gk.explore(gk.from_inductor(twice, torch.randn(32, 48)))
+    assert "Also inkernel 1" in card(explorer, "e")
+    assert [spot[2] for spot in explorer._focus["selected"] if spot[0]] == ["kernel 0", "kernel 1"]
+
+
+def test_graph_breaks_are_listed_and_marked():
+    explorer = gk.explore(broken_plan())
+    assert "if h.sum() > -1e9:" in card(explorer) and "1 graph break" in text(explorer.to_svg())
+    assert "GRAPH_BREAK" in card(explorer, "h", "g")
+
+
+@pytest.mark.parametrize("plan", [block_plan, broken_plan])
+def test_every_click_has_an_answer(plan, tmp_path):
+    explorer = gk.explore(plan())
+    view = explorer._bench.navigator("fusion").view
+    assert all(view.focus([name]).card for name, *_ in view.index())
+    assert all("fused" in view.focus(pair).card for pair in view.pairs())
+    assert len(view.sheet("boundaries").body.rows) == len(plan().boundaries)
+    for kernel in plan().kernels:
+        assert text(view.sheet("source", kernel.index).body).strip() == kernel.source().strip()
+    explorer.save(tmp_path / "page.html")
