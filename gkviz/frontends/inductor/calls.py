@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import graphlib
 import operator
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -95,6 +96,14 @@ class Calls:
                 call = Call(op, *region.places[0, node.name][1:])
                 call.operands = [operand for each in given for operand in each]
                 call.results, call.variable = list(map(Result, made)), variables.get(node)
+                stem = re.sub(r"_\d+$", "", node.name)
+                # With no source to read, as at a prompt, there is Dynamo's name for the variable.
+                if (
+                    call.source
+                    and not call.source.text
+                    and stem.strip("_") != op.strip("_").lower()
+                ):
+                    call.variable = stem
                 self.known[node] = list(call.results)
                 if writes and len(self.known.get(first, ())) == 1:
                     self.known[first] = self.known[node]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ from gkviz.views.picture.faces import opaque_tags
 from gkviz.views.picture.lowered import Fused
 from gkviz.views.picture.outline import Item, Link
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.text import counted, shorten
+from gkviz.views.text import counted
 
 
 def _marks(plan: InductorPlan, item: Item) -> list[Tag]:
@@ -97,7 +98,8 @@ class Scheduled(Fused):
         lines = list(face.lines)
         if isinstance(item.subject, Node):  # a call may be in many kernels, so say which part
             ops = [n.op.rpartition("::")[2] for n in nodes if n.definition.kind is not Kind.VIEW]
-            lines[-1] = shorten(f"{lines[-1]}: {', '.join(dict.fromkeys(ops)) or 'views'}", 36)
+            said = f"{lines[-1]}: {', '.join(dict.fromkeys(ops)) or 'views'}"
+            lines[-1] = textwrap.shorten(said, 36, placeholder=" …")
             lines += ["repeated in this kernel"] * self.plan.copied.issuperset(nodes)
         tags = tuple(tag for tag in face.tags if tag not in opaque_tags(nodes))
         return replace(face, lines=tuple(lines), tags=tags)
