@@ -13,13 +13,13 @@ from gkviz.errors import DTypeError, GkvizError, TraceError, UnknownRankError, l
 from gkviz.ir import dtypes
 from gkviz.ir.builder import Builder, current_builder, frozen, live_nodes
 from gkviz.ir.dtypes import DType
+from gkviz.ir.literals import as_compared, comparison_dtype, is_huge, require_holds
 from gkviz.ir.notes import explain
 from gkviz.ir.op import Kind, Op, cache_key
 from gkviz.ir.promotion import Claim, Strength, promote
 from gkviz.ir.records import Node, Origin, Role, Value
 from gkviz.ir.registry import OPS
 from gkviz.ir.sizes import unknown_size
-from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype, value_of
 from gkviz.ir.trees import LEAF, Tree, flatten
 from gkviz.ir.types import TensorType, size_names
@@ -38,7 +38,7 @@ _NO_ATTRS = frozen({})
 def apply(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     """Record `op` on tensors, arrays or numbers, and return its result as tensors."""
     builder = current_builder()
-    values = [_lift(builder, op, operand) for operand in operands]
+    values = [_lift(builder, op, operand, operands) for operand in operands]
     note = _promote(builder, op, operands, values) if op.promotion else ""
     attrs = {name: _freeze(name, attr) for name, attr in attrs.items()}
     try:
@@ -124,13 +124,21 @@ def convert(x: Tensor, dtype: DType, why: str) -> Tensor:
     return Tensor(node.outputs[0])
 
 
-def _lift(builder: Builder, op: Op, operand: Any) -> Value | None:
+def _lift(builder: Builder, op: Op, operand: Any, every: Sequence[Any]) -> Value | None:
+    """An operand as a value. `every` holds all the operands of the call."""
     if isinstance(operand, Tensor):
         return value_of(operand)
     if operand is None:
         if op.kind is not Kind.COMPOSITE:
             raise DTypeError("an operand is None", "Pass an array, a number or a traced value.")
         return None
+    if (
+        is_huge(operand)
+        and op.promotion
+        and op.promotion.compares
+        and not all(map(is_number, every))
+    ):
+        return builder.literal(operand, dtypes.INT64)  # as in NumPy, an array compares with any int
     if is_number(operand):
         number = operand.item() if isinstance(operand, np.generic) else operand
         return builder.literal(number, number_dtype(operand), weak=op.kind is Kind.COMPOSITE)
@@ -172,26 +180,25 @@ def _promote(builder: Builder, op: Op, operands: Sequence[Any], values: list[Any
         claims = tuple(Claim(claim.dtype, Strength.ZERO_DIM) for claim in claims)
         if promotion.lifts_to == dtypes.FLOAT32:
             promotion = replace(promotion, lifts_to=dtypes.FLOAT64)
-    dtype, note = promote(op.name, promotion, claims)
-    if promotion.compares and any(_overflows(values[i], dtype) for i in positions):
-        note = f"A number lies outside the range of {dtype}, so a wider dtype is compared."
-        dtype = dtypes.FLOAT64
+    common, note = promote(op.name, promotion, claims)
+    dtype = common
+    if promotion.compares:
+        numbers = [values[i].data for i in positions if values[i].is_literal]
+        dtype = comparison_dtype(common, numbers)
+    if dtype != common:
+        note = f"A number may lie outside the range of {common}, so they are compared in {dtype}."
     for i in positions:
         value = values[i]
-        if promotion.copies and _overflows(value, dtype):
-            problem = f"{value.data} is outside the range of {dtype}"
-            raise DTypeError(problem, "Convert the tensor to a wider dtype with .astype().")
         if value.is_literal:
-            number = value.data
-            narrow = dtype != dtypes.compute_dtype(dtype)
-            if promotion.compares and narrow and not isinstance(number, Symbolic):
-                with np.errstate(over="ignore"):
-                    number = float(dtype.type(number))
+            if promotion.copies:
+                require_holds(dtype, value.data)
+            number = as_compared(value.data, common) if promotion.compares else value.data
             values[i] = builder.literal(number, dtype)
         elif value.dtype != dtype:
             with builder.stamping(origin=builder.origin or Origin(None, "trace", Role.PROMOTION)):
                 why = f"Converted for {op.name}. {note}"
-                values[i] = emit(builder, OPS["cast"], [value], {"dtype": dtype}, why)[0].outputs[0]
+                cast, _ = emit(builder, OPS["cast"], [value], {"dtype": dtype}, why)
+            values[i] = cast.outputs[0]
     return f"{op.name} gives bool. {note}" if promotion.compares else note
 
 
@@ -200,12 +207,6 @@ def _claim(operand: Any, value: Value) -> Claim:
         numpy = isinstance(operand, np.generic)
         return Claim(value.dtype, Strength.NUMPY_SCALAR if numpy else Strength.PYTHON_SCALAR)
     return Claim(value.dtype, Strength.ZERO_DIM if value.type.sizes == () else Strength.DIMENSIONED)
-
-
-def _overflows(value: Value, dtype: DType) -> bool:
-    if not (dtypes.is_integer(dtype) and isinstance(value.data, int)):
-        return False
-    return not np.iinfo(dtype).min <= value.data <= np.iinfo(dtype).max
 
 
 def _common_device(inputs: Sequence[Value]) -> str:

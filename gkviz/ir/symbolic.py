@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -83,7 +84,7 @@ class Symbolic:
         from gkviz.ir.tensor import call_ufunc  # tensor.py imports this module
 
         if options or method != "__call__" or not all(_is_number(x) for x in inputs):
-            return call_ufunc(ufunc, method, inputs, options)
+            return call_ufunc(ufunc, method, inputs, options, sys._getframe(1))
         inputs = tuple(x.item() if isinstance(x, np.generic) else x for x in inputs)
         if ufunc.__name__ in _OPERATORS:
             return _OPERATORS[ufunc.__name__][1](*inputs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -23,14 +24,21 @@ from gkviz.ir.torch_tensors import is_torch_tensor, torch_array
 from gkviz.ir.types import TensorType
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, Symbolic)
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 class MissingAttributeError(TraceError, AttributeError):
     """A traced value has no method or attribute of this name."""
 
 
-def _call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], spelling: str = "") -> Any:
-    """Call the function `name` for whoever called the method that called this."""
+def _call(
+    name: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    spelling: str = "",
+    caller: FrameType | None = None,
+) -> Any:
+    """Call the function `name` for `caller`, or for whoever called the method that called this."""
     from gkviz.ir.calls import invoke  # calls.py builds on this module
 
     if name not in FUNCTIONS:
@@ -41,7 +49,7 @@ def _call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], spelling: s
             "Write it with supported ops, or compute it before tracing and pass the result in."
             + (f" {hint}" if hint.startswith("Did") else ""),
         )
-    return invoke(spelling, FUNCTIONS[name], sys._getframe(2), args, kwargs)
+    return invoke(spelling, FUNCTIONS[name], caller or sys._getframe(2), args, kwargs)
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -80,7 +88,10 @@ def note_failure(error: GkvizError, op: str, operands: Sequence[Any]) -> None:
         builder.failed_call = error, op, traced, builder.scope
 
 
-def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+def call_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any], caller: FrameType
+) -> Any:
+    """`np.add(...)`, `np.add.reduce(...)` or the like, for the code running in `caller`."""
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     if "out" in options:
         raise _refusal(
@@ -88,7 +99,18 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dic
             inputs,
             "Write `a = a + b` in place of `a += b`, and leave out `out=`.",
         )
-    return _call(name, inputs, options, "" if name in FUNCTIONS else f"np.{name}")
+    first = inputs[0]
+    is_one_int = isinstance(first, np.ndarray) and first.ndim == 0 and first.dtype.kind in "iu"
+    if is_one_int and ufunc in _COMPARISONS:
+        # NumPy hands `np.int64(300) == x` over as a 0-d array, which could wrap around.
+        inputs = (first[()], *inputs[1:])
+    return _call(
+        name,
+        inputs,
+        options,
+        "" if name in FUNCTIONS and method == "__call__" else f"np.{name}",
+        caller,
+    )
 
 
 class Tensor:
@@ -196,9 +218,7 @@ class Tensor:
             return iter([self[index] for index in range(len(self))])
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or "out" in options or ufunc.__name__ not in FUNCTIONS:
-            return call_ufunc(ufunc, method, inputs, options)
-        return _call(ufunc.__name__, inputs, options)
+        return call_ufunc(ufunc, method, inputs, options, sys._getframe(1))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")

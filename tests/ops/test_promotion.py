@@ -210,7 +210,47 @@ def test_wide_unsigned_types_work_among_themselves(dtype):
     assert_all_stages(gk.trace(f, x), [x], f(x))
 
 
+def comparisons(x, n):
+    return x == n, x != n, x < n, x <= n, x > n, x >= n, n == x, np.less(n, x)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
+def test_an_integer_tensor_compares_with_any_int_as_in_numpy(dtype):
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    x = np.array([low, low + 1, 0, high - 1, high], dtype)
+    numbers = [low - 1, low, high, high + 1, high + 2, 10**30, -(10**30), np.uint64(2**63)]
+
+    def f(x):
+        return [comparisons(x, n) for n in numbers]
+
+    assert_all_stages(gk.trace(f, x), [x], f(x))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_float_tensor_compares_with_a_huge_int_as_in_numpy(dtype):
+    x = np.array([0, 2.0**70, 2.0**71, np.inf, np.nan], dtype)
+    assert_all_stages(gk.trace(comparisons, x, 2**70), [x], comparisons(x, 2**70))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint64"])
+def test_a_symbolic_size_does_not_wrap_around_in_a_comparison(dtype):
+    def f(x):
+        return x == x.shape[0], x < x.shape[0], x > -x.shape[0]
+
+    x = np.arange(300).astype(dtype)
+    assert_all_stages(gk.trace(f, gk.spec("N", dtype)), [x], f(x))
+
+
+def test_a_symbolic_size_does_not_wrap_around_when_it_is_selected():
+    graph = gk.trace(lambda x: np.minimum(x, x.shape[0]), gk.spec("N", "uint8"))
+    x = np.uint8([1, 200, 2])
+    assert_all_stages(graph, [x], np.minimum(x, 3))
+    with pytest.raises(gk.GkvizError, match="N is outside the range of uint8"):
+        graph(np.zeros(300, "uint8"))
+
+
 def test_a_number_out_of_range_is_compared_as_it_is():
+    assert gk.isclose(np.uint8([250, 255]), 256, atol=1).tolist() == [False, True]
     assert gk.greater(np.array([0, 2**64 - 1], "uint64"), -1).tolist() == [True, True]
     assert gk.equal(np.array([44], "uint8"), 300).tolist() == [False]
 
