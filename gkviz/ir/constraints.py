@@ -16,6 +16,7 @@ class Relation(Enum):
     """Each value is how the relation reads when it holds, and when it fails."""
 
     EQUAL = ("{} == {}", "{} is not {}")
+    DIFFERS = ("{} != {}", "both are {}")
     AT_MOST = ("{} <= {}", "{} is more than {}")
     BROADCASTS = ("{} broadcasts with {}", "sizes {} and {} do not broadcast")
     STRETCHES_TO = ("{} is 1 or {}", "size {} cannot be stretched to {}")
@@ -35,7 +36,7 @@ class Constraint:
         """True or False where that can be proved, and `None` where it depends on the call."""
         left, right = self.left, self.right
         if left == right:
-            return True
+            return self.relation is not Relation.DIFFERS
         if self.relation is Relation.AT_MOST:
             if never_negative(right - left):
                 return True
@@ -43,15 +44,18 @@ class Constraint:
         apart = never_negative(left - right - 1) or never_negative(right - left - 1)
         if self.relation is Relation.EQUAL:
             return False if apart else None
-        stretchy = (left, right) if self.relation is Relation.BROADCASTS else (left,)
-        if 1 in stretchy:
+        if self.relation is Relation.DIFFERS:
+            return True if apart else None
+        either_stretches = self.relation is Relation.BROADCASTS
+        if left == 1 or (either_stretches and right == 1):
             return True
         if isinstance(left, int) and isinstance(right, int):
             return False
         if isinstance(left, int) or isinstance(right, int):
             return None
         # It holds if one side is the result of a broadcast with the other.
-        return True if broadcast_size(left, right) in (right, *stretchy[:-1]) else None
+        result = broadcast_size(left, right)
+        return True if result == right or (either_stretches and result == left) else None
 
     def failure(self) -> ShapeError:
         fact = self.relation.value[1].format(self.left, self.right)

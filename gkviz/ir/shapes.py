@@ -27,6 +27,10 @@ def require_equal(a: Size, b: Size, subject: str = "", remedy: str = "") -> Size
     return b if isinstance(b, int) else a
 
 
+def require_different(a: Size, b: Size, subject: str = "", remedy: str = "") -> None:
+    current_builder().require(Constraint(a, Relation.DIFFERS, b, subject, remedy))
+
+
 def require_at_most(a: Size, b: Size, subject: str = "", remedy: str = "") -> None:
     current_builder().require(Constraint(a, Relation.AT_MOST, b, subject, remedy))
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
+from types import FrameType
 from typing import Any, TypeAlias
 
 from gkviz.errors import ShapeError
+from gkviz.ir.source import is_users, user_source
 from gkviz.ir.symbolic import Symbolic
 
 Size: TypeAlias = "int | Polynomial"
@@ -80,9 +83,16 @@ class Polynomial(Symbolic):
         return hash(self.text)
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Polynomial):
-            return self.terms == other.terms
-        return self.text == other if isinstance(other, str) else NotImplemented
+        """Whether the expressions are the same: `N == 4` is False, though `N` may turn out 4."""
+        if isinstance(other, str):
+            return self.text == other
+        if isinstance(other, Polynomial) and self.terms == other.terms:
+            return True
+        if type(other) is float and other.is_integer():
+            other = int(other)
+        if isinstance(other, int | Polynomial) and is_users(caller := sys._getframe(1)):
+            _hold_to_differing(self, other, caller)
+        return NotImplemented
 
     def __add__(self, other: Any) -> Any:
         if not _is_size(other):
@@ -131,6 +141,22 @@ class Polynomial(Symbolic):
         if never_negative(margin) or never_negative(-margin - 1):
             return never_negative(margin)
         raise self.not_known(f"tell whether {self} {question}")
+
+
+def _hold_to_differing(a: Size, b: Size, caller: FrameType) -> None:
+    """A traced function was told that `a` is not `b`, and may have branched on that.
+
+    So the graph refuses a call in which they are equal.
+    """
+    from gkviz.ir.builder import active_builder  # both build on this module
+    from gkviz.ir.constraints import Constraint, Relation
+
+    if builder := active_builder():
+        subject = "it was traced with == giving False"
+        remedy = "Trace with a number for the size, or with one name for sizes that are equal."
+        source = user_source(caller)
+        with builder.stamping(calling="", source=source):
+            builder.require(Constraint(a, Relation.DIFFERS, b, subject, remedy, source=source))
 
 
 def symbol(name: str) -> Polynomial:

@@ -41,9 +41,14 @@ def is_ours(frame: FrameType) -> bool:
     return _package(frame) == "gkviz" and frame.f_globals["__name__"] != "gkviz.ir.trace"
 
 
+def is_users(frame: FrameType) -> bool:
+    """Whether `frame` runs the user's code."""
+    return _package(frame) not in _LIBRARIES
+
+
 def _user_frame(frame: FrameType | None) -> FrameType | None:
     """The nearest frame, from `frame` outward, that runs the user's code."""
-    while frame and _package(frame) in _LIBRARIES:
+    while frame and not is_users(frame):
         frame = frame.f_back
     return frame
 
@@ -57,7 +62,7 @@ def user_source(frame: FrameType | None = None) -> Source | None:
 def source_of_error(error: BaseException) -> Source | None:
     """The last line of the user's that ran before `error` was raised."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return user_source(next((f for f in frames[::-1] if _package(f) not in _LIBRARIES), None))
+    return user_source(next(filter(is_users, reversed(frames)), None))
 
 
 @lru_cache(maxsize=4096)
@@ -92,7 +97,7 @@ def assigned_names(frame: FrameType | None) -> tuple[tuple[str, ...], FrameType 
     bare prompt and under `exec`.
     """
     while frame and _package(frame) != "gkviz":
-        names = _RETURNED if _package(frame) in _LIBRARIES else _fate(frame.f_code, frame.f_lasti)
+        names = _fate(frame.f_code, frame.f_lasti) if is_users(frame) else _RETURNED
         if names != _RETURNED:
             return names, frame
         frame = frame.f_back

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gkviz.errors import GkvizError, TraceError
-from gkviz.ir.source import user_source
+from gkviz.ir.source import is_users, user_source
 
 _OPERATORS = {
     "add": ("+", operator.add),
@@ -122,12 +122,28 @@ class Formula(Symbolic):
         with np.errstate(all="ignore"):
             return float(getattr(np, self.function)(*map(float, arguments)))
 
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Formula) and (self.function, self.arguments) == (
+            other.function,
+            other.arguments,
+        ):
+            return True
+        if _is_number(other) and is_users(sys._getframe(1)) and _is_tracing():
+            raise self.not_known(f"tell whether {self} == {other}")
+        return NotImplemented
+
     def __repr__(self) -> str:
         texts = list(map(str, self.arguments))
         if self.function not in _OPERATORS:
             return f"{self.function}({', '.join(texts)})"
         texts = [text if text.replace(".", "").isalnum() else f"({text})" for text in texts]
         return _OPERATORS[self.function][0].join(texts)
+
+
+def _is_tracing() -> bool:
+    from gkviz.ir.builder import active_builder  # a builder holds types, which hold sizes
+
+    return active_builder() is not None
 
 
 def _is_number(thing: object) -> bool:

@@ -101,3 +101,44 @@ def test_the_smaller_of_two_sizes():
     assert (smaller_size(t, t + 1), smaller_size(3, 2), smaller_size(t, 0)) == (t, 2, 0)
     assert smaller_size(t, 4) == smaller_size(4, t) == "min(4, T)"
     assert [(t - smaller_size(t, 4)).substitute({"T": n}) for n in (0, 3, 4, 9)] == [0, 0, 0, 5]
+
+
+@pytest.mark.parametrize(
+    ("same", "lucky"),
+    [
+        (lambda x, y: x.shape[0] == 4, (4, 1)),
+        (lambda x, y: not 4.0 != x.shape[0], (4, 1)),  # noqa: SIM202, SIM300
+        (lambda x, y: x.shape == y.shape, (2, 2)),
+        (lambda x, y: x.shape[0] % 2 == 0, (6, 1)),
+        (lambda x, y: y.shape[0] in (0, 1), (3, 1)),
+    ],
+)
+@pytest.mark.parametrize("wrap", [lambda f: f, gk.composite])
+def test_a_branch_on_equal_sizes_is_never_silently_wrong(same, lucky, wrap, tmp_path):
+    def f(x, y):
+        return (x if same(x, y) else -x).sum() + y.sum()
+
+    graph = gk.trace(wrap(f), gk.spec("N", "float64"), gk.spec("M", "float64"))
+    graph.save(tmp_path / "f.gkviz")
+    x, y = np.ones(3), np.ones(5)
+    for runnable in (graph, gk.fuse(graph), gk.load(tmp_path / "f.gkviz")):
+        assert runnable(x, y) == f(x, y)
+        with pytest.raises(gk.GkvizError, match=r"(?s)!=.*== giving False.*line.*Trace with"):
+            runnable(*map(np.ones, lucky))
+
+
+def test_a_comparison_that_is_proved_or_made_outside_a_trace_constrains_nothing():
+    def f(x):
+        n = x.shape[0]
+        assert n == x.shape[0] and n != -1 and n + 1 != n and n == "N" and n / 2 == n / 2
+        return gk.softmax(x + 1)
+
+    graph = gk.trace(f, gk.spec("N"))
+    assert graph.outputs[0].shape != (4,)
+    assert graph(np.ones(4, "f")).tolist() == [0.25] * 4
+    assert "!=" not in str(graph)
+
+
+def test_a_float_made_from_sizes_cannot_be_compared():
+    with pytest.raises(gk.GkvizError, match="cannot tell whether N/2 == 2"):
+        gk.trace(lambda x: x if x.shape[0] / 2 == 2 else -x, gk.spec("N"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gkviz.errors import ShapeError
-from gkviz.ir.shapes import normalize_axes, normalize_axis, require_at_most
+from gkviz.ir.shapes import normalize_axes, normalize_axis, require_different
 from gkviz.ir.sizes import product
 from gkviz.ir.tensor import Tensor
 from gkviz.ops import views
@@ -63,7 +63,7 @@ def _(self: Tensor, dim: Ints | None = None) -> Tensor:
     for axis, size in sizes.items():
         if not isinstance(size, int):  # a graph has one rank, so the size must never be 1
             subject = f"axis {axis} was traced as one that stays, so its size must not be 1"
-            require_at_most(1, (size - 1) ** 2, subject, "Trace with 1 for that size.")
+            require_different(size, 1, subject, "Trace with 1 for that size.")
     return views.squeeze(self, [axis for axis, size in sizes.items() if size == 1])
 
 
