@@ -69,7 +69,8 @@ def in_dtype(x: Any, dtype: Any) -> Tensor:
     return as_tensor(x) if dtype is None else as_tensor(x).astype(dtype)
 
 
-def _in_inexact_dtype(x: Any, dtype: Any) -> Tensor:
+def in_inexact_dtype(x: Any, dtype: Any) -> Tensor:
+    """The same for an average, which needs a float or complex one."""
     x = in_dtype(x, dtype)
     if dtype is not None and not dtypes.is_inexact(x.dtype):
         raise DTypeError(f"an average cannot be taken in {x.dtype}", "Ask for a float dtype.")
@@ -146,7 +147,7 @@ def _mean(x: Tensor, *, axis: Axes, keepdims: bool = False) -> Tensor:
 @function
 def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The average along `axis`, or of everything."""
-    x = _in_inexact_dtype(x, dtype)
+    x = in_inexact_dtype(x, dtype)
     return _mean(x, axis=reduced_axes(x, axis), keepdims=bool(keepdims))
 
 
@@ -182,7 +183,7 @@ def _spread(
 ) -> Tensor:
     if correction is not None and ddof != 0:
         raise GkvizError("ddof and correction mean the same", "Give only one of them.")
-    x = _in_inexact_dtype(x, dtype)
+    x = in_inexact_dtype(x, dtype)
     ddof = ddof if correction is None else correction
     return op(x, axis=reduced_axes(x, axis), ddof=ddof, keepdims=bool(keepdims))
 

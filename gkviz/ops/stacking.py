@@ -101,4 +101,29 @@ def unstack(x: Any, *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(squeeze(narrow(x, axis, i, 1), axis) for i in range(size))
 
 
-publish(globals())
+def _split_along(x: Any, indices_or_sections: Any, *, axis: int, least_rank: int) -> list[Tensor]:
+    x = as_tensor(x)
+    if x.ndim < least_rank:
+        raise ShapeError(f"it needs at least {least_rank} axes", "Use gk.split, with an axis.")
+    return split(x, indices_or_sections, min(axis, x.ndim - 1))
+
+
+@function
+def vsplit(x: Any, indices_or_sections: Any) -> list[Tensor]:
+    """`split` along axis 0: the reverse of `vstack`."""
+    return _split_along(x, indices_or_sections, axis=0, least_rank=2)
+
+
+@function
+def hsplit(x: Any, indices_or_sections: Any) -> list[Tensor]:
+    """`split` along axis 1, or along a vector: the reverse of `hstack`."""
+    return _split_along(x, indices_or_sections, axis=1, least_rank=1)
+
+
+@function
+def dsplit(x: Any, indices_or_sections: Any) -> list[Tensor]:
+    """`split` along axis 2: the reverse of `dstack`."""
+    return _split_along(x, indices_or_sections, axis=2, least_rank=3)
+
+
+publish(globals(), dsplit=dsplit, hsplit=hsplit, vsplit=vsplit)

@@ -16,7 +16,7 @@ def weights(gates):
 
 
 def torch_layer(kind, x, state, *weights, batch_first=False):
-    layer = kind(x.shape[2], weights[1].shape[1], bias=len(weights) > 2, batch_first=batch_first)
+    layer = kind(x.shape[-1], weights[1].shape[1], bias=len(weights) > 2, batch_first=batch_first)
     return torch.func.functional_call(layer, dict(zip(NAMES, weights, strict=False)), (x, state))
 
 
@@ -72,6 +72,27 @@ CASES = [
         label="bare",
     ),
     Case(
+        "gru",
+        lambda x, *w: gk.gru(x, None, *w, batch_first=True),
+        lambda x, *w: torch_gru(x, None, *w, batch_first=True),
+        [X[:, 0], *weights(3)],
+        symbolic=FREE,
+        dtypes=(),
+        gradient=1,
+        empty=False,
+        label="unbatched",
+    ),
+    Case(
+        "lstm",
+        lambda x, h, c, *w: gk.lstm(x, (h, c), *w),
+        lambda x, h, c, *w: torch_lstm(x, (h, c), *w),
+        [X[:, 0], H0[0], C0[0], *weights(4)],
+        dtypes=(),
+        gradient=1,
+        empty=False,
+        label="unbatched",
+    ),
+    Case(
         "tangent_scan",
         tangent_scan,
         torch_tangents,
@@ -124,15 +145,17 @@ def test_no_steps_leave_the_state_and_its_gradient_as_they_are():
     assert not grads["w.1"].any()
 
 
-def test_a_state_keeps_pytorchs_layer_axis():
-    inputs = [X, H0[None], *weights(3)]
+@pytest.mark.parametrize(("x", "h0"), [(X, H0), (X[:, 0], H0[0])])
+def test_a_state_keeps_pytorchs_layer_axis(x, h0):
+    inputs = [x, h0[None], *weights(3)]
     assert_matches(gk.gru(*inputs), torch_layer(torch.nn.GRU, *map(to_torch, inputs)))
 
 
 @pytest.mark.parametrize(
     ("position", "wrong", "message"),
     [
-        (0, X[0], "x must have 3 axes"),
+        (0, X[0, 0], "x must have 2 or 3 axes"),
+        (0, X[:, 0], "axis 0 of h0"),
         (1, H0.T, "axis 0 of h0"),
         (1, np.stack([H0, H0]), "axis 0 of h0"),
         (2, weights(3)[0].T, "axis 0 of w_ih"),

@@ -20,7 +20,19 @@ def join(name):
     )
 
 
+def cut(name, where):
+    return Case(
+        name,
+        lambda x: getattr(np, name)(x, where),
+        lambda x: getattr(torch, name)(x, where),
+        [normal(2, 4, 6)],
+    )
+
+
 CASES = [
+    cut("vsplit", 2),
+    cut("hsplit", [1, 3]),
+    cut("dsplit", 3),
     *map(join, JOINS),
     Case("atleast_1d", np.atleast_1d, torch.atleast_1d, [X], scalar=True),
     Case("atleast_2d", np.atleast_2d, torch.atleast_2d, [normal(3), X], scalar=True),
@@ -51,6 +63,10 @@ def test_uneven_parts_of_a_symbolic_size(size):
     assert_as_in_numpy(lambda x: np.array_split(x, 3), normal(size), specs=specs)
 
 
+def test_hsplit_cuts_a_vector():
+    assert_as_in_numpy(lambda x: np.hsplit(x, 2), normal(4))
+
+
 def test_a_number_does_not_widen_what_it_is_joined_to():
     x = np.float16([1, 2])
     for joined in (gk.append(x, 0.5), gk.hstack([x, 0.5]), gk.stack([x[0, ...], 2, 0.5])):
@@ -65,6 +81,7 @@ test_bad_input = refusals(
         (lambda x: gk.split(x, 2.5, 1), "must be an int"),
         (lambda x: gk.split(x, 2, 1), "does not divide"),
         (lambda x: gk.stack([x, x[:, 1:]]), "axis 1 of each operand"),
+        (lambda x: np.dsplit(x, 1), "at least 3 axes"),
         (lambda x: gk.hstack([]), "nothing to join"),
     ],
 )
