@@ -11,7 +11,8 @@ from gkviz.expander.spellings import covers
 from gkviz.ir.graph import Graph, require_graph
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Origin, Role, Value
-from gkviz.ir.rewrite import Rewriter, carried, replay
+from gkviz.ir.replay import carried, replay
+from gkviz.ir.rewrite import Rewriter
 
 
 def expand(graph: Graph, policy: Policy | None = None) -> Graph:

@@ -19,9 +19,9 @@ from gkviz.ir.opaque import is_opaque, refuse_opaque
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Origin, Role, Value
 from gkviz.ir.tensor import Tensor, as_tensor, is_number, type_of
-from gkviz.ops.arithmetic import to_device
+from gkviz.ops.conversions import to_device
 from gkviz.ops.creation import full
-from gkviz.ops.reductions import unbroadcast
+from gkviz.ops.unbroadcasting import unbroadcast
 from gkviz.ops.views import broadcast_to
 
 Gradients = dict[Value, Tensor]

@@ -17,11 +17,12 @@ import numpy as np
 from gkviz.errors import GkvizError, UnknownRankError
 from gkviz.ir import hooks
 from gkviz.ir.apply import apply
+from gkviz.ir.assignments import assigned_names
 from gkviz.ir.builder import Builder, active_builder, current_builder
 from gkviz.ir.gpu_arrays import is_on_gpu, is_on_host, mixed_error
 from gkviz.ir.keywords import respelt
 from gkviz.ir.op import Kind, Op
-from gkviz.ir.source import Source, assigned_names, is_ours, user_source
+from gkviz.ir.source import Source, is_ours, user_source
 from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.tensor import Tensor, as_tensor, describe, note_failure, value_of
 from gkviz.ir.trees import Tree, flatten

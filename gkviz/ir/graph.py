@@ -22,7 +22,7 @@ from gkviz.ir.opaque import is_opaque
 from gkviz.ir.parameters import OnGpu, Parameters
 from gkviz.ir.printer import as_python
 from gkviz.ir.records import BACKWARD, Node, Value
-from gkviz.ir.rewrite import inline_call, with_sizes
+from gkviz.ir.replay import inline_call, with_sizes
 from gkviz.ir.signature import Signature, check_names, match_types
 from gkviz.ir.sizes import is_unknown_name
 from gkviz.ir.source import user_source

@@ -15,6 +15,7 @@ from gkviz.ops.bias_gelu import bias_gelu as bias_gelu
 from gkviz.ops.complex_numbers import *
 from gkviz.ops.complex_numbers import complex as complex
 from gkviz.ops.contraction import *
+from gkviz.ops.conversions import *
 from gkviz.ops.convolution import *
 from gkviz.ops.creation import *
 from gkviz.ops.elementary import *
@@ -27,10 +28,10 @@ from gkviz.ops.grids import *
 from gkviz.ops.indexing import *
 from gkviz.ops.layers import *
 from gkviz.ops.lengths import norm as norm
-from gkviz.ops.linalg import *
 from gkviz.ops.logic import *
 from gkviz.ops.losses import *
 from gkviz.ops.matrices import *
+from gkviz.ops.matrix_product import *
 from gkviz.ops.norms import *
 from gkviz.ops.ordering import *
 from gkviz.ops.ordering import topk as topk

@@ -15,8 +15,8 @@ from gkviz.ir.sizes import Size
 from gkviz.ir.tensor import Tensor, as_array, as_tensor
 from gkviz.ops.creation import arange
 from gkviz.ops.indexing import gather
-from gkviz.ops.linalg import as_rows
 from gkviz.ops.logic import where
+from gkviz.ops.matrix_product import as_rows
 from gkviz.ops.slicing import from_the_front
 from gkviz.ops.views import expand_dims, stop_gradient
 

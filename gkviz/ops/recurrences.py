@@ -21,7 +21,7 @@ from gkviz.ir.types import TensorType
 from gkviz.ops.activations import sigmoid
 from gkviz.ops.creation import zeros_like
 from gkviz.ops.elementary import tanh
-from gkviz.ops.linalg import as_rows
+from gkviz.ops.matrix_product import as_rows
 from gkviz.ops.reductions import sum
 from gkviz.ops.slicing import concatenate, narrow, stack
 

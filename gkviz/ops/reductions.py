@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ from gkviz.ir import dtypes
 from gkviz.ir.define import Function, composite, function, primitive, publish
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, INT_TO_INT64, Promotion
-from gkviz.ir.shapes import normalize_axes, require_at_most, require_stretches
-from gkviz.ir.sizes import Shape, Size, product
+from gkviz.ir.shapes import normalize_axes, require_at_most
+from gkviz.ir.sizes import Size, product
 from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops.complex_numbers import imag, real
@@ -214,32 +213,6 @@ def std(
 ) -> Tensor:
     """The square root of `var`. Where it is 0, so is its gradient."""
     return _spread(_std, x, axis, dtype, ddof, keepdims, correction)
-
-
-def _sum_to(xp: Any, x: Any, *, shape: tuple[int, ...]) -> Any:
-    padded = (1,) * (x.ndim - len(shape)) + shape
-    axes = tuple(i for i, size in enumerate(padded) if size == 1 != x.shape[i])
-    return xp.sum(x, axis=axes).reshape(shape)
-
-
-@primitive(Kind.LIBRARY, _sum_to, gradient=lambda g, y, x, *, shape: broadcast_to(g, x.shape))
-def _sum_to_size(x: TensorType, *, shape: Shape) -> TensorType:
-    """Sum over whichever axes turn out, at run time, to be stretched from `shape`."""
-    require_stretches(shape, x.dims)
-    return x.with_shape(shape)
-
-
-def unbroadcast(x: Tensor, shape: Shape) -> Tensor:
-    """Sum `x` back to a `shape` that was broadcast to its own."""
-    require_stretches(shape, x.shape)
-    new = x.ndim - len(shape)
-    stretched = [new + i for i, size in enumerate(shape) if size != x.shape[new + i]]
-    if builtins.any(shape[i - new] != 1 for i in stretched):
-        return _sum_to_size(x, shape=shape)
-    if new or stretched:
-        keeps_dtype = None if dtypes.is_inexact(x.dtype) else x.dtype
-        x = sum(x, (*range(new), *stretched), keeps_dtype, keepdims=not new)
-    return x.reshape(shape)
 
 
 amax, amin = max, min

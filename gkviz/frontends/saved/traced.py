@@ -18,7 +18,7 @@ from gkviz.ir.builder import Builder, current_builder
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.records import Node, Value
-from gkviz.ir.rewrite import carried, replay_all
+from gkviz.ir.replay import carried, replay_all
 from gkviz.ir.sizes import Polynomial, Size, symbol
 from gkviz.ir.tensor import Tensor, as_tensor, type_of, value_of
 from gkviz.ir.trees import flatten

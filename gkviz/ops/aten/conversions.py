@@ -9,8 +9,8 @@ from gkviz.ir import dtypes
 from gkviz.ir.apply import convert
 from gkviz.ir.dtypes import CATEGORIES
 from gkviz.ir.tensor import Tensor, as_tensor, value_of
-from gkviz.ops.arithmetic import to_device
 from gkviz.ops.aten.schemas import Device, Operand, ScalarType, schema
+from gkviz.ops.conversions import to_device
 
 
 def require_strided(layout: Any) -> None:

@@ -13,10 +13,10 @@ from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
 from gkviz.ir.shapes import require_shape
 from gkviz.ir.tensor import Tensor
 from gkviz.ops import activations, random, rectifiers
-from gkviz.ops.arithmetic import to_device
 from gkviz.ops.aten.conversions import require_strided
 from gkviz.ops.aten.schemas import Device, Floats, Scalar, ScalarType, as_floats, schema
 from gkviz.ops.complex_numbers import conj
+from gkviz.ops.conversions import to_device
 from gkviz.ops.creation import ones_like
 from gkviz.ops.logic import where
 

@@ -11,6 +11,7 @@ from gkviz.ir.shapes import as_shape
 from gkviz.ir.tensor import Tensor
 from gkviz.ops import arithmetic, ordering, reductions
 from gkviz.ops.aten.schemas import Floats, Ints, ScalarType, Sizes, as_floats, schema
+from gkviz.ops.unbroadcasting import unbroadcast
 
 
 def _axis(dim: Ints | None) -> Any:
@@ -84,7 +85,7 @@ _spread("std", reductions.std)
 def _sum_to_size(self: Tensor, size: Sizes) -> Tensor:
     if size != self.shape and not dtypes.is_inexact(self.dtype):
         self = convert(self, dtypes.INT64, "Bools and integers are summed in int64.")
-    return reductions.unbroadcast(self, as_shape(size))
+    return unbroadcast(self, as_shape(size))
 
 
 @schema("aten::_grad_sum_to_size")

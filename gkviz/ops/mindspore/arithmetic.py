@@ -18,9 +18,10 @@ from gkviz.ops.logic import where
 from gkviz.ops.mindspore.define import REAL, also_named, front, mindspore_op, node, require_alike
 from gkviz.ops.ordering import max_with_index, min_with_index
 from gkviz.ops.rearranging import flip
-from gkviz.ops.reductions import mean, sum, unbroadcast
+from gkviz.ops.reductions import mean, sum
 from gkviz.ops.scans import cumsum
 from gkviz.ops.slicing import narrow, place
+from gkviz.ops.unbroadcasting import unbroadcast
 
 
 @mindspore_op("Abs", NUMERIC)

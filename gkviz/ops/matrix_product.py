@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""`matmul`, the primitive that every other product of tensors comes down to."""
 
 from __future__ import annotations
 

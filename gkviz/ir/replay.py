@@ -1,0 +1,146 @@
+"""Applying a graph's ops again to other values: to bind its sizes, to inline it or to expand it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gkviz.errors import GkvizError
+from gkviz.ir.apply import emit
+from gkviz.ir.builder import Builder
+from gkviz.ir.dtypes import CATEGORIES
+from gkviz.ir.records import BACKWARD, Node, Role, Value
+from gkviz.ir.registry import FUNCTIONS
+from gkviz.ir.rewrite import Rewriter
+from gkviz.ir.signature import match_types
+from gkviz.ir.sizes import Size
+from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype, value_of
+from gkviz.ir.types import substitute
+
+if TYPE_CHECKING:
+    from gkviz.ir.graph import Graph
+
+
+def replay(
+    builder: Builder,
+    node: Node,
+    values: dict[Value, Value],
+    sizes: Mapping[str, Size],
+    stream: tuple[int, ...] = (),
+) -> Node:
+    """Apply a node's op again, to the `values` that stand for its inputs, and add its results."""
+    copy, _ = emit(
+        builder,
+        node.definition,
+        [value and carried(builder, value, values, sizes) for value in node.operands],
+        {name: substitute(attr, sizes) for name, attr in node.attrs.items()},
+        node.outputs[0].note,
+        None if node.stream is None else stream + node.stream,
+    )
+    values.update(zip(node.outputs, copy.outputs, strict=True))
+    return copy
+
+
+def carried(
+    builder: Builder, value: Value, values: dict[Value, Value], sizes: Mapping[str, Size]
+) -> Value:
+    """What stands for `value` in the graph being built. Constants are brought along."""
+    if value.is_literal:
+        number = substitute(value.data, sizes)
+        unchanged = number is value.data
+        return value if unchanged else builder.literal(number, value.dtype, weak=value.weak)
+    if value not in values:
+        values[value] = Value(value.type, note=value.note, data=value.data)
+        builder.names.wish(values[value], value.name, chosen=value.named)
+    return values[value]
+
+
+def replay_all(
+    builder: Builder,
+    graph: Graph,
+    values: dict[Value, Value],
+    sizes: Mapping[str, Size],
+    stream: tuple[int, ...],
+    name: Callable[..., None],
+) -> None:
+    """Replay a whole graph, each node with its own scope, source, stage and origin."""
+    for constraint in graph.constraints:
+        with builder.stamping(calling=constraint.op, source=constraint.source):
+            builder.require(constraint.given(sizes))
+    copies: dict[str, Node] = {}
+    for node in graph.nodes:
+        origin = node.origin
+        if origin and origin.parent and origin.role is not Role.EXPANSION:
+            origin = replace(origin, parent=copies.get(origin.parent.name, origin.parent))
+        stage = BACKWARD if BACKWARD in (node.stage, builder.stage) else node.stage
+        stamps = {"scope": builder.scope + node.scope, "source": node.source, "stage": stage}
+        if graph.changes_device:  # else a node with no operands follows the builder's device
+            stamps["device"] = node.outputs[0].device
+        with builder.stamping(origin=builder.origin or origin, calling=node.op, **stamps):
+            try:
+                copy = copies[node.name] = replay(builder, node, values, sizes, stream)
+            except GkvizError as error:
+                error.blame(node.op, [repr(value) for value in node.inputs], node.source)
+                raise
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            name(new, old.name, chosen=old.named)
+        if node.name != node.outputs[0].name:
+            name(copy, node.name)
+
+
+def with_sizes(graph: Graph, sizes: Mapping[str, Size]) -> Graph:
+    """`graph` with `sizes` in place of those names, and every type inferred again."""
+    with Rewriter(graph) as rewriter:
+        values = rewriter.replaced
+        values.update(
+            (v, v) for v in graph.values.values() if v.is_constant or v in rewriter.weights
+        )
+        values.update((v, replace(v, type=substitute(v.type, sizes))) for v in graph.inputs)
+        rewriter.inputs = [values[value] for value in graph.inputs]
+        rewriter.constraints = {}
+        replay_all(rewriter, graph, values, sizes, (), rewriter.names.keep)
+        outputs = [carried(rewriter, value, values, sizes) for value in graph.outputs]
+        return rewriter.done(outputs=outputs, decisions=graph.decisions)
+
+
+def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: Any) -> Any:
+    """Record a call of `graph` in the trace that is under way."""
+    if key is not None and graph.is_random:
+        remedy = (
+            "Give the key to the outer graph's call, or pass key= to the random ops themselves."
+        )
+        raise GkvizError("a graph called inside a trace draws from the outer call's key", remedy)
+    values = {
+        graph[name]: _argument(builder, thing, graph[name])
+        for name, thing in given.items()
+        if thing is not None or name not in graph.cotangents
+    }
+    sizes = match_types((old, new.type) for old, new in values.items())
+    for value in graph.inputs:
+        wanted = substitute(value.type, sizes)
+        if value not in values:  # a cotangent given as None
+            values[value] = value_of(FUNCTIONS["zeros"](wanted.dims, value.dtype))
+        elif wanted.sizes not in (None, values[value].type.sizes):  # equal by a constraint only
+            values[value] = value_of(FUNCTIONS["reshape"](Tensor(values[value]), wanted.dims))
+    shared = {id(held): value for value, held in builder.weights.items()}
+    for value in graph.weights:
+        held = graph.parameters.held[value.name]
+        if value not in values:
+            values[value] = shared.get(id(held)) or builder.parameter(value.name, value.type, held)
+    stream = builder.new_stream() if graph.is_random else ()
+    replay_all(builder, graph, values, sizes, stream, builder.names.wish)
+    for alias in graph.aliases:
+        builder.names.alias(alias, carried(builder, graph[alias], values, sizes))
+    outputs = (carried(builder, value, values, sizes) for value in graph.outputs)
+    return graph.structure.build(Tensor(value, builder) for value in outputs)
+
+
+def _argument(builder: Builder, thing: Any, wanted: Value) -> Value:
+    """A Python number takes the input's dtype, unless it is of a higher kind: 1.5 for an int."""
+    typeless = is_number(thing) and not isinstance(thing, np.generic)
+    if typeless and CATEGORIES[number_dtype(thing)] <= CATEGORIES[wanted.dtype]:
+        return builder.literal(thing, wanted.dtype)
+    return value_of(as_tensor(thing))
