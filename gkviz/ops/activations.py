@@ -9,11 +9,11 @@ from gkviz.errors import GkvizError
 from gkviz.ir.define import composite, function, publish
 from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
 from gkviz.ir.shapes import normalize_axis
-from gkviz.ir.tensor import Tensor, as_tensor
+from gkviz.ir.tensor import Tensor
 from gkviz.ops.arithmetic import abs, maximum, minimum
 from gkviz.ops.elementary import erf, exp, log, log1p, tanh
 from gkviz.ops.logic import where
-from gkviz.ops.reductions import max, reduced_axes, sum
+from gkviz.ops.reductions import in_dtype, max, reduced_axes, sum
 from gkviz.ops.slicing import split
 from gkviz.ops.views import stop_gradient
 
@@ -232,13 +232,13 @@ def log_softmax_grad(g: Tensor, y: Tensor, *, axis: int) -> Tensor:
 @function
 def softmax(x: Any, axis: int = -1, *, dtype: Any = None) -> Tensor:
     """Normalize `exp(x)` along `axis` so that it sums to one, in `dtype` if that is given."""
-    return _softmax(x if dtype is None else as_tensor(x).astype(dtype), axis=axis)
+    return _softmax(in_dtype(x, dtype), axis=axis)
 
 
 @function
 def log_softmax(x: Any, axis: int = -1, *, dtype: Any = None) -> Tensor:
     """The logarithm of `softmax`, accurate where that is tiny."""
-    return _log_softmax(x if dtype is None else as_tensor(x).astype(dtype), axis=axis)
+    return _log_softmax(in_dtype(x, dtype), axis=axis)
 
 
 @composite(promote=INT_TO_FLOAT.real)
@@ -250,7 +250,7 @@ def _softmin(x: Tensor, *, axis: int) -> Tensor:
 @function
 def softmin(x: Any, axis: int = -1, *, dtype: Any = None) -> Tensor:
     """Normalize `exp(-x)` along `axis` so that it sums to one."""
-    return _softmin(x if dtype is None else as_tensor(x).astype(dtype), axis=axis)
+    return _softmin(in_dtype(x, dtype), axis=axis)
 
 
 publish(globals(), expit=sigmoid)

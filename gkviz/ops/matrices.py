@@ -7,7 +7,7 @@ from typing import Any
 from gkviz.errors import ShapeError
 from gkviz.ir.define import composite, function, publish
 from gkviz.ir.shapes import as_shape, as_size, normalize_axes, require_at_most
-from gkviz.ir.sizes import Size, never_negative
+from gkviz.ir.sizes import Size, smaller_size
 from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.complex_numbers import conj
 from gkviz.ops.creation import arange
@@ -74,13 +74,6 @@ def triu(x: Any, k: Size = 0) -> Tensor:
     return _triu(as_tensor(x), k=as_size(k))
 
 
-def _smaller(a: Size, b: Size) -> Size:
-    if never_negative(b - a) or never_negative(a - b):
-        return a if never_negative(b - a) else b
-    # Sizes have no `min`, but this floor is 1 if a > b and 0 otherwise.
-    return a + (b - a) * (2 * a // (a + b + 1))
-
-
 def _left_after(size: Size, skipped: int) -> Size:
     if isinstance(size, int):
         return max(size - skipped, 0)
@@ -99,7 +92,7 @@ def _diagonal(x: Tensor, *, offset: int, axis1: int, axis2: int) -> Tensor:
     """One diagonal of each matrix, as the last axis."""
     x = _as_matrices(x, axis1, axis2)
     row, column = max(-offset, 0), max(offset, 0)
-    length = _smaller(_left_after(x.shape[-2], row), _left_after(x.shape[-1], column))
+    length = smaller_size(_left_after(x.shape[-2], row), _left_after(x.shape[-1], column))
     return gather(x, arange(row, row + length), arange(column, column + length), axis=x.ndim - 2)
 
 

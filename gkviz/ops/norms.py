@@ -25,7 +25,7 @@ from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.arithmetic import abs
 from gkviz.ops.elementary import rsqrt, sqrt
 from gkviz.ops.logic import where
-from gkviz.ops.reductions import Axes, count, max, mean, sum, var
+from gkviz.ops.reductions import Axes, count, flat_at_zero, max, mean, sum, var
 from gkviz.ops.views import broadcast_to, stop_gradient
 
 __all__ = [
@@ -39,7 +39,8 @@ __all__ = [
 ]
 
 
-def _trailing_axes(x: Tensor, shape: Shape) -> Axes:
+def trailing_axes(x: Tensor, shape: Shape) -> Axes:
+    """The axes of `x` that a `normalized_shape` stands for."""
     if not 0 < len(shape) <= x.ndim:
         problem = f"normalized_shape={shape_text(shape)} is not the end of the input's shape"
         raise ShapeError(problem, "Give the input's last sizes, such as x.shape[-1:].")
@@ -67,7 +68,12 @@ def _(g: Tensor, y: Tensor, x: Tensor, *, axis: Axes, eps: float) -> Tensor:
 
 def _zscore_gradient(g: Tensor, x: Tensor, axes: Axes, eps: float) -> Tensor:
     h, rstd = standardize(x, axes, eps)
-    return rstd * (g - mean(g, axes, keepdims=True) - h * mean(g * h, axes, keepdims=True))
+    return rstd * through_statistics(g, h, axes)
+
+
+def through_statistics(g: Tensor, h: Tensor, axes: Axes) -> Tensor:
+    """The gradient `g` of the standardized `h`, less what the mean and the variance absorb."""
+    return g - mean(g, axes, keepdims=True) - h * mean(g * h, axes, keepdims=True)
 
 
 @composite(promote=INT_TO_FLOAT.real, promoted=(0,))
@@ -75,7 +81,7 @@ def _layer_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, normalized_shape: Shape, eps: float
 ) -> Tensor:
     """Standardize over the last axes, then scale and shift."""
-    y, _ = standardize(x, _trailing_axes(x, normalized_shape), eps)
+    y, _ = standardize(x, trailing_axes(x, normalized_shape), eps)
     if weight is not None:
         require_shape(as_tensor(weight).shape, normalized_shape, "the weight")
         y = y * weight.astype(x.dtype)
@@ -96,13 +102,13 @@ def layer_norm_grad(
 ) -> Tensor:
     """The gradient of `layer_norm` for its input. It finds the statistics again, saving none."""
     scaled = g if weight is None else g * weight.astype(x.dtype)
-    return _zscore_gradient(scaled, x, _trailing_axes(x, normalized_shape), eps)
+    return _zscore_gradient(scaled, x, trailing_axes(x, normalized_shape), eps)
 
 
 @composite(promote=INT_TO_FLOAT.real)
 def layer_norm_weight_grad(g: Tensor, x: Tensor, *, normalized_shape: Shape, eps: float) -> Tensor:
     """The gradient of `layer_norm` for its weight."""
-    axes = _trailing_axes(x, normalized_shape)
+    axes = trailing_axes(x, normalized_shape)
     return sum(g * standardize(x, axes, eps)[0], tuple(range(axes[0])))
 
 
@@ -120,7 +126,7 @@ def _rms_norm(
 ) -> Tensor:
     """Divide by the root mean square over the last axes, then scale."""
     eps = float(np.finfo(x.dtype).eps) if eps is None else eps
-    y = x * rsqrt(mean(x * x, _trailing_axes(x, normalized_shape), keepdims=True) + eps)
+    y = x * rsqrt(mean(x * x, trailing_axes(x, normalized_shape), keepdims=True) + eps)
     if weight is None:
         return y
     require_shape(as_tensor(weight).shape, normalized_shape, "the weight")
@@ -274,8 +280,7 @@ def _length(x: Tensor, p: float, axis: Any) -> Tensor:
     if p == math.inf:
         return max(abs(x), axis, keepdims=True)
     total = sum(x * x if p == 2 else abs(x) ** p, axis, keepdims=True)
-    nonzero = where(total == 0, 1, total)  # a root's slope at 0 is infinite
-    return where(total == 0, 0, sqrt(nonzero) if p == 2 else nonzero ** (1 / p))
+    return flat_at_zero(sqrt if p == 2 else lambda t: t ** (1 / p), total)
 
 
 @composite(promote=INT_TO_FLOAT.real)

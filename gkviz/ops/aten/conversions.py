@@ -18,6 +18,10 @@ def require_strided(layout: Any) -> None:
         raise GkvizError(f"layout={layout} is not supported", "Tensors are dense: leave it out.")
 
 
+def gradient_in(gradient: Tensor, dtype: ScalarType) -> Tensor:
+    return convert(gradient, dtype, f"A gradient has the dtype of its input, here {dtype}.")
+
+
 def _to(x: Tensor, dtype: ScalarType | None, device: Device | None) -> Tensor:
     """All that `to` can change. Its other options are about memory, which a value has none of."""
     return to_device(x if dtype is None else x.astype(dtype), device or x.device)

@@ -13,7 +13,7 @@ from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
 from gkviz.ir.shapes import require_shape
 from gkviz.ir.tensor import Tensor
 from gkviz.ops import activations, random, rectifiers
-from gkviz.ops.aten.conversions import require_strided
+from gkviz.ops.aten.conversions import gradient_in, require_strided
 from gkviz.ops.aten.schemas import Device, Floats, Scalar, ScalarType, as_floats, schema
 from gkviz.ops.complex_numbers import conj
 from gkviz.ops.conversions import to_device
@@ -97,20 +97,16 @@ def _(self: Floats, dim: int, half_to_float: bool) -> Tensor:
     return activations.softmax(self, dim)
 
 
-def _in_input_dtype(gradient: Tensor, dtype: ScalarType) -> Tensor:
-    return convert(gradient, dtype, f"A gradient has the dtype of its input, here {dtype}.")
-
-
 @schema("aten::_softmax_backward_data")
 def _(grad_output: Floats, output: Floats, dim: int, input_dtype: ScalarType) -> Tensor:
     require_shape(grad_output.shape, output.shape, "grad_output")
-    return _in_input_dtype(activations.softmax_grad(grad_output, output, dim), input_dtype)
+    return gradient_in(activations.softmax_grad(grad_output, output, dim), input_dtype)
 
 
 @schema("aten::_log_softmax_backward_data")
 def _(grad_output: Floats, output: Floats, dim: int, input_dtype: ScalarType) -> Tensor:
     require_shape(grad_output.shape, output.shape, "grad_output")
-    return _in_input_dtype(activations.log_softmax_grad(grad_output, output, dim), input_dtype)
+    return gradient_in(activations.log_softmax_grad(grad_output, output, dim), input_dtype)
 
 
 @schema("aten::dropout")

@@ -16,6 +16,7 @@ from gkviz.ir.shapes import require_shape
 from gkviz.ir.sizes import Shape
 from gkviz.ir.tensor import Tensor
 from gkviz.ops import norms
+from gkviz.ops.aten.conversions import gradient_in
 from gkviz.ops.aten.schemas import Floats, Ints, Mask, schema
 from gkviz.ops.creation import zeros
 from gkviz.ops.elementary import rsqrt
@@ -39,20 +40,6 @@ def norm_statistics(x: Tensor, *, axis: Axes, eps: float, keepdims: bool) -> tup
     return mean(x, axis, keepdims=keepdims), rsqrt(variance + eps)
 
 
-def _through_statistics(u: Tensor, h: Tensor, axis: Axes) -> Tensor:
-    """The gradient `u` of the standardized `h`, less what the mean and the variance absorb."""
-    return u - mean(u, axis, keepdims=True) - h * mean(u * h, axis, keepdims=True)
-
-
-def _gradient_in(gradient: Tensor, dtype: DType) -> Tensor:
-    return convert(gradient, dtype, f"A gradient has the dtype of its input, here {dtype}.")
-
-
-def _normalized_axes(x: Tensor, shape: Shape) -> Axes:
-    require_shape(shape, x.shape[-len(shape) :], "normalized_shape")
-    return tuple(range(x.ndim - len(shape), x.ndim))
-
-
 @schema("aten::layer_norm")
 def _(
     input: Floats,
@@ -70,7 +57,7 @@ def _(
     input: Floats, normalized_shape: Ints, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     y = norms.layer_norm(input, normalized_shape, weight, bias, eps)
-    axis = _normalized_axes(input, normalized_shape)
+    axis = norms.trailing_axes(input, normalized_shape)
     return y, *norm_statistics(input, axis=axis, eps=eps, keepdims=True)
 
 
@@ -85,7 +72,7 @@ def _(
     bias: Tensor | None,
     output_mask: Mask,
 ) -> Gradients:
-    axis = _normalized_axes(input, normalized_shape)
+    axis = norms.trailing_axes(input, normalized_shape)
     first = input.ndim - len(axis)
     require_shape(grad_out.shape, input.shape, "grad_out")
     for name, parameter in (("the weight", weight), ("the bias", bias)):
@@ -98,11 +85,11 @@ def _(
     dx = dw = db = None
     if output_mask[0]:
         u = g if weight is None else g * weight
-        dx = _gradient_in(rstd * _through_statistics(u, h, axis), input.dtype)
+        dx = gradient_in(rstd * norms.through_statistics(u, h, axis), input.dtype)
     if output_mask[1] and weight is not None:
-        dw = _gradient_in(sum(g * h, rows), weight.dtype)
+        dw = gradient_in(sum(g * h, rows), weight.dtype)
     if output_mask[2] and bias is not None:
-        db = _gradient_in(sum(g, rows), bias.dtype)
+        db = gradient_in(sum(g, rows), bias.dtype)
     return dx, dw, db
 
 
@@ -230,11 +217,13 @@ def _native_batch_norm_backward(
     parameter_dtype = x.dtype if weight is None else weight.dtype
     dx = dw = db = None
     if output_mask[0]:
-        dx = _gradient_in(scale * (_through_statistics(g, h, axis) if train else g), input.dtype)
+        dx = gradient_in(
+            scale * (norms.through_statistics(g, h, axis) if train else g), input.dtype
+        )
     if output_mask[1]:
-        dw = _gradient_in(sum(g * h, axis), parameter_dtype)
+        dw = gradient_in(sum(g * h, axis), parameter_dtype)
     if output_mask[2]:
-        db = _gradient_in(sum(g, axis), parameter_dtype)
+        db = gradient_in(sum(g, axis), parameter_dtype)
     return dx, dw, db
 
 

@@ -16,7 +16,7 @@ from gkviz.ops.activations import log_softmax, sigmoid
 from gkviz.ops.elementary import exp, rsqrt
 from gkviz.ops.losses import binary_cross_entropy_with_logits
 from gkviz.ops.mindspore.define import REAL, attribute, front, mindspore_op, node, require_alike
-from gkviz.ops.norms import layer_norm
+from gkviz.ops.norms import layer_norm, through_statistics
 from gkviz.ops.reductions import Axes, count, mean, sum, var
 
 _CHANNEL_AXES = {"NCHW": 1, "NCDHW": 1, "NHWC": -1}
@@ -102,7 +102,7 @@ def _layer_norm_grad(
     rstd = rsqrt(variance.astype(wide.dtype) + epsilon)
     h = (wide - mean.astype(wide.dtype)) * rstd
     u = g * gamma.astype(wide.dtype)
-    dx = rstd * (u - u.mean(axes, keepdims=True) - h * (u * h).mean(axes, keepdims=True))
+    dx = rstd * through_statistics(u, h, axes)
     dgamma, dbeta = sum(g * h, shared), sum(g, shared)
     return dx.astype(x.dtype), dgamma.astype(gamma.dtype), dbeta.astype(gamma.dtype)
 
