@@ -80,7 +80,8 @@ def _part(node: Node, parts: dict[Value, tuple[Value, ...]]) -> list[Value] | No
         return None
     if node.inputs[0] not in parts:
         return None
-    part = parts[node.inputs[0]][node.op == "imag"]
+    real, imag = parts[node.inputs[0]]
+    part = real if node.op == "real" else imag
     return [part] if part.type == node.outputs[0].type and not part.is_literal else None
 
 

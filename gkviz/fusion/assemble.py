@@ -21,7 +21,7 @@ def assemble(nests: Sequence[LoopNest], rules: Rules) -> tuple[Graph, list[Kerne
     copied: set[Node] = set()
     parts: list[tuple[tuple[Node, ...], Domain | None]] = []
     for nest in nests:
-        local: dict[Value, Value] = {}
+        local: dict[Value, Value] = {}  # this kernel's own copies of values
         nodes: dict[Node, Node] = {}
         for old in reversed(nest.nodes):
             node = old
@@ -34,15 +34,13 @@ def assemble(nests: Sequence[LoopNest], rules: Rules) -> tuple[Graph, list[Kerne
                     node, outputs=(result,), name=name, origin=Origin(old, "fuse", Role.COPY)
                 )
             if old in rules.copied:
-                node = (
-                    node if node.stage == nest.last.stage else replace(node, stage=nest.last.stage)
-                )
+                if node.stage != nest.last.stage:  # a copy belongs to the pass that reads it
+                    node = replace(node, stage=nest.last.stage)
                 seen.add(old)
                 copied.add(node)
             nodes[old] = node
         roots = {nodes[root]: place for root, place in nest.roots.items()}
-        parts.append(
-            (tuple(nodes.values()), None if nest.call else Domain(nest.loops, nest.reduced, roots))
-        )
+        domain = None if nest.call else Domain(nest.loops, nest.reduced, roots)
+        parts.append((tuple(nodes.values()), domain))
     ordered = replace(graph, nodes=tuple(node for members, _ in parts for node in members))
     return ordered, [Kernel(index, *part, ordered) for index, part in enumerate(parts)], copied

@@ -56,10 +56,9 @@ class Explainer:
         found: dict[tuple[Kernel, Kernel], tuple[Node, Node]] = {}
         for reader in self.graph.nodes:
             for maker in filter(None, map(self.graph.producers.get, reader.inputs)):
-                if self.kernel_of[maker] is not self.kernel_of[reader]:
-                    found.setdefault(
-                        (self.kernel_of[maker], self.kernel_of[reader]), (maker, reader)
-                    )
+                first, second = self.kernel_of[maker], self.kernel_of[reader]
+                if first is not second:
+                    found.setdefault((first, second), (maker, reader))
         return found
 
     def why_apart(self, a: Node, b: Node, budget: float = math.inf) -> Refusal:
@@ -72,10 +71,9 @@ class Explainer:
         for value in passed:
             if value in self.rules.split:
                 return split_refusal(value)
-        if refusal := self.rules.alone.get(first.nodes[-1]) or self.rules.alone.get(
-            second.nodes[-1]
-        ):
-            return refusal
+        for kernel in (first, second):
+            if refusal := self.rules.alone.get(kernel.nodes[-1]):
+                return refusal
         if a.stage != b.stage:
             return stage_refusal(a, b)
         try:
@@ -113,16 +111,15 @@ class Explainer:
 
     def _readers(self, node: Node, last: Kernel) -> Iterator[Node]:
         for value in node.outputs:
-            yield from (
-                r
-                for r in self.graph.readers.get(value, ())
-                if self.kernel_of[r].index <= last.index
-            )
+            for reader in self.graph.readers.get(value, ()):
+                if self.kernel_of[reader].index <= last.index:
+                    yield reader
 
     def _blocking_path(self, a: Node, b: Node, budget: float) -> list[Node]:
         """A path between the two nodes' kernels through a third, along edges alone if it can."""
         first, second = self.kernel_of[a], self.kernel_of[b]
 
+        # A state of the search is a node, and whether the path to it has left the two kernels.
         def along_edges(state: tuple[Node, bool]) -> Iterable[tuple[Node, bool]]:
             node, left = state
             for reader in self._readers(node, second):

@@ -98,6 +98,7 @@ def traffic(graph: Graph, nodes: Sequence[Node], estimate: Estimate) -> int:
     if is_only_views(nodes):
         return 0
     results = written(graph, nodes)
+    # For each value in memory, the bytes that are read through each view of it.
     touched: dict[Value, dict[Value, int]] = {value: {} for value in read(nodes)}
     computing = (node for node in nodes if node.definition.kind is not Kind.VIEW)
     uses = [(value, node) for node in computing for value in node.inputs]

@@ -50,24 +50,33 @@ def _sweep(graph: Graph, rules: Rules) -> _Homes:
     homes: _Homes = {}
     for position, node in tracked(list(enumerate(graph.nodes))[::-1], "Fusing"):
         readers = _readers(graph, homes, node.outputs)
-        copies = rules.is_free_view(node) or (
-            len(readers) > 1 and _may_copy(node, readers, rules, True)
-        )
-        joined = not copies and bool(readers) and readers[0].nest.admit(node) is None
-        if copies or (not joined and _may_copy(node, readers, rules, False)):
-            rules.copied.add(node)
-            for group in readers:
-                group.nest.admit(node)
-            homes[node] = readers
-            continue
-        home = readers[0] if joined else _Group(LoopNest(rules), position)
-        if not joined:
-            home.nest.admit(node)
-        homes[node] = [home]
-        for reader in readers[joined:]:
-            home.after.add(reader)
-            reader.before.add(home)
+        shared = len(readers) > 1
+        if rules.is_free_view(node) or (shared and _may_copy(node, readers, rules, can_join=True)):
+            homes[node] = _copy_into(readers, node, rules)
+        elif readers and readers[0].nest.admit(node) is None:
+            homes[node] = [_feeding(readers[0], readers[1:])]
+        elif _may_copy(node, readers, rules, can_join=False):
+            homes[node] = _copy_into(readers, node, rules)
+        else:
+            own = _Group(LoopNest(rules), position)
+            own.nest.admit(node)
+            homes[node] = [_feeding(own, readers)]
     return homes
+
+
+def _copy_into(readers: list[_Group], node: Node, rules: Rules) -> list[_Group]:
+    rules.copied.add(node)
+    for group in readers:
+        group.nest.admit(node)
+    return readers
+
+
+def _feeding(home: _Group, readers: list[_Group]) -> _Group:
+    """`home`, with an edge to each of the other groups that read from it."""
+    for reader in readers:
+        home.after.add(reader)
+        reader.before.add(home)
+    return home
 
 
 def _readers(graph: Graph, homes: _Homes, values: Iterable[Value]) -> list[_Group]:
@@ -76,9 +85,9 @@ def _readers(graph: Graph, homes: _Homes, values: Iterable[Value]) -> list[_Grou
     return sorted(groups, key=lambda group: group.position)
 
 
-def _may_copy(node: Node, readers: list[_Group], rules: Rules, can_join_one: bool) -> bool:
+def _may_copy(node: Node, readers: list[_Group], rules: Rules, *, can_join: bool) -> bool:
     has_room = all(len(group.nest.nodes) < MAX_OPS for group in readers)
-    return has_room and rules.copying_saves(node, len(readers), can_join_one=can_join_one)
+    return has_room and rules.copying_saves(node, len(readers), can_join_one=can_join)
 
 
 def _merge(graph: Graph, homes: _Homes, rules: Rules) -> None:
@@ -88,12 +97,9 @@ def _merge(graph: Graph, homes: _Homes, rules: Rules) -> None:
     for pair in tracked(list(_candidates(graph, homes, rules)), "Merging kernels"):
         first, second = sorted((group.current() for group in pair), key=lambda g: g.position)
         a, b = first.nest, second.nest
-        if (
-            a is b
-            or a.last.stage != b.last.stage
-            or len(a.nodes) + len(b.nodes) > MAX_OPS
-            or (a, b) in tried
-        ):
+        if a is b or (a, b) in tried:
+            continue
+        if a.last.stage != b.last.stage or len(a.nodes) + len(b.nodes) > MAX_OPS:
             continue
         tried.add((a, b))
         later = _between(first, second, "after")

@@ -52,8 +52,9 @@ class Rules:
         if recipe is None:
             return False
         reads, size = sum(map(self.bytes, recipe.leaves)), self.bytes(node.outputs[0])
-        stored = reads + size + (kernels - can_join_one) * size
-        return kernels * reads < stored
+        loads = kernels - 1 if can_join_one else kernels
+        if_stored = reads + size + loads * size  # computed once, written, and read back
+        return kernels * reads < if_stored
 
     def _per_row(self) -> set[Value]:
         """The results of reductions, and what is computed from them at their size."""
@@ -91,7 +92,8 @@ class Rules:
             is_free = node.definition.kind in (Kind.SOURCE, Kind.VIEW)
             if node.outputs[0] in written or not (is_free or node.op in _CHEAP):
                 continue
-            leaves, ops = set[Value](), int(not is_free)
+            leaves: set[Value] = set()
+            ops = 0 if is_free else 1
             for value in node.inputs:
                 if value in recipes:
                     leaves, ops = leaves | recipes[value].leaves, ops + recipes[value].ops

@@ -66,7 +66,8 @@ class DerivedRules:
             attrs, unread, wanted = _Request(*_request)
             upstream, given = x[: -len(unread)], x[-len(unread) :]
             inputs = [
-                zeros(t.dims, t.dtype) if t else a for t, a in zip(unread, given, strict=True)
+                zeros(type.dims, type.dtype) if type else operand  # any value of the type will do
+                for type, operand in zip(unread, given, strict=True)
             ]
             builder = current_builder()
             start = len(builder.nodes)
@@ -83,7 +84,7 @@ class DerivedRules:
             return tuple(x[i - len(request.unread)] for i in request.wanted)
 
         gradient_op = Op(
-            f"{op.name}_grad", Kind.COMPOSITE, inspect.signature(body), unranked, body=body
+            f"{op.name}_grad", Kind.COMPOSITE, inspect.signature(body), infer=unranked, body=body
         )
         gradient_op.decisive = tuple(results + position for position in op.decisive)
         if not self._sweep.overrides:  # else it could not be made again from `op` alone
@@ -110,7 +111,10 @@ def _as_value(operand: Any) -> Value:
 def _without_unused(
     op: Op, operands: list[Value | None], request: _Request
 ) -> tuple[list[Value | None], _Request]:
-    """Drop the inputs that the gradient never reads, so that they are not counted as saved."""
+    """Drop the inputs that the gradient never reads, so that they are not counted as saved.
+
+    Also drop the gradients that are always zero.
+    """
     body = traced_body(op, operands, {"_request": tuple(request)})
     passed = [i for i, value in enumerate(operands) if value and not value.weak]
     read = {*body.readers, *body.outputs}
@@ -120,9 +124,10 @@ def _without_unused(
         if position >= first_input and value not in read:
             kept[position], unread[position - first_input] = None, value.type
     makers = [body.producers.get(value) for value in body.outputs]
-    wanted = tuple(
-        i
-        for i, maker in zip(request.wanted, makers, strict=True)
-        if not (maker and maker.op == "full" and maker.attrs["value"] == 0)
-    )
+    pairs = zip(request.wanted, makers, strict=True)
+    wanted = tuple(position for position, maker in pairs if not _makes_zeros(maker))
     return kept, _Request(request.attrs, tuple(unread), wanted)
+
+
+def _makes_zeros(node: Node | None) -> bool:
+    return node is not None and node.op == "full" and node.attrs["value"] == 0

@@ -37,6 +37,7 @@ def cheaper_to_recompute(joint: Graph, estimate: Estimate) -> list[Value]:
     edges = {(made[v], made[v] + 1): min(costs[v], uncuttable) for v in values}
     edges |= {(made[value] + 1, _SINK): uncuttable for value in needed}
     for node in nodes:
+        # What is dear to compute hangs from the source, so the cut can only come after it.
         starts = [made[v] + 1 for v in node.inputs if v in made] if _is_cheap(node) else [_SOURCE]
         edges |= {(start, made[value]): uncuttable for start in starts for value in node.outputs}
     beyond = _beyond_the_cut(edges, 2 + 2 * len(values))
@@ -54,7 +55,7 @@ def _scaled(costs: dict[Value, int], needed: list[Value]) -> dict[Value, int]:
     """The costs in a unit so large that no flow overflows. It divides them all if it can."""
     unit = math.gcd(*costs.values()) or 1
     unit *= sum(costs[value] for value in needed) // (unit * _WIDEST) + 1
-    return {value: -(-cost // unit) for value, cost in costs.items()}
+    return {value: (cost + unit - 1) // unit for value, cost in costs.items()}  # rounded up
 
 
 def _beyond_the_cut(edges: Edges, vertices: int) -> set[int]:

@@ -123,8 +123,9 @@ class _Recomputer(Rewriter):
             value = pending.pop()
             if value in self._reasons and value not in self._recomputed:
                 node = self.graph.producers[value]
-                pending += () if node in found else node.inputs
-                found.add(node)
+                if node not in found:
+                    found.add(node)
+                    pending += node.inputs
         return sorted(found, key=self._position.__getitem__)
 
     def _run_again(self, node: Node) -> None:

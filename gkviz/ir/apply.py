@@ -225,9 +225,11 @@ def _common_device(inputs: Sequence[Value]) -> str:
 def _infer(
     op: Op, operands: Sequence[Value | None], attrs: Mapping[str, Any]
 ) -> tuple[Sequence[TensorType], Tree, Graph | None]:
+    """The types of an op's results, how they nest, and the traced body that they came from."""
     unranked = any(value and value.type.sizes is None for value in operands)
     undecided = any((value := operands[i]) and not value.weak for i in op.decisive)
-    if op.kind is Kind.COMPOSITE and not ((unranked or undecided) and op.infer):
+    body_must_wait = (unranked or undecided) and op.infer is not None
+    if op.kind is Kind.COMPOSITE and not body_must_wait:
         body = traced_body(op, operands, attrs)
         return [value.type for value in body.outputs], body.structure, body
     assert op.infer is not None

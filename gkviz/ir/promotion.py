@@ -136,7 +136,7 @@ def _why(claims: tuple[Claim, ...], common: DType) -> str:
         subject = ("The operand is", "Both operands are", "All operands are")
         return f"{subject[min(len(claims), 3) - 1]} {common}{_UNPROMOTED}"
     others = [claim for claim in claims if claim.dtype != common]
-    if any(c.strength == Strength.ZERO_DIM < strongest for c in others):
+    if strongest == Strength.DIMENSIONED and any(c.strength == Strength.ZERO_DIM for c in others):
         reason = "a 0-d operand does not widen one with axes"
     elif weak and all(claim.dtype != common for claim in claims if not claim.weak):
         reason = "a scalar is weak, so it brings its kind but not its width"

@@ -66,8 +66,10 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def _broadcast(a: Size, b: Size) -> Size:
-    if a == 1 or b in (1, a):
-        return b if a == 1 else a
+    if a == 1:
+        return b
+    if b in (1, a):
+        return a
     current_builder().require(Constraint(a, Relation.BROADCASTS, b, remedy=_BROADCAST_REMEDY))
     return broadcast_size(a, b)
 

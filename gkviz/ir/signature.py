@@ -104,7 +104,8 @@ def _leaves(tree: Tree, thing: Any, path: str) -> list[Any]:
 
 def check_names(given: Iterable[str], required: Sequence[str], known: Sequence[str]) -> None:
     names = set(given)
-    for name in sorted(names.difference(known), key=str):
+    if unknown := names.difference(known):
+        name = min(unknown, key=str)
         problem = f"the graph has no input or parameter called {name!r}"
         raise GkvizError(problem, did_you_mean(str(name), known))
     if missing := [name for name in required if name not in names]:
@@ -118,7 +119,7 @@ def match_types(pairs: Iterable[tuple[Value, TensorType]]) -> dict[str, Size]:
     """Check what was given for each input against its type, and read off the named sizes."""
     sizes: dict[str, Size] = {}
     first_seen: dict[str, str] = {}
-    axes = []
+    axes = []  # those that give a name its size, or that may not fit
     for value, given in pairs:
         if given.dtype != value.dtype:
             remedy = f"Convert it with .astype('{value.dtype}'), or trace again with this dtype."
@@ -128,7 +129,9 @@ def match_types(pairs: Iterable[tuple[Value, TensorType]]) -> dict[str, Size]:
                 remedy = "Reshape it, or trace again with this shape."
                 raise ShapeError(_mismatch(value, given), remedy)
             sized = zip(value.type.sizes, given.dims, strict=True)
-            axes += [(value, given, a, b) for a, b in sized if type(a) is not int or a != b]
+            for wanted, found in sized:
+                if isinstance(wanted, Polynomial) or wanted != found:
+                    axes.append((value, given, wanted, found))
     # Plain names come first, so that `2*B` is checked against `B` rather than solved.
     for value, given, wanted, found in sorted(axes, key=lambda axis: _is_compound(axis[2])):
         for name, size in _solve(wanted, found, sizes).items():

@@ -191,6 +191,7 @@ def getitem(x: Any, index: Any) -> Tensor:
     x = reshape(take_ranges(x, ranges), shape)
     if not arrays:
         return x
+    # The indices' axes take the place of the indexed ones if those are adjacent, else come first.
     if advanced[-1] - advanced[0] == len(advanced) - 1:
         return gather(x, *arrays.values(), axis=min(arrays))
     return gather(moveaxis(x, list(arrays), range(len(arrays))), *arrays.values(), axis=0)

@@ -140,9 +140,10 @@ def _concat(*xs: TensorType, axis: int) -> TensorType:
             raise ShapeError("they differ in their number of axes", "Add one with gk.expand_dims.")
         for i, size in enumerate(x.dims):
             remedy = f"Only axis {axis}, along which they are joined, may differ."
-            shape[i] = (
-                shape[i] + size if i == axis else require_equal(shape[i], size, f"axis {i}", remedy)
-            )
+            if i == axis:
+                shape[i] += size
+            else:
+                shape[i] = require_equal(shape[i], size, f"axis {i}", remedy)
     return xs[0].with_shape(shape)
 
 

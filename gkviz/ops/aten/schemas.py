@@ -35,9 +35,14 @@ Device: TypeAlias = str
 
 # The numbers that stand for dtypes in TorchScript graphs.
 _SCALAR_TYPES = {
-    **dict(
-        enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"))
-    ),
+    0: "uint8",
+    1: "int8",
+    2: "int16",
+    3: "int32",
+    4: "int64",
+    5: "float16",
+    6: "float32",
+    7: "float64",
     9: "complex64",
     10: "complex128",
     11: "bool",

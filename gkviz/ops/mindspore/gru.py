@@ -112,7 +112,9 @@ def _reordered(x: Tensor, gate_order: str) -> Tensor:
     return joined([reset, update, new])
 
 
-def _standardized(names: Sequence[str], operands: Sequence[Any], options: dict[str, Any]) -> Any:
+def _made_ready(
+    names: Sequence[str], operands: Sequence[Any], options: dict[str, Any]
+) -> SimpleNamespace:
     """The operands by name: in float32, in agreed sizes, in `rzh` order, and zeros if left out.
 
     `seq_length` becomes `running` [T, B, 1], which says whether a sequence has this step.
@@ -159,19 +161,30 @@ def dynamic_gru(
 
     Past a sequence's length, output_h keeps its last state, update is 1 and the rest are 0.
     """
-    options = {name: given for name, given in locals().items() if name not in FORWARD_OPERANDS}
+    options: dict[str, Any] = {
+        "direction": direction,
+        "cell_depth": cell_depth,
+        "keep_prob": keep_prob,
+        "cell_clip": cell_clip,
+        "num_proj": num_proj,
+        "time_major": time_major,
+        "activation": activation,
+        "gate_order": gate_order,
+        "reset_after": reset_after,
+        "is_training": is_training,
+    }
     operands = (x, weight_input, weight_hidden, bias_input, bias_hidden, seq_length, init_h)
     types = _forward_types(*_types_of(operands), **options)
-    o = _standardized(FORWARD_OPERANDS, operands, options)
-    inputs = _with_options(o.x @ o.weight_input + o.bias_input, options)
-    if o.running is not None:  # an update gate of exactly 1 passes the state on unchanged
-        x_r, x_z, x_n = blocks(where(o.running, inputs, 0), 3)
-        inputs = joined([x_r, where(o.running, x_z, _SATURATED), x_n])
-    states = gru_scan(inputs, o.init_h, o.weight_hidden, o.bias_hidden)
-    update, *gates = gru_gates(inputs, before(states), o.weight_hidden, o.bias_hidden)
+    ready = _made_ready(FORWARD_OPERANDS, operands, options)
+    inputs = _with_options(ready.x @ ready.weight_input + ready.bias_input, options)
+    if ready.running is not None:  # an update gate of exactly 1 passes the state on unchanged
+        x_r, x_z, x_n = blocks(where(ready.running, inputs, 0), 3)
+        inputs = joined([x_r, where(ready.running, x_z, _SATURATED), x_n])
+    states = gru_scan(inputs, ready.init_h, ready.weight_hidden, ready.bias_hidden)
+    update, *gates = gru_gates(inputs, before(states), ready.weight_hidden, ready.bias_hidden)
     h = after(states)
-    y = narrow(_while_running(o.running, h), 2, 0, types[0].dims[2])
-    results = (y, h, update, *(_while_running(o.running, gate) for gate in gates))
+    y = narrow(_while_running(ready.running, h), 2, 0, types[0].dims[2])
+    results = (y, h, update, *(_while_running(ready.running, gate) for gate in gates))
     return tuple(r.astype(type.dtype) for r, type in zip(results, types, strict=True))
 
 
@@ -205,28 +218,40 @@ def dynamic_gru_grad(
 
     `dy` is the gradient of every step's output, and `dh` that of the final state.
     """
-    options = {name: given for name, given in locals().items() if name not in GRAD_OPERANDS}
+    options: dict[str, Any] = {
+        "direction": direction,
+        "cell_depth": cell_depth,
+        "keep_prob": keep_prob,
+        "cell_clip": cell_clip,
+        "num_proj": num_proj,
+        "time_major": time_major,
+        "gate_order": gate_order,
+        "reset_after": reset_after,
+    }
     saved = (update, reset, new, hidden_new)
     operands = (x, weight_input, weight_hidden, y, init_h, h, dy, dh, *saved, seq_length, mask)
     types = _grad_types(*_types_of(operands), **options)
-    o = _standardized(GRAD_OPERANDS, operands, options)
-    per_step = concatenate([zeros_like(o.dh)[None], _while_running(o.running, o.dy)])
-    at_the_end = concatenate([zeros_like(o.dy), o.dh[None]])
+    ready = _made_ready(GRAD_OPERANDS, operands, options)
+    per_step = concatenate([zeros_like(ready.dh)[None], _while_running(ready.running, ready.dy)])
+    at_the_end = concatenate([zeros_like(ready.dy), ready.dh[None]])
     g = _with_options(per_step + at_the_end, options, mask)
-    h_prev = before(concatenate([o.init_h[None], o.h]))
-    gates = GruGates(_while_running(o.running, o.update, 1), o.reset, o.new, o.hidden_new)
-    d_inputs, d_hidden, dh_prev = gru_backward(g, h_prev, gates, o.weight_hidden)
-    results = (*_through_weights(o, h_prev, d_inputs, d_hidden, gate_order), dh_prev)
+    h_prev = before(concatenate([ready.init_h[None], ready.h]))
+    gates = GruGates(
+        _while_running(ready.running, ready.update, 1), ready.reset, ready.new, ready.hidden_new
+    )
+    d_inputs, d_hidden, dh_prev = gru_backward(g, h_prev, gates, ready.weight_hidden)
+    results = (*_through_weights(ready, h_prev, d_inputs, d_hidden, gate_order), dh_prev)
     return tuple(r.astype(type.dtype) for r, type in zip(results, types, strict=True))
 
 
 def _through_weights(
-    o: Any, h_prev: Tensor, d_inputs: Tensor, d_hidden: Tensor, gate_order: str
+    ready: SimpleNamespace, h_prev: Tensor, d_inputs: Tensor, d_hidden: Tensor, gate_order: str
 ) -> list[Tensor]:
     """dw_input, dw_hidden, db_input, db_hidden and dx, from the gradients of the gates' shares."""
-    weights = weight_gradient(o.x, d_inputs), weight_gradient(h_prev, d_hidden)
+    weights = weight_gradient(ready.x, d_inputs), weight_gradient(h_prev, d_hidden)
     biases = sum(d_inputs, (0, 1)), sum(d_hidden, (0, 1))
-    return [*(_reordered(g, gate_order) for g in (*weights, *biases)), d_inputs @ o.weight_input.T]
+    in_order = [_reordered(g, gate_order) for g in (*weights, *biases)]
+    return [*in_order, d_inputs @ ready.weight_input.T]
 
 
 @dynamic_gru.gradient
@@ -234,17 +259,17 @@ def _(
     g: Any, outputs: Any, *operands: Any, activation: str, is_training: bool, **options: Any
 ) -> Any:
     x, weight_input, weight_hidden, _, _, _, init_h = operands
-    o = _standardized(FORWARD_OPERANDS, operands, options)
+    ready = _made_ready(FORWARD_OPERANDS, operands, options)
     y, h, *gates = outputs
     # y and output_h are the same states, so dy carries the gradients of both.
     parts = [] if g[1] is None else [g[1]]
     if g[0] is not None:
         dy = g[0] if y.shape == h.shape else place(g[0], (0, 0, 0), h.shape, (1, 1, 1))
-        parts.append(_while_running(o.running, dy))
+        parts.append(_while_running(ready.running, dy))
     # DynamicGRUV2Grad has no operand for the gates' gradients, so their part is added to it.
     direct: list[Tensor] = []
     if any(part is not None for part in g[2:]):
-        *direct, d_states = _through_gates(o, g[2:], h, gates, options["gate_order"])
+        *direct, d_states = _through_gates(ready, g[2:], h, gates, options["gate_order"])
         direct.append(d_states[0])
         parts.append(after(d_states).astype(h.dtype))
     dy = functools.reduce(add, parts)
@@ -261,20 +286,20 @@ def _(
     ]
 
 
-def _through_gates(o: Any, g: Any, h: Tensor, gates: Any, gate_order: str) -> list[Tensor]:
+def _through_gates(
+    ready: SimpleNamespace, g: Any, h: Tensor, gates: Any, gate_order: str
+) -> list[Tensor]:
     """What the gradients of the gate outputs give within their own step.
 
     That is the results of `_through_weights`, and then a gradient for all T + 1 states, which
     DynamicGRUV2Grad carries further back.
     """
     z, r, n, q = (gate.astype(dtypes.FLOAT32) for gate in gates)
-    gz, gr, gn, gq = (
-        zeros_like(z) if part is None else _while_running(o.running, part.astype(dtypes.FLOAT32))
-        for part in g
-    )
+    given = (zeros_like(z) if part is None else part.astype(dtypes.FLOAT32) for part in g)
+    gz, gr, gn, gq = (_while_running(ready.running, part) for part in given)
     dn = gn * (1 - n * n)
     dr, dz = (gr + dn * q) * r * (1 - r), gz * z * (1 - z)
     d_inputs, d_hidden = joined([dr, dz, dn]), joined([dr, dz, gq + dn * r])
-    h_prev = before(concatenate([o.init_h[None], h]))
-    d_states = concatenate([d_hidden @ o.weight_hidden.T, zeros_like(o.init_h)[None]])
-    return [*_through_weights(o, h_prev, d_inputs, d_hidden, gate_order), d_states]
+    h_prev = before(concatenate([ready.init_h[None], h]))
+    d_states = concatenate([d_hidden @ ready.weight_hidden.T, zeros_like(ready.init_h)[None]])
+    return [*_through_weights(ready, h_prev, d_inputs, d_hidden, gate_order), d_states]
