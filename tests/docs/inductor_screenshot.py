@@ -1,4 +1,4 @@
-"""Take the screenshot of a plan from Inductor in real JupyterLab: `make screenshots`."""
+"""Take the screenshot of a plan from Inductor in real JupyterLab for the manual."""
 
 import tempfile
 from pathlib import Path

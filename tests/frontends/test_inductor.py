@@ -273,6 +273,28 @@ def test_ops_that_inductor_does_in_several_parts():
     check_results(watched(module, x, backward=True)[0], module, x)
 
 
+def test_an_autograd_function_has_its_own_backward():
+    class Odd(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x.exp()
+
+        @staticmethod
+        def backward(context, g):
+            return g * context.saved_tensors[0].sin()
+
+    module, x = Calls(lambda x: Odd.apply(x) * 2), torch.randn(3, requires_grad=True)
+    plan, _ = watched(module, x, backward=True)
+    check_results(plan, module, x)
+    assert plan.node("x.0_grad").lineage()[-1].op == "autograd_function_apply"
+
+
+def test_a_result_that_is_a_written_argument():
+    plan, _ = watched(lambda x: x.add_(1), X)
+    assert_close(plan.graph(X), X + 1)
+
+
 def test_a_function_puts_back_what_it_wrote_to():
     total = torch.zeros(16)
     watched(lambda x: total.add_(x.sum((0, 1))) * 2, X)

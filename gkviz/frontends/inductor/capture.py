@@ -82,7 +82,7 @@ def _address(node: fx.Node) -> Address:
 
 def is_gradient(node: fx.Node) -> bool:
     """Whether autograd made an op. The partitioner may still move it to the forward pass."""
-    return bool(node.meta.get("partitioner_tag") == "is_backward")
+    return node.meta.get("autograd_backward") or node.meta.get("partitioner_tag") == "is_backward"
 
 
 class Spy:
@@ -245,7 +245,7 @@ def _link_gradients(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> None:
             terms = node.all_input_nodes
             if len(set(map(_address, terms))) == 1:
                 node.meta["from_node"] = list(terms[0].meta.get("from_node", ()))
-        elif calls.get(number):
+        elif calls.get(number) and not node.meta.get("from_node"):  # as a user's backward has
             node.meta["from_node"] = list(calls[number])
 
 

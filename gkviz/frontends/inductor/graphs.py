@@ -213,7 +213,10 @@ def build(
     below.names.reserve([*original.values, *original.aliases])
     for unit in wiring.units:
         below.add(unit, stored, library)
+    # A result that is also a written input is no output of an ATen graph, but its call has it.
+    traced = ((key, r) for key in keys for r in calls.known.get(wiring.calls[key], ()))
+    ops = {key: r.op for key, r in traced if isinstance(r, Result) and r.op} | wiring.ops
     with below:
-        results = [value_of(as_tensor(below.known[wiring.ops[k]])) for k in keys if k in wiring.ops]
+        results = [value_of(as_tensor(below.known[ops[key]])) for key in keys if key in ops]
         ends = {name: value_of(below.operand(end)) for name, end in gradients.items()}
     return original, below.graph(results, ends), frozen(below.made)
