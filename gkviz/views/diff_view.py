@@ -13,7 +13,7 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.printer import statement
 from gkviz.ir.records import Node, Value
 from gkviz.views.markup import Markup, join, tag
-from gkviz.views.pair import AFTER, BEFORE, Pair
+from gkviz.views.pair import AFTER, BEFORE, PairView
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.table import Row, Table
 from gkviz.views.picture.diagram import SMALL_GRAPH, Diagram, shared_scope
@@ -21,7 +21,7 @@ from gkviz.views.picture.faces import node_label, value_label
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import counted, shorten
-from gkviz.views.view import Focus, Sheet, Spot, View
+from gkviz.views.view import Focus, Sheet, Spot
 
 TITLES = ("Before", "After")
 _MOST_IN_A_STORY = 3  # ops named on one side of an arrow
@@ -86,30 +86,20 @@ class _Side(Diagram):
         return replace(face, tags=tags, style="gk-library" if is_kept else face.style)
 
 
-class DiffView(View):
+class DiffView(PairView):
     hint = "Click an op to find what stands in its place on the other side. Grey ops are kept."
-    subject: Pair
 
     def make_diagrams(self) -> list[Diagram]:
         self.diff = diff = self.subject.diff
         self.matches = [{n: m for m in diff.matches for n in nodes_of(m, s)} for s in (0, 1)]
-        diagrams = [self.diagram(side) for side in (BEFORE, AFTER)]
-        self.subject.rename(diagrams[AFTER])
-        return diagrams
-
-    def diagram(self, side: int) -> Diagram:
-        return _Side(side, self.diff.graphs[side], self.matches[side])
-
-    def annotate(self, diagram: Diagram, item: Item, face: Face) -> Face:
-        return face
+        before, after = (_Side(s, diff.graphs[s], self.matches[s]) for s in (BEFORE, AFTER))
+        self.subject.rename(after)
+        return [before, after]
 
     def summary(self) -> list[str]:
         before, after = (len(graph.nodes) for graph in self.diff.graphs)
         counts = (f"{count:,} {kind}" for kind, count in self.diff.counts.items() if count)
         return [f"{counted(before, 'op')} → {after:,}", *counts]
-
-    def controls(self) -> list[Markup]:
-        return []
 
     @cached_property
     def _changes(self) -> list[Match]:
@@ -154,19 +144,15 @@ class DiffView(View):
         side, _, thing = self.subject.locate(names[-1])
         if isinstance(thing, Value):
             return self._focus_on_input(thing)
-        nodes = self.nodes_for(side, thing)
-        matches = list(dict.fromkeys(self.matches[side][node] for node in nodes))
-        spots = [spot for m in matches for s in (0, 1) for spot in self._spots_of(m, s)]
-        own = [(side, item) for node in nodes if (item := self.diagrams[side].item(node.name))]
-        cards_ = [self._card(match) for match in matches[: cards.MOST_ROWS]]
-        card = join(cards_ or tag("h3", f"{thing.name} is in no kernel"), cards.source_lines(thing))
-        return Focus(card, spots, [spot for spot in own if spot not in spots])
-
-    def nodes_for(self, side: int, node: Node) -> list[Node]:
-        """The node that gives its result, since a plan no longer holds the ops as written."""
+        # A plan no longer holds the ops as written, so take the node that gives the same result.
         graph = self.diff.graphs[side]
-        maker = graph.producers.get(graph[node.name]) if node.name in graph else None
-        return [maker] if maker else []
+        node = graph.producers.get(graph[thing.name]) if thing.name in graph else None
+        if node is None:
+            return Focus(tag("h3", f"No op here computes {thing.name}"))
+        match, own = self.matches[side][node], self.diagrams[side].item(node.name)
+        spots = [*self._spots_of(match, BEFORE), *self._spots_of(match, AFTER)]
+        related = [(side, own)] if own and (side, own) not in spots else []
+        return Focus(join(self._card(match), cards.source_lines(node)), spots, related)
 
     def _spots_of(self, match: Match, side: int) -> list[Spot]:
         """Its frame if it has one, and else its box."""
@@ -196,17 +182,8 @@ class DiffView(View):
         lines = [(self.subject.name(side, node.name), statement(node, label)) for node in nodes]
         return join(cards.code_lines(lines), nodes and cards.quiet(nodes[-1].outputs[0].type))
 
-    def graphs(self) -> list[Graph]:
-        return [graph for side in self.subject.sides for graph in side]
-
-    def index(self) -> list[tuple[str, str, str]]:
-        entries = {}
-        for side, graphs in enumerate(self.subject.sides):
-            for graph in graphs:
-                for node in graph.nodes:
-                    match, name = self.matches[side].get(node), self.subject.name(side, node.name)
-                    what = f"{shorten(node.op)} · {node.outputs[0].type}"
-                    scope = shared_scope(match.before) if match and match.before else node.scope
-                    others = [TITLES[side], match.kind if match else "", ".".join(scope)]
-                    entries[name] = name, what, " ".join(others)
-        return list(entries.values())
+    def keywords(self, side: int, node: Node) -> list[str]:
+        match = self.matches[side].get(node)
+        if match is None:
+            return super().keywords(side, node)
+        return [TITLES[side], match.kind, ".".join(shared_scope(match.before or match.after))]

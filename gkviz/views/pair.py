@@ -13,10 +13,11 @@ from gkviz.views.markup import Markup
 from gkviz.views.panel import cards
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.faces import node_label
-from gkviz.views.picture.outline import Link
-from gkviz.views.picture.scene import Tag
+from gkviz.views.picture.outline import Item, Link
+from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.program import Program
 from gkviz.views.subject import Subject
+from gkviz.views.view import View, described
 
 BEFORE, AFTER = 0, 1
 _PREFIX = "after:"
@@ -68,3 +69,27 @@ class Pair(Subject):
             replace(link, label=partial(label, link)) if link.label else link
             for link in outline.links
         ]
+
+
+class PairView(View):
+    """A view with one pane for each side. It runs nothing, and has no settings."""
+
+    subject: Pair
+
+    def annotate(self, diagram: Diagram, item: Item, face: Face) -> Face:
+        return face
+
+    def controls(self) -> list[Markup]:
+        return []
+
+    def keywords(self, side: int, node: Node) -> list[str]:
+        """What else search finds a node by."""
+        return [".".join(node.scope)]
+
+    def index(self) -> list[tuple[str, str, str]]:
+        entries: dict[str, tuple[str, str, str]] = {}
+        for side, graphs in enumerate(self.subject.sides):
+            for node in (node for graph in graphs for node in graph.nodes):
+                name, what = self.subject.name(side, node.name), described(node.outputs[0], node)
+                entries.setdefault(name, (name, what, " ".join(self.keywords(side, node))))
+        return list(entries.values())

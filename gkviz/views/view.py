@@ -49,6 +49,11 @@ class Sheet:
     tabs: Markup = field(default_factory=Markup)
 
 
+def described(value: Value, maker: Node | None) -> str:
+    """A value as search lists it."""
+    return f"{shorten(maker.op)} · {value.type}" if maker else str(value.type)
+
+
 class View:
     """The graph view. The others add a pane, a table or steps, and say how the parts relate."""
 
@@ -246,9 +251,8 @@ class View:
         for graph in self.graphs():
             for name, value in graph.values.items():
                 maker = graph.producers.get(value)
-                what = f"{shorten(maker.op)} · {value.type}" if maker else str(value.type)
                 others = " ".join([maker.name, ".".join(maker.scope)]) if maker else ""
-                entries.setdefault(name, (name, what, others))
+                entries.setdefault(name, (name, described(value, maker), others))
             for alias, name in graph.aliases.items():
                 entries.setdefault(alias, (alias, *entries[name][1:]))
         return list(entries.values())
