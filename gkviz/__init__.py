@@ -29,3 +29,10 @@ from gkviz.ops import *
 from gkviz.ops import numpy_linalg as linalg  # noqa: F401
 from gkviz.ops.random import key as key
 from gkviz.widgets.explore import explore as explore
+
+# Importing also binds each layer's package here, and those are private.
+__all__ = sorted(["linalg", *(name for name, thing in globals().items() if callable(thing))])
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
+from gkviz.ir.public import public
 from gkviz.debug.changes import changes
 from gkviz.debug.matching import match_up
 from gkviz.debug.namesakes import file_node, file_op
@@ -36,6 +37,7 @@ class Change(StrEnum):
     SPLIT = "split"  # one op became several
 
 
+@public("kind", "before", "after", "detail")
 @dataclass(frozen=True, eq=False, repr=False)
 class Match:
     """Nodes of the first graph, and the nodes of the second that stand in their place."""
@@ -51,6 +53,7 @@ class Match:
         return f"{self.kind} {text}" + (f": {self.detail}" if self.detail else "")
 
 
+@public("before", "after", "matches", "counts")
 @dataclass(frozen=True, eq=False, repr=False)
 class Diff:
     """Every node of both graphs, each in exactly one match. A plan stands for its `.graph`."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from gkviz.ir.public import public
 from gkviz.ir.records import Node
 
 
@@ -37,6 +38,7 @@ class Verdict(NamedTuple):
     reason: str
 
 
+@public("node", "expanded", "reason")
 @dataclass(frozen=True)
 class Decision:
     """Whether one node was expanded, and why."""

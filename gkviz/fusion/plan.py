@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+from gkviz.ir.public import public
 from gkviz.errors import GkvizError
 from gkviz.expander.expand import expand
 from gkviz.expander.policy import Policy
@@ -57,6 +58,7 @@ def partitioned(
     )
 
 
+@public("graph", "kernels", "boundaries", "explain", "run", "to_graphviz")
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
     """A graph of primitives in kernels. It is called like the graph that it was made from."""

@@ -11,6 +11,7 @@ from numbers import Integral
 from types import FrameType
 from typing import Any
 
+from gkviz.ir.public import public
 from gkviz.errors import GkvizError, ShapeError, did_you_mean
 from gkviz.ir import hooks
 from gkviz.ir.builder import active_builder, frozen
@@ -36,6 +37,7 @@ class UnknownNameError(GkvizError, KeyError):
     """A graph has no value or node of this name."""
 
 
+@public("name", "inputs", "outputs", "nodes", "parameters", "saved", "decisions", "run", "bind", "with_parameters", "save", "to_graphviz")
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """A tensor program. Called with arrays it runs op by op; with traced values it inlines."""

@@ -10,10 +10,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType, FrameType
 
+from gkviz.ir.public import public
+
 _CONTEXT_LINES = 2
 _LIBRARIES = ("gkviz", "numpy", "contextlib")
 
 
+@public("file", "line", "text")
 @dataclass(frozen=True)
 class Source:
     """A line of the user's code. For a model file it is the node's name, and `line` is 0."""

@@ -5,6 +5,9 @@ import re
 import textwrap
 from collections import defaultdict
 
+import nbformat
+
+import gkviz as gk
 from gkviz import ops
 from gkviz.expander.tables import COUNTERPARTS, TABLES
 from gkviz.frontends.onnx.converters import CONVERTERS
@@ -12,6 +15,7 @@ from gkviz.fusion.reasons import MEANINGS
 from gkviz.ir.op import Kind
 from gkviz.ir.registry import FUNCTIONS, OPS
 from tests.browser import ROOT
+from tests.test_public_api import TOOLKIT, signature
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -27,15 +31,29 @@ def code(names):
     return ", ".join(f"`{name}`" for name in names)
 
 
-def functions():
+def summaries(names):
     def row(name):
-        function = getattr(ops, name)
-        parameters = inspect.signature(function).parameters.values()
-        written = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+        function = getattr(gk, name)
         summary = " ".join((function.__doc__ or "").strip().partition("\n\n")[0].split())
-        return [f"`{name}{written}`", summary]
+        return [f"`{name}{signature(function)}`", summary]
 
-    return table(["`gk.`", "Gives"], map(row, ops.__all__))
+    return table(["`gk.`", "Summary"], map(row, names))
+
+
+def functions():
+    return summaries(ops.__all__)
+
+
+def api():
+    return summaries(TOOLKIT)
+
+
+def course():
+    def row(path):
+        title = nbformat.read(path, 4).cells[0].source.partition("\n")[0].lstrip("# ")
+        return [f"[{path.stem}](../notebooks/{path.name})", title]
+
+    return table(["Notebook", "Topic"], map(row, sorted((ROOT / "notebooks").glob("*.ipynb"))))
 
 
 def primitives():
