@@ -28,7 +28,7 @@ notebooks: .venv/dev.stamp
 	$(BIN)/python -m tests.docs.notebooks
 
 screenshots: .venv/dev.stamp
-	$(BIN)/python -m tests.docs.screenshots
+	$(BIN)/python -m tests.docs.screenshots $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gkviz needs Python 3.11 or newer: try make PYTHON=python3.11")'

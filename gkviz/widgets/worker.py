@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 import traceback
@@ -96,9 +97,10 @@ def progress_bar() -> Iterator[None]:
     """Show a bar on stderr if the work inside takes long, and take it away afterwards."""
     start = time.monotonic()
     bars: list[Any] = []
+    is_watched = "ipykernel" in sys.modules or sys.stderr.isatty()  # a log wants no bar
 
     def listen(label: str, done: int, total: int) -> None:
-        if not bars and time.monotonic() - start > _PATIENCE:
+        if is_watched and not bars and time.monotonic() - start > _PATIENCE:
             from tqdm import tqdm
 
             bars.append(tqdm(leave=False, bar_format="{desc} {percentage:3.0f}% |{bar:30}|"))

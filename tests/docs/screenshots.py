@@ -1,38 +1,122 @@
-"""Take the manual's screenshots of the tour in real JupyterLab: `make screenshots`."""
+"""Take the manual's screenshots in real JupyterLab: `make screenshots`, or `ARGS=run` for one."""
 
+import inspect
+import sys
 import tempfile
 from pathlib import Path
 
-import nbformat
-
-from tests.browser import ROOT, Notebook, box, chromium, lab_server
+from tests import models
+from tests.browser import ROOT, Notebook, box, chromium, lab_server, search, settle, show_view
+from tests.browser import write_notebook
 
 IMAGES = ROOT / "docs" / "images"
+SHOTS = {}
 
 
-def main(folder):
+def shot(*lines):
+    """Register what to click, once these lines have shown an explorer."""
+    return lambda clicks: SHOTS.setdefault(clicks.__name__, ("\n".join(lines), clicks))
+
+
+@shot("gk.explore(minilm_path())")
+def graph(widget):
+    search(widget, "layer.0 softmax")
+
+
+@shot(
+    "def normalized(x, w):",
+    "    h = gk.tanh(x @ w)",
+    "    decay = np.linspace(1, 0.5, 32)",
+    "    weighted = h * decay",
+    "    centred = weighted - weighted.mean(axis=0)",
+    "    positive = centred > 0",
+    "    y = centred * positive",
+    "    return y",
+    "gk.explore(normalized, gk.spec(('B', 64)), gk.spec((64, 32)))",
+)
+def types(widget):
+    show_view(widget, "Types")
+    widget.locator("tbody tr", has_text="float32 → float64").click()
+
+
+@shot(inspect.getsource(models.two_layers), "gk.explore(two_layers, *two_layers_arrays())")
+def gradient(widget):
+    show_view(widget, "Gradient")
+    widget.get_by_label("Step", exact=True).fill("15")
+
+
+@shot("gk.explore(residual, *residual_arguments())")
+def expand(widget):
+    show_view(widget, "Expand")
+    widget.get_by_label("policy table").select_option(label="AKG")
+    widget.locator(".gk-call").wait_for()
+    box(widget, "n = layer_norm").click()
+
+
+@shot("gk.fuse(gk.trace(residual, *residual_arguments()))")
+def fusion(widget):
+    box(widget, "h = gelu").click()
+    settle(widget)
+    box(widget, "y = add").click(modifiers=["Shift"])
+
+
+@shot(
+    "params, x = transformer_params(), np.random.default_rng(0).normal(size=(8, 64, 16))",
+    "x = x.astype('float32')",
+    "gk.explore(gk.fuse(gk.grad(gk.trace(transformer_loss, params, x))), params, x)",
+)
+def run(widget):
+    show_view(widget, "Run")
+    widget.locator("tbody tr", has_text="softmax").first.click()
+
+
+@shot(
+    "def safe_root(x):",
+    "    y = np.where(x > 0, np.sqrt(x), 0)",
+    "    return y.sum()",
+    "x = np.float32([0, 4, -1])",
+    "gk.find_nan(gk.grad(gk.trace(safe_root, x)), x)",
+)
+def fault(widget):
+    pass
+
+
+@shot(
+    "from pathlib import Path",
+    "from tests.debug.test_diff_onnx import optimized",
+    "gk.diff(minilm_path(), optimized(minilm_path(), 'ORT_ENABLE_EXTENDED', Path()))",
+)
+def diff(widget):
+    search(widget, "embeddings pow")
+
+
+@shot(
+    "import torch",
+    "layer = torch.nn.TransformerEncoderLayer(64, 4, 256, 0.0, 'gelu', batch_first=True)",
+    "x = torch.ones(8, 32, 64)",
+    "gk.diff(gk.fuse(gk.from_torch(layer, x)), gk.from_inductor(layer, x))",
+)
+def plans(widget):
+    search(widget, "gelu")
+
+
+def main(folder, names):
+    setup = "import numpy as np\nimport gkviz as gk\nfrom tests.models import *"
+    write_notebook(folder / "shots.ipynb", setup, *(SHOTS[name][0] for name in names))
     with chromium() as browser, lab_server(folder) as address:
-        notebook = Notebook(browser, address, "01-tour.ipynb", device_scale_factor=1.5)
-        shown = {}
-        for index, cell in enumerate(nbformat.read(folder / "01-tour.ipynb", 4).cells):
-            if cell.cell_type == "code":
-                shown[cell.source.splitlines()[-1]] = notebook.run(index).locator(".gkviz-live")
-
-        def shoot(widget, name):
-            widget.evaluate("element => element.scrollIntoView({block: 'center'})")
-            notebook.page.wait_for_timeout(1500)
+        notebook = Notebook(browser, address, "shots.ipynb", device_scale_factor=1.25)
+        notebook.page.set_default_timeout(300_000)
+        notebook.run(0)
+        for index, name in enumerate(names, 1):
+            widget = notebook.explorer(index)
+            SHOTS[name][1](widget)
+            notebook.page.wait_for_timeout(1000)
+            settle(widget)
+            notebook.page.evaluate("document.activeElement.blur()")
             widget.screenshot(path=IMAGES / f"{name}.png")
-
-        box(shown["step"], "h = tanh").click()
-        shoot(shown["step"], "gradient")
-        box(shown["plan"], "h = gelu").click()
-        shown["plan"].locator(".gk-selected").first.wait_for()
-        box(shown["plan"], "y = add").click(modifiers=["Shift"])
-        shoot(shown["plan"], "fusion")
-        shoot(shown["gk.explore(path)"], "minilm")
         assert notebook.faults == []
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary))
+        main(Path(temporary), sys.argv[1:] or list(SHOTS))
