@@ -49,7 +49,9 @@ def members():
     for cls in CLASSES:
         inherited = getattr(cls.__base__, "_public", ())
         yield from ((cls, name) for name in cls._public if name not in inherited)
-    own = (name for name in vars(Explorer) if name[0] != "_" and not hasattr(Explorer.__base__, name))
+    own = (
+        name for name in vars(Explorer) if name[0] != "_" and not hasattr(Explorer.__base__, name)
+    )
     yield from ((Explorer, name) for name in [*own, "close"])
 
 

@@ -41,7 +41,7 @@ def compare(
     key: Any = None,
     **by_name: Any,
 ) -> Finding:
-    """Run two graphs or plans on the same arrays. If a result differs, name the first value to.
+    """Run two graphs or plans on the same arrays. If a result differs, name where it starts.
 
     `backend` is one name, or one for each. The tolerances default to what rounding explains in
     each dtype; given one, floats of different precision are compared by value. The finding's node

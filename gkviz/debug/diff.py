@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
-from gkviz.ir.public import public
 from gkviz.debug.changes import changes
 from gkviz.debug.matching import match_up
 from gkviz.debug.namesakes import file_node, file_op
 from gkviz.debug.pairing import Group, Pairing
 from gkviz.debug.trial import graph_of
-from gkviz.debug.wording import node_text
+from gkviz.debug.wording import count_text, node_text
 from gkviz.errors import did_you_mean, listing
 from gkviz.frontends.load import load
 from gkviz.fusion.plan import Plan
 from gkviz.ir import hooks
 from gkviz.ir.graph import Graph, UnknownNameError
 from gkviz.ir.printer import printable
+from gkviz.ir.public import public
 from gkviz.ir.records import Node, Value
 from gkviz.ir.rewrite import collector_paused
 
@@ -37,7 +37,7 @@ class Change(StrEnum):
     SPLIT = "split"  # one op became several
 
 
-@public("kind", "before", "after", "detail")
+@public("kind before after detail")
 @dataclass(frozen=True, eq=False, repr=False)
 class Match:
     """Nodes of the first graph, and the nodes of the second that stand in their place."""
@@ -53,7 +53,7 @@ class Match:
         return f"{self.kind} {text}" + (f": {self.detail}" if self.detail else "")
 
 
-@public("before", "after", "matches", "counts")
+@public("before after matches counts")
 @dataclass(frozen=True, eq=False, repr=False)
 class Diff:
     """Every node of both graphs, each in exactly one match. A plan stands for its `.graph`."""
@@ -100,6 +100,9 @@ class Diff:
         sizes = f"{old.name} has {len(old.nodes):,} ops before and {len(new.nodes):,} after"
         others = [match for match in self.matches if match.kind is not Change.KEPT]
         lines = [f"{sizes}: {counts or 'nothing to match'}.", *(f"  {m}" for m in others[:most])]
+        if isinstance(self.before, Plan) and isinstance(self.after, Plan):
+            kernels = count_text(len(self.before.kernels), "kernel")
+            lines.insert(1, f"They are in {kernels} before and {len(self.after.kernels):,} after.")
         if most is not None and len(others) > most:
             lines.append(f"  and {len(others) - most:,} more: see .matches")
         return "\n".join(map(printable, lines))

@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gkviz.ir.public import public
 from gkviz.fusion.plan import Plan
 from gkviz.ir import hooks
 from gkviz.ir.graph import Graph
+from gkviz.ir.public import public
 from gkviz.ir.records import Node
 
 Index = tuple[int, ...]
 Fact = tuple[str, str]  # a label and its text
 
 
-@public("ok", "node", "index", "explore")
+@public("ok node index explore")
 @dataclass(frozen=True, eq=False, repr=False)
 class Finding:
     """The verdict of a check. It is true if nothing is wrong."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 import html
 from dataclasses import dataclass
 
-from gkviz.ir.public import public
 from gkviz.ir.estimate import bytes_text
+from gkviz.ir.public import public
 
 _ROWS_SHOWN = 20
 
 
-@public("name", "seconds", "bytes_moved", "live_bytes")
+@public("name seconds bytes_moved live_bytes")
 @dataclass(frozen=True)
 class Row:
     """One op of a graph, or one kernel of a plan."""
@@ -23,7 +23,7 @@ class Row:
     live_bytes: int  # held while it runs, apart from the inputs and parameters
 
 
-@public("seconds", "bytes_moved", "peak_bytes", "rows", "before")
+@public("seconds bytes_moved peak_bytes rows before")
 @dataclass(frozen=True, repr=False)
 class Profile:
     """Time, memory traffic and live memory. For a plan, `before` has one kernel per op."""

@@ -38,7 +38,7 @@ class Verdict(NamedTuple):
     reason: str
 
 
-@public("node", "expanded", "reason")
+@public("node expanded reason")
 @dataclass(frozen=True)
 class Decision:
     """Whether one node was expanded, and why."""

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral, Real
 
-from gkviz.ir.public import public
 from gkviz.errors import GkvizError, did_you_mean, listing
 from gkviz.expander import tables
 from gkviz.expander.decision import Rule, Verdict
@@ -19,9 +18,10 @@ from gkviz.expander.spellings import (
     short,
 )
 from gkviz.ir.op import Op
+from gkviz.ir.public import public
 
 
-@public("table", "target", "level", "enable", "disable", "only", "dynamic_shapes", "compute_capability", "ops")
+@public("table target level enable disable only dynamic_shapes compute_capability ops")
 @dataclass(frozen=True, repr=False)
 class Policy:
     """What may be expanded. `only` beats `disable`, which beats `enable`, which beats the table.

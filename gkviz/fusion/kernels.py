@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gkviz.ir.public import public
 from gkviz.fusion.placement import Placement
 from gkviz.ir import hooks
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
+from gkviz.ir.public import public
 from gkviz.ir.records import Node, Value
 from gkviz.ir.sizes import Size
 
@@ -24,7 +24,7 @@ class Domain:
     roots: Mapping[Node, Placement]
 
 
-@public("nodes", "kind", "source")
+@public("nodes kind source")
 @dataclass(frozen=True, eq=False, repr=False)
 class Kernel:
     """Nodes that run as one: a generated loop nest, or one call into the array library."""

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from gkviz.ir.public import public
 from gkviz.errors import GkvizError
 from gkviz.expander.expand import expand
 from gkviz.expander.policy import Policy
@@ -22,6 +21,7 @@ from gkviz.fusion.rules import Rules
 from gkviz.ir import hooks
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph, require_graph
+from gkviz.ir.public import public
 from gkviz.ir.records import Node, Value
 from gkviz.ir.rewrite import collector_paused
 from gkviz.ir.signature import Signature
@@ -58,7 +58,7 @@ def partitioned(
     )
 
 
-@public("graph", "kernels", "boundaries", "explain", "run", "to_graphviz")
+@public("graph kernels boundaries explain run to_graphviz")
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
     """A graph of primitives in kernels. It is called like the graph that it was made from."""

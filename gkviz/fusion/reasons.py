@@ -155,7 +155,7 @@ class Refusal:
     path: tuple[Node, ...] = ()  # for a cycle: from one kernel to the other, through a third
 
 
-@public("a", "b", "fused", "code", "evidence", "path", "bytes", "remedy")
+@public("a b fused code evidence path bytes remedy")
 @dataclass(frozen=True, repr=False)
 class Explanation:
     """The answer to "why are these two apart?". It prints as prose."""

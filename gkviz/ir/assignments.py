@@ -13,6 +13,15 @@ _STORES = ("STORE_FAST", "STORE_NAME", "STORE_DEREF", "STORE_GLOBAL")
 _RETURNED = ("<returned>",)
 
 
+def variable_holding(thing: object, frame: FrameType) -> str:
+    """The name under which the user's code in `frame` knows `thing`, if it has one."""
+    if not is_users(frame):
+        return ""
+    known = {name: frame.f_globals.get(name) for name in frame.f_code.co_names}
+    known |= {} if frame.f_locals is frame.f_globals else frame.f_locals
+    return next((name for name, held in known.items() if held is thing), "")
+
+
 def assigned_names(frame: FrameType | None) -> tuple[tuple[str, ...], FrameType | None]:
     """The variable, or unpacked variables, that the call now running in `frame` is assigned to.
 

@@ -74,8 +74,9 @@ class Builder:
         """Whether it may use arrays in place, as for a graph that is run at once and dropped."""
         return not self._copies
 
-    def has_captured(self, array: Any) -> bool:
-        return id(array) in self._captured
+    def captured(self, array: Any) -> Value | None:
+        """The constant that stands for an array, if there is one yet."""
+        return self._captured.get(id(array), (None, None))[1]
 
     def input(self, name: str, type: TensorType) -> Value:
         if self.device == "cpu":
@@ -90,7 +91,7 @@ class Builder:
 
     def constant(self, array: np.ndarray) -> Value:
         """A constant with the array's present contents, safe from later changes to it."""
-        _, value = self._captured.get(id(array), (None, None))
+        value = self.captured(array)
         if value is None or (self._copies and not _same_contents(array, value.data)):
             data = array.copy() if self._copies else array.view()
             data.flags.writeable = False

@@ -17,7 +17,7 @@ import numpy as np
 from gkviz.errors import GkvizError, UnknownRankError
 from gkviz.ir import hooks
 from gkviz.ir.apply import apply
-from gkviz.ir.assignments import assigned_names
+from gkviz.ir.assignments import assigned_names, variable_holding
 from gkviz.ir.builder import Builder, active_builder, current_builder
 from gkviz.ir.gpu_arrays import is_on_gpu, is_on_host, mixed_error
 from gkviz.ir.keywords import respelt
@@ -61,7 +61,15 @@ def invoke(
         _blame(refusal, name, (args, kwargs), source, count)
         raise refusal from error
     name_after_variables(builder, result, caller)
+    _name_captured(builder, args, caller)
     return result
+
+
+def _name_captured(builder: Builder, args: Sequence[Any], caller: FrameType) -> None:
+    """Name the constant made of an array after the variable through which the caller got it."""
+    for array in args:
+        if (value := builder.captured(array)) and (name := variable_holding(array, caller)):
+            builder.names.wish(value, name, chosen=False)
 
 
 def name_after_variables(builder: Builder, result: Any, caller: FrameType) -> None:
@@ -128,7 +136,7 @@ def _compute_now(
         graph = builder.finish([value_of(as_tensor(y)) for y in results], structure)
     if builder.on_gpu:
         operands, _ = flatten((args, kwargs), _is_operand)
-        if on_host := [x for x in operands if builder.has_captured(x) and is_on_host(x)]:
+        if on_host := [x for x in operands if builder.captured(x) and is_on_host(x)]:
             on_gpu = map(describe, builder.on_gpu.values())
             raise mixed_error(on_gpu, map(describe, on_host), "Move them with cupy.asarray.")
     return hooks.run(graph, builder.on_gpu)

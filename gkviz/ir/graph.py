@@ -11,7 +11,6 @@ from numbers import Integral
 from types import FrameType
 from typing import Any
 
-from gkviz.ir.public import public
 from gkviz.errors import GkvizError, ShapeError, did_you_mean
 from gkviz.ir import hooks
 from gkviz.ir.builder import active_builder, frozen
@@ -22,6 +21,7 @@ from gkviz.ir.gpu_arrays import is_on_gpu
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.parameters import OnGpu, Parameters
 from gkviz.ir.printer import as_python
+from gkviz.ir.public import public
 from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.ir.replay import inline_call, with_sizes
 from gkviz.ir.signature import Signature, check_names, match_types
@@ -37,7 +37,9 @@ class UnknownNameError(GkvizError, KeyError):
     """A graph has no value or node of this name."""
 
 
-@public("name", "inputs", "outputs", "nodes", "parameters", "saved", "decisions", "run", "bind", "with_parameters", "save", "to_graphviz")
+@public(
+    "name inputs outputs nodes parameters saved decisions run bind with_parameters save to_graphviz"
+)
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """A tensor program. Called with arrays it runs op by op; with traced values it inlines."""

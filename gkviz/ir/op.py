@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gkviz.ir.public import public
 from gkviz.errors import TraceError
 from gkviz.ir.dtypes import compute_dtype
 from gkviz.ir.promotion import Promotion
+from gkviz.ir.public import public
 from gkviz.ir.records import Value
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -38,7 +38,7 @@ class Kind(Enum):
 _ARITHMETIC = (Kind.POINTWISE, Kind.REDUCTION, Kind.LIBRARY)
 
 
-@public("name", "gradient")
+@public("name gradient")
 @dataclass(eq=False, repr=False)
 class Op:
     """An op. Called like a function: operands first, then attributes.

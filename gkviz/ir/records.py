@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gkviz.ir.public import public
 from gkviz.ir.dtypes import DType
+from gkviz.ir.public import public
 from gkviz.ir.sizes import Size
 from gkviz.ir.source import Source
 from gkviz.ir.types import TensorType
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 FORWARD, BACKWARD = "forward", "backward"
 
 
-@public("name", "shape", "dtype", "device", "note")
+@public("name shape dtype device note")
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Value:
     """A tensor in a graph: an input, a parameter, a constant or the result of a node.
@@ -87,7 +87,7 @@ class Origin:
     reason: str = ""  # why the pass chose to make it, where it had a choice
 
 
-@public("op", "name", "inputs", "outputs", "attrs", "scope", "source", "stage")
+@public("op name inputs outputs attrs scope source stage")
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Node:
     """One application of an op."""

@@ -16,7 +16,7 @@ _CONTEXT_LINES = 2
 _LIBRARIES = ("gkviz", "numpy", "contextlib")
 
 
-@public("file", "line", "text")
+@public("file line text")
 @dataclass(frozen=True)
 class Source:
     """A line of the user's code. For a model file it is the node's name, and `line` is 0."""

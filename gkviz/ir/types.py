@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from gkviz.ir.public import public
 from gkviz.errors import GkvizError, ShapeError, UnknownRankError
 from gkviz.ir.dtypes import DType, as_dtype
+from gkviz.ir.public import public
 from gkviz.ir.sizes import (
     Polynomial,
     Shape,
@@ -24,7 +24,7 @@ from gkviz.ir.sizes import (
 from gkviz.ir.symbolic import Symbolic
 
 
-@public("shape", "dtype", "device")
+@public("shape dtype device")
 @dataclass(frozen=True, slots=True, repr=False)
 class TensorType:
     """A tensor without its data. `sizes` is `None` if the rank is unknown."""

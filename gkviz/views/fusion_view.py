@@ -54,11 +54,15 @@ class FusionView(BeforeAfterView):
     def drawn(self) -> Plan:
         return self.plan
 
+    def moved(self, kernel: Kernel) -> int:
+        """The bytes that a kernel reads and writes."""
+        return traffic(self.plan.graph, kernel.nodes, self.subject.estimate)
+
     def summary(self) -> list[str]:
         graph, estimate = self.plan.graph, self.subject.estimate
         kinds = Counter(kernel.kind for kernel in self.plan.kernels)
         unfused = sum(traffic(graph, [node], estimate) for node in graph.nodes)
-        fused = sum(traffic(graph, kernel.nodes, estimate) for kernel in self.plan.kernels)
+        fused = sum(map(self.moved, self.plan.kernels))
         steps = [
             counted(len(self.graph.nodes), "op"),
             counted(len(graph.nodes), "primitive"),
@@ -221,7 +225,7 @@ class FusionView(BeforeAfterView):
         """A kernel, with the buttons that would change it at `node`."""
         graph = self.plan.graph
         stored = [cards.value_link(graph, value) for value in written(graph, kernel.nodes)]
-        moved = bytes_text(traffic(graph, kernel.nodes, self.subject.estimate))
+        moved = bytes_text(self.moved(kernel))
         is_generated = kernel.kind == "generated"
         return cards.section(
             f"Kernel {kernel.index} · {kernel.pattern}",

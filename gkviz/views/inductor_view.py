@@ -58,6 +58,10 @@ class InductorView(FusionView):
         self.after = Scheduled(self.plan)
         return [Traced(self.plan), self.after]
 
+    def moved(self, kernel: Kernel) -> int:
+        assert isinstance(kernel, InductorKernel)
+        return kernel.bytes
+
     def summary(self) -> list[str]:
         kernels, breaks = self.plan.kernels, self.plan.graph_breaks
         kinds = Counter(kernel.kind for kernel in kernels)

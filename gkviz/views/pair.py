@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from gkviz.debug.diff import Diff
+from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
@@ -65,6 +66,9 @@ class Pair(Subject):
         outline = diagram.outline
         for item in outline.items.values():
             item.selects = renamed(item.selects)
+            if item.children and isinstance(item.subject, Kernel):  # it must not open with theirs
+                item.key = _PREFIX + item.key
+        outline.items = {item.key: item for item in outline.items.values()}
         outline.links = [
             replace(link, label=partial(label, link)) if link.label else link
             for link in outline.links

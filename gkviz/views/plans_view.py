@@ -121,7 +121,7 @@ class PlansView(PairView):
         if self._differing is not None and thing.name in other.graph.nodes_by_name:
             namesake = other.graph.nodes_by_name[thing.name]
             if namesake.op == thing.op and namesake.source == thing.source:
-                return [[thing], [namesake]][:: -1 if side else 1]
+                return [[namesake], [thing]] if side else [[thing], [namesake]]
         own = self.plans[side].original.nodes_by_name
         written = next((own[node.name] for node in thing.lineage() if node.name in own), None)
         across = self.across[side].of(written) if written else []

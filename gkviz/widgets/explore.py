@@ -29,29 +29,18 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     fails as it is traced, the explorer shows it up to the op at fault.
     """
     # Imported here so that `import gkviz` does not load Jupyter.
-    from gkviz.views.diff_view import DiffView
-    from gkviz.views.inductor_view import Compiled, InductorView
-    from gkviz.views.pair import Pair
-    from gkviz.views.subject import Subject
-    from gkviz.views.workbench import Workbench
+    from gkviz.views.opening import first_place, workbench_for
     from gkviz.widgets.explorer import Explorer
     from gkviz.widgets.worker import progress_bar
 
-    if isinstance(thing, Diff | Finding) and (args or kwargs):
-        raise GkvizError(f"a {type(thing).__name__} takes no arguments", "Explore it alone.")
-    if isinstance(thing, Diff):
-        return Explorer(Workbench(Pair(thing), {"diff": DiffView}), "diff")
-    if isinstance(thing, InductorPlan):
-        if args or kwargs:
-            thing.require_runnable()
-        return Explorer(Workbench(Compiled(thing), {"fusion": InductorView}), "fusion")
+    if isinstance(thing, Diff | Finding | InductorPlan) and (args or kwargs):
+        raise GkvizError("that is to look at, and takes no arguments", "Explore it alone.")
     with progress_bar():
-        bench = Workbench(Subject(_program(thing, args, kwargs)))
+        is_complete = isinstance(thing, Diff | InductorPlan)
+        bench = workbench_for(thing if is_complete else _program(thing, args, kwargs))
     if isinstance(thing, Finding):
         bench.show(thing)
-    subject = bench.subject
-    view = "fusion" if subject.program.plan else "gradient" if subject.has_backward else "graph"
-    return Explorer(bench, *bench.place_of_fault() or (view, ()))
+    return Explorer(bench, *first_place(bench))
 
 
 def _program(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program:

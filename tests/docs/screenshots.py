@@ -6,8 +6,17 @@ import tempfile
 from pathlib import Path
 
 from tests import models
-from tests.browser import ROOT, Notebook, box, chromium, lab_server, search, settle, show_view
-from tests.browser import write_notebook
+from tests.browser import (
+    ROOT,
+    Notebook,
+    box,
+    chromium,
+    lab_server,
+    search,
+    settle,
+    show_view,
+    write_notebook,
+)
 
 IMAGES = ROOT / "docs" / "images"
 SHOTS = {}

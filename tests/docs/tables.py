@@ -1,6 +1,5 @@
 """Write the manual's tables from the code: `make docs`. They go between `<!-- name -->` marks."""
 
-import inspect
 import re
 import textwrap
 from collections import defaultdict

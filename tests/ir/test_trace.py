@@ -305,3 +305,18 @@ def test_importing_gkviz_loads_little():
     heavy = "scipy torch onnx ipywidgets IPython graphviz wasmtime"
     code = f"import sys, gkviz; print([m for m in {heavy!r}.split() if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+OFFSETS = np.ones(3, "float32")
+
+
+def test_a_captured_array_is_named_after_its_variable_and_yields_to_a_result():
+    def model(x):
+        decay, total = np.full(3, 0.5, "float32"), np.zeros(3, "float32")
+        total = total + x * decay
+        return np.add(total, OFFSETS) - np.ones(3, "float32")
+
+    graph = gk.trace(model, gk.spec(3))
+    constants = [v.name for node in graph.nodes for v in node.inputs if v.is_constant]
+    assert constants == ["decay", "total_1", "OFFSETS", "constant"]
+    assert graph["total"] is graph.nodes[1].outputs[0]

@@ -1,7 +1,10 @@
+import re
+
 import pytest
+import torch
 
 import gkviz as gk
-from tests.models import small, small_arguments
+from tests.models import residual, residual_arguments, small, small_arguments
 from tests.views.test_pictures import texts
 
 
@@ -35,3 +38,39 @@ def test_the_ops_that_became_one_share_a_frame(tmp_path):
 def test_equal_graphs_say_so():
     explorer = gk.explore(gk.diff(*(gk.trace(small, *small_arguments()) for _ in range(2))))
     assert "Nothing changed" in explorer._focus["card"]
+
+
+def test_two_policies_side_by_side(tmp_path):
+    graph = gk.trace(residual, *residual_arguments())
+    plans = gk.fuse(graph), gk.fuse(graph, split="h")
+    explorer = gk.explore(gk.diff(*plans))
+    shown = texts(explorer, "diff")
+    assert shown[0].startswith("4 against 5 kernels")
+    assert {"kernel 1 · row by row · differs", "kernel 3 · elementwise"} <= set(shown)
+    explorer.selected = "h", "after:n"
+    verdicts = re.findall(r"<b>(.*?)</b>", explorer._focus["card"])
+    assert verdicts[0].startswith("h and n are fused.")
+    assert verdicts[1].startswith("h and n are not fused: USER_SPLIT")
+    explorer.selected = "n"
+    assert re.findall(r"<b>(Kernel \d)</b>", explorer._focus["card"]) == ["Kernel 1", "Kernel 2"]
+    explorer.save(tmp_path / "plans.html")
+
+
+def test_gkviz_beside_inductor_links_ops_by_where_they_were_written(tmp_path):
+    class Wave(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x).sin()
+
+    model, x = torch.nn.Sequential(Wave(8, 8), torch.nn.Linear(8, 8)), torch.ones(4, 8)
+    ours = gk.fuse(gk.vjp(gk.from_torch(model, x)))
+    theirs = gk.from_inductor(model, x, backward=True)
+    explorer = gk.explore(gk.diff(ours, theirs))
+    for op in ("sin", "cos"):  # one in each pass
+        nodes, kernels = [], []
+        for plan in (ours, theirs):
+            nodes += [node for node in plan.graph.nodes if node.op == op]
+            kernels += [str(i) for i, k in enumerate(plan.kernels) if nodes[-1] in k.nodes]
+        for name in (nodes[0].name, explorer._bench.subject.name(1, nodes[1].name)):
+            explorer.selected = name
+            assert re.findall(r"<b>Kernel (\d+)</b>", explorer._focus["card"]) == kernels
+    explorer.save(tmp_path / "plans.html")

@@ -15,6 +15,7 @@ from gkviz.fusion.rules import Rules
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
+from gkviz.ir.public import public
 from gkviz.ir.records import Node
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ _REMEDIES: Mapping[Any, str] = {
 }
 
 
+@public("inductor")
 @dataclass(frozen=True, repr=False)
 class Verdict(Explanation):
     """An explanation in which `evidence` is gkviz's, and `inductor` is Inductor's."""

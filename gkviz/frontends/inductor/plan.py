@@ -13,12 +13,14 @@ from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan, Reference, name_of
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.op import Kind
+from gkviz.ir.public import public
 from gkviz.ir.records import Node
 from gkviz.ir.source import Source
 
 PICK, NO_CODE = "result of a call", "no code"
 
 
+@public("reason source")
 class GraphBreak(NamedTuple):
     """A place where Dynamo stopped tracing, and left some code to Python."""
 
@@ -45,6 +47,7 @@ class Facts(NamedTuple):
         return self.pattern in (PICK, NO_CODE, "library call")
 
 
+@public("bytes")
 @dataclass(frozen=True, eq=False, repr=False)
 class InductorKernel(Kernel):
     facts: Facts
@@ -76,6 +79,7 @@ class InductorKernel(Kernel):
         return self.facts.code
 
 
+@public("original eliminated graph_breaks")
 @dataclass(frozen=True, eq=False, repr=False)
 class InductorPlan(Plan):
     """`original` has the calls that Dynamo traced, and `expanded` the ops that Inductor lowered."""

@@ -1,0 +1,30 @@
+"""Which views a thing gets, and where its explorer opens."""
+
+from __future__ import annotations
+
+from gkviz.debug.diff import Diff
+from gkviz.frontends.inductor.plan import InductorPlan
+from gkviz.fusion.plan import Plan
+from gkviz.views.diff_view import DiffView
+from gkviz.views.inductor_view import Compiled, InductorView
+from gkviz.views.pair import Pair
+from gkviz.views.plans_view import PlansView
+from gkviz.views.program import Program
+from gkviz.views.subject import Subject
+from gkviz.views.workbench import Workbench
+
+
+def workbench_for(thing: Program | Diff | InductorPlan) -> Workbench:
+    if isinstance(thing, Diff):
+        are_plans = isinstance(thing.before, Plan) and isinstance(thing.after, Plan)
+        return Workbench(Pair(thing), {"diff": PlansView if are_plans else DiffView})
+    if isinstance(thing, InductorPlan):
+        return Workbench(Compiled(thing), {"fusion": InductorView})
+    return Workbench(Subject(thing))
+
+
+def first_place(bench: Workbench) -> tuple[str, tuple[str, ...]]:
+    """A view and a selection: the fault if there is one, and else the last stage that was given."""
+    subject = bench.subject
+    view = "fusion" if subject.program.plan else "gradient" if subject.has_backward else "graph"
+    return bench.place_of_fault() or (view if view in bench.views else next(iter(bench.views)), ())
