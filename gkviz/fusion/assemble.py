@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gkviz.fusion.facts import Facts
 from gkviz.fusion.kernels import Domain, Kernel
 from gkviz.fusion.legality import LoopNest
-from gkviz.fusion.rules import Rules
 from gkviz.ir.graph import Graph
 from gkviz.ir.names import Namer
 from gkviz.ir.records import Node, Origin, Role, Value
 
 
-def assemble(nests: Sequence[LoopNest], rules: Rules) -> tuple[Graph, list[Kernel], set[Node]]:
+def assemble(nests: Sequence[LoopNest], facts: Facts) -> tuple[Graph, list[Kernel], set[Node]]:
     """The graph, its kernels and the copied nodes. The first kernel with a node keeps its name."""
-    graph = rules.graph
+    graph = facts.graph
     namer = Namer([*graph.values, *graph.aliases, *graph.nodes_by_name])
     seen: set[Node] = set()
     copied: set[Node] = set()
@@ -33,7 +33,7 @@ def assemble(nests: Sequence[LoopNest], rules: Rules) -> tuple[Graph, list[Kerne
                 node = replace(
                     node, outputs=(result,), name=name, origin=Origin(old, "fuse", Role.COPY)
                 )
-            if old in rules.copied:
+            if old in facts.copied:
                 if node.stage != nest.last.stage:  # a copy belongs to the pass that reads it
                     node = replace(node, stage=nest.last.stage)
                 seen.add(old)

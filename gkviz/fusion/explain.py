@@ -8,10 +8,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from gkviz.errors import listing
+from gkviz.fusion.facts import Facts
 from gkviz.fusion.kernels import Kernel, read
 from gkviz.fusion.legality import NOT_MERGED, LoopNest, split_refusal, stage_refusal
 from gkviz.fusion.reasons import Code, Explanation, Refusal
-from gkviz.fusion.rules import Rules
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Role, Value
@@ -28,9 +28,9 @@ class OutOfBudgetError(Exception):
 class Explainer:
     """Answers for any two nodes of a partitioned graph whose nodes are in kernel order."""
 
-    def __init__(self, graph: Graph, kernels: Sequence[Kernel], rules: Rules) -> None:
+    def __init__(self, graph: Graph, kernels: Sequence[Kernel], facts: Facts) -> None:
         self.graph = graph
-        self.rules = rules
+        self.facts = facts
         self.kernel_of = {node: kernel for kernel in kernels for node in kernel.nodes}
         self.copies: dict[str, list[Node]] = {}
         for node in graph.nodes:
@@ -66,13 +66,13 @@ class Explainer:
         a, b = sorted((a, b), key=lambda node: self.kernel_of[node].index)
         first, second = self.kernel_of[a], self.kernel_of[b]
         passed = self.passed(first, second)
-        if not self.rules.merge:
+        if not self.facts.merge:
             return NOT_MERGED
         for value in passed:
-            if value in self.rules.split:
+            if value in self.facts.split:
                 return split_refusal(value)
         for kernel in (first, second):
-            if refusal := self.rules.alone.get(kernel.nodes[-1]):
+            if refusal := self.facts.alone.get(kernel.nodes[-1]):
                 return refusal
         if a.stage != b.stage:
             return stage_refusal(a, b)
@@ -82,8 +82,8 @@ class Explainer:
             unsettled = "Nothing forbids it, but the search for merges ended before finding it."
         except OutOfBudgetError:
             unsettled = "The search for a path between them ran out; plan.explain has no limit."
-        parts = (LoopNest.holding(kernel.nodes, self.rules) for kernel in (first, second))
-        nests = [part for part in parts if isinstance(part, LoopNest)] or [LoopNest(self.rules)]
+        parts = (LoopNest.holding(kernel.nodes, self.facts) for kernel in (first, second))
+        nests = [part for part in parts if isinstance(part, LoopNest)] or [LoopNest(self.facts)]
         if isinstance(nest := LoopNest.joining(first.nodes + second.nodes, nests), Refusal):
             return nest
         if passed or self._tensors_read(first) & self._tensors_read(second):
@@ -136,7 +136,7 @@ class Explainer:
     def _cycle(self, path: list[Node]) -> Refusal:
         ends = (self.kernel_of[path[0]], self.kernel_of[path[-1]])
         outside = [node for node in path if self.kernel_of[node] not in ends]
-        blocker = next((node for node in outside if node in self.rules.alone), outside[0])
+        blocker = next((node for node in outside if node in self.facts.alone), outside[0])
         kernel = self.kernel_of[blocker]
         where = "as a library call" if kernel.kind == "library" else f"in kernel {kernel.index}"
         a, b = path[0].name, path[-1].name

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gkviz.fusion.facts import Facts
 from gkviz.fusion.placement import (
     Mapped,
     Placement,
@@ -20,7 +21,6 @@ from gkviz.fusion.placement import (
     spread,
 )
 from gkviz.fusion.reasons import Code, Refusal
-from gkviz.fusion.rules import Rules
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value
 from gkviz.ir.shapes import shape_text
@@ -33,8 +33,8 @@ NOT_MERGED = Refusal(Code.USER_SPLIT, "merge=False asks for one kernel per op.")
 class LoopNest:
     """The loops of one kernel, found by admitting its nodes from the last to the first."""
 
-    def __init__(self, rules: Rules, *, whole: bool = False) -> None:
-        self.rules = rules
+    def __init__(self, facts: Facts, *, whole: bool = False) -> None:
+        self.facts = facts
         self.nodes: dict[Node, None] = {}  # last first
         self.loops: dict[int, Size] = {}  # outermost first
         self.reduced: frozenset[int] = frozenset()
@@ -47,13 +47,13 @@ class LoopNest:
 
     @staticmethod
     def holding(
-        nodes: Sequence[Node], rules: Rules, like: LoopNest | None = None
+        nodes: Sequence[Node], facts: Facts, like: LoopNest | None = None
     ) -> LoopNest | Refusal:
         """One loop nest for all of `nodes`, given in order, or the first reason against it.
 
         Its loops are those of the last node, or else those of `like`.
         """
-        nest = LoopNest(rules, whole=True)
+        nest = LoopNest(facts, whole=True)
         if like:
             nest.loops, nest.reduced = dict(like.loops), like.reduced
         for node in reversed(nodes):
@@ -64,10 +64,10 @@ class LoopNest:
     @staticmethod
     def joining(nodes: Sequence[Node], parts: Sequence[LoopNest]) -> LoopNest | Refusal:
         """The loop nest for the `nodes` of two kernels together."""
-        rules, deeper = parts[0].rules, max(parts, key=lambda part: len(part.loops))
-        nest = LoopNest.holding(nodes, rules)
+        facts, deeper = parts[0].facts, max(parts, key=lambda part: len(part.loops))
+        nest = LoopNest.holding(nodes, facts)
         if isinstance(nest, Refusal) and nest.code is Code.DOMAIN and deeper.reduced:
-            again = LoopNest.holding(nodes, rules, deeper)
+            again = LoopNest.holding(nodes, facts, deeper)
             return again if isinstance(again, LoopNest) else nest
         return nest
 
@@ -77,10 +77,10 @@ class LoopNest:
 
     def admit(self, node: Node) -> Refusal | None:
         """Add a node that comes before all the members, or say why not and change nothing."""
-        if node in self.rules.copied:
+        if node in self.facts.copied:
             self._read_operands(node, self._copy_reads(node))
-        elif not self.nodes and node in self.rules.alone:
-            self.call = self.rules.alone[node]
+        elif not self.nodes and node in self.facts.alone:
+            self.call = self.facts.alone[node]
         elif refusal := self._barrier(node) or self._place(node):
             return refusal
         self.nodes[node] = None
@@ -90,12 +90,12 @@ class LoopNest:
         """The reasons that need no look at shapes."""
         if not self.nodes:
             return None
-        if not self.rules.merge:
+        if not self.facts.merge:
             return NOT_MERGED
-        for value in self.rules.split.intersection(node.outputs):
+        for value in self.facts.split.intersection(node.outputs):
             if self.call or value in self._reads:
                 return split_refusal(value)
-        if refusal := self.rules.alone.get(node) or self.call:
+        if refusal := self.facts.alone.get(node) or self.call:
             return refusal
         if node.stage != self.last.stage:
             return stage_refusal(node, self.last)
@@ -164,18 +164,18 @@ class LoopNest:
         """A copied reader counts for whoever reads that, since other kernels may hold it too."""
         pending = [value]
         while pending:
-            for reader in self.rules.graph.readers[pending.pop()]:
+            for reader in self.facts.graph.readers[pending.pop()]:
                 if reader not in self.nodes:
                     return True
-                pending += reader.outputs if reader in self.rules.copied else ()
-        return self.rules.is_asked_for(value)
+                pending += reader.outputs if reader in self.facts.copied else ()
+        return self.facts.is_asked_for(value)
 
     def _check_coverage(self, node: Node, place: Placement) -> Refusal | None:
         """Refuse a node that would be computed again for each element along some loop."""
         missed = self.loops.keys() - loops_of(place)
         if not missed or missed == self.reduced:
             return None
-        if not self.reduced and node.outputs[0] in self.rules.per_row:
+        if not self.reduced and node.outputs[0] in self.facts.per_row:
             self.reduced = frozenset(missed)
             return None
         is_scalar = len(missed) == len(self.loops)

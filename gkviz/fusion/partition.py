@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from gkviz.fusion.facts import Facts
 from gkviz.fusion.legality import MAX_OPS, LoopNest
-from gkviz.fusion.rules import Rules
 from gkviz.ir.graph import Graph
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Value
@@ -33,16 +33,16 @@ class _Group:
 _Homes = dict[Node, list[_Group]]  # the groups that compute each node: several, if it is copied
 
 
-def partition(graph: Graph, rules: Rules) -> list[LoopNest]:
+def partition(graph: Graph, facts: Facts) -> list[LoopNest]:
     """The kernels of `graph`, in an order in which they can run. They share the copied nodes."""
-    homes = _sweep(graph, rules)
-    if rules.merge:
-        _merge(graph, homes, rules)
+    homes = _sweep(graph, facts)
+    if facts.merge:
+        _merge(graph, homes, facts)
     groups = {group for listed in homes.values() for group in listed if not group.merged_into}
     return [group.nest for group in sorted(groups, key=lambda group: group.position)]
 
 
-def _sweep(graph: Graph, rules: Rules) -> _Homes:
+def _sweep(graph: Graph, facts: Facts) -> _Homes:
     """Offer each node, last first, to the earliest group that reads it, or copy it into all.
 
     All its other readers run later than that group, so joining it cannot close a cycle.
@@ -51,21 +51,21 @@ def _sweep(graph: Graph, rules: Rules) -> _Homes:
     for position, node in tracked(list(enumerate(graph.nodes))[::-1], "Fusing"):
         readers = _readers(graph, homes, node.outputs)
         shared = len(readers) > 1
-        if rules.is_free_view(node) or (shared and _may_copy(node, readers, rules, can_join=True)):
-            homes[node] = _copy_into(readers, node, rules)
+        if facts.is_free_view(node) or (shared and _may_copy(node, readers, facts, can_join=True)):
+            homes[node] = _copy_into(readers, node, facts)
         elif readers and readers[0].nest.admit(node) is None:
             homes[node] = [_feeding(readers[0], readers[1:])]
-        elif _may_copy(node, readers, rules, can_join=False):
-            homes[node] = _copy_into(readers, node, rules)
+        elif _may_copy(node, readers, facts, can_join=False):
+            homes[node] = _copy_into(readers, node, facts)
         else:
-            own = _Group(LoopNest(rules), position)
+            own = _Group(LoopNest(facts), position)
             own.nest.admit(node)
             homes[node] = [_feeding(own, readers)]
     return homes
 
 
-def _copy_into(readers: list[_Group], node: Node, rules: Rules) -> list[_Group]:
-    rules.copied.add(node)
+def _copy_into(readers: list[_Group], node: Node, facts: Facts) -> list[_Group]:
+    facts.copied.add(node)
     for group in readers:
         group.nest.admit(node)
     return readers
@@ -85,16 +85,16 @@ def _readers(graph: Graph, homes: _Homes, values: Iterable[Value]) -> list[_Grou
     return sorted(groups, key=lambda group: group.position)
 
 
-def _may_copy(node: Node, readers: list[_Group], rules: Rules, *, can_join: bool) -> bool:
+def _may_copy(node: Node, readers: list[_Group], facts: Facts, *, can_join: bool) -> bool:
     has_room = all(len(group.nest.nodes) < MAX_OPS for group in readers)
-    return has_room and rules.copying_saves(node, len(readers), can_join_one=can_join)
+    return has_room and facts.copying_saves(node, len(readers), can_join_one=can_join)
 
 
-def _merge(graph: Graph, homes: _Homes, rules: Rules) -> None:
+def _merge(graph: Graph, homes: _Homes, facts: Facts) -> None:
     """Merge groups that pass or share a tensor, the largest tensors first."""
     order = {node: index for index, node in enumerate(graph.nodes)}
     tried: set[tuple[LoopNest, LoopNest]] = set()
-    for pair in tracked(list(_candidates(graph, homes, rules)), "Merging kernels"):
+    for pair in tracked(list(_candidates(graph, homes, facts)), "Merging kernels"):
         first, second = sorted((group.current() for group in pair), key=lambda g: g.position)
         a, b = first.nest, second.nest
         if a is b or (a, b) in tried:
@@ -112,10 +112,10 @@ def _merge(graph: Graph, homes: _Homes, rules: Rules) -> None:
             _absorb(second, first, earlier, later)
 
 
-def _candidates(graph: Graph, homes: _Homes, rules: Rules) -> Iterator[tuple[_Group, _Group]]:
-    for value in sorted(graph.readers, key=lambda value: -rules.bytes(value)):
+def _candidates(graph: Graph, homes: _Homes, facts: Facts) -> Iterator[tuple[_Group, _Group]]:
+    for value in sorted(graph.readers, key=lambda value: -facts.bytes(value)):
         maker = graph.producers.get(value)
-        if value.is_literal or maker in rules.copied:
+        if value.is_literal or maker in facts.copied:
             continue
         readers = [group for group in _readers(graph, homes, [value]) if not group.nest.call]
         if maker and not homes[maker][0].nest.call:

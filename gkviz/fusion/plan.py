@@ -14,10 +14,10 @@ from gkviz.expander.policy import Policy
 from gkviz.expander.simplify import simplify
 from gkviz.fusion.assemble import assemble
 from gkviz.fusion.explain import BOUNDARY_BUDGET, Explainer
+from gkviz.fusion.facts import Facts
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.partition import partition
 from gkviz.fusion.reasons import Code, Explanation
-from gkviz.fusion.rules import Rules
 from gkviz.ir import hooks
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph, require_graph
@@ -51,8 +51,8 @@ def fuse(
 def partitioned(
     original: Graph, expanded: Graph, simplified: Graph, split: frozenset[Value], *, merge: bool
 ) -> Plan:
-    rules = Rules(simplified, split, merge)
-    graph, kernels, copied = assemble(partition(simplified, rules), rules)
+    facts = Facts(simplified, split, merge)
+    graph, kernels, copied = assemble(partition(simplified, facts), facts)
     return Plan(
         graph, tuple(kernels), original, expanded, simplified, split, merge, frozenset(copied)
     )
@@ -106,9 +106,9 @@ class Plan:
 
     @cached_property
     def explainer(self) -> Explainer:
-        rules = Rules(self.graph, self.split, self.merge)
-        rules.copied.update(self.copied)
-        return Explainer(self.graph, self.kernels, rules)
+        facts = Facts(self.graph, self.split, self.merge)
+        facts.copied.update(self.copied)
+        return Explainer(self.graph, self.kernels, facts)
 
     @property
     def boundaries(self) -> list[Explanation]:

@@ -9,9 +9,9 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from gkviz.fusion.explain import Explainer, OutOfBudgetError
+from gkviz.fusion.facts import Facts
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.reasons import UNPROFITABLE, UNSUPPORTED, Code, Explanation, Refusal
-from gkviz.fusion.rules import Rules
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
@@ -82,10 +82,10 @@ class InductorExplainer(Explainer):
     def __init__(
         self, graph: Graph, kernels: Sequence[InductorKernel], breaks: Sequence[GraphBreak]
     ) -> None:
-        super().__init__(graph, kernels, Rules(graph, (), merge=True))
+        super().__init__(graph, kernels, Facts(graph, (), merge=True))
         self.breaks = breaks
         call = Refusal(Code.LIBRARY_CALL, "")
-        self.rules.alone = {main_op(k): call for k in kernels if k.kind == "library" and k.nodes}
+        self.facts.alone = {main_op(k): call for k in kernels if k.kind == "library" and k.nodes}
 
     def explain(self, a: Node, b: Node, estimate: Estimate, budget: float = math.inf) -> Verdict:
         found = super().explain(a, b, estimate, budget)

@@ -28,7 +28,9 @@ class _Recipe:
     ops: int
 
 
-class Rules:
+class Facts:
+    """What the user asked for, which nodes run alone, and which are cheap enough to copy."""
+
     def __init__(self, graph: Graph, split: Iterable[Value], merge: bool) -> None:
         self.graph = graph
         self.split = frozenset(split)
