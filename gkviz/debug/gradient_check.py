@@ -30,7 +30,7 @@ from gkviz.ir.graph import Graph, require_graph
 from gkviz.ir.op import no_gradient
 from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.runtime.arguments import read_key
-from gkviz.runtime.interpreter import last_uses
+from gkviz.runtime.interpreter import last_uses, running
 
 Path = tuple[Node, ...]  # from a node of the graph down into the bodies of composites
 
@@ -59,7 +59,7 @@ def gradcheck(
     targets = targets_of(graph, wrt)
     joint = vjp(graph, list(targets), rules=rules)  # its errors name the user's nodes and lines
     checker = _Checker(trial, rules)
-    with np.errstate(all="ignore"):
+    with running(graph):
         fault = next(checker.faults(graph, checker.arrays, targets.values(), (), ()), None)
     if fault:  # the joint graph shows the rule at work
         return replace(_report(trial, fault, ok=False), thing=joint)
@@ -92,7 +92,7 @@ def check_node(
     is_float = any(dtypes.is_inexact(value.dtype) for value in node.outputs)
     if not (positions and is_float) or checker.sweep.rule_for(node.definition) is no_gradient:
         return trial.finding(True, f"{node_text(node)} passes no gradient back.", node=node)
-    with np.errstate(all="ignore"):
+    with running(graph):
         operands = next(x for n, x in checker.walk(graph, checker.arrays, ()) if n is node)
         if fault := next(checker.node_faults((node,), operands, positions, ()), None):
             return _report(trial, fault, ok=False)

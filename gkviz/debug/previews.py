@@ -12,10 +12,9 @@ import numpy as np
 from gkviz.errors import GkvizError
 from gkviz.ir import dtypes
 from gkviz.ir.graph import Graph
-from gkviz.ir.progress import tracked
 from gkviz.ir.records import Value
 from gkviz.runtime.backends import to_host
-from gkviz.runtime.interpreter import last_uses, prepare
+from gkviz.runtime.interpreter import prepare, running
 
 CORNER = (6, 6)  # elements shown as numbers
 PATCH = (24, 48)  # and as colours
@@ -53,19 +52,15 @@ def preview_values(graph: Graph, given: Mapping[str, Any], backend: str, key: An
     found: dict[Value, Preview] = {}
     try:
         interpreter, arrays = prepare(graph, given, backend, key)
-        with np.errstate(all="ignore"):
+        with running(graph):
             for value in graph.values.values():
                 if value not in graph.producers and not value.is_literal:
                     array = interpreter.as_array(interpreter.read(value, arrays), value)
                     found[value] = preview(interpreter.xp, array)
-            steps = list(zip(graph.nodes, last_uses(graph), strict=True))
-            for node, finished in tracked(steps, "Computing values"):
-                interpreter.step(node, arrays)
+            for node in interpreter.walk(graph, arrays, label="Computing values"):
                 for value in node.outputs:
                     array = interpreter.as_array(arrays[value], value)
                     found[value] = preview(interpreter.xp, array)
-                for value in finished:
-                    del arrays[value]
     except GkvizError as error:
         return Previews(found, error.with_traceback(None))  # the frames hold arrays
     return Previews(found)

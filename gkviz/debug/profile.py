@@ -21,7 +21,7 @@ from gkviz.ir.op import Kind
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import Value
 from gkviz.runtime.backends import NUMPY, Backend
-from gkviz.runtime.interpreter import Interpreter, last_uses, prepare
+from gkviz.runtime.interpreter import Interpreter, last_uses, prepare, running
 
 if TYPE_CHECKING:
     from gkviz.runtime.executable import Executable
@@ -94,7 +94,7 @@ def _profile_graph(graph: Graph, interpreter: Interpreter, arguments: Arrays) ->
             ledger.remove(arrays.pop(value) for value in finished)
 
     backend, estimate = interpreter.backend, Estimate(interpreter.sizes, "as given")
-    measured, peak = _measure(backend, run_once)
+    measured, peak = _measure(graph, backend, run_once)
     rows = [
         Row(node.name, node.op, seconds, traffic(graph, [node], estimate), live)
         for node, (seconds, live) in zip(graph.nodes, measured, strict=True)
@@ -118,7 +118,7 @@ def _profile_plan(
     else:
         run_once = partial(_watch_gpu, runner.on_gpu(interpreter), run, arguments)
         where = backend.device_name()
-    measured, peak = _measure(backend, run_once)
+    measured, peak = _measure(plan.graph, backend, run_once)
     estimate = Estimate(interpreter.sizes, "as given")
     rows = [
         Row(
@@ -183,13 +183,13 @@ def _summary(kernel: Kernel) -> str:
 
 
 def _measure(
-    backend: Backend, run_once: Callable[[_Record], None]
+    graph: Graph, backend: Backend, run_once: Callable[[_Record], None]
 ) -> tuple[list[Measurement], int]:
     """Each step's median time and live bytes, and the most bytes that a run needs."""
 
     def timed(label: str) -> tuple[_Record, list[float]]:
         record = _Record(backend, label)
-        with np.errstate(all="ignore"):
+        with running(graph):
             run_once(record)
         return record, record.seconds()
 

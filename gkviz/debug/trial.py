@@ -18,7 +18,7 @@ from gkviz.ir.records import Value
 from gkviz.ir.trees import flatten
 from gkviz.runtime.arguments import read_key
 from gkviz.runtime.backends import to_host
-from gkviz.runtime.interpreter import Interpreter, last_uses, prepare
+from gkviz.runtime.interpreter import Interpreter, prepare, running
 
 if TYPE_CHECKING:
     from gkviz.runtime.steps import Run, Step
@@ -73,13 +73,10 @@ class Trial:
             hooks.run_plan(self.thing, self.given, self.backend, self.key, watcher=run_kernel)
             return
         interpreter, arrays = prepare(self.thing, self.given, self.backend, self.key)
-        with np.errstate(all="ignore"):
-            for node, finished in zip(self.thing.nodes, last_uses(self.thing), strict=True):
-                interpreter.step(node, arrays)
+        with running(self.thing):
+            for node in interpreter.walk(self.thing, arrays):
                 for value in node.outputs:
                     see(value, arrays[value])
-                for value in finished:
-                    del arrays[value]
 
     def finding(self, ok: bool, title: str, **details: Any) -> Finding:
         return Finding(ok, title, self.thing, frozen(self.given), self.key, **details)

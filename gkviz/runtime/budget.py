@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -18,6 +19,9 @@ from gkviz.ir.sizes import Size
 
 ALWAYS_THERE = 1 << 28  # bytes: for less, the system is not asked
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_SMALLER = "Use smaller sizes. Everything but running works on specs, with no memory."
+# NumPy raises a plain ValueError for a shape that no array can have.
+_PAST_NUMPY = re.compile(r"(array|iterator) is too (big|large)|[Mm]aximum (allowed|supported) ")
 
 _fitting: WeakKeyDictionary[Graph, set[Hashable]] = WeakKeyDictionary()
 
@@ -70,9 +74,35 @@ def require_room(graph: Graph, sizes: Mapping[str, Size], kernels: Sequence[Kern
     estimate = Estimate(sizes, "as given", unknown=0)
     unread = (graph[name] for name in graph.parameters.unread())
     steps = [kernel.nodes for kernel in kernels]
-    peak = max(live_bytes(graph, steps, estimate)) if steps else peak_bytes(graph, estimate)
+    if steps:  # a view that is returned has to be copied
+        peak = max(sum(map(estimate.bytes, graph.outputs)), *live_bytes(graph, steps, estimate))
+    else:
+        peak = peak_bytes(graph, estimate)
     require_memory(graph.name, peak + sum(map(estimate.bytes, unread)))
     fitting.add(run)
+
+
+def require_room_for(node: Node) -> None:
+    """The same for one node, whose shapes were found only once its operands were there."""
+    estimate = Estimate({}, "as given", unknown=0)
+    if node.body:
+        require_memory("it", peak_bytes(node.body, estimate))
+    elif node.definition.kind is not Kind.VIEW:
+        require_memory("it", sum(map(estimate.bytes, node.outputs)))
+
+
+@contextmanager
+def within_memory(name: str) -> Iterator[None]:
+    """For what no estimate foresees: the array library's refusal becomes one of gkviz's."""
+    try:
+        yield
+    except GkvizError:
+        raise
+    except (MemoryError, ValueError) as error:
+        if isinstance(error, ValueError) and not _PAST_NUMPY.match(str(error)):
+            raise
+        problem = f"running {name} needs an array that cannot be had: {error}"
+        raise OutOfMemoryError(problem, _SMALLER) from error
 
 
 def free_bytes() -> int:
@@ -91,5 +121,5 @@ def require_memory(name: str, needed: int) -> None:
         raise OutOfMemoryError(
             f"running {name} needs about {bytes_text(needed)} of memory, "
             f"and {bytes_text(max(free, 0))} is free",
-            "Use smaller sizes. Everything but running works on specs, with no memory.",
+            _SMALLER,
         )

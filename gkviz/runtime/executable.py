@@ -18,7 +18,7 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.records import Value
 from gkviz.ir.sizes import Size
 from gkviz.runtime.gpu_steps import GpuExecutable
-from gkviz.runtime.interpreter import Interpreter, prepare
+from gkviz.runtime.interpreter import Interpreter, prepare, running
 from gkviz.runtime.memory import Held, Layout, allocate
 from gkviz.runtime.steps import GeneratedStep, Run, step_for
 from gkviz.runtime.threads import blas, thread_count
@@ -188,5 +188,5 @@ def run_plan(
     graph, count = plan.graph, thread_count(threads)
     interpreter, arrays = prepare(graph, given, backend, key, plan.kernels)
     remember_call(graph, interpreter.sizes)
-    with np.errstate(all="ignore"):
+    with running(graph):
         return graph.structure.build(runner_of(plan).run(interpreter, arrays, count, watcher))

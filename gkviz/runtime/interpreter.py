@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -18,11 +19,13 @@ from gkviz.ir.dtypes import DType, compute_dtype
 from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import cache_key
+from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import TensorType, substitute
 from gkviz.runtime.arguments import backend_for, read_arguments, read_key
 from gkviz.runtime.backends import Backend, backend_of, require_gpu_dtype, to_host
+from gkviz.runtime.budget import require_room_for, within_memory
 
 _NUMBERS_KEPT = 1024
 _LOWERED = (Role.EXPANSION, Role.COPY)
@@ -38,11 +41,18 @@ def prepare(
 ) -> tuple[Interpreter, dict[Value, Any]]:
     """Check a call. Returns what steps through the nodes, and the arrays that it starts from.
 
-    Step under `np.errstate(all="ignore")`: overflow and NaN are results, as in PyTorch.
+    Step inside `with running(graph)`.
     """
     chosen = backend_for(graph, given, backend)
     arrays, sizes = read_arguments(graph, given, chosen, kernels)
     return Interpreter(chosen.xp, sizes, read_key(key, graph)), arrays
+
+
+@contextmanager
+def running(graph: Graph) -> Iterator[None]:
+    """Overflow and NaN are results, as in PyTorch. An array too large is a `GkvizError`."""
+    with np.errstate(all="ignore"), within_memory(graph.name):
+        yield
 
 
 def run(graph: Graph, given: Mapping[str, Any], backend: str | None = None, key: Any = None) -> Any:
@@ -50,7 +60,7 @@ def run(graph: Graph, given: Mapping[str, Any], backend: str | None = None, key:
     interpreter, arrays = prepare(graph, given, backend, key)
     remember_call(graph, interpreter.sizes)
     borrowed = {id(array) for array in arrays.values()}
-    with np.errstate(all="ignore"):
+    with running(graph):
         results = interpreter.run(graph, arrays, ())
         return graph.structure.build(interpreter.hand_over(graph, results, borrowed))
 
@@ -77,12 +87,24 @@ class Interpreter:
         return backend_of(self.xp)
 
     def run(self, graph: Graph, arrays: dict[Value, Any], stream: tuple[int, ...]) -> list[Any]:
-        """Evaluate the nodes in order. `arrays` lets go of each value after its last use."""
-        for node, finished in zip(graph.nodes, last_uses(graph), strict=True):
+        """Evaluate the nodes in order, and give the outputs."""
+        for _ in self.walk(graph, arrays, stream):
+            pass
+        return [self.read(value, arrays) for value in graph.outputs]
+
+    def walk(
+        self, graph: Graph, arrays: dict[Value, Any], stream: tuple[int, ...] = (), label: str = ""
+    ) -> Iterator[Node]:
+        """Evaluate each node and yield it. Then `arrays` lets go of what nothing else needs.
+
+        With a `label`, the progress is reported under it.
+        """
+        nodes = tracked(graph.nodes, label) if label else graph.nodes
+        for node, finished in zip(nodes, last_uses(graph), strict=True):
             self.step(node, arrays, stream)
+            yield node
             for value in finished:
                 del arrays[value]
-        return [self.read(value, arrays) for value in graph.outputs]
 
     def step(self, node: Node, arrays: dict[Value, Any], stream: tuple[int, ...] = ()) -> None:
         """Evaluate one node, and add its results to `arrays`."""
@@ -131,6 +153,8 @@ class Interpreter:
         stream += node.stream or ()
         if node.has_unknown_rank:
             node = self.with_known_ranks(node, operands)
+            if self.xp is np:
+                require_room_for(node)
         if node.body is not None:
             pairs = zip(node.inputs, operands, strict=True)
             tensors = [data for value, (_, data) in pairs if not value.weak]

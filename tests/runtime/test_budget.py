@@ -8,6 +8,7 @@ import gkviz as gk
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.parameters import Parameters, Unread
 from gkviz.runtime import budget
+from tests.frontends.onnx.checks import parse
 
 
 def distances(x):
@@ -48,3 +49,21 @@ def test_the_predicted_peak_is_what_numpy_allocates():
     _, allocated = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert budget.peak_bytes(graph, Estimate.of(graph)) == pytest.approx(allocated, rel=0.05)
+
+
+FILLED = "m (int64[2] shape) => (float[] y) { y = ConstantOfShape(shape) }"
+
+
+@pytest.mark.parametrize("stage", [lambda graph: graph, gk.fuse], ids=["op by op", "fused"])
+@pytest.mark.parametrize("run", [lambda thing, x: thing(x), gk.profile, gk.find_nan])
+def test_sizes_that_no_estimate_foresees_are_refused_too(stage, run):
+    with pytest.raises(gk.GkvizError, match=r"(?s)ConstantOfShape.*needs about 4 TiB"):
+        run(stage(gk.from_onnx(parse(FILLED))), np.array([1 << 20, 1 << 20]))
+    x = np.ones(2, "float32")
+    for function in (
+        lambda x: gk.broadcast_to(x + 1, (1 << 20, 1 << 20, 2)),  # a view, until it is returned
+        lambda x: gk.broadcast_to(x[:0, None, None], (0, 1 << 40, 1 << 40)) + 1,
+        lambda x: x.reshape((1,) * 70 + (2,)) + 1,
+    ):
+        with pytest.raises(gk.GkvizError, match="Use smaller sizes"):
+            run(stage(gk.trace(function, x)), x)

@@ -76,6 +76,8 @@ class Call:
         ]
         try:
             result = converter(*inputs, **attrs)
+        except MemoryError:  # for a table, such as the positions that a Resize reads
+            raise UnsupportedError("its result is too large for this machine's memory") from None
         except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
             problem = f"its inputs or attributes do not fit the op ({error})"
             raise ModelError(problem, "Run onnx.checker.check_model on the file.") from error
