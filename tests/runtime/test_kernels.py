@@ -120,6 +120,13 @@ def test_math_functions_are_within_four_units_in_the_last_place(name, exact, low
     assert name not in ("erf", "tanh") or np.abs(got).max() == 1
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_tanh_near_1_rounds_once_as_a_gelus_tail_needs(dtype):
+    x = np.linspace(2, 20, 20001, dtype=dtype)
+    got, want = gk.fuse(gk.trace(gk.tanh, x))(x), np.tanh(x.astype(np.longdouble))
+    assert np.abs(got - want).max() <= 0.6 * np.finfo(dtype).epsneg
+
+
 def test_exp_overflows_and_underflows_cleanly_and_tanh_of_tiny_is_itself():
     x = np.array([-1e30, -200, -88, 88.8, 1e30, 1e-20], "float32")
     e, t = gk.fuse(gk.trace(lambda x: (gk.exp(x), gk.tanh(x)), x))(x)

@@ -86,8 +86,17 @@ def _limited(x: Var, most: float) -> Var:
 
 
 def tanh(x: Var) -> Var:
-    e = _expm1(-2 * _limited(x, 20))
-    return call("copysign", e / (e + 2), x)
+    """With `t = exp(-2|x|)`, it is `(1 - t) / (1 + t)`.
+
+    Near 1 it is found as `1 - 2t / (1 + t)`, which rounds once: a GELU adds 1 to it, and keeps
+    only its last digits.
+    """
+    exponent, q = _reduced(-2 * _limited(x, 20))
+    scale = _scaled(constant(1, x.dtype), exponent)
+    t, t_minus_1 = call("fma", scale, q, scale), call("fma", scale, q, scale - 1)
+    is_near_1 = t < 0.25
+    ratio = select(is_near_1, t + t, t_minus_1) / (t + 1)
+    return call("copysign", select(is_near_1, 1 - ratio, ratio), x)
 
 
 def erf(x: Var) -> Var:
