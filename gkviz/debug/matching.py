@@ -10,14 +10,13 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from gkviz.debug.namesakes import paired_outputs, trusted_names
-from gkviz.debug.pairing import Pairing, Side
+from gkviz.debug.pairing import Likeness, Pairing, Side
 from gkviz.debug.regions import align, align_regions, join_regions
 from gkviz.debug.wording import lowered_from
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Role, Value
 
 Guess = Callable[[Node], Node | None]  # for a new node, the old one that it may be
-Likeness = Callable[[Side, Node], Hashable]  # what two nodes must share to be paired
 
 
 def match_up(before: Graph, after: Graph) -> Pairing:
@@ -30,12 +29,14 @@ def match_up(before: Graph, after: Graph) -> Pairing:
         pairing.link(before.outputs[i], after.outputs[j])
     _sweep_both_ways(pairing, Side.signature)
     join_regions(pairing, only_clear=True)
-    align(pairing, pairing.old.left(), pairing.new.left(), run=3)
+    align(pairing, pairing.old.left(), pairing.new.left(), Side.signature, run=3)
     _sweep_both_ways(pairing, Side.signature)
-    align_regions(pairing)
+    align_regions(pairing, Side.signature)
     _sweep_both_ways(pairing, Side.label)
     _attach_repeats(pairing)
-    align_regions(pairing)
+    align_regions(pairing, Side.signature)
+    align_regions(pairing, Side.label)
+    _backward(pairing, Side.label)
     join_regions(pairing, only_clear=False)
     return pairing
 

@@ -44,9 +44,25 @@ def trusted_names(before: Graph, after: Graph) -> dict[Value, Value]:
         if stay_put and not any(maker and maker.stage != FORWARD for maker in makers):
             # An op that is only a part of a file's node has a made-up name, as in a trace.
             return not all(map(_is_made_up, (new, old), makers))
+        if _has_moved_along(before, after, old, new):
+            return False
         return new.named and old.named and repeats[0][_stem(new)] == repeats[1][_stem(new)]
 
     return {new: old for new, old in pairs.items() if is_trusted(new, old)}
+
+
+def _has_moved_along(before: Graph, after: Graph, old: Value, new: Value) -> bool:
+    """Whether a name went to a neighbour, as when `h = gelu(x)` becomes `h = dropout(gelu(x))`."""
+    ours, theirs = before.producers.get(old), after.producers.get(new)
+    if not (ours and theirs) or ours.op == theirs.op:
+        return False
+    return ours.op in _ops_beside(after, theirs) or theirs.op in _ops_beside(before, ours)
+
+
+def _ops_beside(graph: Graph, node: Node) -> set[str]:
+    makers = (graph.producers[value] for value in node.inputs if value in graph.producers)
+    readers = (reader for value in node.outputs for reader in graph.readers.get(value, ()))
+    return {other.op for other in (*makers, *readers)}
 
 
 def _stem(value: Value) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -70,6 +70,9 @@ class Side:
             is_array = isinstance(value.data, np.ndarray)
             self._constants[value] = hash(cache_key(value.data)) if is_array else repr(value.data)
         return self._constants[value]
+
+
+Likeness = Callable[[Side, Node], Hashable]  # what two nodes must share to be paired
 
 
 class Pairing:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from gkviz.debug.namesakes import file_node
-from gkviz.debug.pairing import Pairing, Side
+from gkviz.debug.pairing import Likeness, Pairing, Side
 from gkviz.ir.records import Node, Value
 
 _LOOK_AHEAD = 64  # nodes
@@ -26,10 +26,10 @@ def join_regions(pairing: Pairing, *, only_clear: bool) -> None:
             pairing.join(before, after)
 
 
-def align_regions(pairing: Pairing) -> None:
+def align_regions(pairing: Pairing, likeness: Likeness) -> None:
     """Within each region, pair the ops that both sides have."""
     for before, after in _regions(pairing):
-        align(pairing, before, after, run=1)
+        align(pairing, before, after, likeness, run=1)
 
 
 def _regions(pairing: Pairing) -> list[tuple[list[Node], list[Node]]]:
@@ -70,11 +70,13 @@ def _owners(side: Side, ends: dict[Node, Value]) -> dict[Node, Value]:
     return owners
 
 
-def align(pairing: Pairing, before: Sequence[Node], after: Sequence[Node], run: int) -> None:
-    """Pair equal nodes in program order, resuming after an edit where `run` in a row agree."""
+def align(
+    pairing: Pairing, before: Sequence[Node], after: Sequence[Node], likeness: Likeness, run: int
+) -> None:
+    """Pair like nodes in program order, resuming after an edit where `run` in a row agree."""
     numbers: dict[Hashable, int] = {}
     old, new = (
-        [numbers.setdefault(side.signature(node), len(numbers)) for node in nodes]
+        [numbers.setdefault(likeness(side, node), len(numbers)) for node in nodes]
         for side, nodes in zip(pairing.sides, (before, after), strict=True)
     )
     starts = defaultdict(list)

@@ -106,6 +106,29 @@ def test_renaming_changes_nothing():
     assert edits(traced(before, after)) == []
 
 
+def test_a_name_that_moves_to_the_next_op_does_not_take_the_match_along():
+    def before(x):
+        h = gk.tanh(x @ x)
+        h = gk.gelu(h)
+        return h @ x
+
+    def after(x):
+        h = gk.gelu(x @ x)
+        h = gk.sigmoid(h)
+        return h @ x
+
+    assert edits(traced(before, after)) == [("removed", ["tanh"], []), ("added", [], ["sigmoid"])]
+    assert edits(traced(after, before)) == [("added", [], ["tanh"]), ("removed", ["sigmoid"], [])]
+
+
+def test_an_op_with_new_attributes_is_found_between_two_rewrites():
+    diff = traced(
+        lambda x: gk.linear(gk.gelu(gk.linear(x, x)), x), lambda x: gk.gelu(x @ x.T, "tanh") @ x.T
+    )
+    rewritten = ("split", ["linear"], ["transpose", "matmul"])
+    assert edits(diff) == [rewritten, ("changed", ["gelu"], ["gelu"]), rewritten]
+
+
 def test_a_formula_replaced_by_an_op_is_merged():
     def by_hand(x):
         e = gk.exp(gk.tanh(x))
