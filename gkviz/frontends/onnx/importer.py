@@ -28,6 +28,7 @@ from gkviz.frontends.onnx import schemas
 from gkviz.frontends.onnx.converters import CONVERTERS, Call, UnsupportedError
 from gkviz.frontends.onnx.declared import Declared
 from gkviz.frontends.onnx.deferred import defer
+from gkviz.frontends.onnx.idioms import with_whole_log_softmax
 from gkviz.frontends.onnx.known import (
     FOLD_LIMIT,
     fold_sizes,
@@ -80,7 +81,8 @@ def build_graph(model: Model) -> Graph:
         read = {*outputs, *(value for node in importer.nodes for value in node.inputs)}
         for value in importer.fixed - read:  # replacing such a parameter would change nothing
             del importer.weights[value]
-        return importer.finish(outputs, flatten(tuple(outputs), lambda x: isinstance(x, Value))[1])
+        _, structure = flatten(tuple(outputs), lambda x: isinstance(x, Value))
+        return with_whole_log_softmax(importer.finish(outputs, structure))
 
 
 class _Importer(ModelBuilder):

@@ -14,10 +14,10 @@ import onnx
 from gkviz.errors import ModelError
 from gkviz.frontends import files
 from gkviz.frontends.files import AGAIN, check_limit
+from gkviz.frontends.onnx.model_file import RawData, parse
 
 FunctionKey = tuple[str, str, str]  # domain, name and overload
 CHECK = "Run onnx.checker.check_model on the file."
-_MOST_BYTES = 2**31 - 1  # protobuf's own limit
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,20 @@ class Model:
     file: str  # as messages call it
     path: Path | None
     functions: Mapping[FunctionKey, onnx.FunctionProto]
+    left_in_file: Mapping[str, RawData]  # the large initializers of the main graph
 
 
 def read(model_or_path: Any) -> Model:
     path = None
+    left_in_file: dict[str, RawData] = {}
     if isinstance(model_or_path, onnx.ModelProto):
         proto = onnx.ModelProto()
         proto.CopyFrom(model_or_path)  # weights are read later, and the caller may change theirs
         file, name = "the ONNX model", proto.graph.name or "model"
     elif isinstance(model_or_path, str | os.PathLike):
         path = files.check_file(model_or_path, files.ONNX).absolute()
-        proto, file, name = _parse(path), path.name, path.stem
+        proto, left_in_file = parse(path)
+        file, name = path.name, path.stem
     else:
         kind = type(model_or_path).__name__
         raise ModelError(f"a {kind} is not an ONNX model", "Pass a path or an onnx.ModelProto.")
@@ -46,25 +49,9 @@ def read(model_or_path: Any) -> Model:
     if not proto.opset_import:  # it is written after the graph
         raise ModelError(f"{file} names no opset: it may be truncated", AGAIN)
     functions = {(domain_of(f), f.name, f.overload): f for f in proto.functions}
-    model = Model(proto, str(name), file, path, functions)
+    model = Model(proto, str(name), file, path, functions, left_in_file)
     _check_size(model)
     return model
-
-
-def _parse(path: Path) -> onnx.ModelProto:
-    try:
-        check_limit(path.stat().st_size, _MOST_BYTES, "bytes outside external data", path)
-        return onnx.load(path, format="protobuf", load_external_data=False)
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
-    except ModelError:
-        raise
-    except Exception as error:  # each of protobuf's implementations has its own types
-        if "depth" in str(error).lower():
-            problem = f"{path} has more levels of nesting than protobuf's limit"
-            raise ModelError(problem, "No real model comes near it.") from None
-        problem = f"{path} is truncated or damaged, or is not an ONNX model"
-        raise ModelError(problem, AGAIN) from None
 
 
 def domain_of(thing: Any) -> str:

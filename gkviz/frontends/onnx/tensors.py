@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 from gkviz.errors import DTypeError, ModelError
 from gkviz.frontends.files import AGAIN, GROWTH_ALLOWANCE, MAX_GROWTH, check_limit
 from gkviz.frontends.onnx.converters import UnsupportedError
+from gkviz.frontends.onnx.model_file import RawData
 from gkviz.ir.dtypes import DType, as_dtype
 from gkviz.ir.parameters import Unread
 
@@ -41,8 +42,8 @@ class Stored:
     data: Unread | None
 
 
-def stored(tensor: Any, model: Path | None) -> Stored:
-    """Check a dense or sparse tensor of the model at this path."""
+def stored(tensor: Any, model: Path | None, raw: RawData | None = None) -> Stored:
+    """Check a dense or sparse tensor of the model at this path. Its elements may be in `raw`."""
     sparse = isinstance(tensor, onnx.SparseTensorProto)
     shape, elements = tuple(tensor.dims), tensor.values if sparse else tensor
     if min(shape, default=0) < 0 or len(shape) > 64:
@@ -53,7 +54,8 @@ def stored(tensor: Any, model: Path | None) -> Stored:
         if elements.data_location == onnx.TensorProto.EXTERNAL:
             _external_place(elements, model, 0)
         return Stored(shape, elements.data_type, None)
-    return Stored(shape, elements.data_type, (_sparse if sparse else _dense)(tensor, dtype, model))
+    data = _sparse(tensor, dtype, model) if sparse else _dense(tensor, dtype, model, raw)
+    return Stored(shape, elements.data_type, data)
 
 
 def array_of(tensor: Any, model: Path | None) -> np.ndarray:
@@ -63,11 +65,15 @@ def array_of(tensor: Any, model: Path | None) -> np.ndarray:
     return held.data.array
 
 
-def _dense(tensor: onnx.TensorProto, dtype: DType, model: Path | None) -> Unread:
-    count = math.prod(tensor.dims)
+def _dense(
+    tensor: onnx.TensorProto, dtype: DType, model: Path | None, raw: RawData | None
+) -> Unread:
+    shape, count = tuple(tensor.dims), math.prod(tensor.dims)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         return _external(tensor, dtype, model)
-    if tensor.HasField("raw_data"):
+    if raw:
+        found = raw.span.size / dtype.itemsize
+    elif tensor.HasField("raw_data"):
         found = len(tensor.raw_data) / dtype.itemsize
     else:
         found = len(getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type)))
@@ -75,6 +81,8 @@ def _dense(tensor: onnx.TensorProto, dtype: DType, model: Path | None) -> Unread
     if found != count:
         problem = f"the tensor {tensor.name} holds {found:g} elements, and its shape needs {count}"
         raise ModelError(problem, AGAIN)
+    if raw:
+        return Unread(lambda: raw.file.read(raw.span).view(dtype).reshape(shape))
     return Unread(lambda: numpy_helper.to_array(tensor))
 
 

@@ -71,17 +71,19 @@ class ModelBuilder(Builder):
     def add_initializers(self, graph: onnx.GraphProto, frame: Frame) -> None:
         """Floats are parameters. Short tensors of integers are constants, such as shapes.
 
-        So are the lone numbers that PyTorch's exporter stores, such as an exponent.
+        So are the lone numbers that PyTorch's exporter stores, such as an exponent, and the
+        statistics of a batch norm, which no gradient step may change.
         """
-        trained = trained_names(graph)
+        trained, statistics = trained_names(graph), _running_statistics(graph)
         for name, tensor in initializers(graph).items():
-            held = stored(tensor, self.model.path)
+            raw = None if frame.depth else self.model.left_in_file.get(name)
+            held = stored(tensor, self.model.path, raw)
             declared = self._stored_type(held)
             number = trained is not None and name not in trained and held.shape in ((), (1,))
             is_weight = dtypes.is_inexact(declared.type.dtype) and not number
             if held.data is None:
                 frame.values[name] = held  # it becomes a parameter only if a node reads it
-            elif is_weight or math.prod(held.shape) > _MOST_CONSTANT:
+            elif name not in statistics and (is_weight or math.prod(held.shape) > _MOST_CONSTANT):
                 weight = self.parameter(f"{frame.prefix}{name}", declared.type, held.data)
                 frame.values[name] = Tensor(weight, self)
             else:
@@ -138,6 +140,21 @@ class ModelBuilder(Builder):
 def initializers(graph: onnx.GraphProto) -> dict[str, Any]:
     dense = {tensor.name: tensor for tensor in graph.initializer}
     return dense | {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+
+
+def _running_statistics(graph: onnx.GraphProto) -> set[str]:
+    """The names that are read as a batch norm's mean or variance, and as nothing else."""
+    originals: dict[str, str] = {}  # exporters store equal tensors once, and rename by Identity
+    statistics, others = set(), set()
+    for node in graph.node:
+        if node.op_type == "Identity":
+            originals.update(zip(node.output, node.input, strict=False))
+            continue
+        names = [originals.get(name, name) for name in node.input]
+        first_statistic = 3 if node.op_type == "BatchNormalization" else len(names)
+        others.update(names[:first_statistic])
+        statistics.update(names[first_statistic:])
+    return statistics - others
 
 
 def declared_types(*groups: Any) -> dict[str, onnx.TypeProto]:

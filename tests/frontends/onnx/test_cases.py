@@ -1,21 +1,18 @@
 """The node cases and the light models that come with the onnx package."""
 
-import re
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx.reference import ReferenceEvaluator
+import torch
 
 import gkviz as gk
 from gkviz.ir.verify import verify
 from tests.frontends.onnx.cases import all_cases, is_core, verdict
 
 LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
-# Spelled out op by op, these add 1 to a number too small to change it, and expect its digits back.
-ABSORBED = r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?"
 # This expects a softmax that rounds each step to float16, where gkviz rounds once.
 STEPWISE = "test_attention_4d_causal_fp16_expanded"
 
@@ -27,22 +24,25 @@ def cases():
 
 def test_each_node_case_passes_or_is_refused(cases):
     verdicts = {case.name: verdict(case) for case in cases}
-    absorbed = [case for case in cases if re.fullmatch(ABSORBED, case.name)]
-    rounded = {name for name, found in verdicts.items() if found == "rounded"}
-    assert rounded <= {STEPWISE, *(case.name for case in absorbed)}
-    for case in absorbed:  # ONNX's own evaluator misses them in the same way
-        (x,), (want,) = case.data_sets[0]
-        (got,) = ReferenceEvaluator(case.model).run(None, {"x": x})
-        assert not np.allclose(got, want, case.rtol, case.atol)
+    assert {name for name, found in verdicts.items() if found == "rounded"} <= {STEPWISE}
     counts = Counter(verdicts[case.name] for case in cases if is_core(case))
     assert counts.total() > 1800
     assert counts["passed"] > 0.95 * counts.total()
 
 
+def test_the_case_that_is_missed_is_further_from_the_truth_than_gkviz(cases):
+    (case,) = (case for case in cases if case.name == STEPWISE)
+    inputs, (expected,) = case.data_sets[0]
+    wide = (torch.tensor(x, dtype=torch.float64) for x in inputs)
+    exact = torch.nn.functional.scaled_dot_product_attention(*wide, is_causal=True).numpy()
+    (got,) = gk.from_onnx(case.model)(*inputs)
+    assert np.abs(got / exact - 1).max() < np.abs(expected / exact - 1).max() < case.rtol
+
+
 def test_a_case_of_each_op_passes_fused(cases):
     single = (case for case in cases if len(case.model.graph.node) == 1)
     for case in {case.model.graph.node[0].op_type: case for case in single}.values():
-        assert (verdict(case, fused=True) == "refused") == (verdict(case) == "refused"), case.name
+        assert verdict(case, fused=True) == verdict(case), case.name
 
 
 def test_the_light_models_have_the_shapes_that_onnx_infers():

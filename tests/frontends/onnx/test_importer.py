@@ -191,3 +191,39 @@ def test_strings_and_sequences_do_not_block_the_picture():
 def test_an_opset_before_7_is_refused_by_name():
     with pytest.raises(gk.GkvizError, match=r"(?s)opset 6.*version_converter"):
         gk.from_onnx(parse("m (float[2] x) => (float[2] y) { y = Add(x, x) }", 6))
+
+
+def test_a_batch_norms_statistics_are_not_trained():
+    text = """m (float[N, 2] x) => (float[N, 2] y)
+        <float[2] s = {2, 3}, float[2] b = {4, 5}, float[2] mean = {1, 2}, float[2] var = {4, 9}> {
+            same_mean = Identity(mean)
+            h = BatchNormalization(x, s, b, mean, var)
+            y = BatchNormalization(h, s, b, same_mean, s)
+        }"""
+    graph = assert_as_in_onnxruntime(parse(text), normal(3, 2), fused=True)
+    assert list(graph.parameters) == ["s", "b"]
+    assert graph["var"].shape == (2,)
+
+
+LOG_SOFTMAX = """m (float[N, 2] x) => (float[N, 2] y{more}) {{
+    peak = ReduceMax<axes = [1]>(x)
+    shifted = Sub(x, peak)
+    e = Exp(shifted)
+    total = ReduceSum<axes = [{axis}]>(e)
+    normalizer = Log(total)
+    y = Sub(shifted, normalizer)
+}}"""
+
+
+def test_a_log_softmax_that_is_spelled_out_keeps_its_digits():
+    model = parse(LOG_SOFTMAX.format(more="", axis=1), opset=11)
+    graph = assert_as_in_onnxruntime(model, normal(3, 2), fused=True)
+    (y,) = graph(np.float32([[5, -25]]))
+    np.testing.assert_allclose(y, [[-np.log1p(np.exp(-30)), -30]], rtol=1e-6)
+    assert graph["y"] is graph.outputs[0]
+
+
+@pytest.mark.parametrize(("more", "axis"), [("", 0), (", float[N, 2] e", 1)])
+def test_what_only_looks_like_a_log_softmax_stays_as_it_is(more, axis):
+    model = parse(LOG_SOFTMAX.format(more=more, axis=axis), opset=11)
+    assert len(assert_as_in_onnxruntime(model, normal(3, 2)).nodes) == 6

@@ -85,6 +85,43 @@ def test_external_data_that_is_not_whole_names_the_cause(path):
         gk.load(path)
 
 
+def with_weights_inside(path):
+    """Two large weights, with a small one and one that is not raw bytes between them."""
+    model = parse(
+        "m (float[1, 1000] x) => (float[1, 1000] y) "
+        "{ a = MatMul(x, w) b = Add(a, small) c = MatMul(b, listed) y = MatMul(c, v) }"
+    )
+    arrays = {"w": W, "small": X, "listed": W[:, :70], "v": W[:70]}
+    for name, array in arrays.items():
+        listed = name == "listed" and helper.make_tensor(name, 1, array.shape, array)
+        model.graph.initializer.append(listed or numpy_helper.from_array(array, name))
+    path.write_bytes(model.SerializeToString())
+    return arrays
+
+
+def test_weights_inside_the_file_are_read_only_to_run(tmp_path):
+    arrays = with_weights_inside(path := tmp_path / "m.onnx")
+    gk.fuse(gk.vjp(gk.load(path)))  # so that no import is counted
+    tracemalloc.start()
+    graph = gk.load(path)
+    gk.fuse(gk.vjp(graph))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < W.nbytes / 2
+    path.unlink()
+    np.testing.assert_equal(dict(graph.parameters), arrays)
+
+
+def test_weights_inside_a_file_that_is_cut_or_written_over(tmp_path):
+    with_weights_inside(path := tmp_path / "m.onnx")
+    whole, opened = path.read_bytes(), gk.load(path)
+    path.write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(gk.GkvizError, match="truncated"):
+        gk.load(path)
+    with pytest.raises(gk.GkvizError, match="changed since it was opened"):
+        opened(X)
+
+
 def test_a_sparse_initializer():
     model = parse("m (float[2, 2] x) => (float[2, 2] y) { y = Add(x, w) }")
     parts = numpy_helper.from_array(np.float32([5, 7]), "w"), numpy_helper.from_array(np.r_[1, 2])

@@ -1,0 +1,78 @@
+"""An open .onnx file, in which the large weights stay until they are needed."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from gkviz.errors import ModelError
+from gkviz.frontends.files import AGAIN, check_limit
+from gkviz.frontends.onnx.wire import Span, without_large_weights
+
+_MOST_BYTES = 2**31 - 1  # protobuf's own limit
+
+
+class ModelFile:
+    """It stays open for as long as a graph may need it, so the path may be removed meanwhile."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._stream = path.open("rb")
+        weakref.finalize(self, self._stream.close)
+        self._lock = threading.Lock()
+        self._as_opened = self._version()
+
+    def parse(self) -> tuple[onnx.ModelProto, dict[int, Span]]:
+        stripped, spans = without_large_weights(self._stream)
+        return onnx.ModelProto.FromString(stripped), spans
+
+    def read(self, span: Span) -> np.ndarray:
+        raw = np.empty(span.size, np.uint8)
+        try:
+            with self._lock:
+                self._stream.seek(span.start)
+                self._stream.readinto(raw.data)
+            if self._version() == self._as_opened:
+                return raw
+            cause = "has changed since it was opened"
+        except OSError as error:
+            cause = f"cannot be read ({error.strerror})"
+        raise ModelError(f"{self.path}, which holds the weights, {cause}", "Open the model again.")
+
+    def _version(self) -> tuple[int, int]:
+        status = os.fstat(self._stream.fileno())
+        return status.st_size, status.st_mtime_ns
+
+
+@dataclass(frozen=True)
+class RawData:
+    """The elements of one initializer."""
+
+    file: ModelFile
+    span: Span
+
+
+def parse(path: Path) -> tuple[onnx.ModelProto, dict[str, RawData]]:
+    """The model, and by name the initializers whose elements it was parsed without."""
+    try:
+        check_limit(path.stat().st_size, _MOST_BYTES, "bytes outside external data", path)
+        file = ModelFile(path)
+        proto, spans = file.parse()
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
+    except ModelError:
+        raise
+    except Exception as error:  # each of protobuf's implementations has its own types
+        if "depth" in str(error).lower():
+            problem = f"{path} has more levels of nesting than protobuf's limit"
+            raise ModelError(problem, "No real model comes near it.") from None
+        problem = f"{path} is truncated or damaged, or is not an ONNX model"
+        raise ModelError(problem, AGAIN) from None
+    positions = {tensor.name: i for i, tensor in enumerate(proto.graph.initializer)}
+    return proto, {name: RawData(file, spans[i]) for name, i in positions.items() if i in spans}
