@@ -83,6 +83,11 @@ class Op:
         self.rule = rule
         return rule
 
+    @property
+    def __name__(self) -> str:
+        """Some of `gk`'s functions are ops and some are not, and users should not have to know."""
+        return self.name
+
     @cached_property
     def __signature__(self) -> inspect.Signature:
         """As NumPy's functions do, an op also takes its attributes by position."""

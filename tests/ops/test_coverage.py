@@ -32,3 +32,8 @@ def test_every_op_is_reached_by_a_case():
         differentiable = case.gradient and any(map(is_inexact, case.inputs))
         reached |= ops_in(gk.vjp(graph) if differentiable else graph)
     assert sorted(OPS.keys() - reached) == []
+
+
+def test_an_op_has_a_name_as_a_function_does():
+    assert [f.__name__ for f in (gk.sin, gk.matmul, gk.softmax)] == ["sin", "matmul", "softmax"]
+    assert gk.trace(gk.sin, 1.0).name == "sin"
