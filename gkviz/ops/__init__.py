@@ -3,6 +3,8 @@
 The few that are imported here by name are for the importers. Users reach them through `gk.op`.
 """
 
+import typing
+
 from gkviz.ir.registry import PUBLIC as _PUBLIC
 from gkviz.ops import aten as _aten  # noqa: F401
 from gkviz.ops import fourier as _fourier  # noqa: F401
@@ -53,4 +55,6 @@ from gkviz.ops.stacking import *
 from gkviz.ops.statistics import *
 from gkviz.ops.views import *
 
-__all__ = sorted(_PUBLIC)
+# A type checker would read a computed list as empty, and find no `gk.softmax`.
+if not typing.TYPE_CHECKING:
+    __all__ = sorted(_PUBLIC)
