@@ -25,7 +25,7 @@ docs: .venv/dev.stamp
 	$(BIN)/python -m tests.docs.tables
 
 notebooks: .venv/dev.stamp
-	$(BIN)/python -m tests.docs.notebooks
+	$(BIN)/python -m tests.docs.notebooks $(ARGS)
 
 screenshots: .venv/dev.stamp
 	$(BIN)/python -m tests.docs.screenshots $(ARGS)

@@ -13,8 +13,11 @@ from playwright.sync_api import expect
 
 from gkviz import cli
 from tests.browser import ROOT, WatchedPage, box, chromium, show_view
+from tests.docs.notebooks import NOTEBOOKS
 from tests.frontends.onnx.checks import LINEAR, parse
 from tests.models import minilm_path
+
+COURSE = [path.name for path in NOTEBOOKS]
 
 
 def run(*command, **options):
@@ -78,7 +81,8 @@ def install_and_show(folder, requirement, model):
         env={**clean, "PATH": str(scripts)},
         cwd=folder,
     )
-    assert list((folder / "env").glob("lib/*/site-packages/gkviz/notebooks/01-tour.ipynb"))
+    shipped = (folder / "env").glob("lib/*/site-packages/gkviz/notebooks/*.ipynb")
+    assert sorted(path.name for path in shipped) == COURSE
     return (folder / "page.html").as_uri()
 
 
@@ -119,4 +123,5 @@ def test_lab_keeps_the_users_edits(tmp_path, monkeypatch):
     with pytest.raises(SystemExit):
         cli.main(["lab", "--dir", str(tmp_path), "--port=9999"])
     assert tour.read_text() == "edited"
+    assert sorted(path.name for path in tmp_path.glob("*.ipynb")) == COURSE
     assert "--port=9999" in started[0]
