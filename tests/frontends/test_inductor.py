@@ -295,6 +295,15 @@ def test_a_result_that_is_a_written_argument():
     assert_close(plan.graph(X), X + 1)
 
 
+def test_each_operand_of_a_library_call_is_made_in_the_kernel_that_has_its_code():
+    def pooled(x):
+        return F.max_pool2d(x, 3, 2, 1).exp()
+
+    plan, _ = watched(pooled, torch.randn(2, 4, 16, 16, requires_grad=True), backward=True)
+    (zeros,) = (k for k in plan.kernels if [node.op for node in k.nodes] == ["full"])
+    assert not zeros.reads and "loadu" not in zeros.source()
+
+
 def test_a_function_puts_back_what_it_wrote_to():
     total = torch.zeros(16)
     watched(lambda x: total.add_(x.sum((0, 1))) * 2, X)

@@ -104,11 +104,20 @@ class _Search:
         """A part that puts the next operand of `root` where, or in the layout that, it needs."""
         elsewhere = set(self.held.values()).difference(read)
         ready = (x for x in root.all_input_nodes if x in at_hand and (root, x) not in self.served)
-        operand = min(ready, key=elsewhere.__contains__, default=None)
+
+        def chain(x: FxNode) -> list[FxNode]:
+            return [] if x in read else self._behind(x, read, part.origins)
+
+        def misfit(x: FxNode) -> tuple[int, bool]:
+            """A constant is at hand in every part, but explains none of what a part reads."""
+            used = (operand for node in chain(x) for operand in node.all_input_nodes)
+            return len(set(read).difference([x], used)), x in elsewhere
+
+        operand = min(ready, key=misfit, default=None)
         if operand is None:
             return [self._after(read[0], "copy", only=[])] if read else []
         self.served.add((root, operand))
-        ops = [] if operand in read else self._behind(operand, read, part.origins)
+        ops = chain(operand)
         return [*ops, self._after(operand, "copy", only=[root])] if all(map(is_view, ops)) else ops
 
     def _behind(self, root: FxNode, read: list[FxNode], origins: Iterable[FxNode]) -> list[FxNode]:
