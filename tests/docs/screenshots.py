@@ -109,6 +109,13 @@ def plans(widget):
     search(widget, "gelu")
 
 
+@shot("from tests.frontends.inductor_models import Block, X", "gk.from_inductor(Block(), X)")
+def inductor(widget):
+    box(widget, "h = gelu").click()
+    settle(widget)
+    box(widget, "y = add").click(modifiers=["Shift"])
+
+
 def main(folder, names):
     setup = "import numpy as np\nimport gkviz as gk\nfrom tests.models import *"
     write_notebook(folder / "shots.ipynb", setup, *(SHOTS[name][0] for name in names))
