@@ -53,6 +53,8 @@ class Polynomial(Symbolic):
 
     @cached_property
     def text(self) -> str:
+        if self.atom:
+            return self.atom.text
         added_first = sorted(self.terms.items(), key=lambda term: term[1] < 0)
         return "".join(_term_text(*term) for term in added_first).removeprefix("+")
 
@@ -295,13 +297,20 @@ def _text(size: Size) -> str:
 
 
 def _bracketed(size: Size) -> str:
-    plain = isinstance(size, int) or (size.atom is not None and size.atom.kind != "floor")
-    return _text(size) if plain else f"({_text(size)})"
+    if isinstance(size, int):
+        return str(size)
+    return _factor_text(size.atom, alone=False) if size.atom else f"({size.text})"
+
+
+def _factor_text(atom: Atom, alone: bool) -> str:
+    """A name may look like arithmetic, as ONNX's `past + 1` does. Twice it is not `2*past + 1`."""
+    looks_computed = atom.kind == "name" and any(sign in atom.text for sign in "+-*/")
+    return f"({atom.text})" if looks_computed or (atom.kind == "floor" and not alone) else atom.text
 
 
 def _term_text(monomial: Monomial, coefficient: int) -> str:
     alone = len(monomial) == 1 and coefficient == 1
-    factors = [f"({a.text})" if a.kind == "floor" and not alone else a.text for a in monomial]
+    factors = [_factor_text(atom, alone) for atom in monomial]
     if abs(coefficient) != 1 or not factors:
         factors.insert(0, str(abs(coefficient)))
     return ("-" if coefficient < 0 else "+") + "*".join(factors)

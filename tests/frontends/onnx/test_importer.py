@@ -130,6 +130,12 @@ def test_names_of_sizes_are_only_names():
     assert graph.bind(**{"batch size": 2, "past": 3, "past + 1": 4})["y"].shape == (2, 7)
 
 
+def test_a_name_that_looks_like_arithmetic_is_bracketed_inside_a_size():
+    model = parse('m (float["past + 1"] x) => (float[?] y) { y = Concat<axis = 0>(x, x) }')
+    graph = gk.from_onnx(model)
+    assert [str(graph[name].shape[0]) for name in "xy"] == ["past + 1", "2*(past + 1)"]
+
+
 FUNCTIONS = """
 m (float[N] x) => (float[N] y) { [first] a = my.Twice<slope = 0.5>(x) [second] y = my.Leaky(a) }
 <domain: "my", opset_import: ["" : 18, "my" : 1]>
