@@ -26,7 +26,6 @@ from gkviz.errors import (
 from gkviz.frontends import files
 from gkviz.frontends.onnx import schemas
 from gkviz.frontends.onnx.converters import CONVERTERS, Call, UnsupportedError
-from gkviz.frontends.onnx.declared import Declared
 from gkviz.frontends.onnx.deferred import defer
 from gkviz.frontends.onnx.idioms import with_whole_log_softmax
 from gkviz.frontends.onnx.known import (
@@ -50,19 +49,16 @@ from gkviz.frontends.onnx.reader import (
     opsets_of,
     subgraphs,
 )
+from gkviz.frontends.onnx.unconverted import add_opaque, onnx_types
 from gkviz.frontends.onnx.values import Frame, ModelBuilder, declared_types
-from gkviz.ir import dtypes, hooks
+from gkviz.ir import hooks
 from gkviz.ir.builder import Builder, live_nodes
 from gkviz.ir.graph import Graph
-from gkviz.ir.opaque import opaque
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import Value
 from gkviz.ir.rewrite import collector_paused
 from gkviz.ir.tensor import Tensor, describe, value_of
 from gkviz.ir.trees import flatten
-from gkviz.ir.types import TensorType
-
-_ASSUMED = "Assumed: neither the model nor ONNX says what this op gives."
 
 
 def build_graph(model: Model) -> Graph:
@@ -117,12 +113,13 @@ class _Importer(ModelBuilder):
         except GkvizError as error:
             # A native op may be stricter than ONNX is.
             valid = isinstance(error, UnsupportedError) or (
-                isinstance(error, DTypeError | ShapeError) and self._infer(node, frame) is not None
+                isinstance(error, DTypeError | ShapeError)
+                and onnx_types(self, node, frame) is not None
             )
             if frame.standard or not (valid or guessed):
                 raise
             self._take_back(count, constraints)
-            results = self._opaque(node, operands, frame, error.problem)
+            results = add_opaque(self, node, operands, frame, error.problem)
         files.check_limit(len(self.nodes), files.MAX_NODES, "nodes", self.model.file)
         if guessed:
             self.assumed.update(value for new in self.nodes[count:] for value in new.outputs)
@@ -204,7 +201,7 @@ class _Importer(ModelBuilder):
                 self._take_back(count, constraints)
         if call.outputs == 1 and not self._is_standard(node, frame):
             return defer(call, known, [operand_type(operands[0]).dtype])  # as ONNX Runtime's give
-        types = self._infer(node, frame)
+        types = onnx_types(self, node, frame)
         if types is None or None in (types := types[: call.outputs]):
             raise UnsupportedError("ONNX's type rule for the op does not take these operands")
         return defer(call, known, [declared.type.dtype for declared in types if declared])
@@ -261,65 +258,12 @@ class _Importer(ModelBuilder):
         self.add_nodes(graph.node, frame)
         return [self.lookup(info.name, frame) for info in graph.output]
 
-    def _infer(self, node: onnx.NodeProto, frame: Frame) -> list[Declared | None] | None:
-        """What ONNX's own rule gives for each output, or `None` if it has none for this node."""
-        given = {name: self.lookup(name, frame) for name in (*node.input, *captured(node)) if name}
-        if any(x is None for x in given.values()):  # a function's input that the caller left out
-            node = _without_inputs(node, {name for name, x in given.items() if x is None})
-        types = {name: self.type_proto(x) for name, x in given.items() if x is not None}
-        data = {n: x for n, x in given.items() if n in types and is_small(x) and not is_symbolic(x)}
-        found = schemas.infer_types(node, frame.opsets, types, data)
-        if found is None:
-            return None
-        unused = Declared(TensorType(None, dtypes.INT64), onnx.TypeProto())
-        return [
-            self.types.read(found.get(name, onnx.TypeProto())) if name else unused
-            for name in node.output
-        ]
-
-    def _opaque(self, node: onnx.NodeProto, operands: list[Any], frame: Frame, why: str) -> Any:
-        operands = [*operands, *(self.lookup(name, frame) for name in captured(node))]
-        values = [None if x is None else value_of(to_tensor(x)) for x in operands]
-        inferred = self._infer(node, frame) or [None] * len(node.output)
-        floats = (v.dtype for v in values if v and dtypes.is_inexact(v.dtype))
-        guess = TensorType(None, next(floats, dtypes.FLOAT32))
-        types, notes = {}, []
-        for name, found in zip(node.output, inferred, strict=True):
-            if name:
-                said = self.types.read(frame.declared.get(name, onnx.TypeProto()))
-                best = types[name] = self.types.best(said, found)
-                note = "The model declares it." if said else "ONNX's type rule for the op gives it."
-                notes.append(_ASSUMED if best is None else best.note if best.foreign else note)
-        made = opaque(
-            op_name(node),
-            values,
-            [declared.type if declared else guess for declared in types.values()],
-            f"{why if why.startswith('gkviz') else why[:1].upper() + why[1:]}.",
-            schemas.shown_attributes(node),
-        )
-        outputs = tuple(replace(v, note=note) for v, note in zip(made.outputs, notes, strict=False))
-        self.nodes[-1] = replace(made, outputs=outputs)
-        for value, declared in zip(outputs, types.values(), strict=True):
-            if declared is None:
-                self.assumed.add(value)
-            elif declared.foreign:
-                self.foreign[value] = declared
-        results = dict(zip(types, map(Tensor, outputs), strict=True))
-        return [results.get(name) for name in node.output]
-
 
 def _outputs(node: onnx.NodeProto) -> int:
     """How many outputs there are, up to the last that is wanted."""
     if node.op_type == "Split":  # their number decides their sizes
         return len(node.output)
     return max((i + 1 for i, name in enumerate(node.output) if name), default=0)
-
-
-def _without_inputs(node: onnx.NodeProto, names: set[str]) -> onnx.NodeProto:
-    copy = onnx.NodeProto()
-    copy.CopyFrom(node)
-    copy.input[:] = ["" if name in names else name for name in node.input]
-    return copy
 
 
 def _computed(call: Call, operands: list[Any]) -> list[np.ndarray] | None:

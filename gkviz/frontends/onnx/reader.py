@@ -126,8 +126,10 @@ def _check_size(model: Model) -> None:
     def measure(body: Iterable[tuple[onnx.NodeProto, int]]) -> tuple[int, int]:
         count = deepest = 0
         for node, depth in body:
-            inner_count, inner_depth = sizes.get(function_key(node), (0, -1)) if sizes else (0, -1)
-            count, deepest = count + 1 + inner_count, max(deepest, depth + 1 + inner_depth)
+            count, deepest = count + 1, max(deepest, depth)
+            if sizes and (key := function_key(node)) in sizes:
+                inner_count, inner_depth = sizes[key]
+                count, deepest = count + inner_count, max(deepest, depth + 1 + inner_depth)
         return count, deepest
 
     try:

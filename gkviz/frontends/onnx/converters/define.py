@@ -87,9 +87,11 @@ class Call:
         return results[: self.outputs]
 
     def _kinds(self, count: int) -> list[str]:
+        """How the converter annotates each of `count` inputs: "Tensor", "Known" or "Operand"."""
         parameters = _parameters(CONVERTERS[self.op]).values()
         kinds = [str(p.annotation).split()[0] for p in parameters if p.kind < p.KEYWORD_ONLY]
-        return (kinds + (kinds[-1:] or [""]) * count)[:count]  # the last may be *operands
+        further = kinds[-1] if kinds else ""  # the last may be *operands
+        return [kinds[i] if i < len(kinds) else further for i in range(count)]
 
 
 @cache

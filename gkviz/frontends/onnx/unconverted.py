@@ -1,0 +1,90 @@
+"""Nodes that do not become native ops: what ONNX says of their types, and making them opaque."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import onnx
+
+from gkviz.frontends.onnx import schemas
+from gkviz.frontends.onnx.declared import Declared
+from gkviz.frontends.onnx.known import is_small, is_symbolic, to_tensor
+from gkviz.frontends.onnx.reader import captured, op_name
+from gkviz.frontends.onnx.values import Frame, ModelBuilder
+from gkviz.ir import dtypes
+from gkviz.ir.opaque import opaque
+from gkviz.ir.tensor import Tensor, value_of
+from gkviz.ir.types import TensorType
+
+
+def onnx_types(
+    builder: ModelBuilder, node: onnx.NodeProto, frame: Frame
+) -> list[Declared | None] | None:
+    """What ONNX's own rule gives for each output, or `None` if it has none for this node."""
+    read = {name: builder.lookup(name, frame) for name in (*node.input, *captured(node)) if name}
+    given = {name: x for name, x in read.items() if x is not None}
+    if left_out := read.keys() - given.keys():  # a function's inputs, by its caller
+        node = _without_inputs(node, left_out)
+    types = {name: builder.type_proto(x) for name, x in given.items()}
+    arrays = {name: x for name, x in given.items() if is_small(x) and not is_symbolic(x)}
+    found = schemas.infer_types(node, frame.opsets, types, arrays)
+    if found is None:
+        return None
+    unused = Declared(TensorType(None, dtypes.INT64), onnx.TypeProto())
+    return [
+        builder.types.read(found.get(name, onnx.TypeProto())) if name else unused
+        for name in node.output
+    ]
+
+
+def add_opaque(
+    builder: ModelBuilder, node: onnx.NodeProto, operands: list[Any], frame: Frame, why: str
+) -> list[Tensor | None]:
+    """Record the node as an opaque one, which also reads what its subgraphs do."""
+    operands = [*operands, *(builder.lookup(name, frame) for name in captured(node))]
+    values = [None if x is None else value_of(to_tensor(x)) for x in operands]
+    inferred = onnx_types(builder, node, frame) or [None] * len(node.output)
+    typed = {
+        name: _best_type(builder, frame.declared.get(name, onnx.TypeProto()), found)
+        for name, found in zip(node.output, inferred, strict=True)
+        if name
+    }
+    floats = (v.dtype for v in values if v and dtypes.is_inexact(v.dtype))
+    guess = TensorType(None, next(floats, dtypes.FLOAT32))
+    made = opaque(
+        op_name(node),
+        values,
+        [declared.type if declared else guess for declared, _ in typed.values()],
+        f"{why if why.startswith('gkviz') else why[:1].upper() + why[1:]}.",
+        schemas.shown_attributes(node),
+    )
+    outputs = {}
+    for (name, (declared, note)), value in zip(typed.items(), made.outputs, strict=True):
+        outputs[name] = replace(value, note=note)
+        if declared is None:
+            builder.assumed.add(outputs[name])
+        elif declared.foreign:
+            builder.foreign[outputs[name]] = declared
+    builder.nodes[-1] = replace(made, outputs=tuple(outputs.values()))
+    return [Tensor(outputs[name]) if name else None for name in node.output]
+
+
+def _best_type(
+    builder: ModelBuilder, in_file: onnx.TypeProto, inferred: Declared | None
+) -> tuple[Declared | None, str]:
+    """An output's type, if anything is known of it, and a note on where that came from."""
+    declared = builder.types.read(in_file)
+    best = builder.types.best(declared, inferred)
+    if best is None:
+        return None, "Assumed: neither the model nor ONNX says what this op gives."
+    if best.foreign:
+        return best, best.note
+    return best, "The model declares it." if declared else "ONNX's type rule for the op gives it."
+
+
+def _without_inputs(node: onnx.NodeProto, names: set[str]) -> onnx.NodeProto:
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node)
+    copy.input[:] = ["" if name in names else name for name in node.input]
+    return copy
