@@ -74,20 +74,24 @@ def _trials(
     if len(backends) != 2:
         remedy = "Write backend='numpy' or backend=('numpy', 'cupy')."
         raise GkvizError(f"backend={backend!r} is neither one name nor two", remedy)
-    known = [
-        {*(a.name for a in g.signature.arguments), *(v.name for v in (*g.inputs, *g.weights))}
-        for g in graphs
-    ]
+    known = [_names_taken(graph) for graph in graphs]
     drawing = max(graphs, key=lambda graph: graph.is_random)
     drawn = read_key(random_key(drawing, args, key), drawing)
     trials = []
     for side, (thing, graph) in enumerate(zip((a, b), graphs, strict=True)):
-        own = {n: x for n, x in by_name.items() if n in known[side] or n not in known[1 - side]}
+        only_the_others = known[1 - side] - known[side]
+        own = {name: x for name, x in by_name.items() if name not in only_the_others}
         given = graph.name_arguments(args, own, key)
         given = {name: _converted(x, graph[name]) for name, x in given.items()}
         backend_for(graph, given, backends[side])  # refuses before the other one has run
         trials.append(Trial(thing, given, drawn, backends[side]))
     return trials[0], trials[1]
+
+
+def _names_taken(graph: Graph) -> set[str]:
+    """What a call of the graph may give by name."""
+    arguments = {argument.name for argument in graph.signature.arguments}
+    return arguments | {value.name for value in (*graph.inputs, *graph.weights)}
 
 
 def _converted(array: Any, value: Value) -> Any:

@@ -143,7 +143,8 @@ def _match(group: Group, pairing: Pairing) -> Match:
         return Match(Change.CHANGED if detail else Change.KEPT, before, after, detail)
     # One node of a model file may have been imported as several ops.
     old, new = (len(set(map(file_node, nodes))) for nodes in (before, after))
-    old, new = (len(before), len(after)) if old == new else (old, new)
+    if old == new:
+        old, new = len(before), len(after)
     kind = Change.MERGED if old > new else Change.SPLIT if old < new else Change.CHANGED
     return Match(kind, before, after, group.why)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.debug.differences import Entry
 from gkviz.debug.finding import Fact, Finding
+from gkviz.debug.jacobian import Entry
 from gkviz.debug.local_rule import LocalRule, place_of
 from gkviz.debug.trial import Trial
 from gkviz.debug.wide import WideInterpreter

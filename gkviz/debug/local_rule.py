@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.debug.differences import Jacobian, Vector
 from gkviz.debug.finding import Index
+from gkviz.debug.jacobian import Jacobian, Vector
 from gkviz.debug.wide import WideInterpreter
 from gkviz.gradient.joint import Rules, vjp
 from gkviz.ir import dtypes

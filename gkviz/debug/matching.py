@@ -12,26 +12,29 @@ from typing import Any
 from gkviz.debug.namesakes import paired_outputs, trusted_names
 from gkviz.debug.pairing import Likeness, Pairing, Side
 from gkviz.debug.regions import align, align_regions, join_regions
-from gkviz.debug.wording import lowered_from
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import Node, Role, Value
+from gkviz.ir.records import Node, Role, Value, lowered_from
 
 Guess = Callable[[Node], Node | None]  # for a new node, the old one that it may be
 
 
 def match_up(before: Graph, after: Graph) -> Pairing:
     pairing = Pairing(before, after)
+    # What is certain: a pass's own records, and the same op on the same operands.
     _link_inputs(pairing)
     _by_provenance(pairing)
     _forward(pairing)
+    # What names, weights and the outputs suggest.
     _forward(pairing, _by_name(pairing), _by_operand(pairing, Side.label, only_reader=True))
     for i, j in paired_outputs(before, after):
         pairing.link(before.outputs[i], after.outputs[j])
     _sweep_both_ways(pairing, Side.signature)
+    # Fusions, and then runs of equal ops in program order.
     join_regions(pairing, only_clear=True)
     align(pairing, pairing.old.left(), pairing.new.left(), Side.signature, run=3)
     _sweep_both_ways(pairing, Side.signature)
     align_regions(pairing, Side.signature)
+    # The same ops with other attributes, and last whatever lies between matched values.
     _sweep_both_ways(pairing, Side.label)
     _attach_repeats(pairing)
     align_regions(pairing, Side.signature)

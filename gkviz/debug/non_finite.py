@@ -11,7 +11,6 @@ from gkviz.debug.finding import Fact, Finding, Index
 from gkviz.debug.trail import Slot, Step, Suspect, Trail, dropped_by_gradient
 from gkviz.debug.trial import Trial
 from gkviz.debug.wording import (
-    as_written,
     differentiated,
     element_text,
     first_index,
@@ -22,7 +21,7 @@ from gkviz.debug.wording import (
 from gkviz.fusion.plan import Plan
 from gkviz.ir import dtypes
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import Value
+from gkviz.ir.records import Value, as_written
 from gkviz.runtime.arguments import backend_for
 from gkviz.runtime.backends import to_host
 

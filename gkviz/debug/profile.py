@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gkviz.debug.report import Profile, Row
+from gkviz.debug.trial import graph_of
 from gkviz.errors import listing
 from gkviz.fusion.kernels import Kernel, traffic, written
 from gkviz.fusion.plan import Plan, partitioned
 from gkviz.ir.estimate import Estimate, remember_call
-from gkviz.ir.graph import Graph, random_key, require_graph
+from gkviz.ir.graph import Graph, random_key
 from gkviz.ir.op import Kind
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import Value
@@ -50,7 +51,7 @@ def profile(
     compared with one generated kernel per op, so that fusion gets no credit for faster math.
     On a GPU the times are those between CUDA events.
     """
-    graph = thing.original if isinstance(thing, Plan) else require_graph(thing, "gk.profile")
+    graph = thing.original if isinstance(thing, Plan) else graph_of(thing, "gk.profile")
     given, key = graph.name_arguments(args, by_name, key), random_key(graph, args, key)
     if not isinstance(thing, Plan):
         return _profile_graph(graph, *prepare(graph, given, backend, key))

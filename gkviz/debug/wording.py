@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from gkviz.debug.finding import Fact, Index
-from gkviz.ir.records import Node, Role
-
-_LOWERED = (Role.EXPANSION, Role.COPY)
+from gkviz.ir.records import Node, as_written
 
 
 def number_text(number: Any) -> str:
@@ -32,18 +30,6 @@ def count_text(count: int, noun: str) -> str:
 
 def node_text(node: Node) -> str:
     return node.op if node.name in ("", node.op) else f"{node.name} ({node.op})"
-
-
-def lowered_from(node: Node) -> list[Node]:
-    """`node`, the node that it is a part or a copy of, and so on."""
-    nodes = [node]
-    while (origin := nodes[-1].origin) and origin.parent and origin.role in _LOWERED:
-        nodes.append(origin.parent)
-    return nodes
-
-
-def as_written(node: Node) -> Node:
-    return lowered_from(node)[-1]
 
 
 def differentiated(node: Node) -> Node | None:

@@ -131,3 +131,16 @@ class Node:
     def __repr__(self) -> str:
         inputs = ", ".join(value.name for value in self.inputs)
         return f"<Node {', '.join(map(repr, self.outputs))} = {self.op}({inputs})>"
+
+
+def lowered_from(node: Node) -> list[Node]:
+    """`node`, the node that it is a part or a copy of, and so on."""
+    nodes, lowering = [node], (Role.EXPANSION, Role.COPY)
+    while (origin := nodes[-1].origin) and origin.parent and origin.role in lowering:
+        nodes.append(origin.parent)
+    return nodes
+
+
+def as_written(node: Node) -> Node:
+    """The node as the user knows it: the composite, not its parts."""
+    return lowered_from(node)[-1]

@@ -20,7 +20,7 @@ from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import cache_key
 from gkviz.ir.progress import tracked
-from gkviz.ir.records import Node, Role, Value
+from gkviz.ir.records import Node, Value, as_written
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import TensorType, substitute
 from gkviz.runtime.arguments import backend_for, read_arguments, read_key
@@ -28,7 +28,6 @@ from gkviz.runtime.backends import Backend, backend_of, require_gpu_dtype, to_ho
 from gkviz.runtime.budget import require_room_for, within_memory
 
 _NUMBERS_KEPT = 1024
-_LOWERED = (Role.EXPANSION, Role.COPY)
 _last_uses: WeakKeyDictionary[Graph, list[list[Value]]] = WeakKeyDictionary()
 
 
@@ -113,9 +112,7 @@ class Interpreter:
             arrays.update(zip(node.outputs, self._evaluate(node, operands, stream), strict=True))
         except GkvizError as error:
             if node.source:  # else it is inside a built-in op, which takes the blame
-                written = node
-                while (origin := written.origin) and origin.parent and origin.role in _LOWERED:
-                    written = origin.parent  # the user knows the composite, not its parts
+                written = as_written(node)
                 error.blame(written.op, [repr(value) for value in written.inputs], node.source)
             raise
 

@@ -22,7 +22,7 @@ _COMMENTS = {"c": "//", "cuda": "//", "llvm": ";"}
 
 def kernel_source(kernel: Kernel, language: str, estimate: Estimate | None = None) -> str:
     """The code for contiguous operands, at the sizes of the last call or else the default."""
-    if language not in _COMMENTS:
+    if not isinstance(language, str) or language not in _COMMENTS:
         problem = f"there is no {language!r} source for a kernel"
         raise GkvizError(problem, "Ask for 'cuda', 'c' or 'llvm'.")
     estimate = estimate or Estimate.of(kernel.graph)
@@ -51,7 +51,7 @@ def kernel_source(kernel: Kernel, language: str, estimate: Estimate | None = Non
         return _commented(remarks, language)
     flow = lower(kernel, estimate.sizes, [row_major(shapes[v]) for v in operands])
     if flow.checks_indices:
-        remarks.append(f"writes {flow.outputs[-1].name}: whether an index was")
+        remarks.append(f"writes {flow.outputs[-1].name}: whether an index was out of range")
     if language == "cuda":
         return _commented(remarks, language) + print_cuda(stage(flow), f"kernel_{kernel.index}")
     program = schedule(flow)

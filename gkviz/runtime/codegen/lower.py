@@ -95,9 +95,8 @@ class _Lowering:
                 if extent > 1:
                     counter = Var("counter", dtypes.INT64, detail=extent)
                     self.counters[counter] = (loop, part)
-                    self.loops[loop] = self.loops[loop] * extent + self.indexer.bounded(
-                        counter, extent
-                    )
+                    digit = self.indexer.bounded(counter, extent)
+                    self.loops[loop] = self.loops[loop] * extent + digit
         self.elements: dict[tuple[Value, Position, Var | None], Var] = {}
         self.computed: dict[Value, tuple[Position, Var]] = {}
         self.bad_indices: list[Var] = []
@@ -220,11 +219,13 @@ class _Lowering:
         operand, axes = node.inputs[0], node.attrs["axis"]
         along = (index for loop, index in self.loops.items() if loop in self.domain.reduced)
         across = (x for i, x in enumerate(position) if not node.attrs["keepdims"] or i not in axes)
-        inside = tuple(
-            next(across) if axis not in axes else Index() if size == 1 else next(along)
-            for axis, size in enumerate(operand.type.dims)
-        )
-        x = self.element(operand, inside, None)
+        inside = []
+        for axis, size in enumerate(operand.type.dims):
+            if axis not in axes:
+                inside.append(next(across))
+            else:
+                inside.append(Index() if size == 1 else next(along))  # a lone element has no loop
+        x = self.element(operand, tuple(inside), None)
         has_row = any(self.shape(operand)[axis] > 1 for axis in axes)
         return Var("reduce", x.dtype, (x,), node.op) if has_row else x
 
@@ -269,9 +270,8 @@ class _Lowering:
         end = axis + max(len(index.type.dims) for index in indices)
         chosen = []
         for value, size in zip(indices, self.shape(table)[axis:], strict=False):
-            index = self.element(value, self._aligned(value, position[:end]), guard).to(
-                dtypes.INT64
-            )
+            place = self._aligned(value, position[:end])
+            index = self.element(value, place, guard).to(dtypes.INT64)
             if node.attrs["wraps"] and value.dtype.kind == "i":
                 index = select(index < 0, index + size, index)
             is_bad = (index < 0) | (index >= size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -42,6 +43,18 @@ class _Block:
     known: set[Var] = field(default_factory=set)
 
 
+@dataclass
+class _Pass:
+    """One trip along a row: what it adds up, and what it stores."""
+
+    reductions: list[Var] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+
+    @property
+    def needs(self) -> list[Var]:
+        return [*(var.args[0] for var in self.reductions), *(r.value for r in self.results)]
+
+
 def schedule(flow: Dataflow) -> Program:
     return _Scheduler(flow).program()
 
@@ -53,10 +66,12 @@ def dependencies(
     loops: dict[Var, frozenset[Var]] = {}
     passes: dict[Var, int] = {}
     for var in variables:
-        inherited = frozenset().union(*(loops[operand] for operand in var.operands))
-        loops[var] = {"counter": frozenset([var]), "reduce": frozenset(outer)}.get(
-            var.op, inherited
-        )
+        if var.op == "counter":
+            loops[var] = frozenset([var])
+        elif var.op == "reduce":  # it has used up the inner loops
+            loops[var] = frozenset(outer)
+        else:
+            loops[var] = frozenset().union(*(loops[operand] for operand in var.operands))
         passes[var] = max((passes[x] for x in var.operands), default=0) + (var.op == "reduce")
     return loops, passes
 
@@ -83,25 +98,13 @@ class _Scheduler:
     def program(self) -> Program:
         flow, tiling = self.flow, self.tiling
         in_row = [r for r in flow.results if not self._level(r).isdisjoint(flow.inner)]
-        reductions = [var for var in self.variables if var.op == "reduce"]
-        count = max(
-            [*(self.passes[v] for v in reductions), *(self.passes[r.value] + 1 for r in in_row), 0]
-        )
-        passes = [
-            (
-                [v for v in reductions if self.passes[v] == n + 1],
-                [r for r in in_row if self.passes[r.value] == n],
-            )
-            for n in range(count)
-        ]
-        self._choose_kept_rows(
-            [[*(v.args[0] for v in vs), *(r.value for r in rs)] for vs, rs in passes]
-        )
+        passes = self._passes(in_row)
+        self._choose_kept_rows([each.needs for each in passes])
         starts = [_filled(partial) for partial in self.partials.values()]
         per_row = [result for result in flow.results if result not in in_row]
         with self._nest(flow.outer, [], per_row):
-            for pass_reductions, results in passes:
-                with self._nest(flow.inner, pass_reductions, results):
+            for each in passes:
+                with self._nest(flow.inner, each.reductions, each.results):
                     pass
         cost = sum(_COSTS.get(var.op, _MATH_COST) for var in self.variables) + len(flow.results)
         return Program(
@@ -115,6 +118,16 @@ class _Scheduler:
             tiling.chunk_length,
             cost * extent(flow.outer) * extent(flow.inner),
         )
+
+    def _passes(self, in_row: list[Result]) -> list[_Pass]:
+        """Give each reduction and result to the first pass that has all its operands."""
+        by_number: defaultdict[int, _Pass] = defaultdict(_Pass)
+        for var in self.variables:
+            if var.op == "reduce":
+                by_number[self.passes[var] - 1].reductions.append(var)
+        for result in in_row:
+            by_number[self.passes[result.value]].results.append(result)
+        return [by_number[number] for number in sorted(by_number)]
 
     def _level(self, result: Result) -> frozenset[Var]:
         """The loops that a result's statement has to be inside."""
@@ -176,13 +189,10 @@ class _Scheduler:
                 self._store(result, result.value)
         for counter in reversed(counters):
             lanes = self.tiling.lanes if counter is self.tiling.vector else 1
-            statement: Statement = Loop(
-                counter, lanes, counter is self.tiling.shared, self.blocks.pop().statements
-            )
+            loop = Loop(counter, lanes, counter is self.tiling.shared, self.blocks.pop().statements)
             started = self._accumulators(reductions if counter is counters[0] else [], counters)
             started |= self._accumulators(list(held) if counter is last else [], [counter])
-            assert isinstance(statement, Loop)
-            self.blocks[-1].statements.append(Reduce(started, statement) if started else statement)
+            self.blocks[-1].statements.append(Reduce(started, loop) if started else loop)
             self.blocks[-1].known.update(started)
             for var, result in held.items() if counter is last else ():
                 self._store(result, var)

@@ -36,15 +36,20 @@ def _explanation(geometry: Geometry) -> list[str]:
     launch = f"Launched as <<<{grid}, {g.threads}>>>"
     if g.columns == 1:
         return [f"{launch}. Neighbouring threads take neighbouring elements."]
-    teams = {1: "one thread", WARP: "a warp"} | ({g.threads: "a block"} if g.lanes > WARP else {})
-    team = ({} if g.interleaved else teams).get(g.lanes, f"a team of {g.lanes} threads")
     rows = "The one row" if g.rows == 1 else f"Each of {g.rows} rows"
-    lines = [f"{launch}.", f"{rows}, of {g.columns} elements, goes to {team}."]
+    lines = [f"{launch}.", f"{rows}, of {g.columns} elements, goes to {_team_text(g)}."]
     if g.interleaved:
         lines.append("The rows lie side by side in memory, so neighbouring threads take one each.")
     if g.chunks > 1:
         lines.append(f"{g.chunks} blocks share a row, and the next stage combines what they find.")
     return lines
+
+
+def _team_text(g: Geometry) -> str:
+    usual = {g.threads: "a block", WARP: "a warp", 1: "one thread"}
+    if g.lanes in usual and not g.interleaved:
+        return usual[g.lanes]
+    return f"a team of {g.lanes} threads"
 
 
 class _Printer(CudaExpressions):
