@@ -80,7 +80,8 @@ class Subject:
     def require_whole(self) -> None:
         if self.fault:
             remedy = "The Graph and Types views show the trace up to that op."
-            raise GkvizError(f"the trace failed: {self.fault.problem}", remedy)
+            problem = str(self.fault).partition("\n")[0].removesuffix(".")
+            raise GkvizError(f"the trace failed: {problem}", remedy)
 
     @cached_property
     def saving_all(self) -> Graph:
