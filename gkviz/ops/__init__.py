@@ -24,7 +24,6 @@ from gkviz.ops.elementary import *
 from gkviz.ops.elementary import digamma as digamma
 from gkviz.ops.elementary import erfc as erfc
 from gkviz.ops.elementary import polygamma as polygamma
-from gkviz.ops.elementary import rsqrt as rsqrt
 from gkviz.ops.formulas import *
 from gkviz.ops.grids import *
 from gkviz.ops.indexing import *
@@ -36,7 +35,6 @@ from gkviz.ops.matrices import *
 from gkviz.ops.matrix_product import *
 from gkviz.ops.norms import *
 from gkviz.ops.ordering import *
-from gkviz.ops.ordering import topk as topk
 from gkviz.ops.padding import *
 from gkviz.ops.pooling import *
 from gkviz.ops.products import *

@@ -44,6 +44,7 @@ __all__ = [
     "log2",
     "log10",
     "logaddexp",
+    "rsqrt",
     "sin",
     "sinh",
     "sqrt",
@@ -173,5 +174,4 @@ publish(
     gammaln=lgamma,
     polygamma=polygamma,
     psi=digamma,
-    rsqrt=rsqrt,
 )

@@ -21,7 +21,7 @@ from gkviz.ops.reductions import max, min, restore_axes
 from gkviz.ops.slicing import narrow
 from gkviz.ops.views import along, reshape
 
-__all__ = ["argmax", "argmin", "argsort", "sort"]
+__all__ = ["argmax", "argmin", "argsort", "sort", "topk"]
 
 _SORT_KINDS = ("quicksort", "mergesort", "heapsort", "stable")
 
@@ -182,4 +182,4 @@ def topk(x: Any, k: Size, axis: int = -1, largest: bool = True, sorted: bool = T
     return tuple(reshape(part, ()) for part in found) if x.ndim == 0 and k == 1 else found
 
 
-publish(globals(), max_with_index=max_with_index, min_with_index=min_with_index, topk=topk)
+publish(globals(), max_with_index=max_with_index, min_with_index=min_with_index)

@@ -12,7 +12,8 @@ from gkviz import ops
 from gkviz.ir.keywords import respelt
 from gkviz.ir.registry import FUNCTIONS
 
-OUR_OWN = {"erf", "gru", "lgamma", "logsumexp", "lstm", "rand", "randn", "stop_gradient"}
+OUR_OWN = {"erf", "gru", "lgamma", "logsumexp", "lstm", "rand", "randn", "rsqrt", "topk"}
+OUR_OWN |= {"stop_gradient"}
 OUR_KEYWORDS = {"batch_dims", "data_format", "descending", "dropout_key", "key"}
 ALSO_OURS = {"avg_pool1d": {"divisor_override"}, "pad": {"constant_values"}}
 OTHER_DEFAULTS = {
@@ -52,8 +53,8 @@ def test_the_public_names_are_theirs():
 def test_the_other_names_are_reached_through_gk_op():
     hidden = [name for name in FUNCTIONS if name not in ops.__all__ and hasattr(gk, name)]
     assert sorted(hidden) == ["diff", "trace"]  # the toolkit's own
-    with pytest.raises(gk.GkvizError, match=r"gk.op\('topk'\)\(x\)"):
-        gk.trace(lambda x: x.topk(1), gk.spec(3))
+    with pytest.raises(gk.GkvizError, match=r"gk.op\('erfc'\)\(x\)"):
+        gk.trace(lambda x: x.erfc(), gk.spec(3))
 
 
 @pytest.mark.parametrize("name", SHARED)

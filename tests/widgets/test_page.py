@@ -7,6 +7,7 @@ import gkviz as gk
 from gkviz.views import snapshots
 from tests import models
 from tests.browser import WatchedPage, box, search, show_view
+from tests.frontends.inductor_models import Block, X
 from tests.views.test_pictures import awkward_graph
 
 
@@ -64,6 +65,25 @@ def test_the_stepper_search_tables_and_source_work(open_page):
     expect(widget.locator(".gk-listing")).to_contain_text("tanhf(z)")
 
 
+def test_the_keyboard_alone_will_do(open_page):
+    widget = open_page(gk.explore(nested_scopes, gk.spec(3)))
+    keys, pane = widget.page.keyboard, widget.locator(".gk-pane").first
+    pane.focus()
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        keys.press(key)
+    expect(box(widget, "inner")).to_be_visible()
+    keys.press("/")
+    keys.type("x_20")
+    keys.press("Enter")
+    expect(widget.locator(".gk-selected")).to_contain_text("x_20 = tanh")
+    widget.get_by_role("tab", name="Types").focus()
+    keys.press("ArrowRight")
+    expect(widget).to_have_attribute("data-view", "gradient")
+    pane.focus()
+    keys.press("ArrowRight")
+    expect(widget.locator(".gk-step-caption")).to_contain_text("x_21 = tanh(x_20)")
+
+
 def test_a_group_past_the_budget_says_so(open_page, monkeypatch):
     monkeypatch.setattr(snapshots, "PICTURE_BYTES", 0)
     widget = open_page(gk.explore(nested_scopes, gk.spec(3)))
@@ -87,6 +107,26 @@ def test_nested_groups_open_and_close(open_page):
     expect(box(widget, "x_17 = tanh")).to_be_visible()
     widget.locator(".gk-heading:not(.gk-backing)", has_text="second").click()
     expect(widget.locator(".gk-box")).to_have_count(4)
+
+
+def test_a_diff_links_its_two_sides(open_page):
+    graph = gk.trace(models.small, *models.small_arguments())
+    widget = open_page(gk.explore(gk.diff(gk.expand(graph), graph)))
+    box(widget, "h = gelu", 1).click()
+    expect(widget.locator(".gk-pane").first.locator(".gk-frame.gk-selected")).to_have_count(1)
+    expect(widget.locator(".gk-details")).to_contain_text("h.add = 1 + h.erf")
+
+
+def test_inductors_kernels_give_their_reasons_and_their_code(open_page):
+    plan = gk.from_inductor(Block(), X)
+    with pytest.raises(gk.GkvizError, match="only stands for a call"):
+        plan.graph.save("unwritten.gkviz")
+    widget = open_page(gk.explore(plan))
+    widget.locator(".gk-tag", has_text="library call").first.click()
+    expect(widget.locator(".gk-details")).to_contain_text("Inductor logged no reason")
+    box(widget, "h = gelu").click()
+    widget.get_by_role("button", name="Inductor's code").click()
+    expect(widget.locator(".gk-listing")).to_contain_text("erf")
 
 
 def test_names_stay_text(open_page):

@@ -79,6 +79,9 @@ class OpWriter:
             return self._traced(node, node.body)
         if maker == "gradient":
             return self._gradient(node, *arguments)
+        if not node.has_unknown_rank:
+            problem = f"{op.name} only stands for a call that torch.compile traced"
+            raise GkvizError(problem, "Save gk.from_torch(module, *args), or an explorer's page.")
         problem = f"{op.name} needs the ranks of its operands, and a file cannot hold its Python"
         raise GkvizError(problem, _GIVE_RANKS)
 
