@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gkviz.errors import ModelError
+from gkviz.frontends.long_open import open_for_long
 from gkviz.ir.estimate import bytes_text
 
 MAX_NODES = 2_000_000
@@ -127,7 +128,7 @@ def open_zip(file: Path) -> zipfile.ZipFile:
     """Open a zip whose directory is whole, and promises no more than the limits allow."""
     try:
         packed = file.stat().st_size
-        archive = zipfile.ZipFile(file)
+        archive = zipfile.ZipFile(open_for_long(file))
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError) as error:
         if isinstance(error, FileNotFoundError | PermissionError):
             raise ModelError(f"cannot read {file}: {error.strerror}", "Check the path.") from None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-import weakref
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import onnx
 
 from gkviz.errors import ModelError
 from gkviz.frontends.files import AGAIN, check_limit
+from gkviz.frontends.long_open import open_for_long
 from gkviz.frontends.onnx.wire import Span, without_large_weights
 
 _MOST_BYTES = 2**31 - 1  # protobuf's own limit
@@ -23,8 +23,7 @@ class ModelFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._stream = path.open("rb")
-        weakref.finalize(self, self._stream.close)
+        self._stream = open_for_long(path)
         self._lock = threading.Lock()
         self._as_opened = self._version()
 
