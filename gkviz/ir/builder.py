@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -115,6 +115,17 @@ class Builder:
         if verdict is None and constraint not in self.constraints:
             op, source = self.calling or constraint.op, self.source or constraint.source
             self.constraints[replace(constraint, op=op, source=source)] = None
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes back the nodes and constraints that are added from now on."""
+        nodes, constraints = len(self.nodes), len(self.constraints)
+
+        def take_back() -> None:
+            del self.nodes[nodes:]
+            while len(self.constraints) > constraints:
+                self.constraints.popitem()
+
+        return take_back
 
     def finish(self, outputs: Sequence[Value], structure: Tree, **fields: Any) -> Graph:
         """Name everything and freeze the graph."""

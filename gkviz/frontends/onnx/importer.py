@@ -107,7 +107,7 @@ class _Importer(ModelBuilder):
         operands = [self.lookup(name, frame) if name else None for name in node.input]
         values = [value_of(x) for x in operands if isinstance(x, Tensor)]
         guessed = not self.assumed.isdisjoint(values)
-        count, constraints = len(self.nodes), len(self.constraints)
+        count, take_back = len(self.nodes), self.checkpoint()
         try:
             results = self._translate(node, operands, frame)
         except GkvizError as error:
@@ -118,7 +118,7 @@ class _Importer(ModelBuilder):
             )
             if frame.standard or not (valid or guessed):
                 raise
-            self._take_back(count, constraints)
+            take_back()
             results = add_opaque(self, node, operands, frame, error.problem)
         files.check_limit(len(self.nodes), files.MAX_NODES, "nodes", self.model.file)
         if guessed:
@@ -134,11 +134,6 @@ class _Importer(ModelBuilder):
             first = value_of(results[0]) if isinstance(results[0], Tensor) else None
             maker = next((new for new in self.nodes[count:] if first in new.outputs), None)
             self.names.wish(maker or self.nodes[-1], f"{frame.prefix}{node.name}")
-
-    def _take_back(self, nodes: int, constraints: int) -> None:
-        del self.nodes[nodes:]
-        while len(self.constraints) > constraints:
-            self.constraints.popitem()
 
     def _translate(self, node: onnx.NodeProto, operands: list[Any], frame: Frame) -> list[Any]:
         if function := self.model.functions.get(function_key(node)):
@@ -160,14 +155,14 @@ class _Importer(ModelBuilder):
             given = [None if x is None else operand_type(x).dtype for x in operands]
             schemas.check_node(node, frame.opsets[""], given)
         if op_name(node) in CONVERTERS or op_name(node) == "CastLike":
-            count, constraints = len(self.nodes), len(self.constraints)
+            take_back = self.checkpoint()
             try:
                 return self._convert(node, operands, frame)
             except GkvizError as error:
                 # Only a node that ONNX defines can be called invalid.
                 if self._is_standard(node, frame) and not isinstance(error, UnsupportedError):
                     raise
-                self._take_back(count, constraints)
+                take_back()
                 refusal = UnsupportedError(error.problem)
         types = [onnx.TypeProto() if x is None else self.type_proto(x) for x in operands]
         body = schemas.function_body(node, frame.opsets.get(domain, 1), types)
@@ -194,11 +189,11 @@ class _Importer(ModelBuilder):
         decisive = call.decisive(operands)
         known = [self.known(x) if i in decisive else x for i, x in enumerate(operands)]
         if not any(isinstance(known[i], Tensor) for i in decisive):
-            count, constraints = len(self.nodes), len(self.constraints)
+            count, take_back = len(self.nodes), self.checkpoint()
             try:
                 return self._keeping_wanted(node, call.convert(known), count)
             except (UnknownRankError, TraceError):  # it needs a rank, or a number for a named size
-                self._take_back(count, constraints)
+                take_back()
         if call.outputs == 1 and not self._is_standard(node, frame):
             return defer(call, known, [operand_type(operands[0]).dtype])  # as ONNX Runtime's give
         types = onnx_types(self, node, frame)

@@ -148,16 +148,14 @@ class Importer(Builder):
 
     def _checked(self, node: FxNode, make: Callable[[], Any]) -> Any:
         """What `make` gives, if that has the node's type. Otherwise it leaves no trace."""
-        nodes, constraints = len(self.nodes), len(self.constraints)
+        take_back = self.checkpoint()
         try:
             result = make()
             if result is NotImplemented:
                 raise _Unsupported("gkviz has no equal of it, with these arguments.")
             self._compare(node, result)
         except (_Unsupported, *_MISFITS) as error:
-            del self.nodes[nodes:]
-            while len(self.constraints) > constraints:
-                self.constraints.popitem()
+            take_back()
             raise _Unsupported(getattr(error, "problem", error)) from None
         return result
 
