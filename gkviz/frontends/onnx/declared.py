@@ -13,7 +13,7 @@ from onnx import helper
 
 from gkviz.errors import ShapeError
 from gkviz.frontends.onnx.converters import UnsupportedError
-from gkviz.frontends.onnx.provenance import trained_names
+from gkviz.frontends.onnx.provenance import is_from_torch_export
 from gkviz.frontends.onnx.tensors import element_dtype, element_name
 from gkviz.ir import dtypes
 from gkviz.ir.sizes import Size, is_unknown, is_unknown_name, symbol, unknown_size
@@ -50,7 +50,7 @@ class Types:
         names = {str(d.dim_param) for info in graph.input for d in info.type.tensor_type.shape.dim}
         self._given = {name for name in names if not _NAMELESS.fullmatch(name)}
         # torch.export derives an input's `past + 1`. People type it, and then pass other sizes.
-        self._labels = self._given if trained_names(graph) is None else set()
+        self._labels = set() if is_from_torch_export(graph) else self._given
         self._written: dict[str, Size] = {}
 
     def read(self, proto: onnx.TypeProto) -> Declared | None:

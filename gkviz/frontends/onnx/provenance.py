@@ -15,6 +15,7 @@ from gkviz.ir.source import Source
 _PYTHON_FRAME = re.compile(r'^\s*File "(.+)", line (\d{1,9}).*(?:\n +(?!File ")(\S.*))?', re.M)
 _TORCHSCRIPT_FRAME = re.compile(r"^(.+\.py|<.+>)\((\d{1,9})\): \S+()$", re.M)
 _IN_TORCH = re.compile(r"[\\/]torch[\\/]")
+_SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _MOST_TEXT = 20_000  # characters of a traceback that are searched
 
 
@@ -22,10 +23,13 @@ def _metadata(thing: onnx.NodeProto | onnx.GraphProto) -> dict[str, str]:
     return {entry.key: str(entry.value) for entry in thing.metadata_props}
 
 
-def trained_names(graph: onnx.GraphProto) -> set[str] | None:
-    """The initializers that were the module's parameters, if the exporter says which."""
-    signature = _metadata(graph).get("pkg.torch.export.ExportedProgram.graph_signature")
-    return None if signature is None else set(re.findall(r"PARAMETER target='([^']*)'", signature))
+def is_from_torch_export(graph: onnx.GraphProto) -> bool:
+    return _SIGNATURE in _metadata(graph)
+
+
+def stored_by_module(graph: onnx.GraphProto, kind: str) -> set[str]:
+    """The initializers that `torch.export` says were each a "PARAMETER", or each a "BUFFER"."""
+    return set(re.findall(rf"{kind} target='([^']*)'", _metadata(graph).get(_SIGNATURE, "")))
 
 
 def scope_of(node: onnx.NodeProto) -> tuple[str, ...]:

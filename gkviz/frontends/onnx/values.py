@@ -14,7 +14,7 @@ from onnx import helper
 from gkviz.errors import ModelError
 from gkviz.frontends.onnx.declared import Declared, Types
 from gkviz.frontends.onnx.known import FOLD_LIMIT, Operand, operand_type
-from gkviz.frontends.onnx.provenance import trained_names
+from gkviz.frontends.onnx.provenance import is_from_torch_export, stored_by_module
 from gkviz.frontends.onnx.reader import CHECK, Model
 from gkviz.frontends.onnx.tensors import Stored, stored
 from gkviz.ir import dtypes
@@ -69,21 +69,16 @@ class ModelBuilder(Builder):
             frame.values[info.name] = Tensor(value, self)
 
     def add_initializers(self, graph: onnx.GraphProto, frame: Frame) -> None:
-        """Floats are parameters. Short tensors of integers are constants, such as shapes.
-
-        So are the lone numbers that PyTorch's exporter stores, such as an exponent, and the
-        statistics of a batch norm, which no gradient step may change.
-        """
-        trained, statistics = trained_names(graph), _running_statistics(graph)
+        """Floats are parameters. Short tensors of integers are constants, such as shapes."""
+        untrained = _untrained(graph)
         for name, tensor in initializers(graph).items():
             raw = None if frame.depth else self.model.left_in_file.get(name)
             held = stored(tensor, self.model.path, raw)
             declared = self._stored_type(held)
-            number = trained is not None and name not in trained and held.shape in ((), (1,))
-            is_weight = dtypes.is_inexact(declared.type.dtype) and not number
+            is_float = dtypes.is_inexact(declared.type.dtype)
             if held.data is None:
                 frame.values[name] = held  # it becomes a parameter only if a node reads it
-            elif name not in statistics and (is_weight or math.prod(held.shape) > _MOST_CONSTANT):
+            elif name not in untrained and (is_float or math.prod(held.shape) > _MOST_CONSTANT):
                 weight = self.parameter(f"{frame.prefix}{name}", declared.type, held.data)
                 frame.values[name] = Tensor(weight, self)
             else:
@@ -140,6 +135,20 @@ class ModelBuilder(Builder):
 def initializers(graph: onnx.GraphProto) -> dict[str, Any]:
     dense = {tensor.name: tensor for tensor in graph.initializer}
     return dense | {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+
+
+def _untrained(graph: onnx.GraphProto) -> set[str]:
+    """The initializers that no gradient step may change, and that so become constants.
+
+    PyTorch's exporter tells of more: buffers, and lone numbers such as an exponent.
+    """
+    names = _running_statistics(graph)
+    if is_from_torch_export(graph):
+        numbers = {tensor.name for tensor in graph.initializer if list(tensor.dims) in ([], [1])}
+        short = {t.name for t in graph.initializer if math.prod(t.dims) <= _MOST_CONSTANT}
+        names |= numbers - stored_by_module(graph, "PARAMETER")
+        names |= short & stored_by_module(graph, "BUFFER")
+    return names
 
 
 def _running_statistics(graph: onnx.GraphProto) -> set[str]:

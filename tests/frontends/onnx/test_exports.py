@@ -3,6 +3,7 @@
 import inspect
 import warnings
 
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -20,6 +21,7 @@ class Net(nn.Module):
         self.norm = nn.LayerNorm(8)
         self.mix = nn.Conv1d(8, 8, 3, groups=2)
         self.head = nn.Linear(8, 5)
+        self.register_buffer("prior", torch.rand(5))
 
     def forward(self, x):
         h = nn.functional.interpolate(self.stem(x), scale_factor=2, mode="bilinear")
@@ -27,7 +29,7 @@ class Net(nn.Module):
         heads = h.reshape(h.shape[0], -1, 2, 4).transpose(1, 2)
         heads = nn.functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
         h = self.mix(heads.transpose(2, 3).flatten(1, 2))
-        return self.head(nn.functional.gelu(h).pow(2).mean(2)).log_softmax(1)
+        return (self.head(nn.functional.gelu(h).pow(2).mean(2)) * self.prior).log_softmax(1)
 
 
 class Recurrent(nn.Module):
@@ -81,6 +83,11 @@ def test_outputs_and_gradients_at_another_batch_size(net):
     checked = assert_gradients(module, graph, torch.randn(3, 3, 6, 6))
     assert {"x", "stem.0.weight", "norm.bias", "mix.weight", "head.weight"} <= checked
     assert all(array.size > 1 for array in graph.parameters.values())  # the exponent is not one
+
+
+def test_a_buffer_is_no_parameter_where_the_exporter_says_which_are(net):
+    _, graph, path = net
+    assert ("prior" in graph.parameters) == (not onnx.load(path).graph.metadata_props)
 
 
 def test_scopes_and_source_lines(net):
