@@ -91,12 +91,13 @@ def tanh(x: Var) -> Var:
     Near 1 it is found as `1 - 2t / (1 + t)`, which rounds once: a GELU adds 1 to it, and keeps
     only its last digits.
     """
-    exponent, q = _reduced(-2 * _limited(x, 20))
-    scale = _scaled(constant(1, x.dtype), exponent)
-    t, t_minus_1 = call("fma", scale, q, scale), call("fma", scale, q, scale - 1)
-    is_near_1 = t < 0.25
-    ratio = select(is_near_1, t + t, t_minus_1) / (t + 1)
-    return call("copysign", select(is_near_1, 1 - ratio, ratio), x)
+    size = _limited(x, 20)
+    is_near_1 = size > 0.7
+    exponent, q = _reduced(-2 * size)
+    scale = _scaled(constant(1, x.dtype), exponent)  # t is scale * q + scale
+    numerator = call("fma", scale, q, select(is_near_1, scale, scale - 1))  # t, or t - 1
+    ratio = numerator / call("fma", scale, q, scale + 1)
+    return call("copysign", select(is_near_1, call("fma", ratio, -2, 1), ratio), x)
 
 
 def erf(x: Var) -> Var:
