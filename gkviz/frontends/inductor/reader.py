@@ -158,9 +158,8 @@ class _Trial:
             frames = traceback.extract_tb(cause.__traceback__)
             if frames and frames[-1].filename == _capture().__file__:
                 raise (cause if isinstance(cause, GkvizError) else _misfit(cause)) from error
-            if any(
-                frame.name == "_reporting" for frame in frames
-            ):  # whoever listens has stopped it
+            listener_stopped_it = any(frame.name == "_reporting" for frame in frames)
+            if listener_stopped_it:
                 raise cause from None
             said = str(cause).strip().split("\n\n")[0] or type(cause).__name__
             failure = ModelError(
@@ -223,7 +222,14 @@ def _plan(
     )
     copied = frozenset(n for n in graph.nodes if n.origin and n.origin.role is Role.COPY)
     return InductorPlan(
-        *(graph, kernels, original, expanded, expanded, frozenset(), True, copied),
+        graph,
+        kernels,
+        original=original,
+        expanded=expanded,
+        simplified=expanded,
+        split=frozenset(),
+        merge=True,
+        copied=copied,
         eliminated=frozen(dict(_eliminated(original, graph, kernels))),
         graph_breaks=tuple(recording.breaks),
         runs=tuple(region.runs.count for region in regions),
