@@ -15,6 +15,7 @@ from gkviz.ir.opaque import is_opaque, why_opaque
 from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.ir.sizes import is_unknown_name
 from gkviz.ir.types import size_names
+from gkviz.runtime.budget import saved_bytes
 
 Facts = dict[str, Any]
 
@@ -56,12 +57,11 @@ def _gradient(graph: Graph, estimate: Estimate) -> Facts:
         joint = _joint(graph)
     except GkvizError as error:
         return {"error": str(error).splitlines()[0], "saved": [], "saved_bytes": None}
-    stored = set(joint.weights)  # parameters and constants are in memory anyway
-    saved = [value for value in joint.saved if value not in stored and not value.is_constant]
+    saved = saved_bytes(joint, estimate)
     return {
         "error": None,
         "saved": [_value(value, estimate) for value in saved],
-        "saved_bytes": sum(map(estimate.bytes, saved)),
+        "saved_bytes": sum(saved.values()),
     }
 
 

@@ -200,7 +200,7 @@ def _report(trial: Trial, figures: _Figures, *, ok: bool) -> Finding:
         *place_facts(path),
     ]
     if not ok:
-        facts.append(("Try", _remedy(entry)))
+        facts.append(("Hint", _remedy(entry)))
     return trial.finding(ok, title, node=node, index=source.index, facts=tuple(facts))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from gkviz.errors import GkvizError
-from gkviz.fusion.kernels import Kernel
+from gkviz.fusion.kernels import Kernel, view_chain
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
@@ -64,6 +64,20 @@ def peak_bytes(graph: Graph, estimate: Estimate) -> int:
         for node, held in zip(graph.nodes, live, strict=True)
     )
     return max([sum(map(estimate.bytes, graph.outputs)), *peaks])
+
+
+def saved_bytes(joint: Graph, estimate: Estimate) -> dict[Value, int]:
+    """The saved values that are not stored anyway, each with the bytes that it adds.
+
+    Views of one tensor share its memory, so together they add no more than it holds.
+    """
+    stored, left, added = set(joint.weights), dict[Value, int](), {}
+    chains = sorted((view_chain(joint, value) for value in joint.saved), key=len)
+    for value, base in ((chain[0], chain[-1]) for chain in chains):
+        if base not in stored and not base.is_constant:
+            added[value] = min(estimate.bytes(value), left.setdefault(base, estimate.bytes(base)))
+            left[base] -= added[value]
+    return added
 
 
 def require_room(graph: Graph, sizes: Mapping[str, Size], kernels: Sequence[Kernel]) -> None:

@@ -7,22 +7,22 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from gkviz.fusion.kernels import read
+from gkviz.fusion.kernels import read, view_chain
 from gkviz.gradient.recompute import is_recomputed
 from gkviz.gradient.sweep import OVERRIDDEN
-from gkviz.ir.estimate import Estimate, bytes_text
+from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Role, Value
-from gkviz.runtime.budget import live_bytes
+from gkviz.runtime.budget import live_bytes, saved_bytes
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.panel import cards, controls
-from gkviz.views.panel.chart import Curve, memory_chart
+from gkviz.views.panel.chart import Curve, MemoryChart
 from gkviz.views.panel.formulas import formulas
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.faces import value_label
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.steps import caption, steps_of
+from gkviz.views.steps import caption, is_part_of_rule, steps_of
 from gkviz.views.text import counted, shorten
 from gkviz.views.view import Focus, View
 
@@ -32,12 +32,6 @@ _ROLES = {
     Role.ACCUMULATE: "Adds to the gradient of a value that is used more than once, here by ",
     Role.RECOMPUTE: "Computes again, in place of saving, ",
 }
-
-
-def _activations(joint: Graph, estimate: Estimate) -> dict[Value, int]:
-    """The saved values that are not stored anyway, with their bytes."""
-    stored = set(joint.weights)
-    return {v: estimate.bytes(v) for v in joint.saved if v not in stored and not v.is_constant}
 
 
 def _definition(node: Node) -> Markup:
@@ -73,7 +67,9 @@ class _Pass(Diagram):
         if item.children:
             saved, folded = saved + folded, []
         count = f"{len(saved)} saved" if item.children or len(saved) > 1 else "saved"
-        total = bytes_text(sum(self.saved[value] for value in saved))
+        size = sum(self.saved[value] for value in saved)
+        is_view = all(len(view_chain(self.graph, value)) > 1 for value in saved)
+        total = "a view" if is_view and not size else bytes_text(size)
         texts = [saved and f"{count} · {total}", folded and f"saves {self._names(folded, item)}"]
         return [Tag(text, "saved") for text in texts if text]
 
@@ -88,7 +84,7 @@ class GradientView(View):
 
     def make_diagrams(self) -> list[Diagram]:
         self.graph = self.subject.joint
-        self.activations = _activations(self.graph, self.subject.estimate)
+        self.activations = saved_bytes(self.graph, self.subject.estimate)
         self.parts = steps_of(self.graph)
         self.step_of = {node: step for step, nodes in enumerate(self.parts) for node in nodes}
         return [_Pass(self.graph, stage, self.activations) for stage in (FORWARD, BACKWARD)]
@@ -110,7 +106,7 @@ class GradientView(View):
         backward = sum(node.stage == BACKWARD for node in self.graph.nodes)
         total = bytes_text(sum(self.activations.values()))
         plain = (
-            _activations(self.subject.saving_all, self.subject.estimate) if self.recomputes else {}
+            saved_bytes(self.subject.saving_all, self.subject.estimate) if self.recomputes else {}
         )
         total += f" in place of {bytes_text(sum(plain.values()))}" if plain else ""
         return [
@@ -131,12 +127,12 @@ class GradientView(View):
     def steps(self) -> list[str]:
         return [nodes[-1].name for nodes in self.parts]
 
-    def chart(self) -> Markup:
+    def chart(self) -> MemoryChart:
         curve = self._curve(self.graph)
         other = self._curve(self.subject.saving_all) if self.recomputes else None
         label = f"live memory: peak {bytes_text(curve.peak)}"
         label += f" (dashed, saving all: {bytes_text(other.peak)})" if other else ""
-        return memory_chart(curve, label, other)
+        return MemoryChart(curve, label, other)
 
     def _curve(self, graph: Graph) -> Curve:
         steps = steps_of(graph)
@@ -189,6 +185,7 @@ class GradientView(View):
         focus.related += [spot for node in derived[: cards.MOST_ROWS] for spot in self.spots(node)]
         names = [self.graph.gradients[v.name] for v in values if v.name in self.graph.gradients]
         size = bytes_text(sum(self.activations.get(value, 0) for value in values))
+        rule = [node for node in derived if is_part_of_rule(node)]
         is_saved = any(value in self.activations for value in values)
         return join(
             cards.section(
@@ -197,7 +194,7 @@ class GradientView(View):
                     separated((cards.link(n.rpartition("/")[2], n) for n in names), ", ")
                 ),
             ),
-            cards.section("Its rule", self._formulas(derived), self._passed_on(thing)),
+            cards.section("Its rule", self._formulas(rule), self._passed_on(thing)),
             is_saved
             and cards.section("Saved", cards.sentence(f"{size}, for ", cards.node_links(readers))),
         )
@@ -211,7 +208,10 @@ class GradientView(View):
         if not isinstance(thing, Node) or thing.outputs[0].name not in gradients:
             return Markup()
         own = graph[gradients[thing.outputs[0].name]]
-        same = [v for v in thing.inputs if v.name in gradients and graph[gradients[v.name]] is own]
+        origins = (reader.origin for reader in graph.readers.get(own, ()))
+        added_to = {o.subject for o in origins if o and o.role is Role.ACCUMULATE}
+        operands = (value for value in thing.inputs if value.name in gradients)
+        same = [v for v in operands if v.name in added_to or graph[gradients[v.name]] is own]
         links = separated(map(self._link, dict.fromkeys(same)), " and ")
         return cards.sentence(links and ["The gradient passes unchanged to ", links, "."])
 

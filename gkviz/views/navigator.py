@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from gkviz.errors import GkvizError
 from gkviz.ir.records import FORWARD
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import controls
+from gkviz.views.panel.chart import MemoryChart
 from gkviz.views.panel.table import Table
 from gkviz.views.picture.diagram import SMALL_GRAPH
 from gkviz.views.picture.layout import lay_out
@@ -22,6 +23,7 @@ from gkviz.views.view import Focus, Spot, View
 
 MOST_BOXES = 500  # in one pane; opening more closes the groups opened before
 
+_PASSED, _FAILED = "✓", "✗"
 _FIGURE = re.compile(r"((?<![\w=])\d[\d,.]*(?: (?:[KMGT]i)?B\b| [µm]?s\b)?)")
 
 Opened = frozenset[str]
@@ -47,7 +49,9 @@ class Navigator:
 
     def _first_opened(self) -> Opened:
         """All the scopes of a small graph; of a large one, those that hold most of it."""
-        small = sum(node.stage == FORWARD for node in self.view.graph.nodes) <= SMALL_GRAPH
+        nodes = self.view.graph.nodes
+        forward = sum(node.stage == FORWARD for node in nodes)
+        small = forward <= SMALL_GRAPH and len(nodes) - forward <= 2 * SMALL_GRAPH
         opened = set()
         for outline in self.outlines:
             for key, item in outline.items.items():
@@ -88,6 +92,10 @@ class Navigator:
         return self.view.table()
 
     @cached_property
+    def _chart(self) -> MemoryChart | None:
+        return self.view.chart()
+
+    @cached_property
     def frame(self) -> dict[str, Any]:
         """All that the front end shows of this view whatever is open or selected, as JSON."""
         parts = enumerate(_FIGURE.split(self.summary))
@@ -98,7 +106,7 @@ class Navigator:
             "banner": _banner(self.view.subject),
             "table": self._table and self._table.as_json(),
             "steps": self.view.steps(),
-            "chart": self.view.chart(),
+            "chart": self._chart.html() if self._chart else "",
         }
 
     def picture(self, opened: Opened) -> list[dict[str, Any]]:
@@ -129,7 +137,9 @@ class Navigator:
 
     def to_svg(self) -> str:
         table = [self._table.drawn()] if self._table else []
-        return figure([*self.panes(self.opened), *table], self.summary)
+        captions = [self.summary, *(text for text, _ in _verdicts(self.view.subject))]
+        below = self._chart.drawn() if self._chart else None
+        return figure([*self.panes(self.opened), *table], captions, below)
 
 
 def _hiding(focus: Focus) -> list[str]:
@@ -147,17 +157,22 @@ def _address(spot: Spot) -> list[Any]:
     return [spot[0], *(item.key for item in spot[1].chain())]
 
 
+def _verdicts(subject: Subject) -> Iterator[tuple[str, Markup]]:
+    """What a failed trace or the last check has to say, each with its button."""
+    if subject.fault:
+        show = tag("button", "Show", class_="gk-action", data_selects=[subject.culprit])
+        yield f"{_FAILED} {str(subject.fault).splitlines()[0]}", show
+    if (finding := subject.finding) is not None:
+        sign = _PASSED if finding.ok else _FAILED
+        yield f"{sign} {finding.title}", controls.action("Dismiss", "show")
+
+
 def _banner(subject: Subject) -> Markup:
     """The strips above the picture: a fault or a verdict, and the call that the controls make."""
-    strips, finding = [], subject.finding
-    if subject.fault:
-        link = tag("button", "Show", class_="gk-action", data_selects=[subject.culprit])
-        text = str(subject.fault).partition("\n")[0]
-        strips.append(tag("div", tag("span", f"✗ {text}"), link, class_="gk-strip gk-bad"))
-    if finding is not None:
-        text = tag("span", f"{'✓' if finding.ok else '✗'} {finding.title}")
-        style = "gk-strip gk-good" if finding.ok else "gk-strip gk-bad"
-        strips.append(tag("div", text, controls.action("Dismiss", "show"), class_=style))
+    strips = []
+    for text, button in _verdicts(subject):
+        style = "gk-good" if text.startswith(_PASSED) else "gk-bad"
+        strips.append(tag("div", tag("span", text), button, class_=f"gk-strip {style}"))
     if lines := subject.settings.as_python(
         subject.program, subject.graph, subject.starts_from_loss
     ):

@@ -22,7 +22,7 @@ from gkviz.views.panel import cards, controls
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.faces import node_label
 from gkviz.views.picture.outline import Item
-from gkviz.views.picture.scene import Face
+from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.program import Program
 from gkviz.views.subject import Subject
 from gkviz.views.text import counted, shorten
@@ -38,11 +38,15 @@ def _view_of(plan: Plan) -> FusionView:
 
 
 def _maker(plan: Plan) -> str:
-    if isinstance(plan, InductorPlan):
-        return "Inductor"
-    options = [repr(plan.policy)[7:-1]] if plan.policy else []
-    options += [f"split {name}" for name in sorted(value.name for value in plan.split)]
-    return ", ".join(filter(None, ["gkviz", *options, "" if plan.merge else "unmerged"]))
+    return "Inductor" if isinstance(plan, InductorPlan) else "gkviz"
+
+
+def _options(plan: Plan) -> str:
+    """What `gk.fuse` was given besides the graph."""
+    split = sorted(value.name for value in plan.split)
+    options = [repr(plan.policy)] if plan.policy else []
+    options += [f"split={split!r}"] if split else []
+    return ", ".join(options + ["merge=False"] * (not plan.merge))
 
 
 def _members(kernel: Kernel) -> frozenset[str]:
@@ -61,7 +65,7 @@ class PlansView(PairView):
         graphs = [plan.original for plan in self.plans]
         self.across = Counterparts(*graphs), Counterparts(*graphs[::-1])
         for view, title in zip(self.views, self.titles, strict=True):
-            view.after.outline.title = shorten(title, 32)
+            view.after.outline.title = title
         self.subject.rename(self.views[AFTER].after)
         return [view.after for view in self.views]
 
@@ -77,9 +81,14 @@ class PlansView(PairView):
         ]
 
     def annotate(self, diagram: Diagram, item: Item, face: Face) -> Face:
-        differing = self._differing[self.diagrams.index(diagram)] if self._differing else {}
-        if isinstance(item.subject, Kernel) and item.subject in differing:
+        side = self.diagrams.index(diagram)
+        differing = self._differing[side] if self._differing else {}
+        thing, kernel_of = item.subject, self.views[side].after.kernel_of
+        if isinstance(thing, Kernel) and thing in differing:
             return replace(face, op=f"{face.op} · differs", style=f"{face.style} gk-differs")
+        kernel = kernel_of.get(thing) if isinstance(thing, Node) else None
+        if kernel and kernel in differing and kernel.kind == "library":  # which has no frame
+            return replace(face, tags=(*face.tags, Tag("differs", "blocking")))
         return face
 
     def summary(self) -> list[str]:
@@ -87,7 +96,9 @@ class PlansView(PairView):
         moved = (bytes_text(sum(map(view.moved, view.plan.kernels))) for view in self.views)
         estimate = self.views[BEFORE].subject.estimate
         traffic = estimate.with_basis(f"memory traffic {' against '.join(moved)}")
-        return [f"{' against '.join(counts)} kernels", traffic]
+        options = zip("AB", map(_options, self.plans), strict=True)
+        given = (f"{side} has {shorten(text, 60)}" for side, text in options if text)
+        return [f"{' against '.join(counts)} kernels", traffic, *given]
 
     def overview(self) -> Markup:
         return join(

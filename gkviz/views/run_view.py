@@ -11,12 +11,12 @@ from gkviz.fusion.kernels import traffic
 from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import FORWARD, Node, Value
+from gkviz.ir.records import FORWARD, Node, Value, as_written
 from gkviz.runtime.backends import unavailable
 from gkviz.runtime.budget import live_bytes
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards, controls
-from gkviz.views.panel.chart import Curve, memory_chart
+from gkviz.views.panel.chart import Curve, MemoryChart
 from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.panel.values import non_finite, statistics
 from gkviz.views.picture.diagram import Diagram
@@ -73,11 +73,11 @@ class RunView(View):
     def steps(self) -> list[str]:
         return [nodes[-1].name for nodes in self.parts]
 
-    def chart(self) -> Markup:
+    def chart(self) -> MemoryChart:
         turn = sum(nodes[0].stage == FORWARD for nodes in self.parts)
         curve = Curve(self.live[:turn], self.live[turn:])
         how = "measured" if self.profile else "from shapes"
-        return memory_chart(curve, f"live memory, {how}: peak {bytes_text(curve.peak)}")
+        return MemoryChart(curve, f"live memory, {how}: peak {bytes_text(curve.peak)}")
 
     def table(self) -> Table:
         names = ["kernel", "holds"] if isinstance(self.thing, Plan) else ["name", "op"]
@@ -145,9 +145,16 @@ class RunView(View):
         focus.step = step = self.step_of[thing]
         focus.rows.append(self.parts[step][-1].name)
         focus.caption = f"{shorten(node_label(thing), 40)}, {bytes_text(self.live[step])} live"
+        if not isinstance(self.thing, Plan):
+            return self._share(step)
+        written = dict.fromkeys(map(as_written, self.parts[step]))
+        held = ", ".join(node.op for node in list(written)[: cards.MOST_ROWS])
+        holds = cards.sentence(f"It computes {held}", ", …" * (len(written) > cards.MOST_ROWS), ".")
+        return cards.section(f"Kernel {step}", holds, self._share(step))
+
+    def _share(self, step: int) -> Markup:
         if self.profile is None:
             return Markup()
         seconds = self.profile.rows[step].seconds
         share = seconds / (self.profile.seconds or 1)
-        whose = f"Kernel {step}" if isinstance(self.thing, Plan) else "It"
-        return cards.sentence(f"{whose} takes {time_text(seconds)}, {share:.0%} of the run.")
+        return cards.sentence(f"It takes {time_text(seconds)}, {share:.0%} of the run.")

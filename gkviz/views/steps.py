@@ -12,13 +12,19 @@ from gkviz.views.picture.faces import node_label, value_label
 from gkviz.views.text import shorten
 
 
+def is_part_of_rule(node: Node) -> bool:
+    origin = node.origin if node.stage != FORWARD else None
+    return origin is not None and origin.role in (Role.RULE, Role.UNBROADCAST)
+
+
 def steps_of(graph: Graph) -> list[Sequence[Node]]:
     """A step is one node, but all the nodes of one op's gradient rule are a single step."""
 
     def rule(node: Node) -> Hashable:
         origin = node.origin
-        is_part = node.stage != FORWARD and origin and origin.role in (Role.RULE, Role.UNBROADCAST)
-        return (origin.parent, origin.role, origin.subject) if origin and is_part else node
+        if origin and is_part_of_rule(node):
+            return origin.parent, origin.role, origin.subject
+        return node
 
     return [list(nodes) for _, nodes in itertools.groupby(graph.nodes, rule)]
 

@@ -106,6 +106,7 @@ class TypesView(View):
         first = first_with_dtype(self.graph, result)
         maker = self.graph.producers.get(first)
         kind = f"a {maker.op}" if maker else f"the {cards.kind_of(self.graph, first)}"
+        kind = "a" if first.name == "constant" else kind
         return cards.section(
             f"Why {result.dtype}",
             thing in self.widenings

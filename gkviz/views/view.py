@@ -12,6 +12,7 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards, controls
+from gkviz.views.panel.chart import MemoryChart
 from gkviz.views.panel.table import Table
 from gkviz.views.panel.values import number_text, value_block
 from gkviz.views.picture.diagram import Diagram
@@ -109,8 +110,8 @@ class View:
         """The name that the stepper selects at each step."""
         return []
 
-    def chart(self) -> Markup:
-        return Markup()
+    def chart(self) -> MemoryChart | None:
+        return None
 
     def sheets(self) -> Iterable[tuple[Any, ...]]:
         """What `sheet` can be asked for."""

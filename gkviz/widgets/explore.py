@@ -31,7 +31,7 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     # Imported here so that `import gkviz` does not load Jupyter.
     from gkviz.views.opening import first_place, workbench_for
     from gkviz.widgets.explorer import Explorer
-    from gkviz.widgets.worker import progress_bar
+    from gkviz.widgets.progress_bar import progress_bar
 
     if isinstance(thing, Diff | Finding | InductorPlan) and (args or kwargs):
         raise GkvizError("that is to look at, and takes no arguments", "Explore it alone.")

@@ -41,7 +41,7 @@ def to_svg(bench: Workbench, view: str) -> str:
     try:
         return bench.navigator(view).to_svg()
     except GkvizError as error:
-        return figure([], str(error).partition("\n")[0])
+        return figure([], str(error).splitlines()[:1])
 
 
 def to_html(bench: Workbench, views: Sequence[str], view: str, selected: Sequence[str]) -> str:

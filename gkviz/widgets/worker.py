@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 import traceback
@@ -13,9 +12,9 @@ from typing import Any
 
 from gkviz.errors import GkvizError
 from gkviz.ir.progress import listening
+from gkviz.widgets.progress_bar import progress_bar
 
 _REPORT_EVERY = 0.15  # seconds
-_PATIENCE = 2.0  # seconds before a cell shows a progress bar
 
 
 class StoppedError(Exception):
@@ -90,27 +89,3 @@ class Worker:
         if (now := time.monotonic()) - self._reported > _REPORT_EVERY:
             self._reported = now
             self._report({"label": label, "done": done / total})
-
-
-@contextmanager
-def progress_bar() -> Iterator[None]:
-    """Show a bar on stderr if the work inside takes long, and take it away afterwards."""
-    start = time.monotonic()
-    bars: list[Any] = []
-    is_watched = "ipykernel" in sys.modules or sys.stderr.isatty()  # a log wants no bar
-
-    def listen(label: str, done: int, total: int) -> None:
-        if is_watched and not bars and time.monotonic() - start > _PATIENCE:
-            from tqdm import tqdm
-
-            bars.append(tqdm(leave=False, bar_format="{desc} {percentage:3.0f}% |{bar:30}|"))
-        for bar in bars:
-            bar.desc, bar.total = label, total
-            bar.update(done - bar.n)
-
-    try:
-        with listening(listen):
-            yield
-    finally:
-        for bar in bars:
-            bar.close()

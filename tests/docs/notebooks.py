@@ -29,7 +29,7 @@ def execute(notebook, **options):
 
 def _is_lasting(output):
     """A widget needs its kernel, and a progress bar leaves blanks where it was."""
-    is_blank = output.output_type == "stream" and not output.text.strip()
+    is_blank = output.get("data") == {"text/plain": ""}
     return not is_blank and WIDGET not in output.get("data", {})
 
 

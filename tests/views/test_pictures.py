@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import shutil
 import subprocess
 import xml.etree.ElementTree as ET
@@ -246,3 +247,44 @@ def test_a_module_opens_on_its_blocks_and_a_weight_leads_to_its_reader():
     assert "linear2" not in shown
     explorer.selected = "0.layers.5.linear2.weight"
     assert {"layers.5", "linear2"} <= set(texts(explorer, "graph"))
+
+
+def test_views_of_one_tensor_are_saved_once():
+    def unrolled(x, w):
+        for _ in range(3):
+            x = x @ w.T
+        return x.sum()
+
+    tensors = [torch.ones(shape, requires_grad=True) for shape in [(2, 8), (8, 8)]]
+    storages = {}
+
+    def pack(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        unrolled(*tensors)
+    shown = texts(gk.explore(unrolled, gk.spec((2, 8)), gk.spec((8, 8))), "gradient")
+    assert shown[0].endswith(f"saved, {sum(storages.values())} B")
+    assert shown.count("saved · a view") == 2
+
+
+def test_a_sum_says_that_it_passes_its_gradient_to_both_operands():
+    def model(a, b):
+        c = a * b
+        d = c + a
+        return gk.tanh(d)
+
+    navigator = bench_of(gk.trace(model, 1.0, 2.0)).navigator("gradient")
+    of_sum, of_product = (re.sub("<.*?>", "", navigator.focus([n])["card"]) for n in "dc")
+    assert "passes unchanged to c and a." in of_sum
+    assert "d_grad * b" in of_product and "d_grad +" not in of_product
+
+
+def test_a_figure_holds_the_verdict_and_the_memory_curve():
+    x = np.zeros(2, "float32")
+    shown = texts(
+        gk.find_nan(gk.grad(gk.trace(lambda x: gk.sqrt(x).sum(), x)), x).explore(), "gradient"
+    )
+    assert shown[1].startswith("✗") and "sqrt" in shown[1]
+    assert shown[-1].startswith("live memory: peak")

@@ -10,7 +10,7 @@ import torch
 from playwright.sync_api import expect
 
 from tests import models
-from tests.browser import Notebook, box, lab_server, search, settle, show_view, write_notebook
+from tests.browser import Notebook, box, lab_server, search, show_view, write_notebook
 
 SETUP = "import numpy as np\nimport gkviz as gk\nfrom tests.models import *\n"
 
@@ -230,7 +230,7 @@ def test_find_a_fault(open_notebook):
     show_view(widget, "Types")
     widget.get_by_label("only widened").check()
     widget.locator(".gk-table tbody tr", has_text="float32 → float64").click()
-    expect(widget.locator(".gk-details")).to_contain_text("The float64 comes from the constant")
+    expect(widget.locator(".gk-details")).to_contain_text("The float64 comes from a constant")
     expect(widget.locator(".gk-here")).to_contain_text("s = h * np.linspace")
 
     failed = notebook.explorer(1)
@@ -276,13 +276,26 @@ def test_search_opens_and_centres_the_hit_and_long_work_can_be_stopped(open_note
 
     widget.get_by_label("size B").fill("4000")
     widget.get_by_label("size B").press("Enter")
-    settle(widget)
+    expect(box(widget, "needle = cast")).to_contain_text("float16[4000, 900]")
     button(widget, "Show values on random data").click()
     expect(widget.get_by_role("status")).to_contain_text("Computing values")
     button(widget, "Stop").click()
     expect(widget).to_contain_text("Stopped")
     button(widget, "Reset").click()
     expect(box(widget, "needle = cast")).to_contain_text("float16[B, 900]")
+
+
+def test_a_cell_shows_a_progress_bar_and_takes_it_away(open_notebook):
+    notebook = open_notebook(
+        SETUP + "import time\nfrom gkviz.ir import progress\n"
+        "with progress.shown():\n"
+        "    for _ in progress.tracked(range(20), 'Waiting'):\n"
+        "        time.sleep(0.2)"
+    )
+    notebook.page.evaluate("() => { jupyterapp.commands.execute('notebook:run-cell'); }")
+    outputs = notebook.cell(0).locator(".jp-OutputArea")
+    expect(outputs).to_contain_text(re.compile(r"Waiting +\d+%"))
+    expect(outputs).to_have_text("")
 
 
 def test_views_alone_in_a_narrow_dark_layout_share_a_selection(open_notebook):

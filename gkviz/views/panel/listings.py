@@ -29,7 +29,8 @@ def excerpt(source: str) -> str:
     """The start of a listing's loops, or else of the listing."""
     lines = source.splitlines()
     first = next((i for i, line in enumerate(lines) if line.lstrip().startswith("for")), 0)
-    shown = lines[first : first + _EXCERPT_LINES]
+    loops = lines[first:-1] if first and lines[-1] == "}" else lines[first:]
+    shown = loops[:_EXCERPT_LINES]
     indent = min((len(line) - len(line.lstrip()) for line in shown if line.strip()), default=0)
-    more = len(lines) - len(shown)
+    more = len(loops) - len(shown)
     return "\n".join([*(line[indent:] for line in shown), *[f"… {more} more lines"] * (more > 0)])

@@ -32,13 +32,14 @@ def value_label(graph: Graph, value: Value) -> str:
 
 
 def node_title(node: Node) -> tuple[str, str]:
-    """The two sides of `h = gelu`. A made-up name is shown if it is a gradient's or the op's."""
+    """The two sides of `h = gelu`. A name that was made up from the op's is not said twice."""
     op = node.op.rpartition("::")[2]
     if any(value.named for value in node.outputs):
         return shorten(", ".join(value.name for value in node.outputs)), shorten(op)
-    if node.name != node.outputs[0].name or (node.name.endswith("_grad") and node.name != op):
+    made_up = re.fullmatch(rf"(.*\.)?{re.escape(op)}(_\d+)?(_copy(_\d+)?)?", node.name)
+    if not made_up or node.name != node.outputs[0].name:
         return shorten(node_label(node)), shorten(op)
-    return "", shorten(node.name if re.fullmatch(rf"{re.escape(op)}_\d+", node.name) else op)
+    return "", shorten(op if made_up[1] or made_up[3] else node.name)
 
 
 def node_face(graph: Graph, node: Node, folded: list[Value]) -> Face:

@@ -24,7 +24,7 @@ from gkviz.views.picture.scene import (
 
 STYLE = files("gkviz.views.picture").joinpath("picture.css").read_text(encoding="utf-8")
 
-_ARROW, _MARGIN, _GAP = 7.0, 16.0, 48.0
+_ARROW, _MARGIN, _GAP, _LINE = 7.0, 16.0, 48.0, 20.0
 
 
 @dataclass(frozen=True)
@@ -50,23 +50,30 @@ def draw(root: Frame, title: str) -> Pane:
     return Pane(title, layers, root.width, root.height)
 
 
-def figure(panes: Sequence[Pane], caption: str) -> str:
+def figure(panes: Sequence[Pane], captions: Sequence[str], below: Pane | None = None) -> str:
     """The panes side by side, as an SVG file that needs nothing else."""
-    top = _MARGIN + (48 if len(panes) > 1 else 28)
-    parts, left = [], _MARGIN
+    parts = [
+        tag("text", caption, class_="gk-caption", x=_MARGIN, y=_MARGIN + 10 + _LINE * row)
+        for row, caption in enumerate(captions)
+    ]
+    left, top = _MARGIN, _MARGIN + 8 + _LINE * (len(captions) + (len(panes) > 1))
     for pane in panes:
         if len(panes) > 1:
             parts.append(tag("text", pane.title.upper(), class_="gk-caption", x=left, y=top - 14))
         parts.append(tag("g", pane.svg, transform=f"translate({left:.0f} {top:.0f})"))
         left += max(pane.width, text.width(pane.title.upper(), 12)) + _GAP
-    width = math.ceil(max(left - _GAP, _MARGIN + text.width(caption, 12)) + _MARGIN)
-    height = math.ceil(top + max((pane.height for pane in panes), default=0) + _MARGIN)
+    widths = [left - _GAP - _MARGIN, *(text.width(caption, 12) for caption in captions)]
+    bottom = top + max((pane.height for pane in panes), default=0) + _MARGIN
+    if below:
+        parts.append(tag("g", below.svg, transform=f"translate({_MARGIN:.0f} {bottom:.0f})"))
+        widths.append(below.width)
+        bottom += below.height + _MARGIN
+    width, height = math.ceil(max(widths) + 2 * _MARGIN), math.ceil(bottom)
     return str(
         tag(
             "svg",
             tag("style", Markup(_without_variables(STYLE))),
             tag("rect", width=width, height=height, fill="white"),
-            tag("text", caption, class_="gk-caption", x=_MARGIN, y=_MARGIN + 10),
             parts,
             xmlns="http://www.w3.org/2000/svg",
             class_="gkviz gkviz-still",
@@ -144,6 +151,7 @@ def _heading(frame: Frame) -> Markup:
         tag("text", frame.face.heading, class_="gk-heading", **at),
         data_selects=frame.selects or None,
         data_toggles=None if frame.selects else frame.key,
+        data_heads=frame.key,
     )
 
 

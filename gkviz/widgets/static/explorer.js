@@ -134,6 +134,8 @@ export class Explorer {
   /** The keys that work anywhere in the explorer. Those of a pane or a table come first. */
   key(event, tablist) {
     const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    // JupyterLab cancels Enter, and with it the change that a field would report.
+    if (event.key === "Enter" && event.target.matches("input")) this.change(event.target);
     if (event.target.matches("input, select") || event.ctrlKey || event.metaKey) return;
     if (event.key === "/") this.search.input.focus();
     else if (direction && tablist.contains(event.target)) {

@@ -6,6 +6,7 @@ const READABLE = 0.8;
 const MARGIN = 14;
 const TOP = 36;
 const DRAG_THRESHOLD = 4;
+const HEADING_WIDTH = 200;
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
@@ -18,6 +19,7 @@ export class Viewport {
     this.placed = false;
     /** @type {Map<string, SVGGElement>} */
     this.items = new Map();
+    this.headings = [];
     this.content = svg("g");
     this.title = html("span", { class: "gk-pane-title" });
     this.canvas = svg("svg", { class: "gk-canvas" }, this.content);
@@ -51,6 +53,10 @@ export class Viewport {
     const keyed = [...this.content.querySelectorAll("[data-key]")];
     this.items = new Map(keyed.map((item) => [data(item, "key"), item]));
     this.edges = [...this.content.querySelectorAll("[data-ends]")];
+    this.headings = [...this.content.querySelectorAll("[data-heads]")].map((element) => ({
+      element,
+      frame: this.bounds(data(element, "heads")),
+    }));
     const after = this.bounds(anchor);
     if (before && after) {
       const shift = before.x + before.width / 2 - after.x - after.width / 2;
@@ -121,8 +127,20 @@ export class Viewport {
     this.x = within(Number.isFinite(x) ? x : 0, MARGIN, spareX, width);
     this.y = within(y, TOP, spareY, height);
     this.content.setAttribute("transform", `translate(${this.x} ${this.y}) scale(${this.scale})`);
+    this.slideHeadings();
     this.onMove();
     return this.x !== oldX || this.y !== oldY;
+  }
+
+  /** A group's heading, with its button, slides along its frame to stay in sight. */
+  slideHeadings() {
+    for (const heading of this.headings) {
+      const { element, frame } = heading;
+      const room = Math.max(0, frame.width - HEADING_WIDTH);
+      const shift = clamp(-this.x / this.scale - frame.x, 0, room);
+      if (shift !== heading.shift) element.setAttribute("transform", `translate(${shift})`);
+      heading.shift = shift;
+    }
   }
 
   zoomBy(factor, atX = this.element.clientWidth / 2, atY = this.element.clientHeight / 2) {
