@@ -62,6 +62,10 @@ class ModelError(GkvizError):
     """A model file cannot be read or imported."""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def listing(words: Iterable[str], most: int = 8) -> str:
     """Join words as prose does: `a, b and c`."""
     items = list(words)

@@ -9,10 +9,9 @@ from typing import Any
 
 from gkviz.cli.facts import Facts, facts_of
 from gkviz.cli.models import MODEL_HELP, add_sizes, open_models
-from gkviz.errors import listing
+from gkviz.errors import counted, listing
 from gkviz.ir.estimate import DEFAULT_SIZE, bytes_text
 from gkviz.ir.printer import printable
-from gkviz.views.text import counted
 
 SUMMARY = "print a model's types, saved bytes, kernels and reasons"
 DESCRIPTION = f"""\

@@ -13,8 +13,8 @@ from gkviz.debug.matching import counterparts
 from gkviz.debug.namesakes import paired_outputs
 from gkviz.debug.tolerance import Difference, Tolerance, distance, epsilon, magnitudes
 from gkviz.debug.trial import Trial, graph_of
-from gkviz.debug.wording import count_text, element_text, node_text, number_text, place_facts
-from gkviz.errors import GkvizError, listing
+from gkviz.debug.wording import element_text, node_text, number_text, place_facts
+from gkviz.errors import GkvizError, counted, listing
 from gkviz.fusion.plan import Plan
 from gkviz.ir import dtypes
 from gkviz.ir.graph import Graph, random_key
@@ -53,9 +53,9 @@ def compare(
     with np.errstate(all="ignore"):
         differing = _differing_results(first, second, outputs, tolerance)
         if not differing and len(first.graph.outputs) == len(second.graph.outputs):
-            return second.finding(True, f"The two agree on {count_text(len(outputs), 'result')}.")
+            return second.finding(True, f"The two agree on {counted(len(outputs), 'result')}.")
         if not differing:
-            counts = [count_text(len(trial.graph.outputs), "result") for trial in (first, second)]
+            counts = [counted(len(trial.graph.outputs), "result") for trial in (first, second)]
             return second.finding(False, f"The first gives {counts[0]}, the second {counts[1]}.")
         pairs = counterparts(first.graph, second.graph)
         verdicts = _verdicts(first, second, pairs, tolerance)

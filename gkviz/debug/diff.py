@@ -14,8 +14,8 @@ from gkviz.debug.matching import match_up
 from gkviz.debug.namesakes import file_node, file_op
 from gkviz.debug.pairing import Group, Pairing
 from gkviz.debug.trial import graph_of
-from gkviz.debug.wording import count_text, node_text
-from gkviz.errors import did_you_mean, listing
+from gkviz.debug.wording import node_text
+from gkviz.errors import counted, did_you_mean, listing
 from gkviz.frontends.load import load
 from gkviz.fusion.plan import Plan
 from gkviz.ir import hooks
@@ -101,7 +101,7 @@ class Diff:
         others = [match for match in self.matches if match.kind is not Change.KEPT]
         lines = [f"{sizes}: {counts or 'nothing to match'}.", *(f"  {m}" for m in others[:most])]
         if isinstance(self.before, Plan) and isinstance(self.after, Plan):
-            kernels = count_text(len(self.before.kernels), "kernel")
+            kernels = counted(len(self.before.kernels), "kernel")
             lines.insert(1, f"They are in {kernels} before and {len(self.after.kernels):,} after.")
         if most is not None and len(others) > most:
             lines.append(f"  and {len(others) - most:,} more: see .matches")

@@ -13,15 +13,8 @@ from gkviz.debug.jacobian import Entry
 from gkviz.debug.local_rule import LocalRule, place_of
 from gkviz.debug.trial import Trial
 from gkviz.debug.wide import WideInterpreter
-from gkviz.debug.wording import (
-    count_text,
-    differentiated,
-    element_text,
-    node_text,
-    number_text,
-    place_facts,
-)
-from gkviz.errors import GkvizError, listing
+from gkviz.debug.wording import differentiated, element_text, node_text, number_text, place_facts
+from gkviz.errors import GkvizError, counted, listing
 from gkviz.gradient.joint import Names, Rules, targets_of, vjp
 from gkviz.gradient.rules import read_overrides
 from gkviz.gradient.sweep import Sweep
@@ -64,7 +57,7 @@ def gradcheck(
     if fault:  # the joint graph shows the rule at work
         return replace(_report(trial, fault, ok=False), thing=joint)
     count = len(checker.checked)
-    title = f"The gradient agrees with central differences in {count_text(count, 'op')}."
+    title = f"The gradient agrees with central differences in {counted(count, 'op')}."
     facts = []
     if unchecked := checker.unchecked():
         why = "a kink, a jump or something not finite is at every element"

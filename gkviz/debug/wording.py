@@ -24,10 +24,6 @@ def first_index(mask: Any) -> Index:
     return tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))
 
 
-def count_text(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def node_text(node: Node) -> str:
     return node.op if node.name in ("", node.op) else f"{node.name} ({node.op})"
 

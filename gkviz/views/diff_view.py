@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from gkviz.debug.diff import Change, Match
+from gkviz.errors import counted
 from gkviz.ir.graph import Graph
 from gkviz.ir.printer import statement
 from gkviz.ir.records import Node, Value
@@ -20,7 +21,7 @@ from gkviz.views.picture.diagram import SMALL_GRAPH, Diagram, shared_scope
 from gkviz.views.picture.faces import node_label, value_label
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.text import counted, shorten
+from gkviz.views.text import shorten
 from gkviz.views.view import Focus, Sheet, Spot
 
 TITLES = ("Before", "After")

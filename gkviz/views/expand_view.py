@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from gkviz.errors import counted
 from gkviz.expander import tables
 from gkviz.expander.decision import Decision
 from gkviz.ir.graph import Graph
@@ -17,7 +18,7 @@ from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.lowered import Expanded
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.text import counted, shorten
+from gkviz.views.text import shorten
 from gkviz.views.view import Focus, Spot, View
 
 

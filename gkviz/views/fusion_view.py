@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from gkviz.debug.report import time_text
-from gkviz.errors import GkvizError
+from gkviz.errors import GkvizError, counted
 from gkviz.fusion.kernels import Kernel, traffic, written
 from gkviz.fusion.plan import Plan
 from gkviz.fusion.reasons import Explanation
@@ -25,7 +25,7 @@ from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.faces import node_label
 from gkviz.views.picture.lowered import Boundary, Fused
-from gkviz.views.text import counted, shorten
+from gkviz.views.text import shorten
 from gkviz.views.view import Focus, Sheet
 
 _VERDICTS = {

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
+from gkviz.errors import counted
 from gkviz.fusion.kernels import read, view_chain
 from gkviz.gradient.recompute import is_recomputed
 from gkviz.gradient.sweep import OVERRIDDEN
@@ -23,7 +24,7 @@ from gkviz.views.picture.faces import value_label
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.steps import caption, is_part_of_rule, steps_of
-from gkviz.views.text import counted, shorten
+from gkviz.views.text import shorten
 from gkviz.views.view import Focus, View
 
 _ROLES = {

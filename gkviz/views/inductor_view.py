@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from gkviz.errors import counted
 from gkviz.frontends.inductor.explain import Verdict
 from gkviz.frontends.inductor.plan import InductorKernel, InductorPlan
 from gkviz.fusion.kernels import Kernel
@@ -26,7 +27,6 @@ from gkviz.views.picture.inductor import Scheduled, Traced
 from gkviz.views.picture.lowered import Boundary
 from gkviz.views.program import Program
 from gkviz.views.subject import Subject
-from gkviz.views.text import counted
 from gkviz.views.view import Focus, Sheet, Spot
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from gkviz.errors import counted
 from gkviz.frontends.inductor.plan import InductorPlan
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
@@ -25,7 +26,7 @@ from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.program import Program
 from gkviz.views.subject import Subject
-from gkviz.views.text import counted, shorten
+from gkviz.views.text import shorten
 from gkviz.views.view import Focus, Sheet, Spot
 
 _MOST_KERNELS = 6  # of one side, in an op's card

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from gkviz.debug.report import time_text
-from gkviz.errors import GkvizError
+from gkviz.errors import GkvizError, counted
 from gkviz.fusion.kernels import traffic
 from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import bytes_text
@@ -21,7 +21,7 @@ from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.panel.values import non_finite, statistics
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.faces import node_label
-from gkviz.views.text import counted, shorten
+from gkviz.views.text import shorten
 from gkviz.views.view import Focus, View
 
 _MEASURED_AT_ONCE = 300  # steps: more take long enough to compile that the user should ask

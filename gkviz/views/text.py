@@ -41,7 +41,3 @@ def wrap(text: str, most: int = 30) -> Sequence[str]:
         return [text]
     lines = textwrap.wrap(text, min(most, len(text) // count + 7), break_on_hyphens=False)
     return lines if len(lines) <= 4 else [*lines[:3], shorten(" ".join(lines[3:]), most)]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

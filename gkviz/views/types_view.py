@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gkviz.errors import counted
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.records import Node, Value
 from gkviz.ir.shapes import shape_text
@@ -9,7 +10,6 @@ from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.picture.diagram import Diagram
-from gkviz.views.text import counted
 from gkviz.views.view import Focus, View
 from gkviz.views.widening import first_with_dtype, widening
 

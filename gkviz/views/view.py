@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gkviz.errors import counted
 from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
@@ -19,7 +20,7 @@ from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.subject import Subject
-from gkviz.views.text import counted, shorten
+from gkviz.views.text import shorten
 from gkviz.views.widening import widening
 
 Spot = tuple[int, Item]  # an item, and which pane it is in

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from gkviz.debug.previews import Preview
+from gkviz.errors import counted
 from gkviz.views.markup import Markup, join, tag
-from gkviz.views.text import counted
 
 _POSITIVE, _NEGATIVE, _NOT_FINITE = (214, 122, 28), (47, 102, 208), (198, 40, 40)
 _STRONGEST = 0.55  # opacity behind a number, which must stay readable

@@ -6,13 +6,14 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
+from gkviz.errors import counted
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.views.picture.faces import input_face, node_face, node_label, opaque_tags, value_label
 from gkviz.views.picture.grouping import gather_loose_ops, group_crowds
 from gkviz.views.picture.outline import Item, Link, Outline
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.text import counted, shorten, wrap
+from gkviz.views.text import shorten, wrap
 
 SMALL_GRAPH = 40  # nodes: up to here, all scopes start open
 _MOST_INPUTS = 8  # with more, the inputs from nested arguments are folded away like weights

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from gkviz.errors import counted
 from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.printer import INFIX, is_infix, statement
 from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.shapes import shape_text
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.text import counted, shorten, wrap
+from gkviz.views.text import shorten, wrap
 
 _LONGEST_TITLE = 28  # characters; past that, the name gets a line of its own
 _MOST_FOLDED = 2  # operands named on a box

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gkviz.errors import counted
 from gkviz.frontends.inductor.explain import main_op
 from gkviz.frontends.inductor.plan import InductorKernel, InductorPlan
 from gkviz.fusion.kernels import Kernel
@@ -18,7 +19,6 @@ from gkviz.views.picture.faces import opaque_tags
 from gkviz.views.picture.lowered import Fused
 from gkviz.views.picture.outline import Item, Link
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.text import counted
 
 
 def _marks(plan: InductorPlan, item: Item) -> list[Tag]:

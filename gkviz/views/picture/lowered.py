@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gkviz.errors import counted
 from gkviz.fusion.explain import BOUNDARY_BUDGET
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
@@ -16,7 +17,7 @@ from gkviz.views.picture.diagram import Diagram, shared_scope
 from gkviz.views.picture.faces import node_label, node_title
 from gkviz.views.picture.outline import Item, Link
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.text import counted, shorten
+from gkviz.views.text import shorten
 
 Boundary = tuple[Kernel, Kernel]
 

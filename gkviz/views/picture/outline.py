@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from gkviz.errors import counted
 from gkviz.views.picture.scene import Box, Edge, Face, Frame, Tag
-from gkviz.views.text import counted, shorten
+from gkviz.views.text import shorten
 
 LONGEST_EDGE = 16  # in ranks; `dot` adds a hidden node for each rank that an edge crosses
 RANKS_CROSSED = 1500  # by all edges together
