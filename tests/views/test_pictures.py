@@ -288,3 +288,8 @@ def test_a_figure_holds_the_verdict_and_the_memory_curve():
     )
     assert shown[1].startswith("✗") and "sqrt" in shown[1]
     assert shown[-1].startswith("live memory: peak")
+
+
+def test_a_drawn_table_says_how_many_rows_it_leaves_out():
+    graph = gk.trace(lambda x: [gk.sin(x) for _ in range(204)], gk.spec(2))
+    assert texts(gk.explore(graph), "types")[-1] == "and 5 more values"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gkviz.errors import counted
 from gkviz.views import text
 from gkviz.views.markup import join, tag
 from gkviz.views.picture.svg import Pane
@@ -75,7 +76,7 @@ class Table:
             left += max(text.width(cell, 12) for cell in column) + _GAP
         height = _ROW_HEIGHT * len(lines)
         if (hidden := len(self.rows) - ROWS_DRAWN) > 0:
-            more = f"and {text.counted(hidden, f'more {self.noun}')}"
+            more = f"and {counted(hidden, f'more {self.noun}')}"
             cells.append(tag("text", more, y=height + 14, class_="gk-caption"))
             height += _ROW_HEIGHT
         return Pane("", join(cells), left, height)

@@ -3,6 +3,8 @@
 import { button, data, html, svg } from "./dom.js";
 
 const READABLE = 0.8;
+const LEGIBLE = 0.3; // at which a title is four pixels tall
+const CROWD = 100; // boxes
 const MARGIN = 14;
 const TOP = 36;
 const DRAG_THRESHOLD = 4;
@@ -20,6 +22,7 @@ export class Viewport {
     /** @type {Map<string, SVGGElement>} */
     this.items = new Map();
     this.headings = [];
+    this.boxes = [];
     this.content = svg("g");
     this.title = html("span", { class: "gk-pane-title" });
     this.canvas = svg("svg", { class: "gk-canvas" }, this.content);
@@ -57,6 +60,8 @@ export class Viewport {
       element,
       frame: this.bounds(data(element, "heads")),
     }));
+    const boxes = [...this.items].filter(([, item]) => item.matches(".gk-box"));
+    this.boxes = boxes.map(([key, element]) => ({ element, ...this.bounds(key) }));
     const after = this.bounds(anchor);
     if (before && after) {
       const shift = before.x + before.width / 2 - after.x - after.width / 2;
@@ -106,8 +111,7 @@ export class Viewport {
 
   /** Where the boxes in the top `depth` of the picture are, from left to right. */
   middleOfTop(depth) {
-    const boxes = [...this.items].filter(([, item]) => item.matches(".gk-box"));
-    const top = boxes.map(([key]) => this.bounds(key)).filter((box) => box.y < depth);
+    const top = this.boxes.filter((box) => box.y < depth);
     const left = Math.min(...top.map((box) => box.x));
     const right = Math.max(...top.map((box) => box.x + box.width));
     if ((right - left) * this.scale < this.element.clientWidth) return (left + right) / 2;
@@ -128,8 +132,21 @@ export class Viewport {
     this.y = within(y, TOP, spareY, height);
     this.content.setAttribute("transform", `translate(${this.x} ${this.y}) scale(${this.scale})`);
     this.slideHeadings();
+    this.dropUnreadableText(width, height);
     this.onMove();
     return this.x !== oldX || this.y !== oldY;
+  }
+
+  /** A zoom lays every text out again, so a crowded picture keeps only those that can be read. */
+  dropUnreadableText(width, height) {
+    if (this.boxes.length < CROWD) return;
+    const { x, y, scale } = this;
+    for (const box of this.boxes) {
+      const [left, top] = [x + box.x * scale, y + box.y * scale];
+      const [right, bottom] = [left + box.width * scale, top + box.height * scale];
+      const isInSight = right > 0 && bottom > 0 && left < width && top < height;
+      box.element.classList.toggle("gk-unreadable", !isInSight || scale < LEGIBLE);
+    }
   }
 
   /** A group's heading, with its button, slides along its frame to stay in sight. */
