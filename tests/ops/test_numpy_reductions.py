@@ -15,9 +15,14 @@ def without_nan(x, stand_in):
     return torch.where(x.isnan(), stand_in, x)
 
 
+def mean_without_nan(x):
+    """PyTorch's own `nanmean` and `nansum` take no complex numbers."""
+    return without_nan(x, 0).sum(-1) / (~x.isnan()).sum(-1)
+
+
 CASES = [
-    Case("nansum", lambda x: np.nansum(x, 1), lambda x: x.nansum(1), [HOLED]),
-    Case("nanmean", lambda x: np.nanmean(x, -1), lambda x: x.nanmean(-1), [HOLED]),
+    Case("nansum", lambda x: np.nansum(x, 1), lambda x: without_nan(x, 0).sum(1), [HOLED]),
+    Case("nanmean", lambda x: np.nanmean(x, -1), mean_without_nan, [HOLED]),
     Case("nanmax", lambda x: np.nanmax(x, 2), lambda x: without_nan(x, -INF).amax(2), [HOLED]),
     Case("nanmin", lambda x: np.nanmin(x, 2), lambda x: without_nan(x, INF).amin(2), [HOLED]),
     Case("add.reduce", lambda x: np.add.reduce(x), lambda x: x.sum(0), [X]),
