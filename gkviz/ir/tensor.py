@@ -104,13 +104,9 @@ def call_ufunc(
     if is_one_int and ufunc in _COMPARISONS:
         # NumPy hands `np.int64(300) == x` over as a 0-d array, which could wrap around.
         inputs = (first[()], *inputs[1:])
-    return _call(
-        name,
-        inputs,
-        options,
-        "" if name in FUNCTIONS and method == "__call__" else f"np.{name}",
-        caller,
-    )
+    spelling = f"np.{name}" if hasattr(np, ufunc.__name__) else name  # else it may be SciPy's
+    is_plain = name in FUNCTIONS and method == "__call__"
+    return _call(name, inputs, options, "" if is_plain else spelling, caller)
 
 
 class Tensor:

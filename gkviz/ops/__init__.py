@@ -10,6 +10,7 @@ from gkviz.ops import aten as _aten  # noqa: F401
 from gkviz.ops import fourier as _fourier  # noqa: F401
 from gkviz.ops import mindspore as _mindspore  # noqa: F401
 from gkviz.ops import numpy_reductions as _numpy_reductions  # noqa: F401
+from gkviz.ops import numpy_signals as _numpy_signals  # noqa: F401
 from gkviz.ops.activations import *
 from gkviz.ops.arithmetic import *
 from gkviz.ops.attention import *

@@ -10,7 +10,7 @@ from gkviz.errors import GkvizError
 from gkviz.ir.define import Function, composite, function, primitive, publish
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.promotion import INT_TO_FLOAT
-from gkviz.ir.tensor import Tensor
+from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops.arithmetic import abs, maximum
 from gkviz.ops.logic import where
@@ -167,8 +167,15 @@ def polygamma(n: int, x: Any) -> Tensor:
     return digamma(x) if n == 0 else _polygamma(x, n=n)
 
 
+@function
+def ndtr(x: Any) -> Tensor:
+    """SciPy's name for the normal distribution function. `erfc` keeps its left tail accurate."""
+    return 0.5 * erfc(as_tensor(x) * -math.sqrt(0.5))
+
+
 publish(
     globals(),
+    ndtr=ndtr,
     digamma=digamma,
     erfc=erfc,
     gammaln=lgamma,

@@ -51,7 +51,7 @@ def test_the_public_names_are_theirs():
 
 
 def test_the_other_names_are_reached_through_gk_op():
-    hidden = [name for name in FUNCTIONS if name not in ops.__all__ and hasattr(gk, name)]
+    hidden = [name for name in FUNCTIONS if name not in ops.__all__ and name in dir(gk)]
     assert sorted(hidden) == ["diff", "trace"]  # the toolkit's own
     with pytest.raises(gk.GkvizError, match=r"gk.op\('erfc'\)\(x\)"):
         gk.trace(lambda x: x.erfc(), gk.spec(3))

@@ -109,9 +109,12 @@ def _equal(a: Any, b: Any) -> bool:
 
 
 def _slice(x: np.ndarray, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
-    step = 1 if steps is None else steps[0]
-    start = max(starts[0], -len(x))
-    return x[start : ends[0] : step] if x.ndim == 1 else None
+    """Of any rank: PyTorch's exporter turns a list of paddings around as a matrix."""
+    index = [slice(None)] * x.ndim
+    for i, axis in enumerate(range(len(starts)) if axes is None else axes):
+        start = max(starts[i], -x.shape[axis])
+        index[axis] = slice(start, ends[i], 1 if steps is None else steps[i])
+    return x[tuple(index)]
 
 
 def _product(x: np.ndarray, axes: Any = None, *, keepdims: int = 1) -> Any:

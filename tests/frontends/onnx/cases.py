@@ -36,6 +36,10 @@ def is_core(case):
     )
 
 
+def is_random(case):
+    return any(node.op_type.startswith(("Random", "Bernoulli")) for node in case.model.graph.node)
+
+
 def as_arrays(things):
     return [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in things]
 
@@ -57,6 +61,8 @@ def check(case, fused=False, rounding=False):
             assert got.shape == want.shape, f"{got.shape} is not {want.shape}"
             for size, wanted in zip(value.shape or (), want.shape, strict=value.shape is not None):
                 assert size == wanted or not isinstance(size, int)
+            if is_random(case):  # its recorded draws are those of another generator
+                continue
             if want.dtype.kind in "biu":
                 np.testing.assert_array_equal(got, want)
             else:

@@ -113,3 +113,17 @@ def test_recurrent_layers_at_another_length(tmp_path):
     module, graph = exported(tmp_path / "m.onnx", Recurrent, (2, 5, 4), {0: "B", 1: "T"}, False)
     assert graph.outputs[0].shape == ("B", "T", 2)
     assert len(assert_gradients(module, graph, torch.randn(3, 7, 4))) == 13
+
+
+def test_a_padding_computed_from_a_named_size_leaves_shapes_known(tmp_path):
+    class ToWholeWindows(nn.Module):
+        def forward(self, x):
+            return nn.functional.pad(x, (0, x.shape[1], 1, 0))
+
+    path, options = tmp_path / "pad.onnx", {"input_names": ["x"], "dynamic_axes": {"x": {1: "T"}}}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(ToWholeWindows(), (torch.ones(2, 3),), path, dynamo=False, **options)
+    graph, x = gk.load(path), torch.rand(2, 5)
+    assert str(graph.outputs[0].shape) == "(3, 2*T)"
+    assert_close(graph(x)[0], ToWholeWindows()(x))

@@ -233,3 +233,17 @@ def test_a_log_softmax_that_is_spelled_out_keeps_its_digits():
 def test_what_only_looks_like_a_log_softmax_stays_as_it_is(more, axis):
     model = parse(LOG_SOFTMAX.format(more=more, axis=axis), opset=11)
     assert len(assert_as_in_onnxruntime(model, normal(3, 2)).nodes) == 6
+
+
+def test_random_ops_draw_from_the_key():
+    model = parse(
+        """m (double[N] x) => (double[N] a, float[200, 100] b) {
+            a = RandomNormalLike<mean = 3.0, scale = 2.0>(x)
+            b = RandomUniform<shape = [200, 100], low = -1.0, high = 5.0>()
+        }"""
+    )
+    graph, x = gk.from_onnx(model), np.zeros(20_000)
+    a, b = graph(x, key=gk.key(0))
+    assert (a.dtype, b.dtype, b.shape) == ("float64", "float32", (200, 100))
+    np.testing.assert_allclose([a.mean(), a.std(), b.min(), b.max()], [3, 2, -1, 5], atol=0.05)
+    assert not np.array_equal(a, graph(x, key=gk.key(1))[0])

@@ -2,6 +2,7 @@
 
 from gkviz.frontends.onnx.converters import (  # noqa: F401
     contrib,
+    draws,
     indexing,
     layers,
     pointwise,

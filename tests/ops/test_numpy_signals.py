@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import scipy.special
+import torch
+import torch.nn.functional as F
+
+import gkviz as gk
+from tests.ops.harness import Case, normal, table
+from tests.ops.numpy_checks import assert_as_in_numpy, refusals
+
+
+def full_convolution(a, v):
+    return F.conv1d(a[None], v.flip(0)[None, None], padding=len(v) - 1)[0]
+
+
+CASES = [
+    Case(
+        "gradient",
+        lambda x: np.gradient(x, 0.5, axis=1),
+        lambda x: torch.gradient(x, spacing=0.5, dim=1)[0],
+        [normal(2, 5)],
+        empty=False,
+    ),
+    Case("ndtr", scipy.special.ndtr, torch.special.ndtr, [normal(2, 3)]),
+    Case("convolve", np.convolve, full_convolution, [normal(6), normal(3)], {6}, empty=False),
+]
+
+test_op = table(CASES)
+
+
+def test_slopes_along_several_axes_match_numpy():
+    assert_as_in_numpy(lambda x: (np.gradient(x), np.gradient(x, 2.0, 0.25)), normal(2, 4))
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("lengths", [(7, 4), (3, 6), (4, 4), (5, 1)])
+def test_each_mode_of_convolve_matches_numpy(mode, lengths):
+    assert_as_in_numpy(
+        lambda a, v: np.convolve(a, v, mode), normal(lengths[0]), 1 + normal(lengths[1])
+    )
+
+
+def test_the_left_tail_of_ndtr_keeps_its_digits():
+    assert gk.op("ndtr")(np.array(-20.0)) == pytest.approx(
+        scipy.special.ndtr(-20.0), rel=1e-12, abs=0
+    )
+
+
+test_bad_input = refusals(
+    normal(1, 4),
+    [
+        (np.gradient, "too short"),
+        (lambda x: np.gradient(x[0], np.arange(4)), "coordinates"),
+        (lambda x: np.gradient(x, 1, 2, 3), "spacings do not fit"),
+        (lambda x: np.convolve(x, x), "must be vectors"),
+        (lambda x: np.convolve(x[0], x[0], "wide"), "no mode"),
+        (scipy.special.j0, "^j0 is not supported"),
+    ],
+)
