@@ -8,7 +8,7 @@ lab: .venv/lab.stamp
 	$(BIN)/gkviz lab --dir notebooks $(ARGS)
 
 test: .venv/dev.stamp
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --durations=25 $(ARGS)
 
 # The JavaScript linter needs Node.js; nothing else does.
 lint: .venv/dev.stamp
@@ -35,5 +35,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/%.stamp: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'
 	touch $@

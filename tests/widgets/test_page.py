@@ -1,12 +1,14 @@
 """The offline page in real Chromium."""
 
+import nbformat
 import pytest
+from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
 import gkviz as gk
 from gkviz.views import snapshots
 from tests import models
-from tests.browser import WatchedPage, box, search, show_view
+from tests.browser import ROOT, WatchedPage, box, search, show_view
 from tests.frontends.inductor_models import Block, X
 from tests.views.test_pictures import awkward_graph
 
@@ -135,3 +137,19 @@ def test_names_stay_text(open_page):
     widget.locator("[data-key*='</script>'] ~ .gk-box", has_text="float32[</script>]").first.click()
     expect(widget.locator(".gk-details")).to_contain_text("float32[</script>]")
     assert widget.page.locator("script").count() == 2
+
+
+def test_an_exported_notebook_shows_its_whole_pictures_offline(browser, tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks" / "03-backprop.ipynb", 4)
+    (tmp_path / "page.html").write_text(HTMLExporter().from_notebook_node(notebook)[0], "utf-8")
+    page = WatchedPage(browser, width=700, offline=True).page  # nbconvert's own scripts stay out
+    page.goto((tmp_path / "page.html").as_uri())
+    pictures = page.locator(".jp-RenderedSVG img")
+    expect(pictures).to_have_count(2)
+    for picture in pictures.all():
+        picture.evaluate("image => image.parentElement.scrollBy(1e4, 0)")  # a wide one scrolls
+        drawn = picture.bounding_box()
+        whole = picture.evaluate("image => image.naturalWidth / image.naturalHeight")
+        assert drawn["x"] + drawn["width"] <= 700
+        assert drawn["width"] / drawn["height"] == pytest.approx(whole, rel=0.01)
+    page.close()
