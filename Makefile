@@ -8,7 +8,7 @@ lab: .venv/lab.stamp
 	$(BIN)/gkviz lab --dir notebooks $(ARGS)
 
 test: .venv/dev.stamp
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --durations=25 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 # The JavaScript linter needs Node.js; nothing else does.
 lint: .venv/dev.stamp

@@ -16,6 +16,7 @@ import traitlets
 from gkviz.errors import GkvizError, did_you_mean
 from gkviz.ir.records import Node, Value
 from gkviz.views.navigator import failed_frame
+from gkviz.views.picture.svg import fitting_its_page
 from gkviz.views.workbench import Workbench
 from gkviz.widgets import assets, export
 from gkviz.widgets.worker import StoppedError, Worker
@@ -205,7 +206,7 @@ class Explorer(anywidget.AnyWidget):
             handle.update(self._still(), raw=True)
 
     def _still(self) -> dict[str, str]:
-        return {"image/svg+xml": self.to_svg(), "text/plain": repr(self)}
+        return {"image/svg+xml": fitting_its_page(self.to_svg()), "text/plain": repr(self)}
 
     def _ipython_display_(self) -> None:
         """Two outputs: the widget, and a picture that shows once the widget is gone.

@@ -349,7 +349,7 @@ def test_a_saved_notebook_shows_its_pictures_with_no_kernel(open_notebook, lab, 
     notebook.page.reload()
     picture = notebook.cell(0).locator(".jp-RenderedSVG img")
     expect(picture).to_be_visible()
-    assert picture.evaluate("image => image.naturalWidth") > 400
+    assert picture.bounding_box()["width"] > 400
     notebook.faults[:] = [fault for fault in notebook.faults if "model not found" not in fault]
 
 

@@ -147,9 +147,8 @@ def test_an_exported_notebook_shows_its_whole_pictures_offline(browser, tmp_path
     pictures = page.locator(".jp-RenderedSVG img")
     expect(pictures).to_have_count(2)
     for picture in pictures.all():
-        picture.evaluate("image => image.parentElement.scrollBy(1e4, 0)")  # a wide one scrolls
         drawn = picture.bounding_box()
         whole = picture.evaluate("image => image.naturalWidth / image.naturalHeight")
-        assert drawn["x"] + drawn["width"] <= 700
+        assert 400 < drawn["width"] <= 700 - drawn["x"]
         assert drawn["width"] / drawn["height"] == pytest.approx(whole, rel=0.01)
     page.close()

@@ -25,6 +25,7 @@ from gkviz.views.picture.scene import (
 STYLE = files("gkviz.views.picture").joinpath("picture.css").read_text(encoding="utf-8")
 
 _ARROW, _MARGIN, _GAP, _LINE = 7.0, 16.0, 48.0, 20.0
+_NARROW_PAGE, _WIDE_PAGE = 640, 1000
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,15 @@ def figure(panes: Sequence[Pane], captions: Sequence[str], below: Pane | None = 
             viewBox=f"0 0 {width} {height}",
         )
     )
+
+
+def fitting_its_page(svg: str) -> str:
+    """A `figure` that shrinks if it is wide. nbconvert's pages crop one that has a fixed width."""
+    size = re.search(r' width="(\d+)" height="(\d+)" viewBox="[^"]*"', svg)
+    if size is None or int(size[1]) <= _NARROW_PAGE:
+        return svg
+    width = max(int(size[1]), _WIDE_PAGE)  # the margin keeps it from growing on a wide page
+    return svg.replace(size[0], f' width="100%" viewBox="0 0 {width} {size[2]}"', 1)
 
 
 def _without_variables(css: str) -> str:
