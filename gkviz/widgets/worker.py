@@ -48,10 +48,6 @@ class Worker:
             self._jobs.clear()
             self._stopping = self._thread is not None
 
-    def wait(self) -> None:
-        if (thread := self._thread) and thread is not threading.current_thread():
-            thread.join()
-
     @contextmanager
     def in_turn(self) -> Iterator[None]:
         """For work that a cell asks for. It runs there, where interrupting the kernel stops it."""

@@ -10,24 +10,10 @@ from gkviz.views.markup import Markup, tag
 from gkviz.views.text import shorten
 
 
-def menu(
-    label: str,
-    control: list[str],
-    options: Mapping[Any, str],
-    current: Any,
-    refused: Mapping[Any, str] | None = None,
-) -> Markup:
-    """A menu that sets `control`. `refused` gives the reason for each option that is off."""
-    refused = refused or {}
+def menu(label: str, control: list[str], options: Mapping[Any, str], current: Any) -> Markup:
+    """A menu that sets `control`."""
     entries = [
-        tag(
-            "option",
-            text,
-            value=json.dumps(value),
-            selected="" if value == current else None,
-            disabled="" if value in refused else None,
-            title=refused.get(value),
-        )
+        tag("option", text, value=json.dumps(value), selected="" if value == current else None)
         for value, text in options.items()
     ]
     select = tag("select", entries, data_sets=control, aria_label=" ".join(control))
