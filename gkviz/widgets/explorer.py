@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-import anywidget
 import graphviz
 import IPython.display
 import ipywidgets
@@ -19,6 +18,7 @@ from gkviz.views.navigator import failed_frame
 from gkviz.views.picture.svg import fitting_its_page
 from gkviz.views.workbench import Workbench
 from gkviz.widgets import assets, export
+from gkviz.widgets.lifetime import Droppable
 from gkviz.widgets.worker import StoppedError, Worker
 
 _ACTIONS = ("set", "reset", "measure", "check", "show")  # what buttons may ask of the workbench
@@ -28,13 +28,13 @@ class BadTraitError(GkvizError, traitlets.TraitError):
     """A trait was set to something that it cannot hold."""
 
 
-class Explorer(anywidget.AnyWidget):
+class Explorer(Droppable):
     """Linked views of one graph. Set or observe `view` and `selected`."""
 
     _esm = assets.script("widget.js")
     _css = assets.style()
 
-    view = traitlets.Unicode("graph").tag(sync=True)
+    view: Any = traitlets.TraitType("graph").tag(sync=True)
     selected: Any = traitlets.TraitType(()).tag(sync=True)
     _views: Any = traitlets.List().tag(sync=True)  # those with a tab
     _frame = traitlets.Dict().tag(sync=True)
@@ -63,6 +63,7 @@ class Explorer(anywidget.AnyWidget):
 
     def alone(self, view: str) -> Explorer:
         """A widget of just one view, for ipywidgets layouts. It shares selection and settings."""
+        self._require_view(view)
         return Explorer(self._bench, view, self.selected, of=self)
 
     def to_svg(self) -> str:
@@ -104,10 +105,13 @@ class Explorer(anywidget.AnyWidget):
 
     @traitlets.validate("view")
     def _validate_view(self, proposal: Any) -> str:
-        if proposal.value not in self._bench.views:
-            problem = f"there is no view called {proposal.value!r}"
-            raise BadTraitError(problem, did_you_mean(proposal.value, self._bench.views))
+        self._require_view(proposal.value)
         return proposal.value
+
+    def _require_view(self, view: Any) -> None:
+        if not isinstance(view, str) or view not in self._bench.views:
+            problem = f"there is no view called {view!r}"
+            raise BadTraitError(problem, did_you_mean(str(view), self._bench.views))
 
     @traitlets.validate("selected")
     def _validate_selected(self, proposal: Any) -> tuple[str, ...]:
@@ -139,6 +143,8 @@ class Explorer(anywidget.AnyWidget):
                     self.view = view
                 case {"select": names, "add": add}:
                     self.selected = list(dict.fromkeys([*self.selected[:add], *names]))[-2:]
+                case {"views": change}:
+                    return self._count_view(change)
                 case {"stop": _}:
                     return self._worker.stop()
                 case _:

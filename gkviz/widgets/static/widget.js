@@ -5,6 +5,10 @@ import { Explorer } from "./explorer.js";
 export default {
   render({ model, el }) {
     const explorer = new Explorer(model, el);
-    return () => explorer.destroy();
+    model.send({ views: 1 }); // Python frees a dropped explorer only when no page shows it
+    return () => {
+      explorer.destroy();
+      model.send({ views: -1 });
+    };
   },
 };
