@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: lab test lint bench docs notebooks screenshots
+.PHONY: lab test claims lint bench docs notebooks screenshots
 
 lab: .venv/lab.stamp
 	$(BIN)/jupyter trust notebooks/*.ipynb
@@ -9,6 +9,9 @@ lab: .venv/lab.stamp
 
 test: .venv/dev.stamp
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+claims: .venv/dev.stamp
+	$(BIN)/python -m tests.claims $(ARGS)
 
 # The JavaScript linter needs Node.js; nothing else does.
 lint: .venv/dev.stamp

@@ -28,6 +28,7 @@ from gkviz.ir.user_ops import composite as composite
 from gkviz.ops import *
 from gkviz.ops import numpy_linalg as linalg  # noqa: F401
 from gkviz.ops.random import key as key
+from gkviz.views.lent import explored as explored
 from gkviz.widgets.explore import explore as explore
 
 # Importing also binds each layer's package here, and those are private.

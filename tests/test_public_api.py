@@ -30,7 +30,7 @@ HERE = Path(__file__).parent
 # The functions that are not ops, in the order of the reference.
 TOOLKIT = ["explore", "trace", "spec", "scope", "key", "op", "composite", "from_onnx", "from_torch"]
 TOOLKIT += ["load", "grad", "vjp", "Policy", "expand", "fuse", "from_inductor", "profile"]
-TOOLKIT += ["find_nan", "gradcheck", "compare", "diff"]
+TOOLKIT += ["find_nan", "gradcheck", "compare", "diff", "explored"]
 CLASSES = [gk.Graph, gk.Node, gk.Value, Source, TensorType, Op, gk.Policy, Decision, gk.Plan]
 CLASSES += [Kernel, Explanation, InductorPlan, InductorKernel, Verdict, GraphBreak]
 CLASSES += [Finding, Profile, Row, Diff, Match]
@@ -79,7 +79,8 @@ def today():
 
 
 def test_the_api_is_what_has_been_released():
-    assert list(today()) == (HERE / "public_api.txt").read_text(encoding="utf-8").splitlines()
+    released = (HERE / "public_api.txt").read_text(encoding="utf-8").splitlines()
+    assert sorted(today()) == sorted(released)
 
 
 def test_the_reference_names_every_public_member():

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz.errors import GkvizError
-from gkviz.fusion.explain import BOUNDARY_BUDGET
 from gkviz.fusion.plan import Plan, fuse
 from gkviz.gradient.joint import grad, vjp
 from gkviz.ir import dtypes
@@ -78,8 +77,8 @@ def _joint(graph: Graph) -> Graph:
 def _boundaries(plan: Plan, estimate: Estimate) -> list[Facts]:
     position = {kernel: index for index, kernel in enumerate(plan.kernels)}
     found = []
-    for (first, second), (a, b) in plan.explainer.crossings().items():
-        why = plan.explainer.explain(a, b, estimate, BOUNDARY_BUDGET)
+    for (first, second), (a, b) in plan.explainer.crossings.items():
+        why = plan.explainer.explain(a, b, estimate)
         if why.code is not None:
             ends = {"from": position[first], "to": position[second]}
             found.append(

@@ -48,7 +48,7 @@ class WideInterpreter(Interpreter):
             results = super()._evaluate(node, operands, stream)
         finally:
             self._path.pop()
-        if self.held is not None and node.op == "stop_gradient":
+        if self.held is not None and node.primitive == "stop_gradient":
             return self.held.setdefault(path, results)
         return results
 

@@ -24,7 +24,12 @@ def expand(graph: Graph, policy: Policy | None = None) -> Graph:
     with _Expander(graph, policy) as expander:
         for node in tracked(graph.nodes, "Expanding"):
             expander.visit(node)
-        return expander.done(decisions=tuple(expander.decisions))
+        return expander.done(decisions=tuple(expander.decisions), shares=())
+
+
+def is_expanded_by(policy: Policy, node: Node, graph: Graph) -> bool:
+    decision = decide(node, policy, _used(node, graph))
+    return decision is not None and decision.expanded
 
 
 class _Expander(Rewriter):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral, Real
 
 from gkviz.errors import GkvizError, did_you_mean, listing
@@ -94,6 +94,21 @@ class Policy:
     def verdict(self, op: Op) -> Verdict:
         """What the lists and the table say of a composite."""
         return self._verdict(op.name, rows_governing(op), op.whole)
+
+    def switched(self, op: Op, expand: bool) -> Policy:
+        """This policy, with the least change to its lists that allows `op`, or that forbids it."""
+
+        def without(names: Sequence[str]) -> tuple[str, ...]:
+            return tuple(name for name in names if name != op.name and not covers(name, op.name))
+
+        if self.only and (expand or without(self.only)):
+            return replace(self, only=(*without(self.only), *[op.name] * expand))
+        plain = replace(self, only=(), enable=without(self.enable), disable=without(self.disable))
+        if plain.verdict(op).expanded is expand:
+            return plain
+        if expand:
+            return replace(plain, enable=(*plain.enable, op.name))
+        return replace(plain, disable=(*plain.disable, op.name))
 
     def _verdict(self, name: str, rows: Sequence[str], whole: str = "") -> Verdict:
         verdict = self._by_lists(name, rows) or self._by_table(name, rows, whole)

@@ -32,12 +32,12 @@ def simplify(graph: Graph) -> Graph:
                 results = list(twin.outputs)
             if results is None:
                 rewriter.nodes.append(node)
-                if node.op == "complex" and node.definition.builtin:
+                if node.primitive == "complex":
                     parts[node.outputs[0]] = node.inputs
             else:
                 rewriter.replace(old, results)
         rewriter.nodes = live_nodes(rewriter.nodes, map(rewriter.current, graph.outputs))
-        return rewriter.done(decisions=graph.decisions)
+        return rewriter.done(decisions=graph.decisions, shares=())
 
 
 def _identity(node: Node) -> Any:
@@ -58,7 +58,7 @@ def _identity(node: Node) -> Any:
 
 def _unchanged_operand(node: Node) -> list[Value] | None:
     """The operand that a node merely passes on, as in `x * 1`."""
-    if not node.definition.builtin or node.has_unknown_rank or len(node.inputs) not in (1, 2):
+    if not node.primitive or node.has_unknown_rank or len(node.inputs) not in (1, 2):
         return None
     first, last = node.inputs[0], node.inputs[-1]
     passed = None
@@ -76,7 +76,7 @@ def _unchanged_operand(node: Node) -> list[Value] | None:
 
 def _part(node: Node, parts: dict[Value, tuple[Value, ...]]) -> list[Value] | None:
     """`a` for `real(complex(a, b))`, so that a chain of expanded complex ops stays real."""
-    if node.op not in ("real", "imag") or not node.definition.builtin or node.has_unknown_rank:
+    if node.primitive not in ("real", "imag") or node.has_unknown_rank:
         return None
     if node.inputs[0] not in parts:
         return None

@@ -15,7 +15,7 @@ _ROW_NAMES = frozenset({row.op for rows in TABLES.values() for row in rows} | CO
 
 def composites() -> dict[str, Op]:
     """The built-in composites and the user's, by name."""
-    return {name: op for name, op in {**USER_OPS, **OPS}.items() if op.kind is Kind.COMPOSITE}
+    return {name: op for name, op in [*USER_OPS.items(), *OPS.items()] if op.kind is Kind.COMPOSITE}
 
 
 def short(name: str) -> str:

@@ -1,162 +1,186 @@
-"""Finding the reason for a boundary, from the final partition: earlier refusals go stale."""
+"""What the kernels of any plan tell about two of its ops: what passes and what runs between."""
 
 from __future__ import annotations
 
-import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import TypeVar
 
 from gkviz.errors import listing
-from gkviz.fusion.facts import Facts
 from gkviz.fusion.kernels import Kernel, read
-from gkviz.fusion.legality import NOT_MERGED, LoopNest, split_refusal, stage_refusal
 from gkviz.fusion.reasons import Code, Explanation, Refusal
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Role, Value
 
-BOUNDARY_BUDGET = 5000  # nodes searched for each boundary of a list or a picture
-
+Boundary = tuple[Kernel, Kernel]
 State = TypeVar("State", bound=Hashable)
-
-
-class OutOfBudgetError(Exception):
-    pass
 
 
 class Explainer:
     """Answers for any two nodes of a partitioned graph whose nodes are in kernel order."""
 
-    def __init__(self, graph: Graph, kernels: Sequence[Kernel], facts: Facts) -> None:
+    def __init__(self, graph: Graph, kernels: Sequence[Kernel]) -> None:
         self.graph = graph
-        self.facts = facts
+        self.kernels = kernels
         self.kernel_of = {node: kernel for kernel in kernels for node in kernel.nodes}
         self.copies: dict[str, list[Node]] = {}
         for node in graph.nodes:
             if node.origin and node.origin.parent and node.origin.role is Role.COPY:
                 self.copies.setdefault(node.origin.parent.name, []).append(node)
 
-    def explain(
-        self, a: Node, b: Node, estimate: Estimate, budget: float = math.inf
-    ) -> Explanation:
+    def explain(self, a: Node, b: Node, estimate: Estimate) -> Explanation:
         """Whether two nodes, or any copies of them, share a kernel, and else why not."""
-        kernels = [{self.kernel_of[n] for n in (x, *self.copies.get(x.name, ()))} for x in (a, b)]
-        if shared := kernels[0] & kernels[1]:
-            kernel = min(shared, key=lambda kernel: kernel.index)
+        if kernel := self.shared_kernel(a, b):
             where = f"Both are in kernel {kernel.index} ({kernel.pattern})."
-            return Explanation(a.name, b.name, None, where)
-        why = self.why_apart(a, b, budget)
-        return Explanation(
-            a.name, b.name, why.code, why.evidence, why.path, *self.cost(a, b, estimate)
-        )
+            return Explanation(a.name, b.name, None, where, find_remedy=partial(self.remedy, a, b))
+        why = self.why_apart(a, b)
+        cost = self.cost(a, b, estimate)
+        remedy = partial(self.remedy, a, b, why)
+        return Explanation(a.name, b.name, why.code, why.evidence, *cost, why.find_path, remedy)
 
-    def crossings(self) -> dict[tuple[Kernel, Kernel], tuple[Node, Node]]:
+    def remedy(self, a: Node, b: Node, why: Refusal | None = None) -> str:
+        """What would join two nodes that are apart for `why`, or else part them."""
+        raise NotImplementedError
+
+    def why_apart(self, a: Node, b: Node) -> Refusal:
+        """The obstacle to one kernel for both, which depends on whose plan it is."""
+        raise NotImplementedError
+
+    def shared_kernel(self, a: Node, b: Node) -> Kernel | None:
+        ours, theirs = (
+            {self.kernel_of[n] for n in (x, *self.copies.get(x.name, ()))} for x in (a, b)
+        )
+        return min(ours & theirs, key=lambda kernel: kernel.index, default=None)
+
+    def in_order(self, a: Node, b: Node) -> tuple[Node, Node]:
+        return (a, b) if self.kernel_of[a].index <= self.kernel_of[b].index else (b, a)
+
+    def readers(self, node: Node) -> Iterable[Node]:
+        return (reader for value in node.outputs for reader in self.graph.readers.get(value, ()))
+
+    @cached_property
+    def crossings(self) -> dict[Boundary, tuple[Node, Node]]:
         """For each pair of kernels with a boundary between them, the first edge across it."""
-        found: dict[tuple[Kernel, Kernel], tuple[Node, Node]] = {}
-        for reader in self.graph.nodes:
-            for maker in filter(None, map(self.graph.producers.get, reader.inputs)):
-                first, second = self.kernel_of[maker], self.kernel_of[reader]
-                if first is not second:
-                    found.setdefault((first, second), (maker, reader))
+        position = {node: index for index, node in enumerate(self.graph.nodes)}
+        edges = [(maker, reader) for maker in self.kernel_of for reader in self.readers(maker)]
+        found: dict[Boundary, tuple[Node, Node]] = {}
+        for maker, reader in sorted(edges, key=lambda edge: position[edge[1]]):
+            first, second = self.kernel_of[maker], self.kernel_of[reader]
+            if first is not second:
+                found.setdefault((first, second), (maker, reader))
         return found
 
-    def why_apart(self, a: Node, b: Node, budget: float = math.inf) -> Refusal:
-        """Why the kernels of `a` and `b` are two. `budget` bounds the search for a path."""
-        a, b = sorted((a, b), key=lambda node: self.kernel_of[node].index)
-        first, second = self.kernel_of[a], self.kernel_of[b]
-        passed = self.passed(first, second)
-        if not self.facts.merge:
-            return NOT_MERGED
-        for value in passed:
-            if value in self.facts.split:
-                return split_refusal(value)
-        for kernel in (first, second):
-            if refusal := self.facts.alone.get(kernel.nodes[-1]):
-                return refusal
-        if a.stage != b.stage:
-            return stage_refusal(a, b)
-        try:
-            if path := self._blocking_path(a, b, budget):
-                return self._cycle(path)
-            unsettled = "Nothing forbids it, but the search for merges ended before finding it."
-        except OutOfBudgetError:
-            unsettled = "The search for a path between them ran out; plan.explain has no limit."
-        parts = (LoopNest.holding(kernel.nodes, self.facts) for kernel in (first, second))
-        nests = [part for part in parts if isinstance(part, LoopNest)] or [LoopNest(self.facts)]
-        if isinstance(nest := LoopNest.joining(first.nodes + second.nodes, nests), Refusal):
-            return nest
-        if passed or self._tensors_read(first) & self._tensors_read(second):
-            return Refusal(Code.SEARCH_BUDGET, unsettled)
-        return Refusal(
-            Code.NO_GAIN, "Their kernels share no tensor, so one would move as many bytes."
-        )
-
-    def passed(self, first: Kernel, second: Kernel) -> list[Value]:
+    @cached_property
+    def passed(self) -> dict[Boundary, list[Value]]:
         """The values that one kernel hands to another."""
-        return [v for v in read(second.nodes) if self.graph.producers.get(v) in first.nodes]
+        passed: dict[Boundary, list[Value]] = {}
+        for second in self.kernels:
+            for value in read(second.nodes):
+                if (maker := self.graph.producers.get(value)) in self.kernel_of:
+                    passed.setdefault((self.kernel_of[maker], second), []).append(value)
+        return passed
+
+    def share_a_tensor(self, first: Kernel, second: Kernel) -> bool:
+        if (first, second) in self.passed:
+            return True
+        return any(value.type.sizes for value in set(read(first.nodes)) & set(read(second.nodes)))
 
     def cost(self, a: Node, b: Node, estimate: Estimate) -> tuple[int, str]:
         """What goes through memory between the kernels of `a` and `b`, and a sentence on it."""
-        first, second = sorted((self.kernel_of[a], self.kernel_of[b]), key=lambda k: k.index)
-        stored = [] if first.only_views else self.passed(first, second)
+        first, second = (self.kernel_of[node] for node in self.in_order(a, b))
+        stored = [] if first.only_views else self.passed.get((first, second))
         if not stored:
             return 0, ""
         names = f"{listing(value.name for value in stored)} {'is' if len(stored) == 1 else 'are'}"
         total = 2 * sum(map(estimate.bytes, stored))
         return total, f"{names} written and read again: {estimate.with_basis(bytes_text(total))}."
 
-    def _tensors_read(self, kernel: Kernel) -> set[Value]:
-        return {value for value in read(kernel.nodes) if value.type.sizes}
+    def cycle(self, a: Node, b: Node) -> Refusal | None:
+        """The refusal if a third kernel runs between that of `a` and the later one of `b`."""
+        pair = self.kernel_of[a], self.kernel_of[b]
+        known = self._between if pair in self.crossings else self._kernels_between([pair])
+        if (third := known.get(pair)) is None:
+            return None
+        blocker = self.main_op(third)
+        where = "as a library call" if third.kind == "library" else "in a kernel of its own"
+        return Refusal(
+            Code.CYCLE,
+            f"{blocker.name} ({blocker.op}) runs {where}, after the kernel of {a.name} and before "
+            f"that of {b.name}. One kernel holding the two would have to run before and after it.",
+            partial(self._path, a, third, b),
+        )
 
-    def _readers(self, node: Node, last: Kernel) -> Iterator[Node]:
-        for value in node.outputs:
-            for reader in self.graph.readers.get(value, ()):
-                if self.kernel_of[reader].index <= last.index:
-                    yield reader
+    def main_op(self, kernel: Kernel) -> Node:
+        """The op by which to speak of a kernel."""
+        return kernel.nodes[-1]
 
-    def _blocking_path(self, a: Node, b: Node, budget: float) -> list[Node]:
-        """A path between the two nodes' kernels through a third, along edges alone if it can."""
-        first, second = self.kernel_of[a], self.kernel_of[b]
+    @cached_property
+    def _between(self) -> dict[Boundary, Kernel]:
+        return self._kernels_between(self.crossings)
 
-        # A state of the search is a node, and whether the path to it has left the two kernels.
-        def along_edges(state: tuple[Node, bool]) -> Iterable[tuple[Node, bool]]:
-            node, left = state
-            for reader in self._readers(node, second):
-                yield reader, left or self.kernel_of[reader] not in (first, second)
+    def _kernels_between(self, pairs: Iterable[Boundary]) -> dict[Boundary, Kernel]:
+        """For each pair that has one, a kernel that depends on the first and feeds the second.
 
-        def also_within_kernels(state: tuple[Node, bool]) -> Iterable[tuple[Node, bool]]:
+        One walk serves all pairs. What a kernel depends on is a set of kernels, held as the bits
+        of an int, and only for as long as a later kernel reads from it.
+        """
+        asked: dict[Kernel, list[Kernel]] = {}
+        for first, second in pairs:
+            asked.setdefault(second, []).append(first)
+        feeders: dict[Kernel, list[Kernel]] = {}
+        for first, second in self.crossings:
+            feeders.setdefault(second, []).append(first)
+        uses = Counter(first for first, _ in self.crossings)
+        upstream: dict[Kernel, int] = {}
+        found = {}
+        for kernel in self.kernels:
+            wanted = {first.index: first for first in asked.get(kernel, ())}
+            open_bits, bits = sum(1 << index for index in wanted), 0
+            # A library call is the plainest obstacle, so it gets the blame where it can.
+            for feeder in sorted(feeders.get(kernel, ()), key=lambda k: k.kind != "library"):
+                for index in _set_bits(upstream.get(feeder, 0) & open_bits):
+                    found[wanted[index], kernel] = feeder
+                    open_bits ^= 1 << index
+                bits |= upstream.get(feeder, 0) | 1 << feeder.index
+                uses[feeder] -= 1
+                if not uses[feeder]:
+                    upstream.pop(feeder, None)
+            if uses[kernel]:
+                upstream[kernel] = bits
+        return found
+
+    def _path(self, a: Node, third: Kernel, b: Node) -> tuple[Node, ...]:
+        """The shortest path from `a` through `third` to `b`, along edges alone if there is one."""
+        last = self.kernel_of[b].index
+
+        # A state of the search is a node, and whether the path to it has been through `third`.
+        def along_edges(state: tuple[Node, bool]) -> Iterator[tuple[Node, bool]]:
+            for reader in self.readers(state[0]):
+                if self.kernel_of[reader].index <= last:
+                    yield reader, state[1] or self.kernel_of[reader] is third
+
+        def also_within_kernels(state: tuple[Node, bool]) -> Iterator[tuple[Node, bool]]:
             yield from along_edges(state)
             yield from ((member, state[1]) for member in self.kernel_of[state[0]].nodes)
 
-        any_path = _shortest((a, False), (b, True), also_within_kernels, budget)
-        direct = any_path and _shortest((a, False), (b, True), along_edges, math.inf)
-        return [node for node, _ in direct or any_path]
-
-    def _cycle(self, path: list[Node]) -> Refusal:
-        ends = (self.kernel_of[path[0]], self.kernel_of[path[-1]])
-        outside = [node for node in path if self.kernel_of[node] not in ends]
-        blocker = next((node for node in outside if node in self.facts.alone), outside[0])
-        kernel = self.kernel_of[blocker]
-        where = "as a library call" if kernel.kind == "library" else f"in kernel {kernel.index}"
-        a, b = path[0].name, path[-1].name
-        return Refusal(
-            Code.CYCLE,
-            f"{blocker.name} ({blocker.op}) runs {where} after the kernel of {a} and before "
-            f"that of {b}. One kernel holding the two would have to run before and after it.",
-            tuple(path),
-        )
+        ends = (a, False), (b, True)
+        path = _shortest(*ends, along_edges) or _shortest(*ends, also_within_kernels)
+        return tuple(node for node, _ in path)
 
 
-def _shortest(
-    start: State, goal: State, steps: Callable[[State], Iterable[State]], budget: float
-) -> list[State]:
+def _set_bits(bits: int) -> Iterator[int]:
+    while bits:
+        yield (index := bits.bit_length() - 1)
+        bits ^= 1 << index
+
+
+def _shortest(start: State, goal: State, steps: Callable[[State], Iterable[State]]) -> list[State]:
     """Breadth-first search; an empty list if there is no path."""
     came_from: dict[State, State] = {start: start}
     pending = deque([start])
     while pending and goal not in came_from:
-        if len(came_from) > budget:
-            raise OutOfBudgetError
         state = pending.popleft()
         for following in steps(state):
             if following not in came_from:

@@ -35,6 +35,7 @@ class Facts:
         self.graph = graph
         self.split = frozenset(split)
         self.merge = merge
+        self.order = {node: index for index, node in enumerate(graph.nodes)}
         self.alone = {node: why for node in graph.nodes if (why := stands_alone(node))}
         self.copied: set[Node] = set()  # computed by each kernel that reads them, and never stored
         self.per_row = self._per_row()
@@ -87,12 +88,12 @@ class Facts:
 
     @cached_property
     def _recipes(self) -> dict[Value, _Recipe]:
-        """The cheap values. Only partitioning asks for them; explaining does not."""
+        """The cheap values."""
         written = self._written_anyway()
         recipes: dict[Value, _Recipe] = {}
         for node in self.graph.nodes:
             is_free = node.definition.kind in (Kind.SOURCE, Kind.VIEW)
-            if node.outputs[0] in written or not (is_free or node.op in _CHEAP):
+            if node.outputs[0] in written or not (is_free or node.primitive in _CHEAP):
                 continue
             leaves: set[Value] = set()
             ops = 0 if is_free else 1

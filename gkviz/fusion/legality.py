@@ -28,6 +28,7 @@ from gkviz.ir.sizes import Size
 
 MAX_OPS = 256
 NOT_MERGED = Refusal(Code.USER_SPLIT, "merge=False asks for one kernel per op.")
+_TOO_MANY_OPS = Refusal(Code.TOO_MANY_OPS, f"A kernel holds at most {MAX_OPS} ops.")
 
 
 class LoopNest:
@@ -61,13 +62,16 @@ class LoopNest:
                 return refusal
         return nest
 
-    @staticmethod
-    def joining(nodes: Sequence[Node], parts: Sequence[LoopNest]) -> LoopNest | Refusal:
-        """The loop nest for the `nodes` of two kernels together."""
-        facts, deeper = parts[0].facts, max(parts, key=lambda part: len(part.loops))
-        nest = LoopNest.holding(nodes, facts)
+    def merged(self, other: LoopNest) -> LoopNest | Refusal:
+        """The loop nest for the nodes of two kernels together, or the reason against it."""
+        members = self.nodes | other.nodes
+        if len(members) > MAX_OPS:
+            return _TOO_MANY_OPS
+        nodes = sorted(members, key=self.facts.order.__getitem__)
+        nest = LoopNest.holding(nodes, self.facts)
+        deeper = max(self, other, key=lambda part: len(part.loops))
         if isinstance(nest, Refusal) and nest.code is Code.DOMAIN and deeper.reduced:
-            again = LoopNest.holding(nodes, facts, deeper)
+            again = LoopNest.holding(nodes, self.facts, deeper)
             return again if isinstance(again, LoopNest) else nest
         return nest
 
@@ -94,13 +98,13 @@ class LoopNest:
             return NOT_MERGED
         for value in self.facts.split.intersection(node.outputs):
             if self.call or value in self._reads:
-                return split_refusal(value)
+                return Refusal(Code.USER_SPLIT, f"split= asks for a kernel to end at {value.name}.")
         if refusal := self.facts.alone.get(node) or self.call:
             return refusal
         if node.stage != self.last.stage:
             return stage_refusal(node, self.last)
         if len(self.nodes) >= MAX_OPS:
-            return Refusal(Code.TOO_MANY_OPS, f"A kernel holds at most {MAX_OPS} ops.")
+            return _TOO_MANY_OPS
         return None
 
     def _copy_reads(self, node: Node) -> Sequence[Placement | Refusal]:
@@ -230,7 +234,3 @@ class LoopNest:
 def stage_refusal(a: Node, b: Node) -> Refusal:
     evidence = f"{a.name} is in the {a.stage} pass and {b.name} in the {b.stage} pass"
     return Refusal(Code.STAGE, f"{evidence}, which a trainer runs separately.")
-
-
-def split_refusal(value: Value) -> Refusal:
-    return Refusal(Code.USER_SPLIT, f"split= asks for a kernel to end at {value.name}.")

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from gkviz.fusion.facts import Facts
 from gkviz.fusion.legality import MAX_OPS, LoopNest
+from gkviz.fusion.reasons import Refusal
 from gkviz.ir.graph import Graph
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Value
 
 SEARCH_BUDGET = 256  # edges between kernels that one attempt to merge may look at
+NEIGHBOURS = 8  # of the kernels that read a tensor, the earlier ones that each is tried with
 
 
 @dataclass(eq=False)
@@ -91,37 +93,52 @@ def _may_copy(node: Node, readers: list[_Group], facts: Facts, *, can_join: bool
 
 
 def _merge(graph: Graph, homes: _Homes, facts: Facts) -> None:
-    """Merge groups that pass or share a tensor, the largest tensors first."""
-    order = {node: index for index, node in enumerate(graph.nodes)}
+    """Merge groups that pass or share a tensor, the largest tensors first.
+
+    A merge can make an earlier refusal stale, so the pairs are gone through until none merges.
+    """
     tried: set[tuple[LoopNest, LoopNest]] = set()
-    for pair in tracked(list(_candidates(graph, homes, facts)), "Merging kernels"):
-        first, second = sorted((group.current() for group in pair), key=lambda g: g.position)
-        a, b = first.nest, second.nest
-        if a is b or (a, b) in tried:
-            continue
-        if a.last.stage != b.last.stage or len(a.nodes) + len(b.nodes) > MAX_OPS:
-            continue
-        tried.add((a, b))
-        later = _between(first, second, "after")
-        earlier = None if later is None else _between(second, first, "before")
-        if later is None or earlier is None:
-            continue
-        nest = LoopNest.joining(sorted(a.nodes | b.nodes, key=order.__getitem__), (a, b))
-        if isinstance(nest, LoopNest):
-            first.merged_into, second.nest = second, nest
-            _absorb(second, first, earlier, later)
+    pairs, merges = list(dict.fromkeys(_candidates(graph, homes, facts))), True
+    while merges:
+        merges = False
+        for pair in tracked(pairs, "Merging kernels"):
+            first, second = sorted((group.current() for group in pair), key=lambda g: g.position)
+            if first is not second and (first.nest, second.nest) not in tried:
+                tried.add((first.nest, second.nest))
+                merges |= _merge_two(first, second)
+
+
+def _merge_two(first: _Group, second: _Group) -> bool:
+    later = _between(first, second, "after")
+    earlier = None if later is None else _between(second, first, "before")
+    if later is None or earlier is None:
+        return False
+    nest = first.nest.merged(second.nest)
+    if isinstance(nest, Refusal):
+        return False
+    first.merged_into, second.nest = second, nest
+    _absorb(second, first, earlier, later)
+    return True
 
 
 def _candidates(graph: Graph, homes: _Homes, facts: Facts) -> Iterator[tuple[_Group, _Group]]:
+    """The pairs of generated kernels, within one pass, that a merge would spare some traffic."""
     for value in sorted(graph.readers, key=lambda value: -facts.bytes(value)):
         maker = graph.producers.get(value)
         if value.is_literal or maker in facts.copied:
             continue
         readers = [group for group in _readers(graph, homes, [value]) if not group.nest.call]
+        pairs: list[tuple[_Group, _Group]] = []
         if maker and not homes[maker][0].nest.call:
-            yield from ((homes[maker][0], reader) for reader in readers)
+            pairs += ((homes[maker][0], reader) for reader in readers)
         if value.type.sizes:  # reading a scalar twice costs nothing
-            yield from itertools.pairwise(readers)
+            for gap in range(1, min(NEIGHBOURS + 1, len(readers))):
+                pairs += zip(readers, readers[gap:], strict=False)
+            alike: dict[Hashable, list[_Group]] = {}  # however many others come between them
+            for reader in readers:
+                alike.setdefault(tuple(reader.nest.loops.values()), []).append(reader)
+            pairs += (pair for groups in alike.values() for pair in itertools.pairwise(groups))
+        yield from ((a, b) for a, b in pairs if a.nest.last.stage == b.nest.last.stage)
 
 
 def _between(start: _Group, end: _Group, direction: str) -> list[_Group] | None:

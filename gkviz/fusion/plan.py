@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from gkviz.errors import GkvizError
@@ -13,12 +13,16 @@ from gkviz.expander.expand import expand
 from gkviz.expander.policy import Policy
 from gkviz.expander.simplify import simplify
 from gkviz.fusion.assemble import assemble
-from gkviz.fusion.explain import BOUNDARY_BUDGET, Explainer
+from gkviz.fusion.explain import Explainer
 from gkviz.fusion.facts import Facts
 from gkviz.fusion.kernels import Kernel
+from gkviz.fusion.legality import LoopNest
+from gkviz.fusion.obstacles import NestExplainer
 from gkviz.fusion.partition import partition
 from gkviz.fusion.reasons import Code, Explanation
+from gkviz.fusion.remedies import Change
 from gkviz.ir import hooks
+from gkviz.ir.builder import live_nodes
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph, require_graph
 from gkviz.ir.public import public
@@ -27,6 +31,8 @@ from gkviz.ir.rewrite import collector_paused
 from gkviz.ir.signature import Signature
 
 Reference = str | Node | Value
+
+_CHANGES_KEPT = 4  # the plans that a plan holds on to, of those made to try a remedy
 
 
 @collector_paused()
@@ -42,7 +48,10 @@ def fuse(
     """
     expanded = expand(require_graph(graph, "gk.fuse"), policy)
     simple = simplify(expanded)
-    asked = [expanded[name_of(end)] for end in ([split] if isinstance(split, Reference) else split)]
+    references: Any = (
+        split if isinstance(split, Iterable) and not isinstance(split, str) else [split]
+    )
+    asked = [expanded[name_of(end)] for end in references]
     ends = [simple[value.name] for value in asked if value.name in simple]  # the rest is dead code
     plan = partitioned(graph, expanded, simple, frozenset(ends), merge=bool(merge))
     return replace(plan, policy=policy)
@@ -52,10 +61,10 @@ def partitioned(
     original: Graph, expanded: Graph, simplified: Graph, split: frozenset[Value], *, merge: bool
 ) -> Plan:
     facts = Facts(simplified, split, merge)
-    graph, kernels, copied = assemble(partition(simplified, facts), facts)
-    return Plan(
-        graph, tuple(kernels), original, expanded, simplified, split, merge, frozenset(copied)
-    )
+    nests = tuple(partition(simplified, facts))
+    graph, kernels, copied = assemble(nests, facts)
+    stages = original, expanded, simplified
+    return Plan(graph, tuple(kernels), *stages, split, merge, frozenset(copied), nests=nests)
 
 
 @public("graph kernels boundaries explain run to_graphviz")
@@ -72,6 +81,7 @@ class Plan:
     merge: bool
     copied: frozenset[Node]
     policy: Policy | None = None
+    nests: tuple[LoopNest, ...] = ()  # what the partitioner found for each kernel
 
     def __call__(
         self,
@@ -104,24 +114,46 @@ class Plan:
     def signature(self) -> Signature:
         return self.graph.signature
 
+    @property
+    def split_names(self) -> tuple[str, ...]:
+        return tuple(sorted(value.name for value in self.split))
+
     @cached_property
     def explainer(self) -> Explainer:
-        facts = Facts(self.graph, self.split, self.merge)
-        facts.copied.update(self.copied)
-        return Explainer(self.graph, self.kernels, facts)
+        return NestExplainer(self)
+
+    @cached_property
+    def changed(self) -> Callable[[Change], Plan]:
+        """Gives the plan of the same graph with other options."""
+
+        @lru_cache(_CHANGES_KEPT)
+        def plan_with(change: Change) -> Plan:
+            return fuse(
+                self.original.bind(**dict(change.sizes)) if change.sizes else self.original,
+                change.policy or self.policy,
+                self.split_names if change.split is None else change.split,
+                self.merge if change.merge is None else change.merge,
+            )
+
+        return plan_with
+
+    def joins(self, a: Reference, b: Reference) -> bool:
+        first, second = self.node(a), self.node(b)
+        return bool(first and second and self.explainer.shared_kernel(first, second))
 
     @property
+    @collector_paused()
     def boundaries(self) -> list[Explanation]:
         """For each pair of kernels that pass a value: the code, the evidence and the bytes."""
-        estimate, ends = Estimate.of(self.graph), self.explainer.crossings().values()
-        return [self.explainer.explain(a, b, estimate, BOUNDARY_BUDGET) for a, b in ends]
+        estimate, ends = Estimate.of(self.graph), self.explainer.crossings.values()
+        return [self.explainer.explain(a, b, estimate) for a, b in ends]
 
     def explain(self, a: Reference, b: Reference) -> Explanation:
         """Whether two ops share a kernel and, if not, why. They may be from any earlier stage."""
         first, second = self.node(a), self.node(b)
         if first is None or second is None:
             why = self.why_no_node(a if first is None else b)
-            return Explanation(name_of(a), name_of(b), Code.NO_GAIN, why)
+            return Explanation(name_of(a), name_of(b), Code.NO_KERNEL, why)
         explanation = self.explainer.explain(first, second, Estimate.of(self.graph))
         return replace(explanation, a=name_of(a), b=name_of(b))
 
@@ -136,7 +168,10 @@ class Plan:
     def why_no_node(self, reference: Reference) -> str:
         name = name_of(reference)
         if name not in self.graph:
-            return f"{name} is in no kernel: simplification removed it."
+            needed = live_nodes(self.expanded.nodes, self.expanded.outputs)
+            if self.expanded.producers.get(self.expanded[name]) in needed:
+                return f"{name} is in no kernel: simplification removed it, with what read it."
+            return f"{name} is in no kernel: no output depends on it, so it was removed."
         kind = "a constant" if self.graph[name].is_constant else "an input or a parameter"
         return f"{name} is in no kernel: it stands for {kind}, which nothing computes."
 

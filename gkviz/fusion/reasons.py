@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from gkviz.ir.public import public
@@ -27,6 +29,7 @@ class Code(StrEnum):
     TOO_MANY_ARGS = "TOO_MANY_ARGS"
     SEARCH_BUDGET = "SEARCH_BUDGET"
     NO_GAIN = "NO_GAIN"
+    NO_KERNEL = "NO_KERNEL"
 
     @property
     def label(self) -> str:
@@ -41,109 +44,113 @@ class Meaning(NamedTuple):
     label: str  # in a picture
     verdict: str
     meaning: str
-    remedy: str  # what would change the answer
+    needs: str = ""  # what must change in the program, though that may not be enough
 
 
 ILLEGAL, UNSUPPORTED, UNPROFITABLE = "illegal", "unsupported", "unprofitable"
+ASKED_FOR, MOOT = "asked for", "moot"
 
 MEANINGS = {
     Code.CYCLE: Meaning(
         "cycle",
         ILLEGAL,
         "Another kernel has to run between the two.",
-        "Only a program in which nothing on the blocking path separates them could fuse them.",
+        "One kernel cannot hold both while the blocking path leaves it.",
     ),
     Code.DOMAIN: Meaning(
         "other shape",
         UNPROFITABLE,
         "The two loop over different shapes, and neither is cheap enough to repeat.",
-        "They would fuse at one shape, or if the smaller were plain arithmetic on stored values.",
+        "A kernel computes each op once per element or once per row of one shape.",
     ),
     Code.INDEX_MAP: Meaning(
         "re-indexed",
         UNSUPPORTED,
         "A value is not read where it was computed, and is not cheap enough to repeat.",
-        "Reshape, slice, transpose or join the operands first, and compute afterwards.",
+        "Reshapes, slices and transposes are free on a kernel's operands, not always within it.",
     ),
     Code.INDIRECT: Meaning(
         "indirect read",
         UNSUPPORTED,
         "A value is read at indices that are data.",
-        "Gather first, and compute on what was gathered.",
+        "Only what is computed after a gather can share its kernel.",
     ),
     Code.REDUCE_AXES: Meaning(
         "other axes",
         UNSUPPORTED,
         "Both use the result of a reduction, along different axes.",
-        "They would fuse if they reduced the same axes, or if one result were only stored.",
+        "The reductions whose results a kernel uses all run along the same axes.",
     ),
     Code.UNPROVED_DIMS: Meaning(
         "unproved sizes",
         UNSUPPORTED,
         "Sizes match or broadcast only at run time.",
-        "Give equal sizes one name, or bind them with graph.bind before fusing.",
+        "Loops need known ranks, and sizes that are numbers or have one name if they are equal.",
     ),
     Code.LIBRARY_CALL: Meaning(
         "library call",
         UNSUPPORTED,
         "One of them is left to the array library.",
-        "A small product written as a multiplication and a sum would fuse.",
+        "Nothing but views of its operands joins a library call.",
     ),
     Code.OPAQUE: Meaning(
         "opaque",
         UNSUPPORTED,
         "One of them is an imported op that gkviz does not know.",
-        "Export the model with that op decomposed into standard ones.",
+        "Only ops that gkviz knows can be in a generated kernel.",
     ),
     Code.NOT_EXPANDED: Meaning(
         "not expanded",
         UNSUPPORTED,
         "One of them is a composite kept whole.",
-        "Enable it with gk.Policy(enable=[...]); gk.expand(graph).decisions says what kept it.",
     ),
     Code.DTYPE: Meaning(
         "dtype",
         UNSUPPORTED,
         "One of them works on complex or float8 values, or on float16 without hardware for it.",
-        "Compute in a real dtype, such as float32.",
+        "Generated kernels work on real dtypes, such as float32.",
     ),
     Code.STAGE: Meaning(
         "forward | backward",
         UNSUPPORTED,
         "A kernel is forward or backward, not both.",
-        "With gk.grad(..., recompute=[...]) the backward pass computes the value for itself.",
+        "A backward kernel can hold only a recomputed copy of a forward op.",
     ),
     Code.USER_SPLIT: Meaning(
         "your split",
-        UNSUPPORTED,
+        ASKED_FOR,
         "`split=` or `merge=False` asked for it.",
-        "Call gk.fuse without that option.",
     ),
     Code.TOO_MANY_OPS: Meaning(
         "too many ops",
         UNPROFITABLE,
         "Together they pass the limit on a kernel.",
-        "With split= you can choose where the cut falls.",
     ),
     Code.TOO_MANY_ARGS: Meaning(
         "too many operands",
         UNPROFITABLE,
         "A concatenation has too many operands for one loop.",
-        "Join fewer tensors at a time.",
     ),
     Code.SEARCH_BUDGET: Meaning(
         "search budget",
         UNPROFITABLE,
         "The search for merges gave up first.",
-        "A smaller graph around the two would fuse them.",
     ),
     Code.NO_GAIN: Meaning(
         "no gain",
         UNPROFITABLE,
         "They share no tensor, so fusing saves no traffic.",
-        "They would fuse if one read the other's result, or both read one tensor.",
+        "Kernels merge only where one reads the other's result, or both read one tensor.",
+    ),
+    Code.NO_KERNEL: Meaning(
+        "no kernel",
+        MOOT,
+        "One of them is not computed: it was removed, or is an input or a constant.",
     ),
 }
+
+
+Path = tuple[Node, ...]
 
 
 @dataclass(frozen=True)
@@ -152,30 +159,39 @@ class Refusal:
 
     code: Code
     evidence: str
-    path: tuple[Node, ...] = ()  # for a cycle: from one kernel to the other, through a third
+    find_path: Callable[[], Path] = tuple  # for a cycle: from one kernel to the other
 
 
 @public("a b fused code evidence path bytes remedy")
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """The answer to "why are these two apart?". It prints as prose."""
+    """The answer to "why are these two apart?". It prints as prose.
+
+    A path may be as long as the graph, and a remedy takes another plan to try, so both are found
+    only when they are read.
+    """
 
     a: str
     b: str
     code: Code | None
     evidence: str
-    path: tuple[Node, ...] = ()
     bytes: int = 0  # written by one kernel and read by the other
     cost: str = ""  # the same, in a sentence
+    find_path: Callable[[], Path] = field(default=tuple, compare=False)
+    find_remedy: Callable[[], str] = field(default=str, compare=False)
 
     @property
     def fused(self) -> bool:
         return self.code is None
 
-    @property
+    @cached_property
+    def path(self) -> Path:
+        return self.find_path()
+
+    @cached_property
     def remedy(self) -> str:
-        """What would change the answer."""
-        return MEANINGS[self.code].remedy if self.code else "split= would part them."
+        """A change that gives the other answer, or a sentence saying that there is none."""
+        return self.find_remedy()
 
     def __repr__(self) -> str:
         if self.code is None:

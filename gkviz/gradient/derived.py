@@ -76,7 +76,7 @@ class DerivedRules:
             for y, g in seeds:  # at unknown rank, nothing has checked this yet
                 require_shape(g.shape, y.type.dims, "the cotangent")
             wrt = [value_of(inputs[i]) for i in wanted]
-            found = self._sweep.backward(builder.nodes[start:], seeds, wrt)
+            found = self._sweep.backward(builder.nodes[start:], seeds, wrt).gradients
             return tuple(found[v] if v in found else zeros_like(Tensor(v)) for v in wrt)
 
         def unranked(*x: TensorType, _request: tuple[Any, ...], **shown: Any) -> Any:
@@ -130,4 +130,4 @@ def _without_unused(
 
 
 def _makes_zeros(node: Node | None) -> bool:
-    return node is not None and node.op == "full" and node.attrs["value"] == 0
+    return node is not None and node.primitive == "full" and node.attrs["value"] == 0

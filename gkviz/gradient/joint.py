@@ -10,7 +10,7 @@ from typing import Any
 from gkviz.errors import GradientError
 from gkviz.gradient.recompute import with_recomputation
 from gkviz.gradient.rules import Rule, read_overrides
-from gkviz.gradient.sweep import Gradients, Sweep
+from gkviz.gradient.sweep import Sweep
 from gkviz.ir import dtypes
 from gkviz.ir.builder import frozen, live_nodes
 from gkviz.ir.calls import run_or_defer
@@ -92,35 +92,24 @@ def _add_backward(
     graph = joint.graph
     targets = targets_of(graph, wrt)
     forward = joint.nodes[: len(graph.nodes)]
-    gradients = Sweep(read_overrides(graph, rules)).backward(forward, seeds, targets.values())
+    ledger = Sweep(read_overrides(graph, rules)).backward(forward, seeds, targets.values())
     for value in targets.values():
-        if value not in gradients:
+        if value not in ledger.gradients:
             with joint.stamping(origin=Origin(None, "grad", Role.ZERO, value.name)):
-                gradients[value] = run_or_defer("zeros_like", zeros_like, [Tensor(value)], {})
-    results = [value_of(gradients[value]) for value in targets.values()]
+                ledger.add(value, run_or_defer("zeros_like", zeros_like, [Tensor(value)], {}))
+    results = [value_of(ledger.gradients[value]) for value in targets.values()]
     joint.nodes = forward + live_nodes(joint.nodes[len(forward) :], results)
+    live = {*results, *joint.inputs, *(value for node in joint.nodes for value in node.outputs)}
+    gradients, shares = ledger.name(joint.names, live)
     by_name = Tree(dict, tuple(targets), (LEAF,) * len(targets))
     whole = joint.done(
         outputs=[*graph.outputs, *results],
         structure=Tree(tuple, (0, 1), (graph.structure, by_name)),
-        gradients=frozen(_name_gradients(joint, gradients, results)),
+        gradients=frozen(gradients),
+        shares=tuple(shares),
         **fields,
     )
     return with_recomputation(whole, graph, recompute)
-
-
-def _name_gradients(joint: Rewriter, gradients: Gradients, results: list[Value]) -> dict[str, str]:
-    """Call the gradient of `h` `h_grad`. One that is passed on unchanged gets both names."""
-    live = {*results, *joint.inputs, *(value for node in joint.nodes for value in node.outputs)}
-    names = {}
-    for value, g in sorted(gradients.items(), key=lambda pair: not pair[0].named):
-        gradient, name = value_of(g), f"{value.name}_grad"
-        if gradient in live and not value.is_literal:
-            if gradient.name != name:
-                name = joint.names.claim(name)
-                joint.names.keep(gradient, name, chosen=value.named)
-            names[value.name] = name
-    return names
 
 
 def targets_of(graph: Graph, wrt: Names) -> dict[str, Value]:

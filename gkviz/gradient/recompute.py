@@ -16,15 +16,13 @@ from gkviz.ir.rewrite import Rewriter
 Reasons = Mapping[Value, str]  # the forward values that are not to be saved, each with why
 
 
-def with_recomputation(
-    joint: Graph, forward: Graph, recompute: Any, estimate: Estimate | None = None
-) -> Graph:
+def with_recomputation(joint: Graph, forward: Graph, recompute: Any) -> Graph:
     """`joint`, the gradient graph of `forward`, saving none of what `recompute` stands for."""
     keyword = recompute if isinstance(recompute, str) else None
     if recompute is None or keyword == "none":
         return joint
     if keyword == "min_cut":
-        reasons = _by_min_cut(joint, estimate or Estimate.of(forward))
+        reasons = _by_min_cut(joint, Estimate.default(forward))
     else:
         reasons = _by_name(forward, recompute)
     with _Recomputer(joint, reasons) as recomputer:

@@ -1,7 +1,7 @@
 """The reverse sweep: visit the nodes last to first, and apply each one's rule.
 
-Rules are plain calculus. Undoing broadcasts, adding up the gradients of a value that is used
-twice, and skipping what nobody asked for all happen here, once, for every op.
+Rules are plain calculus. The sweep skips what nobody asked for, and its ledger undoes broadcasts
+and adds up the gradients of a value that is used twice, in one way for every op.
 """
 
 from __future__ import annotations
@@ -9,22 +9,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from gkviz.errors import GkvizError, GradientError, ShapeError
+from gkviz.errors import GkvizError, GradientError
 from gkviz.gradient.derived import DerivedRules
-from gkviz.gradient.rules import Rule, call_rule, is_smaller, misshapen
+from gkviz.gradient.ledger import Ledger
+from gkviz.gradient.rules import Rule, call_rule
 from gkviz.ir import dtypes
 from gkviz.ir.builder import current_builder
 from gkviz.ir.op import Kind, Op, no_gradient
 from gkviz.ir.opaque import is_opaque, refuse_opaque
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Origin, Role, Value
-from gkviz.ir.tensor import Tensor, as_tensor, is_number, type_of
-from gkviz.ops.conversions import to_device
-from gkviz.ops.creation import full
-from gkviz.ops.unbroadcasting import unbroadcast
-from gkviz.ops.views import broadcast_to
-
-Gradients = dict[Value, Tensor]
+from gkviz.ir.tensor import Tensor
 
 OVERRIDDEN = "This rule was given with rules=, in place of the op's own."
 
@@ -41,7 +36,7 @@ class Sweep:
 
     def backward(
         self, nodes: Sequence[Node], seeds: Iterable[tuple[Value, Tensor]], wrt: Iterable[Value]
-    ) -> Gradients:
+    ) -> Ledger:
         """Record the backward nodes, and return the gradient of each value that one reaches."""
         builder = current_builder()
         active = self.depending_on(wrt, nodes)
@@ -51,11 +46,11 @@ class Sweep:
             "differentiate through",
             "Name only values that come after them in wrt=.",
         )
-        gradients: Gradients = {}
+        ledger = Ledger()
         for value, seed in seeds:
-            _accumulate(gradients, value, seed, None)
+            ledger.add(value, seed)
         for node in tracked(nodes[::-1], "Differentiating"):
-            upstream = [gradients.get(value) for value in node.outputs]
+            upstream = [ledger.gradients.get(value) for value in node.outputs]
             if all(g is None for g in upstream) or active.isdisjoint(node.inputs):
                 continue
             reason = OVERRIDDEN if node.op in self.overrides else ""
@@ -64,11 +59,11 @@ class Sweep:
             try:
                 with builder.stamping(origin=origin, **place):
                     for value, g in self._local_gradients(node, upstream, active):
-                        _accumulate(gradients, value, _fit(g, value, node), node)
+                        ledger.add(value, g, origin)
             except GkvizError as error:
                 error.blame(f"cannot differentiate {_label(node)}", place=node.source)
                 raise
-        return gradients
+        return ledger
 
     def depending_on(self, wrt: Iterable[Value], nodes: Sequence[Node]) -> set[Value]:
         active = set(wrt)
@@ -104,7 +99,7 @@ class Sweep:
                 "or put its result through gk.stop_gradient.",
             )
         # A rule waits for the ranks, except for the one whose operands are on two devices.
-        if rule is None or (node.has_unknown_rank and node.op != "to_device"):
+        if rule is None or (node.has_unknown_rank and node.primitive != "to_device"):
             results = self._derived.apply(node, upstream, active)
         else:
             results = call_rule(rule, node, upstream)
@@ -115,24 +110,3 @@ class Sweep:
 def _label(node: Node) -> str:
     """A node inside a composite's body has no name yet."""
     return f"{node.name} ({node.op})" if node.name not in ("", node.op) else node.op
-
-
-def _fit(g: Any, value: Value, node: Node) -> Tensor:
-    """Bring what a rule returned to the shape and dtype of the value that it is for."""
-    g = full((), g, value.dtype) if is_number(g) else as_tensor(g)
-    if type_of(g).sizes != value.type.sizes:
-        with current_builder().stamping(origin=Origin(node, "grad", Role.UNBROADCAST, value.name)):
-            try:
-                shape = value.type.dims
-                g = broadcast_to(g, shape) if is_smaller(g.shape, shape) else unbroadcast(g, shape)
-            except ShapeError:
-                raise misshapen(g, value) from None
-    return g.astype(value.dtype)
-
-
-def _accumulate(gradients: Gradients, value: Value, g: Tensor, node: Node | None) -> None:
-    g = to_device(g, value.device)
-    if value in gradients:
-        with current_builder().stamping(origin=Origin(node, "grad", Role.ACCUMULATE, value.name)):
-            g = gradients[value] + g
-    gradients[value] = g

@@ -67,10 +67,10 @@ def emit(
         builder.require(constraint)
     # At unknown rank there is no body yet to tell whether a user's op draws random numbers.
     is_users = op.kind is Kind.COMPOSITE and not op.builtin
-    may_draw = body.is_random if body else (op.name == "call_key" or is_users)
+    may_draw = body.is_random if body else (op.primitive == "call_key" or is_users)
     if stream is None and may_draw:
         stream = builder.new_stream()
-    if not (op.name == "to_device" or (body and body.changes_device)):
+    if not (op.primitive == "to_device" or (body and body.changes_device)):
         device = builder.device if all(v.is_constant for v in inputs) else _common_device(inputs)
         types = [t if t.device == device else replace(t, device=device) for t in types]
     node = Node(

@@ -22,7 +22,7 @@ from gkviz.ir.opaque import is_opaque
 from gkviz.ir.parameters import OnGpu, Parameters
 from gkviz.ir.printer import as_python
 from gkviz.ir.public import public
-from gkviz.ir.records import BACKWARD, Node, Value
+from gkviz.ir.records import BACKWARD, Node, Share, Value
 from gkviz.ir.replay import inline_call, with_sizes
 from gkviz.ir.signature import Signature, check_names, match_types
 from gkviz.ir.sizes import is_unknown_name
@@ -55,6 +55,7 @@ class Graph:
     constraints: tuple[Constraint, ...]
     aliases: Mapping[str, str]  # further names, each to the name of the value that answers to it
     gradients: Mapping[str, str] = field(default_factory=lambda: frozen({}))  # h -> h_grad
+    shares: tuple[Share, ...] = ()  # the terms of those gradients, in the order of the sweep
     cotangents: tuple[str, ...] = ()  # the inputs that are gradients of the outputs
     decisions: tuple[Any, ...] = ()  # the expander's, if it made this graph
 
@@ -214,7 +215,9 @@ class Graph:
 
     @cached_property
     def changes_device(self) -> bool:
-        return any(n.op == "to_device" or (n.body and n.body.changes_device) for n in self.nodes)
+        return any(
+            n.body.changes_device if n.body else n.primitive == "to_device" for n in self.nodes
+        )
 
     def __str__(self) -> str:
         return as_python(self)

@@ -22,7 +22,7 @@ def explain(
     given = [value.dtype for value in operands if value is not None and not value.weak]
     if op.kind is Kind.OPAQUE or "_results" in attrs:  # the types are declared
         return settled
-    if op.name == "cast":
+    if op.primitive == "cast":
         return settled or f"Converted from {given[0]} to {dtype}."
     if op.promotion is not None:
         promoted = (operands[i] for i in op.promoted_positions(operands))

@@ -84,6 +84,11 @@ class Op:
         return rule
 
     @property
+    def primitive(self) -> str:
+        """Its name if it is a primitive, else "": a composite or a foreign op may have any name."""
+        return "" if self.kind in (Kind.COMPOSITE, Kind.OPAQUE) else self.name
+
+    @property
     def __name__(self) -> str:
         """Some of `gk`'s functions are ops and some are not, and users should not have to know."""
         return self.name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,7 +56,7 @@ def as_python(graph: Graph) -> str:
                 lines.append(f"{_INDENT * depth}with gk.scope({name!r}):")
         scope = node.scope
         lines.append(_INDENT * (len(scope) + 1) + statement(node, spell) + comment(*node.outputs))
-    result = graph.structure.build(_Verbatim(spell(value)) for value in graph.outputs)
+    result = graph.structure.build(Verbatim(spell(value)) for value in graph.outputs)
     return "\n".join([*lines, f"{_INDENT}return {result!r}"])
 
 
@@ -66,7 +66,7 @@ def statement(node: Node, spell: Callable[[Value], str] = lambda value: value.na
 
 
 def is_infix(node: Node) -> bool:
-    return node.op in INFIX and node.definition.builtin
+    return node.primitive in INFIX
 
 
 def expression(node: Node, spell: Callable[[Value], str]) -> str:
@@ -77,7 +77,9 @@ def expression(node: Node, spell: Callable[[Value], str]) -> str:
             for v, x in zip(node.inputs, operands, strict=True)
         )
         return f"{left} {INFIX[node.op]} {right}"
-    while node.absent and operands[-1:] == ["None"]:
+    parameters = node.definition.signature.parameters.values()
+    required = sum(p.kind < p.VAR_POSITIONAL and p.default is not None for p in parameters)
+    while len(operands) > required and len(operands) - 1 in node.absent:
         operands.pop()
     callee = node.op if node.op.isidentifier() else f"gk.op({node.op!r})"
     return f"{callee}({', '.join([*operands, *shown_attrs(node)])})"
@@ -94,7 +96,20 @@ def shown_attrs(node: Node) -> list[str]:
     ]
 
 
-class _Verbatim(str):
+def keywords(arguments: Mapping[str, Any]) -> str:
+    """Keyword arguments as a call has them: `B=8`, or `**{'batch size': 8}`."""
+    if all(map(is_variable, arguments)):
+        return ", ".join(f"{name}={argument!r}" for name, argument in arguments.items())
+    return f"**{dict(arguments)!r}"
+
+
+def is_variable(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+class Verbatim(str):
+    """Code, which a container's `repr` shows without quotes."""
+
     __repr__ = str.__str__
 
 
@@ -104,10 +119,9 @@ def _is_plain(text: str) -> bool:
 
 def _literal(thing: Any) -> str:
     if isinstance(thing, tuple):
-        return repr(tuple(_Verbatim(_literal(item)) for item in thing))
+        return repr(tuple(Verbatim(_literal(item)) for item in thing))
     if isinstance(thing, Symbolic):
-        plain = all(name.isidentifier() and not keyword.iskeyword(name) for name in thing.names)
-        return str(thing) if plain else repr(str(thing))
+        return str(thing) if all(map(is_variable, thing.names)) else repr(str(thing))
     if isinstance(thing, bool | int | float | complex | str | None):
         return repr(thing)
     return repr(str(thing))
@@ -119,7 +133,7 @@ def _constant(array: np.ndarray) -> str:
 
 def _identifier(name: str) -> str:
     text = "".join(c if f"a{c}".isidentifier() else "_" for c in name).strip("_") or "value"
-    return text if text.isidentifier() and not keyword.iskeyword(text) else f"_{text}"
+    return text if is_variable(text) else f"_{text}"
 
 
 def printable(text: str) -> str:

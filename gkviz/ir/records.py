@@ -87,6 +87,16 @@ class Origin:
     reason: str = ""  # why the pass chose to make it, where it had a choice
 
 
+@dataclass(frozen=True, slots=True)
+class Share:
+    """What one reader of a value adds to its gradient, as the reverse sweep recorded it."""
+
+    name: str
+    of: str  # the name of the value
+    reader: str  # the name of the forward node whose rule gave it; empty for a seed
+    reason: str = ""  # as in the `Origin` of that rule's nodes
+
+
 @public("op name inputs outputs attrs scope source stage")
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Node:
@@ -108,6 +118,11 @@ class Node:
     @property
     def op(self) -> str:
         return self.definition.name
+
+    @property
+    def primitive(self) -> str:
+        """The name by which a pass may recognise its op; "" for a composite or a foreign op."""
+        return self.definition.primitive
 
     @property
     def operands(self) -> list[Value | None]:

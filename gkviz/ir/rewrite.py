@@ -77,6 +77,7 @@ class Rewriter(Builder):
             "structure": old.structure,
             "signature": old.signature,
             "gradients": old.gradients,
+            "shares": old.shares,
             "cotangents": old.cotangents,
         }
         return self.finish(**(fields | changes))

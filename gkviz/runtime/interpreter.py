@@ -157,7 +157,7 @@ class Interpreter:
             tensors = [data for value, (_, data) in pairs if not value.weak]
             return self.run(node.body, dict(zip(node.body.inputs, tensors, strict=True)), stream)
         attrs = {name: substitute(attr, self.sizes) for name, attr in node.attrs.items()}
-        if node.op == "call_key":
+        if node.primitive == "call_key":
             attrs = {"key": self.xp.asarray(self.key), "stream": stream}
         if self.xp is not np:
             for value in node.outputs:

@@ -71,7 +71,9 @@ class Step:
             run.interpreter.step(node, arrays)
         # A reshape of what is not contiguous is a copy.
         reshapes = [
-            (arrays[n.outputs[0]], arrays.get(n.inputs[0])) for n in nodes if n.op == "reshape"
+            (arrays[n.outputs[0]], arrays.get(n.inputs[0]))
+            for n in nodes
+            if n.primitive == "reshape"
         ]
         self.temporary_bytes = sum(
             new.nbytes for new, old in reshapes if not np.may_share_memory(new, old)

@@ -10,6 +10,7 @@ from typing import Any
 from gkviz.errors import counted
 from gkviz.expander import tables
 from gkviz.expander.decision import Decision
+from gkviz.expander.expand import is_expanded_by
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.views.markup import Markup, join, tag
@@ -54,13 +55,17 @@ class BeforeAfterView(View):
         return {d.node.name: d for d in self.subject.expanded.decisions if d.node.name}
 
     def switch(self, node: Node) -> Markup:
-        """The button that changes what the policy says of a composite's op."""
+        """The button that changes what the policy says of a composite's op, if that would tell."""
         decision = self.decisions.get((self.after.composite_of(node) or node).name)
-        if decision is None:
+        if decision is None or decision.node.primitive:
             return Markup()
-        op = decision.node.op
-        label = f"Keep {shorten(op)} whole" if decision.expanded else f"Expand {shorten(op)}"
-        return controls.setter(label, ["expand", op], not decision.expanded)
+        composite, expand = decision.node, not decision.expanded
+        policy = self.subject.settings.policy.switched(composite.definition, expand)
+        if is_expanded_by(policy, composite, self.graph) is not expand:
+            return Markup()
+        op = shorten(composite.op)
+        label = f"Expand {op}" if expand else f"Keep {op} whole"
+        return controls.setter(label, ["expand", composite.op], expand)
 
     def values(self, graph: Graph, thing: Node | Value) -> Markup:
         """These views are about structure, so they do not offer to run anything."""

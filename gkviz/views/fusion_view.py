@@ -18,13 +18,14 @@ from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Value
 from gkviz.runtime.listing import kernel_source
 from gkviz.views.expand_view import BeforeAfterView
+from gkviz.views.labels import node_label
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.listings import LANGUAGES, excerpt, listing
 from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.picture.diagram import Diagram
-from gkviz.views.picture.faces import node_label
 from gkviz.views.picture.lowered import Boundary, Fused
+from gkviz.views.recipe import Recipe
 from gkviz.views.text import shorten
 from gkviz.views.view import Focus, Sheet
 
@@ -32,6 +33,7 @@ _VERDICTS = {
     "illegal": "illegal on any back end",
     "unsupported": "not supported by this back end",
     "unprofitable": "not worth it",
+    "asked for": "as you asked",
 }
 _COSTLIEST = 8  # boundaries in the overview
 _SOURCES = ("c", "cuda", "llvm")
@@ -59,13 +61,15 @@ class FusionView(BeforeAfterView):
         return traffic(self.plan.graph, kernel.nodes, self.subject.estimate)
 
     def summary(self) -> list[str]:
-        graph, estimate = self.plan.graph, self.subject.estimate
+        graph, estimate = self.plan.simplified, self.subject.estimate
         kinds = Counter(kernel.kind for kernel in self.plan.kernels)
         unfused = sum(traffic(graph, [node], estimate) for node in graph.nodes)
         fused = sum(map(self.moved, self.plan.kernels))
+        expanded, left = len(self.plan.expanded.nodes), len(graph.nodes)
         steps = [
             counted(len(self.graph.nodes), "op"),
-            counted(len(graph.nodes), "primitive"),
+            f"{expanded:,} after expansion",
+            *[f"{left:,} after simplification"] * (left != expanded),
             counted(len(self.plan.kernels), "kernel"),
         ]
         found = self.subject.runs.measured(self.plan)
@@ -87,7 +91,7 @@ class FusionView(BeforeAfterView):
             tag("h3", f"The kernels of {self.graph.name}"),
             cards.sentence(
                 "A value that stays inside a kernel need not be written to memory. The traffic "
-                "above is counted from shapes, for one kernel per primitive and for these."
+                "above is counted from shapes, for one kernel per op that is left, and for these."
             ),
             self._measurements(),
             cards.section(
@@ -170,15 +174,15 @@ class FusionView(BeforeAfterView):
         first, second = map(self._node, things)
         if first is None or second is None:
             lacking = things[first is not None]
-            return Focus(cards.sentence(self.plan.why_no_node(lacking)), selected)
+            return Focus(self._why_no_node(lacking), selected)
         why = self.plan.explainer.explain(first, second, self.subject.estimate)
-        call = cards.code(f"plan.explain({things[0].name!r}, {things[1].name!r})")
         if why.code is None:
             title = tag("h3", f"{a} and {b} are fused")
             earlier = min(first, second, key=self.plan.graph.nodes.index)
             kernel = self._kernel_card(self.after.kernel_of[first], earlier)
             return Focus(join(title, cards.sentence(why.evidence), kernel), selected)
         path = list(dict.fromkeys(self.after.composite_of(node) or node for node in why.path))
+        call = Recipe(self.subject).explaining(things[0].name, things[1].name)
         card = join(
             tag("h3", f"Why are {a} and {b} not fused?"),
             self._reasons(why),
@@ -186,7 +190,7 @@ class FusionView(BeforeAfterView):
             cards.section("Cost of this boundary", cards.sentence(why.cost)),
             cards.section("What would change it", cards.sentence(why.remedy)),
             self._kernel_card(self.after.kernel_of[first], first),
-            cards.section("In Python", call),
+            cards.section("In Python", cards.code("\n".join(call))),
         )
         steps = [[spot for spot in self.spots(node) if spot[0] == 0] for node in path]
         lines = [(s[0], t[0], "blocking") for s, t in itertools.pairwise(filter(None, steps))]
@@ -203,12 +207,17 @@ class FusionView(BeforeAfterView):
         """A backward op has no kernel while the plan is of the forward pass alone."""
         return self.plan.node(thing) if thing.name in self.plan.graph else None
 
+    def _why_no_node(self, thing: Node | Value) -> Markup:
+        if thing.name in self.plan.expanded or thing.name in self.plan.original:
+            return cards.sentence(self.plan.why_no_node(thing))
+        return cards.sentence(f"{thing.name} is in the backward pass, which this plan leaves out.")
+
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
         if isinstance(thing, Value):
             return Markup()
         node = self._node(thing)
         if node is None:
-            return cards.sentence(self.plan.why_no_node(thing))
+            return self._why_no_node(thing)
         graph, kernel = self.plan.graph, self.after.kernel_of[node]
         neighbours = [graph.producers.get(v) for n in kernel.nodes for v in n.inputs]
         incoming = [(self.after.kernel_of[n], kernel) for n in neighbours if n]

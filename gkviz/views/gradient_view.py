@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from gkviz.errors import counted
-from gkviz.fusion.kernels import read, view_chain
+from gkviz.fusion.kernels import read, view_chain, written
+from gkviz.gradient.handovers import UNCHANGED, with_handovers
 from gkviz.gradient.recompute import is_recomputed
 from gkviz.gradient.sweep import OVERRIDDEN
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import BACKWARD, FORWARD, Node, Role, Value
+from gkviz.ir.names import Namer
+from gkviz.ir.records import BACKWARD, FORWARD, Node, Role, Share, Value
+from gkviz.ir.registry import PUBLIC
 from gkviz.runtime.budget import live_bytes, saved_bytes
+from gkviz.views.labels import value_label
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.chart import Curve, MemoryChart
 from gkviz.views.panel.formulas import formulas
 from gkviz.views.picture.diagram import Diagram
-from gkviz.views.picture.faces import value_label
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.steps import caption, is_part_of_rule, steps_of
 from gkviz.views.text import shorten
 from gkviz.views.view import Focus, View
+
+_MOST_VALUES = 8  # of a step's results, and of what it reads
 
 _ROLES = {
     Role.SEED: "The gradient of the loss, which starts at 1, for ",
@@ -35,16 +41,26 @@ _ROLES = {
 }
 
 
-def _definition(node: Node) -> Markup:
-    """What a composite such as `gelu_grad` computes, in terms of its own operands."""
-    if node.body is None:
+def _definition(graph: Graph, node: Node, taken: Collection[str]) -> Markup:
+    """What a composite such as `gelu_grad` computes. Its own values avoid the `taken` names."""
+    if (body := node.body) is None:
         return Markup()
-    operands = (value.name for value in node.inputs if not value.weak)
-    names = dict(zip(node.body.inputs, operands, strict=True))
-    names |= {y: result.name for y, result in zip(node.body.outputs, node.outputs, strict=True)}
-    lines = formulas(node.body, node.body.nodes, lambda v: shorten(names.get(v, v.name), 24))
-    text = "\n".join(line for _, line in lines[: cards.MOST_ROWS])
-    text += f"\nand {len(lines) - cards.MOST_ROWS} more" if len(lines) > cards.MOST_ROWS else ""
+    operands = (value for value in node.inputs if not value.weak)
+    outer = dict(zip(body.inputs, operands, strict=True))
+    passed = []  # the results that are operands, or each other
+    for inner, result in zip(body.outputs, node.outputs, strict=True):
+        if outer.setdefault(inner, result) is not result:
+            passed.append((result, outer[inner]))
+    namer = Namer(taken)
+    names = {inner: value_label(graph, value) for inner, value in outer.items()}
+
+    def label(value: Value) -> str:
+        return names.get(value) or names.setdefault(value, namer.claim(value.name))
+
+    lines = [line for _, line in formulas(body, body.nodes, label)]
+    lines += [" = ".join(value_label(graph, value) for value in pair) for pair in passed]
+    more = [f"and {len(lines) - cards.MOST_ROWS} more"] * (len(lines) > cards.MOST_ROWS)
+    text = "\n".join([*lines[: cards.MOST_ROWS], *more])
     return join(cards.quiet(f"where {node.op} computes"), cards.code(text))
 
 
@@ -56,6 +72,13 @@ class _Pass(Diagram):
         inputs = [v for v in graph.inputs if (v.name in graph.cotangents) == self.backward]
         title = "Backward ↑" if self.backward else "Forward ↓"
         super().__init__(title, graph, nodes, inputs, upward=self.backward)
+
+    def face(self, item: Item) -> Face:
+        face, node = super().face(item), item.subject
+        if not isinstance(node, Node) or node.definition is not UNCHANGED:
+            return face
+        name, source = (shorten(value_label(self.graph, v)) for v in (*node.outputs, *node.inputs))
+        return replace(face, name=name, op=source, lines=("passed on unchanged",))
 
     def tags(self, item: Item) -> list[Tag]:
         read = dict.fromkeys(v for n in self.nodes_in(item) for v in n.inputs if v in self.saved)
@@ -84,8 +107,8 @@ class GradientView(View):
     hint = "Step through both passes, or click an op to find its gradient and what it saves."
 
     def make_diagrams(self) -> list[Diagram]:
-        self.graph = self.subject.joint
-        self.activations = saved_bytes(self.graph, self.subject.estimate)
+        self.graph = with_handovers(self.subject.joint)
+        self.activations = saved_bytes(self.subject.joint, self.subject.estimate)
         self.parts = steps_of(self.graph)
         self.step_of = {node: step for step, nodes in enumerate(self.parts) for node in nodes}
         return [_Pass(self.graph, stage, self.activations) for stage in (FORWARD, BACKWARD)]
@@ -103,19 +126,24 @@ class GradientView(View):
     def recomputes(self) -> bool:
         return any(map(is_recomputed, self.graph.nodes))
 
+    @property
+    def drawn(self) -> Graph:
+        return self.subject.joint
+
     def summary(self) -> list[str]:
-        backward = sum(node.stage == BACKWARD for node in self.graph.nodes)
+        joint, estimate = self.subject.joint, self.subject.estimate
+        backward = sum(node.stage == BACKWARD for node in joint.nodes)
         total = bytes_text(sum(self.activations.values()))
-        plain = (
-            saved_bytes(self.subject.saving_all, self.subject.estimate) if self.recomputes else {}
-        )
+        plain = saved_bytes(self.subject.saving_all, estimate) if self.recomputes else {}
         total += f" in place of {bytes_text(sum(plain.values()))}" if plain else ""
+        given = set(joint.inputs)
+        inputs = sum(view_chain(joint, value)[-1] in given for value in self.activations)
+        saved = counted(len(self.activations), "tensor")
+        saved += f" ({inputs:,} given as input)" if inputs else ""
         return [
-            counted(len(self.graph.nodes) - backward, "forward op"),
+            counted(len(joint.nodes) - backward, "forward op"),
             counted(backward, "backward op"),
-            self.subject.estimate.with_basis(
-                f"{counted(len(self.activations), 'tensor')} saved, {total}"
-            ),
+            estimate.with_basis(f"{saved} saved, {total}"),
         ]
 
     def controls(self) -> list[Markup]:
@@ -130,8 +158,8 @@ class GradientView(View):
 
     def chart(self) -> MemoryChart:
         curve = self._curve(self.graph)
-        other = self._curve(self.subject.saving_all) if self.recomputes else None
-        label = f"live memory: peak {bytes_text(curve.peak)}"
+        other = self._curve(with_handovers(self.subject.saving_all)) if self.recomputes else None
+        label = f"live memory: peak {bytes_text(curve.peak)}, besides inputs and parameters"
         label += f" (dashed, saving all: {bytes_text(other.peak)})" if other else ""
         return MemoryChart(curve, label, other)
 
@@ -172,6 +200,11 @@ class GradientView(View):
             cards.section("Saved, largest first", cards.rows(rows)),
         )
 
+    def nearest(self, name: str) -> tuple[Graph, Node | Value]:
+        """In the other stages, a gradient that is passed on is only a name of an earlier one."""
+        node = self.graph.nodes_by_name.get(name)
+        return (self.graph, node) if node else super().nearest(name)
+
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
         if isinstance(thing, Node) and thing in self.step_of:
             focus.step = self.step_of[thing]
@@ -195,7 +228,7 @@ class GradientView(View):
                     separated((cards.link(n.rpartition("/")[2], n) for n in names), ", ")
                 ),
             ),
-            cards.section("Its rule", self._formulas(rule), self._passed_on(thing)),
+            cards.section("Its rule", self._formulas(rule)),
             is_saved
             and cards.section("Saved", cards.sentence(f"{size}, for ", cards.node_links(readers))),
         )
@@ -203,26 +236,42 @@ class GradientView(View):
     def _last_of_each_step(self, nodes: Sequence[Node]) -> list[Node]:
         return list({self.step_of[node]: node for node in nodes}.values())
 
-    def _passed_on(self, thing: Node | Value) -> Markup:
-        """An operand whose gradient is the result's own takes no node, but deserves a word."""
-        graph, gradients = self.graph, self.graph.gradients
-        if not isinstance(thing, Node) or thing.outputs[0].name not in gradients:
-            return Markup()
-        own = graph[gradients[thing.outputs[0].name]]
-        origins = (reader.origin for reader in graph.readers.get(own, ()))
-        added_to = {o.subject for o in origins if o and o.role is Role.ACCUMULATE}
-        operands = (value for value in thing.inputs if value.name in gradients)
-        same = [v for v in operands if v.name in added_to or graph[gradients[v.name]] is own]
-        links = separated(map(self._link, dict.fromkeys(same)), " and ")
-        return cards.sentence(links and ["The gradient passes unchanged to ", links, "."])
-
     def _formulas(self, nodes: Sequence[Node]) -> Markup:
-        lines = formulas(self.graph, nodes, partial(value_label, self.graph))
-        return cards.code_lines([(node.name, text) for node, text in lines])
+        return cards.code_lines(formulas(self.graph, nodes))
 
-    def operands(self, node: Node) -> Sequence[Value]:
-        """Those of the whole step."""
-        return read(self.parts[self.step_of[node]]) if node in self.step_of else node.inputs
+    def shown_values(self, node: Node) -> tuple[Sequence[Value], Sequence[Value]]:
+        """Those of the whole step, so that its rule can be checked by hand."""
+        if node not in self.step_of:
+            return super().shown_values(node)
+        step = self.parts[self.step_of[node]]
+        results = list(dict.fromkeys([*node.outputs, *written(self.graph, step)]))
+        return results[:_MOST_VALUES], read(step)[:_MOST_VALUES]
+
+    @cached_property
+    def _shares(self) -> dict[str, tuple[Share, int]]:
+        """By name, each with the number of shares in its gradient."""
+        counts = Counter(share.of for share in self.graph.shares)
+        return {share.name: (share, counts[share.of]) for share in self.graph.shares}
+
+    def _whose(self, step: Sequence[Node]) -> Markup:
+        """A sentence for each of the step's results that is not yet a whole gradient."""
+        found = (self._shares.get(value.name) for node in step for value in node.outputs)
+        return join(
+            cards.sentence(
+                cards.value_link(self.graph, self.graph[share.name]),
+                f" is one of {count} parts of the gradient of ",
+                cards.value_link(self.graph, self.graph[share.of]),
+                ".",
+            )
+            for share, count in filter(None, found)
+            if count > 1
+        )
+
+    def _rule(self, step: Sequence[Node]) -> Markup:
+        values = (value for node in step for value in (*node.inputs, *node.outputs))
+        taken = {value_label(self.graph, value) for value in values}
+        unfamiliar = [node for node in step if node.op not in PUBLIC]
+        return join(self._formulas(step), (_definition(self.graph, n, taken) for n in unfamiliar))
 
     def _relate_backward(self, node: Node, step: Sequence[Node], focus: Focus) -> Markup:
         parent = self._forward_parent(node)
@@ -241,7 +290,8 @@ class GradientView(View):
         return join(
             parent and cards.sentence(role, cards.node_and_op(parent), "."),
             origin and cards.sentence(origin.reason),
-            is_rule and cards.section("Rule", self._formulas(step), _definition(node)),
+            (is_rule or len(step) > 1) and cards.section("Rule", self._rule(step)),
+            self._whose(step),
             can_check
             and parent
             and controls.row(controls.action("Check numerically", "check", "node", parent.name)),

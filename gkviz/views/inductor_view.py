@@ -17,12 +17,12 @@ from gkviz.ir.op import Kind
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Value
 from gkviz.views.fusion_view import FusionView
+from gkviz.views.labels import node_label
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.listings import excerpt, listing
 from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.picture.diagram import Diagram
-from gkviz.views.picture.faces import node_label
 from gkviz.views.picture.inductor import Scheduled, Traced
 from gkviz.views.picture.lowered import Boundary
 from gkviz.views.program import Program

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from gkviz.errors import GkvizError
+from gkviz.fusion.plan import Plan
 from gkviz.ir.records import FORWARD
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import controls
@@ -18,6 +19,7 @@ from gkviz.views.picture.diagram import SMALL_GRAPH
 from gkviz.views.picture.layout import lay_out
 from gkviz.views.picture.outline import Outline
 from gkviz.views.picture.svg import Pane, draw, figure
+from gkviz.views.recipe import Recipe
 from gkviz.views.subject import Subject
 from gkviz.views.view import Focus, Spot, View
 
@@ -103,7 +105,7 @@ class Navigator:
             "summary": join(tag("b", part) if i % 2 else part for i, part in parts),
             "hint": self.view.hint,
             "controls": join(self.view.controls()),
-            "banner": _banner(self.view.subject),
+            "banner": _banner(self.view.subject, isinstance(self.view.drawn, Plan)),
             "table": self._table and self._table.as_json(),
             "steps": self.view.steps(),
             "chart": self._chart.html() if self._chart else "",
@@ -167,15 +169,13 @@ def _verdicts(subject: Subject) -> Iterator[tuple[str, Markup]]:
         yield f"{sign} {finding.title}", controls.action("Dismiss", "show")
 
 
-def _banner(subject: Subject) -> Markup:
+def _banner(subject: Subject, of_plan: bool = False) -> Markup:
     """The strips above the picture: a fault or a verdict, and the call that the controls make."""
     strips = []
     for text, button in _verdicts(subject):
         style = "gk-good" if text.startswith(_PASSED) else "gk-bad"
         strips.append(tag("div", tag("span", text), button, class_=f"gk-strip {style}"))
-    if lines := subject.settings.as_python(
-        subject.program, subject.graph, subject.starts_from_loss
-    ):
+    if lines := Recipe(subject).changes(of_plan=of_plan):
         code = tag("code", ";  ".join(lines))
         strips.append(
             tag("div", code, controls.action("Reset", "reset"), class_="gk-strip gk-call")

@@ -10,10 +10,10 @@ from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
+from gkviz.views.labels import node_label
 from gkviz.views.markup import Markup
 from gkviz.views.panel import cards
 from gkviz.views.picture.diagram import Diagram
-from gkviz.views.picture.faces import node_label
 from gkviz.views.picture.outline import Item, Link
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.program import Program

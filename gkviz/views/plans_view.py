@@ -17,11 +17,11 @@ from gkviz.ir.records import Node, Value
 from gkviz.views.counterparts import Counterparts
 from gkviz.views.fusion_view import FusionView
 from gkviz.views.inductor_view import Compiled, InductorView
+from gkviz.views.labels import node_label
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.pair import AFTER, BEFORE, PairView
 from gkviz.views.panel import cards, controls
 from gkviz.views.picture.diagram import Diagram
-from gkviz.views.picture.faces import node_label
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.program import Program
@@ -44,7 +44,7 @@ def _maker(plan: Plan) -> str:
 
 def _options(plan: Plan) -> str:
     """What `gk.fuse` was given besides the graph."""
-    split = sorted(value.name for value in plan.split)
+    split = list(plan.split_names)
     options = [repr(plan.policy)] if plan.policy else []
     options += [f"split={split!r}"] if split else []
     return ", ".join(options + ["merge=False"] * (not plan.merge))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +17,30 @@ from gkviz.ir.estimate import Estimate
 from gkviz.ir.gpu_arrays import is_on_gpu
 from gkviz.ir.graph import Graph
 from gkviz.ir.signature import match_types
+from gkviz.ir.source import package_of
 from gkviz.ir.tensor import as_array
 from gkviz.ir.trace import Traced, trace_until_fault
 from gkviz.ir.types import TensorType
 from gkviz.runtime.arguments import argument_type, read_key
+from gkviz.views.lent import number_of
 
 _COPIED_BYTES = 1 << 26  # per array
+_MOST_LENT = 16  # graphs that printed Python can still reach, once the controls have moved on
+_NOT_THE_USERS = ("gkviz", "IPython", "decorator")  # the last two show a cell's last line
+
+
+class Making(NamedTuple):
+    """The call of one of gkviz's functions that gave a graph."""
+
+    maker: str
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    names: tuple[str, ...] = ()  # of a traced function's positional arguments
+
+
+def _users_namespace() -> Mapping[str, Any]:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((f.f_globals for f in frames if package_of(f) not in _NOT_THE_USERS), {})
 
 
 @dataclass(frozen=True)
@@ -31,7 +52,15 @@ class Program:
     plan: Plan | None = None
     fault: GkvizError | None = None  # what the function failed with, if it did
     retrace: Callable[[Mapping[str, Any]], Traced] | None = None  # takes dtypes by input
-    call: list[str] = field(default_factory=list)  # the function's arguments, by name
+    making: Making | None = None  # if the explorer made the graph
+    namespace: Mapping[str, Any] = field(default_factory=_users_namespace)
+    _lent: deque[Graph | Plan] = field(default_factory=lambda: deque(maxlen=_MOST_LENT))
+
+    def lend(self, thing: Graph | Plan) -> int:
+        """The number for which `gk.explored` gives `thing`."""
+        if thing not in self._lent:
+            self._lent.append(thing)
+        return number_of(thing)
 
     @staticmethod
     def of(thing: Graph | Plan, given: Mapping[str, Any] | None = None, key: Any = None) -> Program:
@@ -60,7 +89,8 @@ class Program:
         graph, fault, examples, call = retrace({})
         has_data = not any(map(_is_spec, examples.values()))
         program = Program.of(graph, examples if has_data else None)
-        return replace(program, fault=fault, retrace=retrace, call=call)
+        making = Making("trace", (fn, *args), kwargs, tuple(call[: len(args)]))
+        return replace(program, fault=fault, retrace=retrace, making=making)
 
 
 def _is_spec(thing: Any) -> bool:

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Hashable, Sequence
 
 from gkviz.ir.graph import Graph
-from gkviz.ir.printer import statement
-from gkviz.ir.records import FORWARD, Node, Role, Value
-from gkviz.views.picture.faces import node_label, value_label
+from gkviz.ir.records import FORWARD, Node, Role
+from gkviz.views.labels import node_label, value_label
+from gkviz.views.panel.formulas import formulas
 from gkviz.views.text import shorten
 
 
@@ -23,7 +23,7 @@ def steps_of(graph: Graph) -> list[Sequence[Node]]:
     def rule(node: Node) -> Hashable:
         origin = node.origin
         if origin and is_part_of_rule(node):
-            return origin.parent, origin.role, origin.subject
+            return origin.parent and origin.parent.name, origin.role, origin.subject
         return node
 
     return [list(nodes) for _, nodes in itertools.groupby(graph.nodes, rule)]
@@ -31,14 +31,11 @@ def steps_of(graph: Graph) -> list[Sequence[Node]]:
 
 def caption(graph: Graph, nodes: Sequence[Node]) -> str:
     """What happens in a step, in a few words."""
-
-    def label(value: Value) -> str:
-        return shorten(value_label(graph, value), 24)
-
     node, origin = nodes[-1], nodes[-1].origin
     if node.stage == FORWARD or origin is None or origin.made_by != "grad":
-        return f"{node.stage}, {shorten(statement(node, label), 70)}"
-    subject = label(graph[origin.subject]) if origin.subject in graph else origin.subject
+        return f"{node.stage}, {shorten(formulas(graph, [node])[0][1], 70)}"
+    subject = origin.subject
+    subject = shorten(value_label(graph, graph[subject]) if subject in graph else subject, 24)
     if origin.role is Role.RULE and origin.parent:
         op, name = origin.parent.op, shorten(node_label(origin.parent), 24)
         return f"the gradient passes back through {op if name == op else f'{name} ({op})'}"
@@ -47,4 +44,4 @@ def caption(graph: Graph, nodes: Sequence[Node]) -> str:
         Role.UNBROADCAST: f"{subject} was broadcast, so its gradient is summed",
         Role.ACCUMULATE: f"{subject} is used more than once, so its gradients add",
         Role.RECOMPUTE: f"{subject} was not saved, so it is computed again",
-    }.get(origin.role, f"nothing depends on {subject}, so its gradient is zero")
+    }.get(origin.role, f"no gradient reaches {subject}, so it gets zeros")

@@ -36,6 +36,7 @@ class Subject:
         self._made: dict[str, tuple[Any, Any]] = dict(earlier._made) if earlier else {}
         self.finding: Finding | None = None  # of the last check
         traced, self.fault = self._stage("traced", settings.dtypes, self._retrace)
+        self.traced = traced
         self.graph = self._stage("bound", (traced, settings.sizes), lambda: self._bind(traced))
         self.has_backward = any(node.stage == BACKWARD for node in self.graph.nodes)
         self.estimate = self._estimate(traced)
@@ -106,7 +107,7 @@ class Subject:
         return self._stage(
             "joint",
             (plain, recompute),
-            lambda: with_recomputation(plain, plain, recompute or "none", self.estimate),
+            lambda: with_recomputation(plain, plain, recompute or "none"),
         )
 
     @property

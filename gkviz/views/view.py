@@ -82,11 +82,13 @@ class View:
     def summary(self) -> list[str]:
         """The headline figures."""
         graph, estimate = self.graph, self.subject.estimate
-        weights = bytes_text(sum(map(estimate.bytes, graph.weights)))
+        sizes = [(estimate.bytes(value), value.dtype.itemsize) for value in graph.weights]
+        elements = counted(sum(total // each for total, each in sizes), "parameter")
+        weights = f"{counted(len(sizes), 'tensor')}, {bytes_text(sum(total for total, _ in sizes))}"
         return [
             counted(len(graph.nodes), "op"),
             counted(len(graph.inputs), "input"),
-            f"{counted(len(graph.weights), 'parameter')}, {weights}" if graph.weights else "",
+            f"{elements} in {weights}" if sizes else "",
         ]
 
     def controls(self) -> list[Markup]:
@@ -206,21 +208,20 @@ class View:
         """Mark what goes with `thing` in this view, and return what its card should say of that."""
         return Markup()
 
-    def operands(self, node: Node) -> Sequence[Value]:
-        """The values to show below a node's results."""
-        return node.inputs
+    def shown_values(self, node: Node) -> tuple[Sequence[Value], Sequence[Value]]:
+        """The results and the operands whose values a node's card shows."""
+        operands = [value for value in dict.fromkeys(node.inputs) if not value.is_literal]
+        return node.outputs, operands[:_MOST_OPERANDS]
 
     def values(self, graph: Graph, thing: Node | Value) -> Markup:
         runs = self.subject.runs
         previews = runs.previews(graph)
         if previews is None:
             return self.offer_values()
-        results = thing.outputs if isinstance(thing, Node) else (thing,)
-        operands = dict.fromkeys(self.operands(thing) if isinstance(thing, Node) else ())
-        shown = [*results, *[value for value in operands if not value.is_literal][:_MOST_OPERANDS]]
+        results, operands = self.shown_values(thing) if isinstance(thing, Node) else ([thing], [])
         blocks = [
             value_block(cards.value_link(graph, v), previews.by_value[v], with_map=v in results)
-            for v in shown
+            for v in (*results, *operands)
             if v in previews.by_value
         ]
         failed = previews.error if results[0] not in previews.by_value else None

@@ -51,8 +51,15 @@ class Workbench:
     def set(self, control: list[str], value: Any) -> None:
         if control == ["backend"] and (error := unavailable(value)):
             raise error
+        if control[0] == "expand":
+            op = next(
+                d.node.definition
+                for d in self.subject.expanded.decisions
+                if d.node.op == control[1]
+            )
+            control, value = ["policy"], self.subject.settings.policy.switched(op, value)
         settings = self.subject.settings.changed(control, value)
-        if settings.split and control[0] in ("dtype", "training", "recompute", "policy", "expand"):
+        if settings.split and control[0] in ("dtype", "training", "recompute", "policy"):
             # A split at a value that the change does away with must not block it.
             changed = Subject(self.subject.program, settings, self.subject)
             kept = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gkviz.debug.diff import Diff
@@ -44,28 +45,29 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
 
 
 def _program(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program:
-    from gkviz.views.program import Program
+    from gkviz.views.program import Making, Program
 
+    making = None
     if isinstance(thing, Finding):
         return Program.of(thing.thing, thing.given, thing.key)
     if isinstance(thing, str | os.PathLike):
-        thing = load(thing)
+        making, thing = Making("load", (os.fspath(thing),), {}), load(thing)
     elif type(thing).__name__ == "ModelProto":
-        thing = from_onnx(thing)
+        making, thing = Making("from_onnx", (thing,), {}), from_onnx(thing)
     elif (torch := sys.modules.get("torch")) and isinstance(
         thing, torch.nn.Module | torch.export.ExportedProgram
     ):
-        is_module = isinstance(thing, torch.nn.Module)
-        thing = from_torch(thing, *args, **kwargs) if is_module else from_torch(thing)
+        given = (args, kwargs) if isinstance(thing, torch.nn.Module) else ((), {})
+        making = Making("from_torch", (thing, *given[0]), given[1])
+        thing = from_torch(*making.args, **making.kwargs)
         # What holds no tensor is fixed into the graph.
         args = tuple(arg for arg in args if flatten(arg, is_example)[0])
         kwargs = {name: x for name, x in kwargs.items() if name in thing.signature.names}
     if isinstance(thing, Graph | Plan):
         graph = thing.original if isinstance(thing, Plan) else thing
         key = None if "key" in graph.signature.names else kwargs.pop("key", None)
-        return Program.of(
-            thing, graph.name_arguments(args, kwargs) if args or kwargs else None, key
-        )
+        arrays = graph.name_arguments(args, kwargs) if args or kwargs else None
+        return replace(Program.of(thing, arrays, key), making=making)
     if not callable(thing):
         remedy = "Pass a function or a torch module with its arguments, a graph, a plan or a path."
         raise GkvizError(f"gk.explore cannot show a {type(thing).__name__}", remedy)

@@ -90,6 +90,8 @@ def test_a_notebook_runs_and_only_right_answers_pass(path):
         for answer, verdict in [*WRONG[name], (solution, None)]:
             attempts.append((nbformat.v4.new_code_cell(f"{answer}\n{line}"), verdict))
     notebook.cells += [cell for cell, _ in attempts]
+    claims = "from tests.claims.checks import check_notebook\ncheck_notebook(globals())"
+    notebook.cells.append(nbformat.v4.new_code_cell(claims))
     execute(notebook)
 
     assert pictures(notebook.cells[: len(stored)]) == pictures(stored), "run `make notebooks`"

@@ -40,7 +40,7 @@ def watched(module, *args, **options):
     check_whole(plan)
     assert sorted(k.facts.name for k in plan.kernels) == sorted(n.name for n in seen.nodes)
     if len(plan.runs) == 1:  # no edge is drawn that Inductor's kernels do not have
-        for first, second in plan.explainer.crossings():
+        for first, second in plan.explainer.crossings:
             readers = [node for node in seen.nodes if node.name == second.facts.name]
             is_read = any(first.facts.name in node.reads for node in readers)
             assert is_read or first.stage != second.stage, (first, second)

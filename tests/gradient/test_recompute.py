@@ -178,7 +178,7 @@ def test_min_cut_says_which_sizes_it_went_by():
     graph = gk.trace(lambda x: gk.sum(gk.exp(x)), gk.spec("B", "float64"))
     assert "B=32 assumed" in reason()
     graph(np.ones(7))
-    assert "B=7 as last called" in reason()
+    assert "B=32 assumed" in reason()  # a pass does not depend on an earlier call
 
 
 def test_min_cut_recomputes_nothing_for_no_gain():

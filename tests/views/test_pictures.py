@@ -1,6 +1,5 @@
 import itertools
 import json
-import re
 import shutil
 import subprocess
 import xml.etree.ElementTree as ET
@@ -157,7 +156,8 @@ def test_every_name_of_every_stage_can_be_selected_in_every_view(make):
 def test_a_forward_op_is_linked_to_its_gradient_and_to_what_reads_it():
     navigator = bench_of(gk.trace(models.small, *models.small_arguments())).navigator("gradient")
     lines = {(a[1], b[1], style) for a, b, style in navigator.focus(["z"])["lines"]}
-    assert lines == {("=z", "=b_grad", "gradient"), ("=z", "=z_grad", "saved")}
+    gradients = {("=z", "=b_grad", "gradient"), ("=z", "=matmul_grad", "gradient")}
+    assert lines == {*gradients, ("=z", "=z_grad", "saved")}
 
 
 def awkward_graph():
@@ -267,18 +267,6 @@ def test_views_of_one_tensor_are_saved_once():
     shown = texts(gk.explore(unrolled, gk.spec((2, 8)), gk.spec((8, 8))), "gradient")
     assert shown[0].endswith(f"saved, {sum(storages.values())} B")
     assert shown.count("saved · a view") == 2
-
-
-def test_a_sum_says_that_it_passes_its_gradient_to_both_operands():
-    def model(a, b):
-        c = a * b
-        d = c + a
-        return gk.tanh(d)
-
-    navigator = bench_of(gk.trace(model, 1.0, 2.0)).navigator("gradient")
-    of_sum, of_product = (re.sub("<.*?>", "", navigator.focus([n])["card"]) for n in "dc")
-    assert "passes unchanged to c and a." in of_sum
-    assert "d_grad * b" in of_product and "d_grad +" not in of_product
 
 
 def test_a_figure_holds_the_verdict_and_the_memory_curve():

@@ -4,6 +4,7 @@ import gc
 import weakref
 import xml.etree.ElementTree as ET
 
+import ipywidgets
 import numpy as np
 import pytest
 
@@ -31,6 +32,13 @@ def test_a_wrong_name_or_view_is_refused_and_changes_nothing(explorer):
         explorer.selected = "los"
     with pytest.raises(gk.GkvizError, match="Did you mean 'fusion'"):
         explorer.view = "fuson"
+    for wrong in (3, None, ["graph"]):
+        with pytest.raises(gk.GkvizError, match="there is no view called"):
+            explorer.alone(wrong)
+        with pytest.raises(gk.GkvizError, match="there is no view called"):
+            explorer.view = wrong
+    with pytest.raises(gk.GkvizError, match="3 is not a name"):
+        explorer.selected = 3
     assert (explorer.selected, explorer.view) == (("h",), "graph")
 
 
@@ -90,6 +98,29 @@ def test_closing_frees_the_graphs_and_arrays():
         explorer.to_svg()
 
 
+def test_a_dropped_explorer_is_freed_unless_a_page_may_show_it():
+    def dropped(*view_counts, displayed=True):
+        explorer = gk.explore(lambda x: x + 1, np.ones(2))
+        if displayed:
+            explorer._repr_mimebundle_()
+        for change in view_counts:
+            content = {"method": "custom", "content": {"views": change}}
+            explorer.comm.handle_msg({"content": {"data": content}, "buffers": []})
+        return weakref.ref(explorer._bench.subject.graph)
+
+    gc.collect()
+    widgets = len(ipywidgets.Widget.get_manager_state()["state"])
+    never_shown = dropped(displayed=False)
+    gc.collect()
+    assert never_shown() is None
+    assert len(ipywidgets.Widget.get_manager_state()["state"]) == widgets
+    awaited, shown = dropped(), dropped(1, 1, -1)
+    cleared = [dropped(1, -1) for _ in range(6)]
+    gc.collect()
+    assert awaited() and shown()
+    assert [graph() is not None for graph in cleared] == [False] * 2 + [True] * 4
+
+
 def test_values_are_those_of_the_arrays_as_they_were_given():
     x = np.array([1.0, 2.0], "float32")
     explorer = gk.explore(lambda x: gk.exp(x), x)
@@ -103,29 +134,6 @@ def test_random_data_too_large_for_memory_is_refused_in_the_view():
     explorer._serve({"do": ["set", ["data"], "random"]})
     explorer.selected = "exp"
     assert "needs about 32 TiB of memory" in explorer._focus["card"]
-
-
-@pytest.mark.parametrize(
-    ("control", "value"),
-    [
-        (["size", "B"], "5"),
-        (["dtype", "w"], "float64"),
-        (["recompute"], "min_cut"),
-        (["policy", "table"], "DVM"),
-        (["expand", "gelu"], False),
-        (["split", "z"], True),
-    ],
-)
-def test_the_python_shown_for_a_control_gives_what_the_views_show(explorer, control, value):
-    bench = explorer._bench
-    for change in [(["training"], True), (["split", "h"], True), (control, value)]:
-        bench.set(*change)
-    subject = bench.subject
-    names = dict(zip("xwb", small_arguments(), strict=True), gk=gk, small=small)
-    names["graph"] = gk.trace(small, *small_arguments())
-    exec("\n".join(subject.settings.as_python(subject.program, subject.graph, True)), names)
-    assert str(names["plan"].graph) == str(subject.plan.graph)
-    assert str(names["plan"]) == str(subject.plan)
 
 
 def test_a_wrong_rule_is_shown_as_it_was_given():

@@ -117,9 +117,9 @@ def test_teach_backprop(open_notebook):
     details, caption = widget.locator(".gk-details"), widget.locator(".gk-step-caption")
     show_view(widget, "Gradient")
     cards = {}
-    for step in range(1, 19):
+    for step in range(1, 20):
         widget.get_by_title("Step on").click()
-        expect(caption).to_contain_text(f"step {step} of 18")
+        expect(caption).to_contain_text(f"step {step} of 19")
         cards[caption.inner_text().partition(": ")[2]] = details.inner_text()
         if step == 8:  # the forward pass is done
             expect(widget.locator(".gk-pane").first.locator(".gk-box.gk-pending")).to_have_count(0)

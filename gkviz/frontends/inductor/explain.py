@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from gkviz.fusion.explain import Explainer, OutOfBudgetError
-from gkviz.fusion.facts import Facts
+from gkviz.fusion.explain import Explainer
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.reasons import UNPROFITABLE, UNSUPPORTED, Code, Explanation, Refusal
 from gkviz.ir.estimate import Estimate
@@ -27,7 +25,6 @@ class Reason(StrEnum):
 
     GRAPH_BREAK = "GRAPH_BREAK"
     DECLINED = "DECLINED"
-    NO_KERNEL = "NO_KERNEL"
 
     @property
     def label(self) -> str:
@@ -60,10 +57,6 @@ class Verdict(Explanation):
     code: Any
     inductor: str = ""
 
-    @property
-    def remedy(self) -> str:
-        return _REMEDIES.get(self.code, "")
-
     def __repr__(self) -> str:
         if self.fused:
             return super().__repr__()
@@ -82,36 +75,28 @@ class InductorExplainer(Explainer):
     def __init__(
         self, graph: Graph, kernels: Sequence[InductorKernel], breaks: Sequence[GraphBreak]
     ) -> None:
-        super().__init__(graph, kernels, Facts(graph, (), merge=True))
+        super().__init__(graph, kernels)
         self.breaks = breaks
-        call = Refusal(Code.LIBRARY_CALL, "")
-        self.facts.alone = {main_op(k): call for k in kernels if k.kind == "library" and k.nodes}
 
-    def explain(self, a: Node, b: Node, estimate: Estimate, budget: float = math.inf) -> Verdict:
-        found = super().explain(a, b, estimate, budget)
+    def explain(self, a: Node, b: Node, estimate: Estimate) -> Verdict:
+        found = super().explain(a, b, estimate)
         return Verdict(**vars(found), inductor="" if found.fused else self.inductors_word(a, b))
 
-    def crossings(self) -> dict[tuple[Kernel, Kernel], tuple[Node, Node]]:
-        found: dict[tuple[Kernel, Kernel], tuple[Node, Node]] = {}
-        for maker, kernel in self.kernel_of.items():
-            for reader in self._placed_readers(maker):
-                if self.kernel_of[reader] is not kernel:
-                    found.setdefault((kernel, self.kernel_of[reader]), (maker, reader))
-        return found
+    def remedy(self, a: Node, b: Node, why: Refusal | None = None) -> str:
+        return _REMEDIES.get(why and why.code, "")
 
-    def _placed_readers(self, node: Node) -> Iterator[Node]:
+    def readers(self, node: Node) -> Iterator[Node]:
         """The readers in kernels, looking through any that Inductor eliminated."""
         pending = [node]
         while pending:
-            for value in pending.pop().outputs:
-                for reader in self.graph.readers.get(value, ()):
-                    if reader in self.kernel_of:
-                        yield reader
-                    else:
-                        pending.append(reader)
+            for reader in super().readers(pending.pop()):
+                if reader in self.kernel_of:
+                    yield reader
+                else:
+                    pending.append(reader)
 
-    def _readers(self, node: Node, last: Kernel) -> Iterator[Node]:
-        return (r for r in self._placed_readers(node) if self.kernel_of[r].index <= last.index)
+    def main_op(self, kernel: Kernel) -> Node:
+        return main_op(kernel)
 
     def logged(self, a: Node, b: Node) -> str | None:
         """Inductor's last word on the two whole kernels; `None` if it never considered them."""
@@ -132,8 +117,8 @@ class InductorExplainer(Explainer):
         meaning = f" (that is, {_LOGGED[logged][1]})" if logged in _LOGGED else ""
         return f'Inductor logged, on fusing {pair}: "{logged}"{meaning}.'
 
-    def why_apart(self, a: Node, b: Node, budget: float = math.inf) -> Refusal:
-        a, b = sorted((a, b), key=lambda node: self.kernel_of[node].index)
+    def why_apart(self, a: Node, b: Node) -> Refusal:
+        a, b = self.in_order(a, b)
         first, second = self.kernel_of[a], self.kernel_of[b]
         if first.stage != second.stage:
             why = f"{a.name} runs in the forward pass and {b.name} in the backward pass"
@@ -144,22 +129,17 @@ class InductorExplainer(Explainer):
             return _refusal(
                 Reason.GRAPH_BREAK, f"{why} Dynamo's breaks: {places}" if places else why
             )
-        try:
-            path = self._blocking_path(a, b, budget)
-        except OutOfBudgetError:
-            path = []
+        cycle = self.cycle(a, b)
         if library := next((k for k in (first, second) if k.kind == "library"), None):
             work = main_op(library)
             what = work.name if work.name in work.op else f"{work.name} ({work.op})"
             why = f"{what} is in kernel {library.index}, a library call"
-            return Refusal(Code.LIBRARY_CALL, f"{why}, which takes in no other op.", tuple(path))
-        if path:
-            return self._cycle(path)
-        return self._declined(first, second, self.logged(a, b))
+            path = cycle.find_path if cycle else tuple
+            return Refusal(Code.LIBRARY_CALL, f"{why}, which takes in no other op.", path)
+        return cycle or self._declined(first, second, self.logged(a, b))
 
     def _declined(self, first: InductorKernel, second: InductorKernel, logged: Any) -> Refusal:
-        passed = first.index in second.reads or self.passed(first, second)
-        if not (passed or self._tensors_read(first) & self._tensors_read(second)):
+        if not (first.index in second.reads or self.share_a_tensor(first, second)):
             return Refusal(Code.NO_GAIN, "Their kernels share no tensor.")
         code: Any = _LOGGED[logged][0] if logged in _LOGGED else Reason.DECLINED
         if first.facts.loops != second.facts.loops:

@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 from gkviz.errors import GkvizError
-from gkviz.frontends.inductor.explain import InductorExplainer, Reason, Verdict
+from gkviz.frontends.inductor.explain import InductorExplainer, Verdict
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan, Reference, name_of
+from gkviz.fusion.reasons import Code
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.op import Kind
 from gkviz.ir.public import public
@@ -110,7 +111,7 @@ class InductorPlan(Plan):
         first, second = self.node(a), self.node(b)
         if first is None or second is None:
             why = self.why_no_node(a if first is None else b)
-            return Verdict(name_of(a), name_of(b), Reason.NO_KERNEL, why)
+            return Verdict(name_of(a), name_of(b), Code.NO_KERNEL, why)
         verdict = self.explainer.explain(first, second, Estimate.of(self.graph))
         return replace(verdict, a=name_of(a), b=name_of(b))
 

@@ -25,7 +25,7 @@ from gkviz.ir.dtypes import DType
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.parameters import Held, Parameters, Unread
-from gkviz.ir.records import BACKWARD, FORWARD, Node, Origin, Role, Value
+from gkviz.ir.records import BACKWARD, FORWARD, Node, Origin, Role, Share, Value
 from gkviz.ir.rewrite import collector_paused
 from gkviz.ir.signature import Argument, Signature
 from gkviz.ir.source import Source
@@ -192,6 +192,7 @@ class Reader:
             constraints=tuple(constraints),
             aliases=frozen(record.names("aliases")),
             gradients=frozen(record.names("gradients")),
+            shares=tuple(map(_share, record.objects("shares"))),
             cotangents=record.each("cotangents", str),
             decisions=tuple(map(_decision, record.objects("decisions"))),
         )
@@ -237,6 +238,10 @@ def _origin(fields: Fields) -> Origin:
     return Origin(parent, fields.get("pass", str), role, subject, reason)
 
 
+def _share(fields: Fields) -> Share:
+    return Share(*(fields.optional(name, str) for name in ("name", "of", "reader", "reason")))
+
+
 def _constraint(fields: Fields) -> Constraint:
     left, right = (plain.as_size(plain.read_data(fields, fields[s])) for s in ("left", "right"))
     subject, remedy, op = (fields.optional(name, str) for name in ("subject", "remedy", "op"))
@@ -266,3 +271,7 @@ def _check_interface(graph: Graph) -> None:
         raise Malformed("the arguments do not match the inputs")
     if len(graph.structure.paths("_")) != len(graph.outputs):
         raise Malformed("the structure does not match the outputs")
+    for share in graph.shares:
+        has_reader = not share.reader or share.reader in graph.nodes_by_name
+        if not (has_reader and share.name in graph and share.of in graph):
+            raise Malformed("a share of a gradient names what the graph lacks")

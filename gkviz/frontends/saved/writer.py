@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -95,6 +96,7 @@ class Writer:
             constraints=list(map(self._constraint, graph.constraints)),
             aliases=dict(graph.aliases),
             gradients=dict(graph.gradients),
+            shares=list(map(asdict, graph.shares)),
             cotangents=graph.cotangents,
             decisions=list(map(self._decision, graph.decisions)),
         )

@@ -9,10 +9,10 @@ from gkviz.debug.finding import Finding
 from gkviz.errors import GkvizError
 from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import is_opaque, why_opaque
-from gkviz.ir.printer import statement
 from gkviz.ir.records import Node, Value
+from gkviz.views.labels import node_label, value_label
 from gkviz.views.markup import Markup, join, separated, tag
-from gkviz.views.picture.faces import node_label, value_label
+from gkviz.views.panel.formulas import formulas
 from gkviz.views.text import shorten
 
 MOST_ROWS = 24
@@ -20,13 +20,16 @@ MOST_ROWS = 24
 
 def link(label: str, *names: str) -> Markup:
     """A link that selects `names`."""
-    return tag(
-        "button", shorten(label, 32), class_="gk-link", data_selects=names, title=", ".join(names)
-    )
+    return _link(shorten(label, 32), names)
 
 
 def value_link(graph: Graph, value: Value) -> Markup:
-    return link(value_label(graph, value), value.name)
+    """Its label is whole, as the formulas beside it have it."""
+    return _link(value_label(graph, value), (value.name,))
+
+
+def _link(text: str, names: Sequence[str]) -> Markup:
+    return tag("button", text, class_="gk-link", data_selects=names, title=", ".join(names))
 
 
 def node_link(node: Node) -> Markup:
@@ -78,8 +81,9 @@ def rows(pairs: Sequence[tuple[Any, Any]], total: int = 0) -> Markup:
 
 
 def statements(graph: Graph, nodes: Sequence[Node]) -> Markup:
-    spelt = [(n.name, statement(n, lambda v: value_label(graph, v))) for n in nodes[:MOST_ROWS]]
-    return code_lines(spelt, len(nodes))
+    """A line for each node."""
+    lines = [line for node in nodes[:MOST_ROWS] for line in formulas(graph, [node])]
+    return code_lines(lines, len(nodes))
 
 
 def code_lines(lines: Sequence[tuple[str, str]], total: int = 0) -> Markup:
@@ -158,7 +162,7 @@ def _with_code(text: str) -> Markup:
 
 def _types(graph: Graph, inputs: Iterable[Value], outputs: Sequence[Value]) -> Markup:
     read = [(value_link(graph, v), v.type) for v in dict.fromkeys(inputs) if not v.is_literal]
-    made = [(tag("b", shorten(value_label(graph, v), 60)), tag("b", v.type)) for v in outputs]
+    made = [(tag("b", value_label(graph, v)), tag("b", v.type)) for v in outputs]
     return join(rows(read), rows(made))
 
 

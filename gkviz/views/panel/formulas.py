@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
+from gkviz.gradient.handovers import UNCHANGED
 from gkviz.ir.graph import Graph
 from gkviz.ir.printer import INFIX, expression, is_infix
 from gkviz.ir.records import Node, Value
+from gkviz.views.labels import literal_text, value_label
 
 _LONGEST = 48  # characters: a longer part keeps its own line
 _COMPARISON, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(6)
@@ -23,14 +26,18 @@ class _Text(NamedTuple):
 
 
 def formulas(
-    graph: Graph, nodes: Sequence[Node], label: Callable[[Value], str]
-) -> list[tuple[Node, str]]:
-    """Assignments that do what `nodes` do, with each temporary that is read once written in."""
+    graph: Graph, nodes: Sequence[Node], label: Callable[[Value], str] | None = None
+) -> list[tuple[str, str]]:
+    """Assignments that do what `nodes` do, each after the name of its last node.
+
+    A temporary that is read once is written into its reader.
+    """
+    label = label or partial(value_label, graph)
     members, texts, lines = set(nodes), dict[Value, _Text](), []
 
     def spelt(value: Value) -> _Text:
         if value.is_literal:
-            text = f"{value.data:.4g}" if isinstance(value.data, float) else str(value.data)
+            text = literal_text(value)
             return _Text(text, _ATOM if text.replace(".", "").isalnum() else _SUM)
         return texts.get(value) or _Text(label(value))
 
@@ -42,19 +49,21 @@ def formulas(
         if is_temporary and is_read_once and readers[0] in members and len(text.text) <= _LONGEST:
             texts[result] = text
         else:
-            lines.append((node, f"{', '.join(map(label, node.outputs))} = {text.text}"))
+            lines.append((node.name, f"{', '.join(map(label, node.outputs))} = {text.text}"))
     return lines
 
 
 def _formula(node: Node, spelt: Callable[[Value], _Text]) -> _Text:
     operands = list(map(spelt, node.inputs))
+    if node.definition is UNCHANGED:
+        return operands[0]
     if is_infix(node):
         binding = _POWER if node.op == "pow" else _BINDING.get(node.op, _COMPARISON)
         left = operands[0].within(binding + (binding in (_POWER, _COMPARISON)))
         return _Text(f"{left} {INFIX[node.op]} {operands[1].within(binding + 1)}", binding)
-    if node.definition.builtin and node.op == "neg":
+    if node.primitive == "neg":
         return _Text(f"-{operands[0].within(_SIGN)}", _SIGN)
-    if node.definition.builtin and node.op == "transpose":
+    if node.primitive == "transpose" and not node.has_unknown_rank:
         rank = len(node.attrs["axes"])
         if node.attrs["axes"] == (*range(rank - 2), rank - 1, rank - 2):
             return _Text(f"{operands[0].within(_ATOM)}.{'mT' if rank > 2 else 'T'}")

@@ -9,7 +9,8 @@ from dataclasses import replace
 from gkviz.errors import counted
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
-from gkviz.views.picture.faces import input_face, node_face, node_label, opaque_tags, value_label
+from gkviz.views.labels import node_label, value_label
+from gkviz.views.picture.faces import input_face, node_face, opaque_tags
 from gkviz.views.picture.grouping import gather_loose_ops, group_crowds
 from gkviz.views.picture.outline import Item, Link, Outline
 from gkviz.views.picture.scene import Face, Tag

@@ -11,25 +11,12 @@ from gkviz.ir.opaque import is_opaque
 from gkviz.ir.printer import INFIX, is_infix, statement
 from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.shapes import shape_text
+from gkviz.views.labels import literal_text, node_label, value_label
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten, wrap
 
 _LONGEST_TITLE = 28  # characters; past that, the name gets a line of its own
 _MOST_FOLDED = 2  # operands named on a box
-
-
-def node_label(node: Node) -> str:
-    """A node's name without the scopes that its picture shows anyway."""
-    name = node.name.lstrip("/").removeprefix("/".join(node.scope) + "/")
-    # Exporters call the result of `Add` `Add_output_0`, and what is derived from it inherits that.
-    return re.sub(r"_output_0(?=$|_grad)", "", name) or node.name
-
-
-def value_label(graph: Graph, value: Value) -> str:
-    maker = graph.producers.get(value)
-    return (
-        node_label(maker) if maker and not value.named and len(maker.outputs) == 1 else value.name
-    )
 
 
 def node_title(node: Node) -> tuple[str, str]:
@@ -71,11 +58,7 @@ def input_face(value: Value) -> Face:
 
 
 def _brief(graph: Graph, value: Value) -> str:
-    return (
-        f"{value.data:.4g}"
-        if isinstance(value.data, float)
-        else shorten(value_label(graph, value), 14)
-    )
+    return literal_text(value) if value.is_literal else shorten(value_label(graph, value), 14)
 
 
 def _operand_text(graph: Graph, node: Node, value: Value) -> str:
@@ -100,7 +83,7 @@ def _remark(graph: Graph, node: Node) -> str:
         Role.UNBROADCAST: " · ".join(filter(None, [along, "undoes broadcast"])),
         Role.ACCUMULATE: f"{subject} is used again: add",
         Role.SEED: "the gradient starts at 1",
-        Role.ZERO: f"nothing depends on {subject}",
+        Role.ZERO: f"no gradient reaches {subject}",
         Role.RECOMPUTE: "computed again",
         Role.COPY: "repeated in this kernel",
         Role.PROMOTION: "promotion",

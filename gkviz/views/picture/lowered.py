@@ -6,20 +6,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gkviz.errors import counted
-from gkviz.fusion.explain import BOUNDARY_BUDGET
+from gkviz.fusion.explain import Boundary
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
 from gkviz.fusion.reasons import ILLEGAL, Refusal
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Role, Value
+from gkviz.views.labels import node_label
 from gkviz.views.picture.diagram import Diagram, shared_scope
-from gkviz.views.picture.faces import node_label, node_title
+from gkviz.views.picture.faces import node_title
 from gkviz.views.picture.outline import Item, Link
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten
-
-Boundary = tuple[Kernel, Kernel]
 
 
 class Expanded(Diagram):
@@ -68,7 +67,7 @@ class Fused(Expanded):
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.kernel_of = plan.explainer.kernel_of
-        self.boundaries = plan.explainer.crossings()
+        self.boundaries = plan.explainer.crossings
         self._reasons: dict[Boundary, Refusal] = {}
         self._groups: dict[Kernel, list[Item]] = {}
         super().__init__("After fusion", plan.graph, plan.original)
@@ -76,7 +75,7 @@ class Fused(Expanded):
     def reason(self, boundary: Boundary) -> Refusal:
         if boundary not in self._reasons:
             ends = self.boundaries[boundary]
-            self._reasons[boundary] = self.plan.explainer.why_apart(*ends, BOUNDARY_BUDGET)
+            self._reasons[boundary] = self.plan.explainer.why_apart(*ends)
         return self._reasons[boundary]
 
     def groups(self, node: Node) -> list[Item]:

@@ -1,0 +1,105 @@
+"""The bookkeeping of a reverse sweep: each value's gradient, and the shares that it is the sum of.
+
+A rule is plain calculus. What it returns for an operand is brought to that operand's type here,
+and added to what the operand's other readers have sent back.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+from gkviz.errors import ShapeError
+from gkviz.gradient.rules import is_smaller, misshapen
+from gkviz.ir.builder import current_builder
+from gkviz.ir.names import Namer
+from gkviz.ir.records import Node, Origin, Role, Share, Value
+from gkviz.ir.tensor import Tensor, as_tensor, is_number, type_of, value_of
+from gkviz.ops.conversions import to_device
+from gkviz.ops.creation import full
+from gkviz.ops.unbroadcasting import unbroadcast
+from gkviz.ops.views import broadcast_to
+
+
+class _Entry(NamedTuple):
+    value: Value
+    origin: Origin | None  # of the rule that sent it; none for a seed
+    returned: Value  # as the rule gave it
+    share: Value  # the same, in the type of `value`
+    total: Value  # of this share and the earlier ones
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.gradients: dict[Value, Tensor] = {}
+        self._entries: list[_Entry] = []
+
+    def add(self, value: Value, g: Any, origin: Origin | None = None) -> None:
+        """Add a share to the gradient of `value`."""
+        node = origin.parent if origin else None
+        g = full((), g, value.dtype) if is_number(g) else as_tensor(g)
+        total = share = to_device(_fit(g, value, node) if node else g, value.device)
+        if value in self.gradients:
+            with _serving(value, Role.ACCUMULATE, node):
+                total = self.gradients[value] + share
+        self.gradients[value] = total
+        self._entries.append(_Entry(value, origin, *map(value_of, (g, share, total))))
+
+    def name(self, names: Namer, live: Collection[Value]) -> tuple[dict[str, str], list[Share]]:
+        """Name the `live` gradients. Returns each one's name by its value's, and their shares.
+
+        The gradient of `h` is `h_grad`. If several ops read `h`, that is the sum of
+        `h_grad_part1`, `h_grad_part2` and so on. A gradient that a rule passes on unchanged
+        keeps the name that it had first, and answers to the later ones too.
+        """
+        wanted = {v for v, g in self.gradients.items() if value_of(g) in live and not v.is_literal}
+        entries = [entry for entry in self._entries if entry.value in wanted]
+        counts, seen = Counter(entry.value for entry in entries), Counter[Value]()
+        gradients, shares, named = {}, [], set()
+
+        def call(g: Value, wish: str, owner: Value) -> str:
+            name = wish if g.name == wish else names.claim(wish)
+            names.keep(g, name, chosen=owner.named)
+            named.add(g)
+            return name
+
+        for value, origin, _, share, total in entries:
+            seen[value] += 1
+            whole, count, number = f"{value.name}_grad", counts[value], seen[value]
+            if origin is None and count > 1:
+                name = share.name  # a cotangent, which is an input
+            else:
+                name = call(share, f"{whole}_part{number}" if count > 1 else whole, value)
+            reader = origin.parent.name if origin and origin.parent else ""
+            shares.append(Share(name, value.name, reader, origin.reason if origin else ""))
+            if number > 1:
+                name = call(total, whole if number == count else f"{whole}_sum{number}", value)
+            gradients[value.name] = name
+        for (value, _, returned, *_), record in zip(entries, shares, strict=True):
+            is_summed = returned.type.sizes != value.type.sizes and _is_larger(returned, value)
+            if is_summed and not returned.name and returned not in named:
+                call(returned, f"{record.name}_unsummed", value)
+        return gradients, shares
+
+
+def _serving(value: Value, role: Role, node: Node | None) -> AbstractContextManager[None]:
+    return current_builder().stamping(origin=Origin(node, "grad", role, value.name))
+
+
+def _is_larger(g: Value, value: Value) -> bool:
+    return not is_smaller(g.type.dims, value.type.dims)
+
+
+def _fit(g: Tensor, value: Value, node: Node) -> Tensor:
+    """Bring what a rule returned to the shape and dtype of the value that it is for."""
+    if type_of(g).sizes == value.type.sizes:
+        return g.astype(value.dtype)
+    if not _is_larger(value_of(g), value):
+        return broadcast_to(g, value.type.dims).astype(value.dtype)
+    with _serving(value, Role.UNBROADCAST, node):
+        try:
+            return unbroadcast(g, value.type.dims).astype(value.dtype)
+        except ShapeError:
+            raise misshapen(g, value) from None

@@ -1,0 +1,76 @@
+"""What the views call nodes, values and numbers: as short as stays unambiguous."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Hashable
+from weakref import WeakKeyDictionary
+
+from gkviz.ir.dtypes import FLOAT64
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import FORWARD, Node, Value
+
+_longer_labels: WeakKeyDictionary[Graph, dict[Value, str]] = WeakKeyDictionary()
+
+
+def node_label(node: Node) -> str:
+    """A node's name without the scopes that its picture shows anyway."""
+    name = node.name.lstrip("/").removeprefix("/".join(node.scope) + "/")
+    return _plain(name) or node.name
+
+
+def value_label(graph: Graph, value: Value) -> str:
+    """Values that may be in one formula have different labels: `dense/Add` and `norm/Add`."""
+    if graph not in _longer_labels:
+        _longer_labels[graph] = _told_apart(graph)
+    return _longer_labels[graph].get(value) or _short_label(graph, value)
+
+
+def literal_text(value: Value) -> str:
+    """Four digits, or all of them where four would pass for a round number, as 0.99999 would."""
+    if not isinstance(value.data, float):
+        return str(value.data)
+    text = f"{value.data:.4g}"
+    rounding = 0 if value.dtype == FLOAT64 else 2**-24  # a folded float32 0.1 is 0.10000000149
+    is_exact = math.isclose(float(text), value.data, rel_tol=rounding)
+    return text if is_exact or text != f"{value.data:.3g}" else repr(value.data)
+
+
+def _plain(name: str) -> str:
+    # Exporters call the result of `Add` `Add_output_0`, and what is derived from it inherits that.
+    return re.sub(r"_output_0(?=$|_grad)", "", name)
+
+
+def _short_label(graph: Graph, value: Value) -> str:
+    maker = graph.producers.get(value)
+    is_its_nodes = maker and not value.named and len(maker.outputs) == 1
+    return node_label(maker) if maker and is_its_nodes else value.name
+
+
+def _told_apart(graph: Graph) -> dict[Value, str]:
+    """Longer labels for the values whose short ones clash within an op and its gradient."""
+    together: dict[Hashable, dict[Value, None]] = {}
+    for node in graph.nodes:
+        forward = node.origin and node.stage != FORWARD and node.origin.parent
+        values = together.setdefault((forward or node).name, {})
+        values.update((v, None) for v in (*node.inputs, *node.outputs) if not v.is_literal)
+    labels = {value: _short_label(graph, value) for each in together.values() for value in each}
+    longer: dict[Value, str] = {}
+    unsettled = list(together.values())
+    for depth in (2, 3, 4, None):  # parts of the name's path; in the end, the name itself
+        clashing = {value for values in unsettled for value in _clashing(values, labels)}
+        if not clashing:
+            break
+        for value in clashing:
+            tail = "/".join(_plain(value.name).split("/")[-(depth or 0) :]).lstrip("/")
+            labels[value] = longer[value] = tail if depth else value.name
+        unsettled = [values for values in together.values() if not clashing.isdisjoint(values)]
+    return longer
+
+
+def _clashing(values: dict[Value, None], labels: dict[Value, str]) -> list[Value]:
+    holders: dict[str, list[Value]] = {}
+    for value in values:
+        holders.setdefault(labels[value], []).append(value)
+    return [value for alike in holders.values() if len(alike) > 1 for value in alike]

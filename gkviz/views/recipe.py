@@ -1,0 +1,209 @@
+"""The Python that gives what an explorer shows, written to run in the user's own namespace.
+
+A thing is spelt as the variable that holds it now, or else as the call that made it. What has no
+name there, such as a lambda or a graph made inside the call of `gk.explore`, is `gk.explored(n)`.
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from gkviz.errors import GkvizError
+from gkviz.expander.policy import Policy
+from gkviz.gradient.joint import grad, vjp
+from gkviz.ir.graph import Graph
+from gkviz.ir.names import Namer
+from gkviz.ir.printer import Verbatim, is_variable, keywords
+from gkviz.ir.records import Value
+from gkviz.ir.signature import Argument
+from gkviz.views.settings import Settings
+
+if TYPE_CHECKING:
+    from gkviz.views.subject import Subject
+
+_MOST_SPECS = 8  # in one argument; a model's dict of weights is not worth spelling out
+
+
+class _Unspelt(Exception):
+    """A thing has no name in the namespace, and is no literal."""
+
+
+class Recipe:
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.program, self.settings = subject, subject.program, subject.settings
+        variables = list(self.program.namespace.items())
+        self._things = [(n, thing) for n, thing in variables if is_variable(n) and n[0] != "_"]
+        self._names = Namer()  # a line must not rebind a variable that the recipe reads
+        self._gk = self._variable(sys.modules["gkviz"])
+        self._lines = [] if self._gk else ["import gkviz as gk"]
+        self._gk = self._gk or "gk"
+
+    def changes(self, *, of_plan: bool) -> list[str]:
+        """The lines for what the controls have changed, through to the plan if that is shown."""
+        settings, first = self.settings, Settings.of(self.program)
+        replans = (settings.policy, settings.split) != (first.policy, first.split)
+        if not (replans or self._retyped() or settings.sizes or self._differentiates()):
+            return []
+        stage = self._step()
+        if replans or of_plan:
+            self._plan(stage)
+        return self._lines
+
+    def explaining(self, a: str, b: str) -> list[str]:
+        """The lines that ask the plan about two ops."""
+        plan = self.subject.plan
+        if plan is not self.program.plan:
+            name = self._plan(self._step())
+        elif name := self._variable(plan):
+            self._lines = []
+        else:
+            name = self._explored(plan)
+        return [*self._lines, f"{name}.explain({a!r}, {b!r})"]
+
+    def _plan(self, graph: str) -> str:
+        settings, options = self.settings, [graph]
+        options += [f"{self._gk}.{settings.policy!r}"] if settings.policy != Policy() else []
+        options += [f"split={list(settings.split)!r}"] if settings.split else []
+        options += [] if settings.merge else ["merge=False"]
+        return self._assign("plan", f"{self._gk}.fuse({', '.join(options)})")
+
+    def _differentiates(self) -> bool:
+        return bool(self.settings.recompute or self.settings.training)
+
+    def _step(self) -> str:
+        """Write the lines for the graph and its gradient. Gives the name of the one to fuse."""
+        subject, settings = self.subject, self.settings
+        if subject.has_backward and settings.recompute:
+            return self._assign("step", self._at_hand(subject.joint))
+        made = self._traced() if self._retyped() else self._given()
+        bound = f".bind({keywords(settings.sizes)})" if settings.sizes else ""
+        graph = self._assign("step" if subject.has_backward else "graph", made + bound)
+        if subject.has_backward or not self._differentiates():
+            return graph
+        option = f", recompute={settings.recompute!r}" if settings.recompute else ""
+        call = f"{self._gk}.{'grad' if subject.starts_from_loss else 'vjp'}({graph}{option})"
+        step = self._assign("step", call)
+        return step if settings.training else graph
+
+    def _assign(self, wish: str, expression: str) -> str:
+        if is_variable(expression):
+            return expression
+        name = self._names.claim(wish)
+        self._lines.append(f"{name} = {expression}")
+        return name
+
+    def _given(self) -> str:
+        """The graph as it was before any control was touched."""
+        making = self.program.making
+        if making is None:
+            return self._at_hand(self.program.graph)
+        if making.maker == "trace":
+            return self._traced()
+        try:
+            named = {name: Verbatim(self._spelt(x)) for name, x in making.kwargs.items()}
+            return self._call(making.maker, list(map(self._spelt, making.args)), named)
+        except _Unspelt:
+            return self._explored(self.program.graph)
+
+    def _traced(self) -> str:
+        making, graph = self.program.making, self.subject.traced
+        assert making is not None
+        (fn, *args), arguments = making.args, {a.name: a for a in graph.signature.arguments}
+
+        def spelt(name: str, given: Any) -> str:
+            return (
+                self._argument(arguments[name], given) if name in arguments else self._spelt(given)
+            )
+
+        try:
+            positional = itertools.starmap(spelt, zip(making.names, args, strict=True))
+            named = {name: Verbatim(spelt(name, x)) for name, x in making.kwargs.items()}
+            return self._call("trace", [self._spelt(fn), *positional], named)
+        except _Unspelt:
+            return self._explored(graph)
+
+    def _argument(self, argument: Argument, given: Any) -> str:
+        """As it was given if its dtypes are unchanged and it can be spelt, and else as specs."""
+        if self._retyped().isdisjoint(argument.inputs) and (name := self._known(given)):
+            return name
+        if len(argument.inputs) > _MOST_SPECS or not _is_literal(
+            argument.tree.build(itertools.count())
+        ):
+            raise _Unspelt
+        specs = (Verbatim(self._spec(self.subject.traced[name])) for name in argument.inputs)
+        return repr(argument.tree.build(specs))
+
+    def _spec(self, value: Value) -> str:
+        sizes = (size if isinstance(size, int | None) else str(size) for size in value.shape or ())
+        shape = None if value.shape is None else tuple(sizes)
+        parts = [shape, str(value.dtype), *[value.device] * (value.device != "cpu")]
+        return f"{self._gk}.spec({', '.join(map(repr, parts))})"
+
+    def _retyped(self) -> set[str]:
+        graph = self.program.graph
+        return {n for n, dtype in self.settings.dtypes.items() if dtype != str(graph[n].dtype)}
+
+    def _at_hand(self, graph: Graph) -> str:
+        return (
+            self._variable(graph) or next(self._gradient_calls(graph), "") or self._explored(graph)
+        )
+
+    def _gradient_calls(self, joint: Graph) -> Iterator[str]:
+        """The calls on the user's variables that give `joint`. Each is tried before it is said."""
+        if not joint.gradients:
+            return
+        maker = vjp if joint.cotangents else grad
+        wrt = list(joint.structure.children[-1].keys)
+        for name, forward in self._things:
+            if not (type(forward) is Graph and _begins_with(joint, forward)):
+                continue
+            for recompute, chosen in itertools.product(("none", "min_cut"), (None, wrt)):
+                try:
+                    if str(maker(forward, chosen, recompute)) != str(joint):
+                        continue
+                except GkvizError:
+                    continue
+                self._names.reserve([name])
+                options = {"wrt": chosen, "recompute": recompute != "none" and recompute}
+                yield self._call(maker.__name__, [name], {k: v for k, v in options.items() if v})
+
+    def _call(self, maker: str, args: list[str], named: dict[str, Any]) -> str:
+        return f"{self._gk}.{maker}({', '.join(filter(None, [*args, keywords(named)]))})"
+
+    def _explored(self, thing: Any) -> str:
+        return f"{self._gk}.explored({self.program.lend(thing)})"
+
+    def _spelt(self, thing: Any) -> str:
+        if text := self._known(thing):
+            return text
+        raise _Unspelt
+
+    def _known(self, thing: Any) -> str:
+        is_plain = isinstance(thing, int | float | str | None) and _is_literal(thing)
+        name = "" if is_plain else self._variable(thing)
+        return name or (repr(thing) if _is_literal(thing) else "")
+
+    def _variable(self, thing: Any) -> str:
+        name = next((name for name, held in self._things if held is thing), "")
+        self._names.reserve([name])
+        return name
+
+
+def _begins_with(joint: Graph, forward: Graph) -> bool:
+    """A gradient graph shares its forward part's records."""
+    ours, theirs = joint.parameters.held, forward.parameters.held
+    has_weights = all(ours.get(name) is held for name, held in theirs.items())
+    return has_weights and joint.outputs[: len(forward.outputs)] == forward.outputs
+
+
+def _is_literal(thing: Any) -> bool:
+    if not isinstance(thing, int | float | str | tuple | list | dict | None):
+        return False
+    try:
+        return type(ast.literal_eval(repr(thing))) is type(thing)
+    except (ValueError, SyntaxError):
+        return False

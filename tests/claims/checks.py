@@ -1,0 +1,49 @@
+"""All the claims of one explorer."""
+
+import random
+from collections import Counter
+
+from gkviz.views.subject import Subject
+from gkviz.views.workbench import Workbench
+from gkviz.widgets import lifetime
+from tests.claims.controls import check_controls, check_python
+from tests.claims.programs import session, true_gradients
+from tests.claims.reasons import check_explanations
+from tests.claims.rules import check_rules
+
+
+def check_explorer(explorer, namespace, rng, truth=None, most=None, **pressing):
+    """As it opens, and again once some of its controls have been used. Gives what was checked."""
+    bench, counts = Workbench(explorer._bench.subject), Counter(explorers=1)
+    if bench.subject.runs.has_arrays and bench.subject.runs.is_cheap(bench.subject.joint):
+        counts["rules"] += check_rules(bench, truth, most)
+    counts["pieces of Python"] += check_python(bench, "fusion", namespace)
+    changed, counts["buttons"], pieces = check_controls(bench, namespace, rng, **pressing)
+    counts["pieces of Python"] += pieces
+    for each in [bench] if changed.subject.fault else [bench, changed]:
+        reasons, remedies = check_explanations(each, rng)
+        counts.update(reasons=reasons, remedies=remedies)
+    return counts
+
+
+def check_program(seed, **options):
+    namespace, text, arrays, cell = session(seed)
+    explorer = namespace["explorer"]
+    try:
+        truth = true_gradients(text, arrays)
+        return check_explorer(explorer, namespace, random.Random(seed), truth, **options)
+    except Exception as error:
+        error.add_note(f"{text}\n{cell}")
+        raise
+    finally:
+        explorer.close()
+
+
+def check_notebook(namespace):
+    """For a notebook's last cell: the claims of every explorer that its cells have shown."""
+    shown = [e for e in lifetime._displayed if type(e._bench.subject) is Subject]
+    whole = [explorer for explorer in shown if not explorer._bench.subject.fault]
+    assert whole
+    for explorer in whole:
+        is_small = len(explorer._bench.subject.graph.nodes) < 100
+        check_explorer(explorer, namespace, random.Random(0), most=40, presses=3 * is_small)

@@ -1,0 +1,15 @@
+"""A seeded slice of `python -m tests.claims`."""
+
+from collections import Counter
+
+from tests.claims.checks import check_program
+
+
+def test_no_claim_is_false():
+    counts = sum(map(check_program, range(24)), Counter())
+    assert min(counts[what] for what in ("rules", "pieces of Python", "buttons", "remedies")) > 20
+
+
+def test_the_buttons_that_run_the_program_change_what_is_shown():
+    counts = sum((check_program(seed, slow=()) for seed in range(24, 30)), Counter())
+    assert counts["buttons"] > 5

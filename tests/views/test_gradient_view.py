@@ -1,0 +1,109 @@
+"""What the Gradient view says of a few programs, against what a lecturer would write."""
+
+import numpy as np
+import pytest
+
+import gkviz as gk
+from tests import models
+from tests.claims.reading import card_of, having, section, text
+from tests.claims.rules import check_rules
+
+
+def backward_steps(thing, *args):
+    """For each backward step: its caption, and the lines of its rule or else its statement."""
+    navigator = gk.explore(thing, *args)._bench.navigator("gradient")
+    steps = []
+    for name in navigator.frame["steps"]:
+        card, caption = card_of(navigator, name), navigator.focus([name])["caption"]
+        lines = having(section(card, "Rule"), "gk-code-line") or having(card, "gk-code-line")[:1]
+        steps += [] if caption.startswith("forward") else [(caption, [*map(text, lines)])]
+    return steps[1:]  # after the seed
+
+
+def rule_of(name, thing, *args):
+    card = card_of(gk.explore(thing, *args)._bench.navigator("gradient"), name)
+    return [text(line) for line in having(section(card, "Its rule"), "gk-code-line")]
+
+
+def reused(a, b):
+    c = a * b
+    d = c + a
+    return d
+
+
+REUSED = [
+    ("the gradient passes back through d (add)", ["c_grad = d_grad", "a_grad_part1 = d_grad"]),
+    (
+        "the gradient passes back through c (mul)",
+        ["a_grad_part2 = c_grad * b", "b_grad = c_grad * a"],
+    ),
+    ("a is used more than once, so its gradients add", ["a_grad = a_grad_part1 + a_grad_part2"]),
+]
+
+
+def test_an_add_has_its_step_and_a_share_says_whose_it_is():
+    assert backward_steps(reused, 2.0, -3.0) == REUSED
+    card = card_of(gk.explore(reused, 2.0, -3.0)._bench.navigator("gradient"), "a_grad_part2")
+    assert "a_grad_part2 is one of 2 parts of the gradient of a." in text(card)
+
+
+def test_the_steps_are_the_same_once_the_graph_is_bound_or_saved(tmp_path):
+    step = gk.vjp(gk.trace(reused, gk.spec("N"), gk.spec("N")))
+    step.save(tmp_path / "step.gkviz")
+    for graph in (step, step.bind(N=3), gk.load(tmp_path / "step.gkviz")):
+        assert backward_steps(graph) == REUSED[1:]  # with no seed, the add's step is the first
+        assert rule_of("d", graph) == REUSED[0][1]
+
+
+@pytest.mark.parametrize(
+    ("fn", "op", "rule"),
+    [
+        (lambda a, b: a * b + a, "mul", ["a_grad_part2 = mul_grad * b", "b_grad = mul_grad * a"]),
+        (lambda x, _: x + gk.tanh(x), "tanh", ["x_grad_part2 = tanh_grad * (1 - tanh * tanh)"]),
+        (lambda a, b: (a - b) + b, "sub", ["b_grad_part2 = -sub_grad", "a_grad = sub_grad"]),
+        (lambda a, _: a + a, "add", ["a_grad_part1 = add_grad", "a_grad_part2 = add_grad"]),
+    ],
+)
+def test_an_op_shows_its_own_rule(fn, op, rule):
+    assert rule_of(op, fn, 2.0, -3.0) == rule
+
+
+def test_a_product_reads_its_own_gradient_and_not_its_neighbours():
+    def neuron(a, b, c):
+        return gk.tanh(a * b + c)
+
+    assert rule_of("mul", neuron, 1.0, 2.0, 3.0)[0] == "a_grad = mul_grad * b"
+    assert "a_grad = add_grad * b" in str(gk.grad(gk.trace(neuron, 1.0, 2.0, 3.0)))
+
+
+def test_only_a_sum_is_said_to_undo_a_broadcast():
+    steps = dict(backward_steps(lambda x, s: gk.sum(x * s), np.ones((2, 3)), np.ones(3)))
+    assert steps["s was broadcast, so its gradient is summed"] == [
+        "s_grad = sum(s_grad_unsummed, axis=(0,))"
+    ]
+    assert sum("broadcast" in caption for caption in steps) == 1
+
+
+def test_a_value_that_matters_only_through_a_constant_is_not_said_to_be_unused():
+    steps = dict(backward_steps(lambda x, y: x * gk.floor(gk.stop_gradient(y)), 1.0, 2.5))
+    assert "no gradient reaches y, so it gets zeros" in steps
+
+
+def test_a_number_near_one_is_not_shown_as_one():
+    assert rule_of("mul", lambda x: x * 0.99999, 1.0) == ["x_grad = mul_grad * 0.99999"]
+
+
+def test_the_rules_of_a_transformer_give_their_values():
+    x = np.random.default_rng(0).normal(size=(2, 3, models.WIDTH)).astype("float32")
+    explorer = gk.explore(models.transformer_loss, models.transformer_params(), x)
+    assert check_rules(explorer._bench, most=200) > 30
+
+
+def test_no_label_in_a_card_of_minilm_stands_for_two_values():
+    navigator = gk.explore(models.minilm_path())._bench.navigator("gradient")
+    for name in navigator.frame["steps"]:
+        card, meant = card_of(navigator, name), {}
+        for link in having(section(card, "Types"), "gk-link"):
+            assert meant.setdefault(text(link), link.get("title")) == link.get("title")
+        results = text(having(card, "gk-code-line")[0]).partition(" = ")[0].split(", ")
+        assert meant.keys().isdisjoint(results)
