@@ -83,6 +83,14 @@ def test_every_cast(dtype, tmp_path):
     check(lambda x: [x.astype(target) for target in DTYPES], [x], tmp_path)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8", "int16", "int32"])
+@pytest.mark.parametrize("columns", [9, 17, 33])
+def test_a_narrowed_last_element_leaves_the_next_row_alone(dtype, columns):
+    x = np.ones((2, columns), "float32" if dtype == "bfloat16" else "float64")
+    plan = gk.fuse(gk.trace(lambda x: (gk.softmax(x, 0) * 6).astype("int64").astype(dtype), x))
+    assert plan(x).tolist() == [[3] * columns] * 2
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 def test_each_op_rounds_to_its_own_dtype_and_nothing_is_contracted(dtype):
     a, b, c = (normal(999, seed=seed).astype(gk.spec((), dtype).dtype) for seed in range(3))

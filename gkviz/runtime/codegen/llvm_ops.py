@@ -94,15 +94,17 @@ class Emitter:
         mask = f"<{lanes} x i32> zeroinitializer"
         return self.emit(f"shufflevector {first}, {vector} poison, {mask}", x.dtype, lanes)
 
-    def halves(self, x: Register) -> list[Register]:
-        lanes = x.lanes // 2
+    def part(self, x: Register, start: int, lanes: int) -> Register:
+        """This many lanes of `x`, from `start` on."""
+        if lanes == x.lanes:
+            return x
         if lanes == 1:
-            return [self.emit(f"extractelement {x}, i32 {lane}", x.dtype) for lane in (0, 1)]
-        masks = (", ".join(f"i32 {start + i}" for i in range(lanes)) for start in (0, lanes))
-        return [
-            self.emit(f"shufflevector {x}, {x}, <{lanes} x i32> <{m}>", x.dtype, lanes)
-            for m in masks
-        ]
+            return self.emit(f"extractelement {x}, i32 {start}", x.dtype)
+        chosen = ", ".join(f"i32 {start + lane}" for lane in range(lanes))
+        return self.emit(f"shufflevector {x}, {x}, <{lanes} x i32> <{chosen}>", x.dtype, lanes)
+
+    def halves(self, x: Register) -> list[Register]:
+        return [self.part(x, start, x.lanes // 2) for start in (0, x.lanes // 2)]
 
     def apply(self, op: str, *operands: Register, dtype: DType | None = None) -> Register:
         """One operation of the loop IR. The result has the last operand's dtype unless told."""
@@ -152,7 +154,7 @@ class Emitter:
             return self.emit(self.call(function, type_text(dtype), *operands), dtype)
         result = Register("poison", dtype, lanes)
         for lane in range(lanes):
-            scalars = [self.emit(f"extractelement {x}, i32 {lane}", dtype) for x in operands]
+            scalars = [self.part(x, lane, 1) for x in operands]
             result = self.emit(
                 f"insertelement {result}, {self._libm(function, scalars)}, i32 {lane}", dtype, lanes
             )

@@ -60,10 +60,17 @@ class _Printer(Emitter):
         self.accumulators: dict[Var, Register] = {}
         self.block = ""
         self.chunk = number(0)
-        # Inside the vector loop: its counter, the first lane's value, and which lanes are in range.
+        # Inside the vector loop: its counter, the first lane's value, and how many are in range.
         self.vector: tuple[Var, Register] | None = None
-        self.lanes = 1
-        self.mask: Register | None = None
+        self.lanes = self.active = 1
+
+    @property
+    def mask(self) -> Register | None:
+        """Which lanes are in range, unless all are."""
+        if self.active == self.lanes:
+            return None
+        lanes = ", ".join(f"i1 {str(lane < self.active).lower()}" for lane in range(self.lanes))
+        return Register(f"<{lanes}>", dtypes.BOOL, self.lanes)
 
     def kernel(self) -> None:
         self._enter("kernel")
@@ -152,16 +159,12 @@ class _Printer(Emitter):
         left_over = loop.extent % loop.lanes
         whole = number(loop.extent - left_over)
         if loop.extent >= loop.lanes:
-            self._repeat(
-                loop, begin, whole if end.is_constant else self.apply("min", end, whole), None
-            )
-        if (
-            left_over
-        ):  # once more, with the lanes past the end masked; only the last chunk gets here
-            lanes = ", ".join(f"i1 {str(lane < left_over).lower()}" for lane in range(loop.lanes))
-            self._repeat(loop, whole, end, Register(f"<{lanes}>", dtypes.BOOL, loop.lanes))
+            last = whole if end.is_constant else self.apply("min", end, whole)
+            self._repeat(loop, begin, last, loop.lanes)
+        if left_over:  # once more, without the lanes past the end; only the last chunk gets here
+            self._repeat(loop, whole, end, left_over)
 
-    def _repeat(self, loop: Loop, begin: Register, end: Register, mask: Register | None) -> None:
+    def _repeat(self, loop: Loop, begin: Register, end: Register, active: int) -> None:
         name, before = self.fresh("loop"), self.block
         self._jump(name)
         carried = {loop.counter: begin, **self.accumulators}
@@ -171,11 +174,11 @@ class _Printer(Emitter):
         self._branch(self.apply("lt", counter, end), f"{name}.body", f"{name}.end")
         self.accumulators = {var: phis[var] for var in self.accumulators}
         self.registers[loop.counter] = counter
-        outside = self.vector, self.lanes, self.mask
+        outside = self.vector, self.lanes, self.active
         if loop.lanes > 1:
-            self.vector, self.lanes, self.mask = (loop.counter, counter), loop.lanes, mask
+            self.vector, self.lanes, self.active = (loop.counter, counter), loop.lanes, active
         self.statements(loop.body)
-        self.vector, self.lanes, self.mask = outside
+        self.vector, self.lanes, self.active = outside
         after = {loop.counter: self.apply("add", counter, number(loop.lanes)), **self.accumulators}
         for line, (var, phi) in enumerate(phis.items(), first_phi):
             sources = f"[{carried[var].text}, %{before}], [{after[var].text}, %{self.block}]"
@@ -326,22 +329,38 @@ class _Printer(Emitter):
                 lambda a, b: combine(buffer.combines, a, b), x, self._load(buffer, store.index)
             )
         x = self.narrow(x, buffer.dtype)
-        if lie == "one" or (lie == "run" and self.mask is None):
-            x = x if lie == "one" else self.splat(x, self.lanes)
-            manner = "align 64, !nontemporal !{i32 1}" if bypasses else "align 1"
+        manner = "align 64, !nontemporal !{i32 1}" if bypasses else "align 1"
+        if lie == "one":
             self.lines.append(f"  store {x}, ptr {pointer}, {manner}")
+        elif lie == "run":
+            self._store_run(self.splat(x, self.lanes), pointer, manner)
         else:
-            function, place = self._masked("store" if lie == "run" else "scatter", x.dtype, pointer)
+            function, place = self._masked("scatter", x.dtype, pointer)
             enabled = self.splat(self.mask or number(True, dtypes.BOOL), self.lanes)
-            self.lines.append(
-                "  "
-                + self.call(function, "void", self.splat(x, self.lanes), place, "i32 1", enabled)
-            )
+            call = self.call(function, "void", self.splat(x, self.lanes), place, "i32 1", enabled)
+            self.lines.append(f"  {call}")
+
+    def _store_run(self, x: Register, pointer: str, manner: str) -> None:
+        """Store the lanes that are in range as whole vectors: 13 of them as 8, 4 and 1.
+
+        A masked store is not safe. LLVM 22.1 folds a narrowing into it, and where one lane is left
+        it writes that lane at its old width, past the end of the buffer.
+        """
+        start = 0
+        while start < self.active:
+            count = 1 << ((self.active - start).bit_length() - 1)
+            place = pointer
+            if start:
+                place = self.emit(
+                    f"getelementptr {type_text(x.dtype)}, ptr {pointer}, i64 {start}"
+                ).text
+            self.lines.append(f"  store {self.part(x, start, count)}, ptr {place}, {manner}")
+            start += count
 
     def _masked(self, access: str, dtype: dtypes.DType, pointer: str) -> tuple[str, str]:
         """The name of a masked intrinsic, and its pointer operand."""
         name = f"llvm.masked.{access}.{suffix(dtype, self.lanes)}"
-        if access in ("load", "store"):
+        if access == "load":
             return f"{name}.p0", f"ptr {pointer}"
         return f"{name}.v{self.lanes}p0", f"<{self.lanes} x ptr> {pointer}"
 
