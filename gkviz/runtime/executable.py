@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,10 +14,12 @@ from gkviz.fusion.kernels import Kernel, view_chain
 from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph
+from gkviz.ir.quiet import quiet
 from gkviz.ir.records import Value
 from gkviz.ir.sizes import Size
+from gkviz.runtime.budget import within_memory
 from gkviz.runtime.gpu_steps import GpuExecutable
-from gkviz.runtime.interpreter import Interpreter, prepare, running
+from gkviz.runtime.interpreter import Interpreter, prepare
 from gkviz.runtime.memory import Held, Layout, allocate
 from gkviz.runtime.steps import GeneratedStep, Run, step_for
 from gkviz.runtime.threads import blas, thread_count
@@ -155,8 +156,8 @@ class Runner:
             return self.on_gpu(interpreter).run(interpreter, arrays, watcher)
         executable = self.at(interpreter.sizes)
         arena = self._take_arena(executable.arena_bytes)
-        with blas.single() if executable.uses_library else nullcontext():
-            results = executable.run(arrays, interpreter, threads, arena, watcher)
+        run = partial(executable.run, arrays, interpreter, threads, arena, watcher)
+        results = blas.single(run) if executable.uses_library else run()
         self._spare[:] = [arena]  # not after an error: a helper thread may still be writing to it
         return results
 
@@ -176,6 +177,7 @@ def runner_of(plan: Plan) -> Runner:
     return _runners.get(plan) or _runners.setdefault(plan, Runner(plan))
 
 
+@quiet
 def run_plan(
     plan: Plan,
     given: Mapping[str, Any],
@@ -188,5 +190,5 @@ def run_plan(
     graph, count = plan.graph, thread_count(threads)
     interpreter, arrays = prepare(graph, given, backend, key, plan.kernels)
     remember_call(graph, interpreter.sizes)
-    with running(graph):
+    with within_memory(graph.name):
         return graph.structure.build(runner_of(plan).run(interpreter, arrays, count, watcher))

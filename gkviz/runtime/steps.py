@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,14 +14,16 @@ import numpy as np
 
 from gkviz.fusion.kernels import Kernel, read, written
 from gkviz.ir import dtypes
+from gkviz.ir.quiet import quiet
 from gkviz.ir.records import Node, Value
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import substitute
+from gkviz.runtime.codegen.loops import Program
 from gkviz.runtime.codegen.lower import lower
 from gkviz.runtime.codegen.print_llvm import print_llvm
 from gkviz.runtime.codegen.schedule import schedule
 from gkviz.runtime.interpreter import Interpreter
-from gkviz.runtime.memory import Held
+from gkviz.runtime.memory import Held, allocate
 from gkviz.runtime.threads import blas, helpers
 
 LAYOUTS_KEPT = 8  # sets of operand strides, per kernel and sizes
@@ -57,8 +59,12 @@ class Step:
         return tuple(substitute(value.type.dims, self.sizes))
 
     def run(self, run: Run) -> None:
-        with nullcontext() if self.kernel.only_views else blas.raised_to(run.threads):
-            arrays = self.evaluate(run, self.kernel.nodes)
+        may_use_blas = run.threads > 1 and not self.kernel.only_views
+        if may_use_blas:
+            blas.allow(run.threads)
+        arrays = self.evaluate(run, self.kernel.nodes)
+        if may_use_blas:
+            blas.allow(1)
         for value in self.writes:
             array = arrays[value]
             # The plan has not kept the operand's memory for a result that is secretly a view.
@@ -180,10 +186,10 @@ class MatmulStep(Step):
             return
         parts = iter(_parts(a, b, out, threads))
 
+        @quiet
         def work() -> None:
-            with np.errstate(all="ignore"):
-                for left, right, product in parts:
-                    np.matmul(left, right, out=product)
+            for left, right, product in parts:
+                np.matmul(left, right, out=product)
 
         helpers.run(work, threads)
 

@@ -6,8 +6,7 @@ import itertools
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import cache
 from numbers import Integral
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from gkviz.errors import GkvizError
+from gkviz.runtime.interrupts import Lock, Result, undone
 
 MOST_THREADS = 256
 _POLLS = 2000  # about as long as going to sleep and waking up takes
@@ -37,8 +37,18 @@ class _Offer:
 
     def __init__(self, work: Callable[[], object]) -> None:
         self.work: Callable[[], object] | None = work
-        self.busy = threading.Lock()
+        self.busy = Lock()
         self.error: BaseException | None = None
+
+    def take_up(self) -> None:
+        try:
+            if work := self.work:
+                work()
+        except Exception as error:
+            self.error = error
+
+    def withdraw(self) -> None:
+        self.work = None
 
 
 class _Helpers:
@@ -48,7 +58,7 @@ class _Helpers:
     def forget(self) -> None:
         self._offers: queue.SimpleQueue[_Offer] = queue.SimpleQueue()
         self._count = 0
-        self._hiring = threading.Lock()
+        self._hiring = Lock()
 
     def run(
         self, work: Callable[[], object], threads: int, is_done: Callable[[], bool] | None = None
@@ -58,35 +68,30 @@ class _Helpers:
         `work` must keep alive all that it writes to: after Ctrl-C a helper may still be in it.
         If `is_done` can tell when all is written, this need not sleep until a helper says so.
         """
-        with self._hiring:
-            while self._count < threads - 1:
-                threading.Thread(target=self._serve, name="gkviz", daemon=True).start()
-                self._count += 1
+        self._hiring.run(self._hire, threads - 1)
         offers = [_Offer(work) for _ in range(threads - 1)]
         for offer in offers:
             self._offers.put(offer)
         work()
         if is_done and any(is_done() for _ in range(_POLLS)):
             for offer in offers:
-                offer.work = None
+                offer.withdraw()
             return
         for offer in offers:
-            with offer.busy:  # waits for a helper that has begun, and not for one that is asleep
-                offer.work = None
+            offer.busy.run(offer.withdraw)  # waits for a helper that has begun, not for one asleep
         for offer in offers:
             if offer.error:
                 raise offer.error
 
+    def _hire(self, count: int) -> None:
+        while self._count < count:
+            threading.Thread(target=self._serve, name="gkviz", daemon=True).start()
+            self._count += 1
+
     def _serve(self) -> None:
         while True:
             offer = self._offers.get()
-            with offer.busy:
-                try:
-                    if work := offer.work:
-                        work()
-                except Exception as error:
-                    offer.error = error
-            work = None  # it holds the caller's arrays
+            offer.busy.run(offer.take_up)
 
 
 helpers = _Helpers()
@@ -103,13 +108,39 @@ class _BlasThreads:
     """BLAS has one setting per process. It is 1 while any plan runs, and the last restores it."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._plans = 0
-        self._before: list[int] = []
+        self._lock = Lock()
+        self._callers: set[int] = set()  # the threads that are running a plan
+        self._before: list[int] | None = None  # what to restore, until that has been done
 
     @property
     def is_settable(self) -> bool:
         return bool(_blas_libraries())
+
+    def single(self, work: Callable[[], Result]) -> Result:
+        """Call `work` with BLAS on one thread."""
+
+        def limited() -> Result:
+            self.allow(1)
+            return work()
+
+        return undone(limited, lambda: self._lock.run(self._leave))
+
+    def allow(self, threads: int) -> None:
+        """Within `single`: for a call that cannot be split, unless another plan is running too."""
+        self._lock.run(self._allow, threads)
+
+    def _allow(self, threads: int) -> None:
+        if self._before is None:
+            self._before = [library.get_num_threads() for library in _blas_libraries()]
+        self._callers.add(threading.get_ident())
+        self._set(itertools.repeat(threads if len(self._callers) == 1 else 1))
+
+    def _leave(self) -> None:
+        self._callers.discard(threading.get_ident())
+        if self._before is not None:
+            self._set(itertools.repeat(1) if self._callers else self._before)
+        if not self._callers:
+            self._before = None
 
     def _set(self, counts: Iterable[int]) -> None:
         for library, count in zip(_blas_libraries(), counts, strict=False):
@@ -117,31 +148,6 @@ class _BlasThreads:
             # Newer threadpoolctl would else ignore every other thread from now on.
             if hasattr(library, "clear_controlling_thread"):
                 library.clear_controlling_thread()
-
-    @contextmanager
-    def single(self) -> Iterator[None]:
-        with self._lock:
-            if not self._plans:
-                self._before = [library.get_num_threads() for library in _blas_libraries()]
-            self._plans += 1
-            self._set(itertools.repeat(1))
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._plans -= 1
-                self._set(() if self._plans else self._before)
-
-    @contextmanager
-    def raised_to(self, threads: int) -> Iterator[None]:
-        """For a library call that cannot be split, unless another plan is running too."""
-        with self._lock:
-            self._set(itertools.repeat(threads) if self._plans == 1 else ())
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._set(itertools.repeat(1))
 
 
 blas = _BlasThreads()

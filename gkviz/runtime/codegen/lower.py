@@ -17,6 +17,7 @@ from gkviz.fusion.kernels import Kernel, read, written
 from gkviz.fusion.placement import Placement
 from gkviz.ir import dtypes
 from gkviz.ir.op import Kind
+from gkviz.ir.quiet import quiet
 from gkviz.ir.records import Node, Value
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import substitute
@@ -171,9 +172,9 @@ class _Lowering:
         self.computed.update((view, (at, var)) for view, at in views)
         return var
 
+    @quiet
     def _number(self, number: Any, dtype: dtypes.DType) -> Var:
-        with np.errstate(all="ignore"):
-            exact = np.asarray(substitute(number, self.sizes)).astype(dtype)
+        exact = np.asarray(substitute(number, self.sizes)).astype(dtype)
         return constant(exact, dtypes.compute_dtype(dtype))
 
     def _through_view(self, node: Node, position: Position) -> Position:

@@ -13,6 +13,7 @@ import numpy as np
 
 from gkviz.ir import dtypes
 from gkviz.ir.dtypes import DType
+from gkviz.ir.quiet import quiet
 
 
 def _operator(op: str, *, swapped: bool = False, gives: DType | None = None) -> Callable[..., Var]:
@@ -73,9 +74,9 @@ class Var:
         return Var("bitcast", dtype, (self,))
 
 
+@quiet
 def constant(number: Any, dtype: DType) -> Var:
-    with np.errstate(all="ignore"):
-        return Var("constant", dtype, detail=np.asarray(number).astype(dtype).item())
+    return Var("constant", dtype, detail=np.asarray(number).astype(dtype).item())
 
 
 def call(function: str, x: Var, *others: Any) -> Var:

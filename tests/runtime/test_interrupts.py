@@ -1,0 +1,72 @@
+"""Wherever Ctrl-C lands, what the whole process shares is as it was before."""
+
+import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from threadpoolctl import ThreadpoolController
+
+import gkviz as gk
+from gkviz.runtime import steps
+from tests.ops.harness import normal
+
+# The files that change what is shared are interrupted at every opcode, and the rest at every line.
+_BY_OPCODE = {"threads", "interrupts", "quiet", "_ufunc_config"}
+
+
+def interrupt(function, moment):
+    """Call `function`, raising at the step of this number. Returns where, if it got that far."""
+    steps_taken, place = itertools.count(), None
+
+    def tracer(frame, event, argument):
+        nonlocal place
+        if event == "call":
+            module = frame.f_globals["__name__"].split(".")[-1]
+            frame.f_trace_opcodes = module in _BY_OPCODE
+            # Its own lock would stay held if `with` were stopped where no signal is ever handled.
+            frame.f_trace_lines = module != "threadpoolctl"
+        if next(steps_taken) == moment:
+            place = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+            raise KeyboardInterrupt
+        return tracer
+
+    before = sys.gettrace()
+    sys.settrace(tracer)
+    try:
+        function()
+    except KeyboardInterrupt:
+        assert place
+    finally:
+        sys.settrace(before)
+    return place
+
+
+def assert_leaves_nothing_changed(function):
+    blas = ThreadpoolController().select(user_api="blas")
+    with blas.limit(limits=3), np.errstate(all="raise"):
+        counts, errors = blas.info(), np.geterr()
+        function()
+        for moment in itertools.count():
+            place = interrupt(function, moment)
+            assert (blas.info(), np.geterr()) == (counts, errors), f"interrupted at {place}"
+            if not place:
+                break
+    assert moment > 100
+
+
+# Python reports, and then ignores, an interrupt in a generator that it is closing.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+def test_an_interrupted_plan_restores_blas_and_numpy_and_runs_again(monkeypatch):
+    monkeypatch.setattr(steps, "_PRODUCTS_PER_THREAD", 1)
+    x = normal(4, 4)
+    plan = gk.fuse(gk.trace(lambda x: gk.cumsum(gk.exp(x @ x), 0), x))
+    assert_leaves_nothing_changed(lambda: plan(x, threads=2))
+    pool = ThreadPoolExecutor(1)  # another thread would wait for ever for a lock that was left held
+    got = pool.submit(plan, x, threads=2).result(timeout=60)
+    pool.shutdown()
+    np.testing.assert_allclose(got, np.cumsum(np.exp(x @ x), 0))
