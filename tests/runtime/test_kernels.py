@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
@@ -49,6 +50,48 @@ def awkward_numbers(dtype):
     return np.array(numbers).astype(dtype)
 
 
+def every_op(a, b):
+    results = [a**2, a**3] if a.dtype != bool else []
+    for op in (OPS[name] for name in FORMULAS):
+        operands = (a > b, a, b) if op.name == "where" else (a, b)[: len(op.signature.parameters)]
+        try:
+            result = op(*operands)
+        except gk.GkvizError:
+            continue  # it does not take this dtype
+        if a.dtype.name in FLOATS or result.dtype.kind != "f" or op.name == "div":
+            results.append(result)
+    return results
+
+
+def edge_numbers(dtype, denormal=True):
+    limits = ml_dtypes.finfo(dtype)
+    small = float(limits.tiny) / 3 if denormal else 1e-4
+    sizes = np.array([0, small, 0.5, 1, 2, 3, float(limits.max), np.inf])
+    return np.concatenate([sizes, -sizes, [np.nan]]).astype(dtype)
+
+
+def edges(x):
+    """Each scalar form; each exponent that has a form of its own; and reductions of like terms."""
+    column = x[:, None]
+    results = [*every_op(column, x), *(x**p for p in (-2, -1, 0, 0.5, 4, 1.5))]
+    results += [x.astype(dtype) for dtype in FLOATS if dtype != x.dtype]
+    results += [1 / gk.log1p(x), x + 0.0, 0 - x, x * 0, x * -0.0]
+    for rows in (column, gk.broadcast_to(column, (len(x), 2))):
+        results += [f(rows, 1) for f in (gk.sum, gk.prod, gk.max, gk.min)]
+    return [*results, gk.sum(-column, 1, keepdims=True) * 2]
+
+
+def assert_same_edges(got, want):
+    """Zeros have the same sign, and the smallest numbers are held to a relative error too."""
+    for number, (a, b) in enumerate(zip(got, want, strict=True)):
+        limits = ml_dtypes.finfo("float32" if b.dtype == bool else b.dtype)
+        a, b, which = a.astype("float64"), b.astype("float64"), f"result {number}"
+        close = 8 * float(limits.eps), float(limits.smallest_subnormal)
+        np.testing.assert_allclose(a, b, *close, err_msg=which)
+        signs = (np.signbit(x[~np.isnan(b)]) for x in (a, b))
+        np.testing.assert_array_equal(*signs, err_msg=which)
+
+
 def test_every_fusible_pointwise_op_has_a_scalar_form():
     pointwise = {name for name, op in OPS.items() if op.kind is Kind.POINTWISE}
     assert pointwise - FORMULAS.keys() - NO_SCALAR_FORM == {"cast", "complex", "uniform"}
@@ -57,22 +100,23 @@ def test_every_fusible_pointwise_op_has_a_scalar_form():
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_scalar_form_on_awkward_numbers(dtype, tmp_path):
     numbers = awkward_numbers(dtype)
-
-    def every_op(a, b):
-        results = [a**2, a**3] if dtype != "bool" else []
-        for op in (OPS[name] for name in FORMULAS):
-            operands = (
-                (a > b, a, b) if op.name == "where" else (a, b)[: len(op.signature.parameters)]
-            )
-            try:
-                result = op(*operands)
-            except gk.GkvizError:
-                continue  # it does not take this dtype
-            if dtype in FLOATS or result.dtype.kind != "f" or op.name == "div":
-                results.append(result)
-        return results
-
     check(every_op, [numbers[:, None], numbers], tmp_path)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_signed_zeros_denormals_infinities_and_nan_are_as_op_by_op(dtype, tmp_path):
+    x = edge_numbers(dtype)
+    graph = gk.trace(edges, x)
+    plan = gk.fuse(graph)
+    assert_same_edges(plan(x), graph(x))
+    assert_same_edges(run_listings(plan, [x], tmp_path, KEY), graph(x))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_log1p_keeps_the_sign_of_zero(dtype):
+    x = np.array([-0.0, 0.0], dtype)
+    graph = gk.trace(lambda x: 1 / gk.log1p(x), x)
+    assert graph(x).tolist() == gk.fuse(graph)(x).tolist() == [-math.inf, math.inf]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -96,6 +140,18 @@ def test_each_op_rounds_to_its_own_dtype_and_nothing_is_contracted(dtype):
     a, b, c = (normal(999, seed=seed).astype(gk.spec((), dtype).dtype) for seed in range(3))
     got = gk.fuse(gk.trace(lambda a, b, c: (a * b + c) / b - a, a, b, c))(a, b, c)
     assert got.tobytes() == ((a * b + c) / b - a).tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64", "float64"])
+def test_wide_numbers_narrow_to_bfloat16_in_one_rounding(dtype, tmp_path):
+    power = 2 ** (30 if dtype.endswith("32") else 50 if dtype == "float64" else 62)
+    step = power // 128
+    near_ties = [power + step // 2 + 1, power + step // 2, power + 3 * step // 2 - 1]
+    signs = [1] if dtype.startswith("u") else [1, -1]
+    x = np.array([[sign * n for n in near_ties] for sign in signs], dtype)
+    plan = gk.fuse(gk.trace(lambda x: x.astype("bfloat16"), x))
+    want = [[sign * n for n in (power + step, power, power + step)] for sign in signs]
+    assert plan(x).tolist() == run_listings(plan, [x], tmp_path, KEY).tolist() == want
 
 
 def test_float64_narrows_to_float16_in_one_rounding():
@@ -140,6 +196,17 @@ def test_exp_overflows_and_underflows_cleanly_and_tanh_of_tiny_is_itself():
     e, t = gk.fuse(gk.trace(lambda x: (gk.exp(x), gk.tanh(x)), x))(x)
     assert e.tolist() == [0, 0, 0, math.inf, math.inf, 1]
     assert t[-1] == x[-1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_exp_is_right_up_to_both_ends_of_the_normal_numbers(dtype):
+    limits = np.finfo(dtype)
+    ends = np.log(np.array([[limits.tiny], [limits.max]]))
+    x = ends + np.spacing(ends) * np.arange(-3, 4, dtype=dtype)
+    with np.errstate(all="ignore"):
+        want = np.exp(x)
+    got = gk.fuse(gk.trace(gk.exp, x))(x)
+    np.testing.assert_allclose(got, np.where(want < limits.tiny, 0, want), 4 * limits.eps)
 
 
 AXES = [axes for count in (1, 2, 3) for axes in itertools.combinations(range(3), count)]

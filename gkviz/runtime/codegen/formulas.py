@@ -24,8 +24,10 @@ def cast(x: Var, dtype: DType) -> Var:
         return x if x.dtype == dtype else x.differs(0)
     if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype):
         return _float_to_integer(x, dtype)
-    if x.dtype == dtypes.FLOAT64 and dtype == dtypes.FLOAT16:
+    if x.dtype == dtypes.FLOAT64 and dtype in dtypes.HALVES:
         return _narrowed_to_odd(x)
+    if dtypes.is_integer(x.dtype) and x.dtype.itemsize >= 4 and dtype == dtypes.BFLOAT16:
+        return _narrowed_to_odd(_integer_to_odd(x))
     return x.to(dtypes.compute_dtype(dtype))
 
 
@@ -45,6 +47,16 @@ def _narrowed_to_odd(x: Var) -> Var:
     bits, back = near.bits_as(dtypes.INT32), near.to(dtypes.FLOAT64)
     odd = select(call("fabs", back) > call("fabs", x), bits - 1, bits) | 1
     return select((back < x) | (back > x), odd.bits_as(dtypes.FLOAT32), near)
+
+
+def _integer_to_odd(x: Var) -> Var:
+    """The same from an integer to float64, which has 11 bits too few for the largest."""
+    near = x.to(dtypes.FLOAT64)
+    if x.dtype.itemsize < 8:
+        return near
+    low = x & 2047
+    odd = (x ^ low) | (low.differs(0).to(x.dtype) << 11)
+    return select(call("fabs", near) < 2.0**53, near, odd.to(dtypes.FLOAT64))
 
 
 def _abs(x: Var) -> Var:

@@ -72,6 +72,11 @@ def lower(kernel: Kernel, sizes: Mapping[str, Size], strides: Sequence[Strides])
             extents[loop][part : part + 1] = [split.counter.detail // split.extent, split.extent]
 
 
+def _alone(reduction: Node, x: Var) -> Var:
+    """The reduction of one element. A sum starts from 0, and so turns -0.0 into 0.0."""
+    return x + 0 if reduction.op == "sum" and dtypes.is_float(x.dtype) else x
+
+
 class _Lowering:
     def __init__(
         self,
@@ -142,7 +147,11 @@ class _Lowering:
             [position[axis] for axis in kept], row_major([shape[axis] for axis in kept])
         )
         loops = frozenset(counter for part in position for counter in part.variables)
-        return Result(buffer, index, self.element(node.inputs[0], position, None), node.op, loops)
+        x = self.element(node.inputs[0], position, None)
+        return Result(buffer, index, x if self._has_row(node) else _alone(node, x), node.op, loops)
+
+    def _has_row(self, reduction: Node) -> bool:
+        return any(self.shape(reduction.inputs[0])[axis] > 1 for axis in reduction.attrs["axis"])
 
     def element(self, value: Value, position: Position, guard: Var | None) -> Var:
         """The element of `value` at `position`. Where `guard` is false, it must not touch memory.
@@ -227,8 +236,7 @@ class _Lowering:
             else:
                 inside.append(Index() if size == 1 else next(along))  # a lone element has no loop
         x = self.element(operand, tuple(inside), None)
-        has_row = any(self.shape(operand)[axis] > 1 for axis in axes)
-        return Var("reduce", x.dtype, (x,), node.op) if has_row else x
+        return Var("reduce", x.dtype, (x,), node.op) if self._has_row(node) else _alone(node, x)
 
     def _pad(self, node: Node, position: Position, guard: Var | None) -> Var:
         operand, inside, conditions = node.inputs[0], [], []

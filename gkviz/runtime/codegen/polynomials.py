@@ -27,11 +27,12 @@ class _Format(NamedTuple):
     mantissa: int
     exp_terms: int  # of each series, to reach this precision
     log_terms: int
+    exp_range: tuple[float, float]  # the first and the last x whose exp is a normal number
 
 
 _FORMATS = {
-    dtypes.FLOAT32: _Format(dtypes.INT32, 23, 7, 4),
-    dtypes.FLOAT64: _Format(dtypes.INT64, 52, 13, 10),
+    dtypes.FLOAT32: _Format(dtypes.INT32, 23, 7, 4, (-87.33654, 88.72283)),
+    dtypes.FLOAT64: _Format(dtypes.INT64, 52, 13, 10, (-708.3964185322641, 709.782712893384)),
 }
 
 
@@ -67,10 +68,10 @@ def _scaled(x: Var, exponent: Var) -> Var:
 
 def exp(x: Var) -> Var:
     """0 where the result would be denormal, since those are slow."""
-    limits = np.finfo(x.dtype)
+    lowest, highest = _FORMATS[x.dtype].exp_range
     exponent, q = _reduced(x)
-    finite = select(x < math.log(limits.max), _scaled(1 + q, exponent), x + math.inf)
-    return select(x < math.log(limits.tiny) + 1e-3, 0, finite)
+    finite = select(x <= highest, _scaled(1 + q, exponent), x + math.inf)
+    return select(x < lowest, 0, finite)
 
 
 def _expm1(x: Var) -> Var:
@@ -135,7 +136,8 @@ def log(x: Var) -> Var:
 def log1p(x: Var) -> Var:
     """The logarithm of `1 + x`, corrected by what rounding that sum lost."""
     u = 1 + x
-    return log(u) + select((u > 0) & (u < math.inf), (x - (u - 1)) / u, 0)
+    lost = select((u > 0) & (u < math.inf), (x - (u - 1)) / u, 0)
+    return call("copysign", log(u) + lost, x)  # the sum alone would turn -0.0 into 0.0
 
 
 def _sine(x: Var, quarter_turns: int) -> Var:
@@ -155,6 +157,13 @@ def _pow(x: Var, p: Var) -> Var:
     return exp(log(x.to(dtypes.FLOAT64)) * p.to(dtypes.FLOAT64)).to(x.dtype)
 
 
+def _hypot(x: Var, y: Var) -> Var:
+    """For float32, whose squares are exact in float64. An infinity wins even over NaN."""
+    a, b = x.to(dtypes.FLOAT64), y.to(dtypes.FLOAT64)
+    is_infinite = call("fabs", x).equals(math.inf) | call("fabs", y).equals(math.inf)
+    return select(is_infinite, math.inf, call("sqrt", a * a + b * b).to(x.dtype))
+
+
 def _is_moderate(x: Var) -> Var:
     return call("fabs", x) < 1e6
 
@@ -167,6 +176,7 @@ class Polynomial(NamedTuple):
 POLYNOMIALS: dict[tuple[str, DType], Polynomial] = {
     **{(f.__name__, dtype): Polynomial(f) for f in (exp, log, log1p, tanh) for dtype in _FORMATS},
     ("erf", dtypes.FLOAT32): Polynomial(erf),
+    ("hypot", dtypes.FLOAT32): Polynomial(_hypot),  # Windows has no `hypotf`
     ("sin", dtypes.FLOAT32): Polynomial(
         lambda x: select(x.equals(0), x, _sine(x, 0)), _is_moderate
     ),

@@ -5,35 +5,38 @@ import pytest
 from hypothesis import given, settings
 
 import gkviz as gk
-from gkviz.ir.registry import OPS
-from gkviz.runtime.codegen.formulas import FORMULAS
 from tests.models import transformer_loss, transformer_params
 from tests.ops.harness import normal
 from tests.programs import PROGRAMS, SHAPES, random_step
-from tests.runtime.gpu.checks import check, check_all, on_gpu
-from tests.runtime.test_kernels import AXES, DTYPES, FLOATS, awkward_numbers
+from tests.runtime.gpu.checks import announce, check, check_all, on_gpu
+from tests.runtime.test_kernels import (
+    AXES,
+    DTYPES,
+    FLOATS,
+    assert_same_edges,
+    awkward_numbers,
+    edge_numbers,
+    edges,
+    every_op,
+)
 
 
 def traced(*calls):
     return [(gk.trace(fn, *args), args) for fn, *args in calls]
 
 
-def every_op(a, b):
-    results = [a**2, a**3] if a.dtype != bool else []
-    for op in (OPS[name] for name in FORMULAS):
-        operands = (a > b, a, b) if op.name == "where" else (a, b)[: len(op.signature.parameters)]
-        try:
-            result = op(*operands)
-        except gk.GkvizError:
-            continue  # it does not take this dtype
-        if a.dtype.name in FLOATS or result.dtype.kind != "f" or op.name == "div":
-            results.append(result)
-    return results
-
-
 def test_every_scalar_form_on_awkward_numbers(cupy):
     numbers = map(awkward_numbers, DTYPES)
     check_all(cupy, traced(*((every_op, x[:, None], x) for x in numbers)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_signed_zeros_infinities_and_nan_are_as_op_by_op(cupy, dtype):
+    x = edge_numbers(dtype, denormal=dtype == "float64")  # CuPy flushes float32's
+    graph = gk.trace(edges, x)
+    plan = gk.fuse(graph)
+    announce(plan, [x])
+    assert_same_edges(on_gpu(cupy, plan, [x]), graph(x))
 
 
 def test_division_is_exact_where_cupy_is_not(cupy):
