@@ -94,7 +94,7 @@ class GeneratedStep(Step):
         super().__init__(kernel, sizes)
         self.planned = self.writes
         self._expected = [(self.shape(value), value.dtype) for value in self.reads]
-        self._launcher = lru_cache(LAYOUTS_KEPT)(lambda strides: _Launcher(kernel, sizes, strides))
+        self._launcher = lru_cache(LAYOUTS_KEPT)(lambda strides: _launcher(kernel, sizes, strides))
 
     def run(self, run: Run) -> None:
         operands = [run.memory[value] for value in self.reads]
@@ -104,8 +104,10 @@ class GeneratedStep(Step):
         launcher = self._launcher(tuple(_element_strides(x.array) for x in operands))
         self.temporary_bytes = sum(launcher.scratch)
         results = [run.place(value) for value in self.writes]
-        if not launcher.launch([*operands, *results], run.threads):
-            self.evaluate(run, self.kernel.nodes)  # raises, and names the index and the line
+        if launcher.code.missing or not launcher.launch([*operands, *results], run.threads):
+            arrays = self.evaluate(run, self.kernel.nodes)  # names a bad index, and its line
+            for value, result in zip(self.writes, results, strict=True):
+                result.array[...] = arrays[value]
         run.memory.update(zip(self.writes, results, strict=True))
 
 
@@ -114,16 +116,26 @@ def _element_strides(array: np.ndarray) -> tuple[int, ...]:
     return tuple([stride // size for stride in array.strides])
 
 
-class _Launcher:
-    def __init__(
-        self, kernel: Kernel, sizes: Mapping[str, Size], strides: Sequence[Sequence[int]]
-    ) -> None:
-        from gkviz.runtime.codegen.jit import compiled  # loads LLVM, which a GPU can do without
+def _launcher(
+    kernel: Kernel, sizes: Mapping[str, Size], strides: Sequence[Sequence[int]]
+) -> Launcher:
+    flow = lower(kernel, sizes, strides)
+    launcher = Launcher(schedule(flow), flow.checks_indices)
+    if launcher.code.missing:
+        lacking = f"this system's C library has no {', '.join(launcher.code.missing)}"
+        warnings.warn(f"kernel {kernel.index} runs op by op, since {lacking}", stacklevel=1)
+    return launcher
 
-        program = schedule(lower(kernel, sizes, strides))
-        self.code = compiled(print_llvm(program))
+
+class Launcher:
+    """The machine code of a program, and what a call of it needs."""
+
+    def __init__(self, program: Program, checks_indices: bool) -> None:
+        from gkviz.runtime.codegen.jit import host  # loads LLVM, which a GPU can do without
+
+        self.code = host().compiled(print_llvm(program))
         self.useful_threads = max(1, min(program.chunks, program.work // _WORK_PER_THREAD))
-        self.checks_indices = len(program.outputs) > len(written(kernel.graph, kernel.nodes))
+        self.checks_indices = checks_indices
         self.scratch = [1] * self.checks_indices
         self.scratch += [b.size * b.dtype.itemsize * program.chunks for b in program.partials]
         self.table = ctypes.c_uint64 * (len(program.arguments) + 2)
@@ -131,7 +143,7 @@ class _Launcher:
 
     def launch(self, buffers: list[Held], threads: int) -> bool:
         """Run the kernel. Returns whether every index that it read was in range."""
-        scratch = [Held.of(np.empty(size, np.uint8)) for size in self.scratch]
+        scratch = [allocate(size) for size in self.scratch]
         buffers += scratch
         table = self.table(*[buffer.address for buffer in buffers])
         threads = min(threads, self.useful_threads)

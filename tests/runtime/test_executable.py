@@ -12,7 +12,6 @@ import threadpoolctl
 import gkviz as gk
 from gkviz.fusion import support
 from gkviz.runtime import executable, steps
-from gkviz.runtime.codegen import jit
 from gkviz.runtime.interpreter import Interpreter
 from tests.models import WIDTH, transformer_loss, transformer_params
 from tests.ops.harness import assert_matches, normal
@@ -124,13 +123,6 @@ def test_symbolic_sizes_specialise_in_a_bounded_cache():
         a, b = normal(n), normal(m, seed=1)
         np.testing.assert_allclose(plan(a, b), np.exp(a) + b, strict=True)
     assert executable.runner_of(plan).executable.cache_info().currsize == executable.SIZES_KEPT
-
-
-def test_identical_layers_share_their_machine_code():
-    x, w = normal(3, 13), normal(13, 13)
-    before = jit.compiled.cache_info().misses
-    gk.fuse(gk.trace(layers, x, w))(x, w)
-    assert jit.compiled.cache_info().misses - before <= 1
 
 
 def test_a_plan_takes_its_memory_with_it():
