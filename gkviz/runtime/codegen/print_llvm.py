@@ -329,38 +329,35 @@ class _Printer(Emitter):
                 lambda a, b: combine(buffer.combines, a, b), x, self._load(buffer, store.index)
             )
         x = self.narrow(x, buffer.dtype)
-        manner = "align 64, !nontemporal !{i32 1}" if bypasses else "align 1"
-        if lie == "one":
+        x = x if lie == "one" else self.splat(x, self.lanes)
+        if lie == "one" or (lie == "run" and self.mask is None):
+            manner = "align 64, !nontemporal !{i32 1}" if bypasses else "align 1"
             self.lines.append(f"  store {x}, ptr {pointer}, {manner}")
-        elif lie == "run":
-            self._store_run(self.splat(x, self.lanes), pointer, manner)
+        elif lie == "run" and x.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64):
+            self._store_in_parts(x, pointer)
         else:
-            function, place = self._masked("scatter", x.dtype, pointer)
+            function, place = self._masked("store" if lie == "run" else "scatter", x.dtype, pointer)
             enabled = self.splat(self.mask or number(True, dtypes.BOOL), self.lanes)
-            call = self.call(function, "void", self.splat(x, self.lanes), place, "i32 1", enabled)
-            self.lines.append(f"  {call}")
+            self.lines.append("  " + self.call(function, "void", x, place, "i32 1", enabled))
 
-    def _store_run(self, x: Register, pointer: str, manner: str) -> None:
-        """Store the lanes that are in range as whole vectors: 13 of them as 8, 4 and 1.
+    def _store_in_parts(self, x: Register, pointer: str) -> None:
+        """Store the lanes that are in range with no mask: 13 of them as 8, 4 and 1.
 
-        A masked store is not safe. LLVM 22.1 folds a narrowing into it, and where one lane is left
-        it writes that lane at its old width, past the end of the buffer.
+        LLVM 22.1 folds the narrowing of an integer into a masked store, and if one lane is left it
+        writes that lane at its old width, past the end of the buffer. Bools and bfloat16 are
+        stored as integers too. Float32 and float64 keep the mask, which is faster for short rows.
         """
-        start = 0
+        start, element = 0, type_text(x.dtype)
         while start < self.active:
             count = 1 << ((self.active - start).bit_length() - 1)
-            place = pointer
-            if start:
-                place = self.emit(
-                    f"getelementptr {type_text(x.dtype)}, ptr {pointer}, i64 {start}"
-                ).text
-            self.lines.append(f"  store {self.part(x, start, count)}, ptr {place}, {manner}")
+            place = self.emit(f"getelementptr {element}, ptr {pointer}, i64 {start}").text
+            self.lines.append(f"  store {self.part(x, start, count)}, ptr {place}, align 1")
             start += count
 
     def _masked(self, access: str, dtype: dtypes.DType, pointer: str) -> tuple[str, str]:
         """The name of a masked intrinsic, and its pointer operand."""
         name = f"llvm.masked.{access}.{suffix(dtype, self.lanes)}"
-        if access == "load":
+        if access in ("load", "store"):
             return f"{name}.p0", f"ptr {pointer}"
         return f"{name}.v{self.lanes}p0", f"<{self.lanes} x ptr> {pointer}"
 
