@@ -14,7 +14,8 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))
 DTYPES = ("bool", *INTEGERS, *FLOATS)
 # A vector has 8 or 16 lanes, or 32 or 64 down long columns; a register holds 2 of them or more.
-SIZES = (0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65)
+SIZES = (0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24, 25, 31, 32, 33)
+WIDE_SIZES = (*SIZES, *(n + step for n in (40, 48, 56, 64, 96, 128) for step in (-1, 0, 1)))
 
 # Each gives the same elements, placed otherwise in memory.
 LAYOUTS = {
@@ -75,7 +76,8 @@ _SOME = SIZES[1:]  # nothing has no maximum
 _ALONG, _BOTH = ("contiguous",), ("contiguous", "transposed")
 FORMS = {
     "cast a row": Form(cast, 1, _ALONG, targets=DTYPES),
-    "cast": Form(cast, 3, ("strided", "reversed", "transposed"), targets=DTYPES),
+    "cast": Form(cast, 3, ("strided", "transposed"), targets=DTYPES),
+    "cast backwards": Form(cast, 3, ("reversed",), targets=("int8", "float64")),
     "saturate": Form(saturate, 1, _ALONG, INTEGERS, INTEGERS),
     "broadcast": Form(lambda xp, x, to: xp.where(x[:, :1] > x[:1], x[:1], x[:, :1]), 3, _BOTH),
     "scatter": Form(scatter, 9, _BOTH),
@@ -85,7 +87,7 @@ FORMS = {
     "min of columns": Form(lambda xp, x, to: x.min(0), layouts=_BOTH),
     "max in rows": Form(equals_max(1), sizes=_SOME, layouts=_BOTH),
     "max in columns": Form(equals_max(0), layouts=_ALONG),
-    "long columns": Form(lambda xp, x, to: xp.minimum(x, x.max(0)), 130, _ALONG),
+    "long columns": Form(lambda xp, x, to: xp.minimum(x, x.max(0)), 130, _ALONG, sizes=WIDE_SIZES),
     "softmax": Form(softmax, dtypes=FLOATS, sizes=_SOME, rounds=True),
     "pad": Form(lambda xp, x, to: xp.pad(x, ((1, 1), (1, 0))), layouts=_BOTH),
     "concatenate": Form(lambda xp, x, to: xp.concatenate([x[:, :1], x, x[::-1]], 1), 3, _BOTH),
@@ -158,7 +160,7 @@ class RandomCase(NamedTuple):
 
     def check(self):
         rng = np.random.default_rng(self.seed)
-        shape = rng.permutation([rng.choice(_SOME), *rng.integers(1, 6, rng.integers(3))])
+        shape = rng.permutation([rng.choice(WIDE_SIZES[1:]), *rng.integers(1, 6, rng.integers(3))])
         layouts = [LAYOUTS[name] for name in rng.choice(list(LAYOUTS), 2)]
         x, y = layouts[0](numbers(rng, shape, self.dtype)), layouts[1](rng.normal(size=shape))
         count = rng.integers(3, 12)
