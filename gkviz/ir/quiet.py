@@ -19,7 +19,10 @@ def quiet(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     `np.errstate` alone stays in force if Ctrl-C lands as it begins or ends. NumPy keeps its state
     in a context variable, so in a copy of the context there is nothing to restore.
     """
-    ignoring = np.errstate(all="ignore")(function)
+
+    def ignoring(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with np.errstate(all="ignore"):
+            return function(*args, **kwargs)
 
     @wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
