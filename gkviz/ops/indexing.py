@@ -21,6 +21,7 @@ from gkviz.ir.shapes import (
 from gkviz.ir.sizes import Polynomial, Shape, Size
 from gkviz.ir.tensor import Tensor, as_array, as_tensor, value_of
 from gkviz.ir.types import TensorType
+from gkviz.ops import long_sums
 from gkviz.ops.creation import positions
 from gkviz.ops.slicing import Range, from_the_front, slice_range, take_ranges
 from gkviz.ops.views import along, moveaxis, reshape
@@ -69,19 +70,18 @@ def _(g: Tensor, y: Tensor, x: Tensor, *indices: Tensor, axis: int, wraps: bool)
 
 
 def _scatter_add(xp: Any, updates: Any, *indices: Any, axis: int, shape: tuple[int, ...]) -> Any:
-    where = _checked(indices, shape, axis, wraps=True)
-    result = xp.zeros(shape, updates.dtype)
+    indices = _checked(indices, shape, axis, wraps=True)[axis:]
+
+    def totals(terms: Any) -> Any:
+        return long_sums.totals_at(xp, terms, indices, axis, shape)
+
     if xp is np or updates.dtype.kind == "f":
-        xp.add.at(result, where, updates)
-    elif updates.dtype.kind == "c":  # a GPU adds atomically, which it can for few dtypes
-        result.real, result.imag = (
-            _scatter_add(xp, part, *indices, axis=axis, shape=shape)
-            for part in (updates.real, updates.imag)
-        )
-    else:  # every narrower integer wraps around as this one's low bits do
-        result = xp.zeros(shape, dtypes.UINT64)
-        xp.add.at(result, where, updates.astype(dtypes.UINT64))
-    return result
+        return totals(updates)
+    if updates.dtype.kind == "c":  # a GPU adds atomically, which it can for few dtypes
+        result = xp.zeros(shape, updates.dtype)
+        result.real, result.imag = totals(updates.real), totals(updates.imag)
+        return result
+    return totals(updates.astype(dtypes.UINT64))  # a narrower integer wraps as its low bits do
 
 
 @primitive(Kind.LIBRARY, _scatter_add)

@@ -13,6 +13,7 @@ from gkviz.ir.shapes import broadcast_shapes, require_equal
 from gkviz.ir.sizes import product
 from gkviz.ir.tensor import Tensor
 from gkviz.ir.types import TensorType
+from gkviz.ops import long_sums
 from gkviz.ops.views import expand_dims, reshape, squeeze
 
 __all__ = ["matmul"]
@@ -20,9 +21,9 @@ __all__ = ["matmul"]
 
 def _multiply_matrices(xp: Any, a: Any, b: Any) -> Any:
     if a.ndim <= 2 or b.ndim != 2:
-        return xp.matmul(a, b)
+        return long_sums.product(xp, a, b)
     rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])  # one large product beats many small
-    return xp.matmul(rows, b).reshape(*a.shape[:-1], b.shape[-1])
+    return long_sums.product(xp, rows, b).reshape(*a.shape[:-1], b.shape[-1])
 
 
 @primitive(Kind.LIBRARY, _multiply_matrices, promote=NUMERIC)

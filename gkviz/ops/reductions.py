@@ -15,6 +15,7 @@ from gkviz.ir.shapes import normalize_axes, require_at_most
 from gkviz.ir.sizes import Size, product
 from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
+from gkviz.ops import long_sums
 from gkviz.ops.complex_numbers import imag, real
 from gkviz.ops.elementary import sqrt
 from gkviz.ops.logic import where
@@ -26,8 +27,15 @@ __all__ = ["all", "amax", "amin", "any", "max", "mean", "min", "std", "sum", "va
 Axes = tuple[int, ...]
 
 
-def reduction(name: str, promote: Promotion, gradient: Function, *, needs_elements: bool) -> Op:
-    """A primitive that reduces with the array module's function of the same name."""
+def reduction(
+    name: str,
+    promote: Promotion,
+    gradient: Function,
+    *,
+    needs_elements: bool,
+    array: Function | None = None,
+) -> Op:
+    """A primitive that reduces with `array`, or the array module's function of the same name."""
 
     def infer(x: TensorType, *, axis: Axes, keepdims: bool = False) -> TensorType:
         for i in axis if needs_elements else ():
@@ -36,7 +44,7 @@ def reduction(name: str, promote: Promotion, gradient: Function, *, needs_elemen
         return x.with_shape(sizes)
 
     infer.__doc__ = f"The {name} along some axes."
-    array = from_module(name)
+    array = array or from_module(name)
     return primitive(Kind.REDUCTION, array, name=name, promote=promote, gradient=gradient)(infer)
 
 
@@ -85,7 +93,7 @@ def _ties_share(g: Tensor, y: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) 
     return restore_axes(g, axis, keepdims) / sum(hit, axis, keepdims=True).astype(g.dtype) * hit
 
 
-_sum = reduction("sum", INT_TO_INT64, _sum_gradient, needs_elements=False)
+_sum = reduction("sum", INT_TO_INT64, _sum_gradient, needs_elements=False, array=long_sums.total)
 _max = reduction("max", COMMON.real, _ties_share, needs_elements=True)
 _min = reduction("min", COMMON.real, _ties_share, needs_elements=True)
 

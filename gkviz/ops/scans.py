@@ -16,6 +16,7 @@ from gkviz.ir.promotion import COMMON, INT_TO_INT64
 from gkviz.ir.shapes import normalize_axis, replaced, require_shape
 from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
+from gkviz.ops import long_sums
 from gkviz.ops.creation import full
 from gkviz.ops.pointwise import from_module
 from gkviz.ops.rearranging import flip
@@ -26,7 +27,7 @@ from gkviz.ops.views import along, broadcast_to, moveaxis, reshape
 __all__ = ["cumprod", "cumsum", "prod"]
 
 
-@primitive(Kind.LIBRARY, from_module("cumsum"), promote=INT_TO_INT64)
+@primitive(Kind.LIBRARY, long_sums.running_total, promote=INT_TO_INT64)
 def _cumsum(x: TensorType, *, axis: int) -> TensorType:
     """The running sum along an axis."""
     return x

@@ -11,6 +11,7 @@ from gkviz.ir.shapes import require_stretches
 from gkviz.ir.sizes import Shape
 from gkviz.ir.tensor import Tensor
 from gkviz.ir.types import TensorType
+from gkviz.ops import long_sums
 from gkviz.ops.reductions import sum
 from gkviz.ops.views import broadcast_to
 
@@ -18,7 +19,7 @@ from gkviz.ops.views import broadcast_to
 def _sum_to(xp: Any, x: Any, *, shape: tuple[int, ...]) -> Any:
     padded = (1,) * (x.ndim - len(shape)) + shape
     axes = tuple(i for i, size in enumerate(padded) if size == 1 and x.shape[i] != 1)
-    return xp.sum(x, axis=axes).reshape(shape)
+    return long_sums.total(xp, x, axis=axes).reshape(shape)
 
 
 @primitive(Kind.LIBRARY, _sum_to, gradient=lambda g, y, x, *, shape: broadcast_to(g, x.shape))

@@ -14,6 +14,7 @@ from gkviz.ir.shapes import as_size, as_tuple, require_at_most, require_shape
 from gkviz.ir.sizes import Shape, Size
 from gkviz.ir.tensor import Tensor
 from gkviz.ir.types import TensorType
+from gkviz.ops import long_sums
 from gkviz.ops.views import moveaxis
 
 Padding = tuple[tuple[Size, Size], ...]  # before and after, for each axis
@@ -101,9 +102,10 @@ def _(g: Tensor, y: Tensor, x: Tensor, *, fill: Any, **geometry: Any) -> Tensor:
 
 def _add_back(xp: Any, x: Any, *, shape: tuple[int, ...], **geometry: Any) -> Any:
     window = Window(**geometry)
-    canvas, interior = _canvas(xp, shape, window, 0, x.dtype)
-    places = _strided(xp, canvas, shape, window)
     kernel, counts = x.shape[: window.rank], x.shape[-window.rank :]
+    overlaps = min(math.prod(kernel), math.prod(counts))
+    canvas, interior = _canvas(xp, shape, window, 0, long_sums.accumulator(x.dtype, overlaps))
+    places = _strided(xp, canvas, shape, window)
     # `+=` loses updates where its target overlaps itself. One tap of all the windows never does,
     # nor do all the taps of one window, so loop over whichever are fewer.
     if math.prod(kernel) <= math.prod(counts):
