@@ -188,13 +188,15 @@ def _promote(builder: Builder, op: Op, operands: Sequence[Any], values: list[Any
     if dtype != common:
         note = f"A number may lie outside the range of {common}, so they are compared in {dtype}."
     for i in positions:
-        value = values[i]
+        value, may_wrap = values[i], i < promotion.wraps
         if value.is_literal:
-            if promotion.copies:
+            if not (may_wrap or promotion.compares):
                 require_holds(dtype, value.data)
             number = as_compared(value.data, common) if promotion.compares else value.data
             values[i] = builder.literal(number, dtype)
         elif value.dtype != dtype:
+            if value.is_constant and value.type.sizes == () and not may_wrap:
+                require_holds(dtype, value.data.item())  # a 0-d array is as weak as a number
             with builder.stamping(origin=builder.origin or Origin(None, "trace", Role.PROMOTION)):
                 why = f"Converted for {op.name}. {note}"
                 cast, _ = emit(builder, OPS["cast"], [value], {"dtype": dtype}, why)

@@ -50,7 +50,7 @@ def as_compared(number: Any, dtype: DType) -> Any:
 
 
 def require_holds(dtype: DType, number: Any) -> None:
-    """For an op that may copy `number` into its result. A size is checked when it is known."""
+    """Refuse a `number` that would wrap around in `dtype`. A size is checked when it is known."""
     if _overflows(number, dtype):
         raise DTypeError(f"{number} is outside the range of {dtype}", _WIDEN)
     # For 32 bits and more, the constraint would be noise in every graph that holds indices.

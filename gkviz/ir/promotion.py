@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -50,11 +51,19 @@ class Promotion:
     lifts_up_to: Category = Category.INTEGER  # the highest category that is lifted
     compares: bool = False  # the result is bool
     copies: bool = False  # it only moves elements about, which even float8 can do
+    wraps: int = 0  # how many of the first operands may be ints that the dtype cannot hold
 
     @property
     def real(self) -> Promotion:
         """The same, for an op that takes no complex numbers."""
         return replace(self, accepts=self.accepts - {Category.COMPLEX})
+
+    def wrapping(self, operands: int = sys.maxsize) -> Promotion:
+        """The same, for an op whose first `operands`, or all, count only modulo the dtype's range.
+
+        In uint8, `x + 257` and `x + 1` are one number. `x % 257` and `x % 1` are not.
+        """
+        return replace(self, wraps=operands)
 
 
 COMMON = Promotion()

@@ -45,9 +45,11 @@ def positive(x: Any) -> Tensor:
     return x
 
 
-add = binary("add", COMMON, array="add", gradient=lambda g, y, a, b: (g, g))
-subtract = binary("sub", NUMERIC, array="subtract", gradient=lambda g, y, a, b: (g, -g))
-multiply = binary("mul", COMMON, array="multiply", gradient=lambda g, y, a, b: (g * b, g * a))
+add = binary("add", COMMON.wrapping(), array="add", gradient=lambda g, y, a, b: (g, g))
+subtract = binary("sub", NUMERIC.wrapping(), array="subtract", gradient=lambda g, y, a, b: (g, -g))
+multiply = binary(
+    "mul", COMMON.wrapping(), array="multiply", gradient=lambda g, y, a, b: (g * b, g * a)
+)
 divide = true_divide = binary(
     "div", INT_TO_FLOAT, array="divide", gradient=lambda g, y, a, b: (g / b, -g * (y / b))
 )
@@ -131,7 +133,7 @@ def _power_gradient(g: Tensor, y: Tensor, x: Tensor, p: Tensor) -> Any:
     return dx, g * where((x == 0) & finite_at_0, 0, y * log(x))
 
 
-_pow = binary("pow", NUMERIC, array=_raise, gradient=_power_gradient)
+_pow = binary("pow", NUMERIC.wrapping(1), array=_raise, gradient=_power_gradient)
 
 
 @function

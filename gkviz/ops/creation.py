@@ -12,6 +12,7 @@ from gkviz.errors import DTypeError, ShapeError
 from gkviz.ir import dtypes
 from gkviz.ir.define import function, primitive, publish
 from gkviz.ir.dtypes import DType, as_dtype
+from gkviz.ir.literals import require_holds
 from gkviz.ir.op import Kind
 from gkviz.ir.shapes import as_shape
 from gkviz.ir.sizes import Polynomial, Shape, Size
@@ -56,6 +57,8 @@ def require_fits(number: Any, dtype: DType) -> None:
     """Refuse a fill value that `dtype` would turn into some unrelated number."""
     if number_dtype(number).kind == "c" and number.imag and not dtypes.is_complex(dtype):
         raise DTypeError(f"{number} does not fit in {dtype}", "Use a complex dtype.")
+    if isinstance(number, Polynomial):
+        require_holds(dtype, number)
     if dtypes.is_integer(dtype) and isinstance(number, Real):
         limits = np.iinfo(dtype)
         if not limits.min - 1 < np.asarray(number).item() < limits.max + 1:
@@ -118,6 +121,8 @@ def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None
         result = result + start
     if dtype is None:
         dtype = dtypes.INT64 if whole else dtypes.FLOAT32
+    if count != 0:
+        require_fits(start, as_dtype(dtype))
     return result.astype(dtype)
 
 

@@ -86,11 +86,11 @@ def isclose(
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 
-bitwise_and = binary("bitwise_and", INTEGRAL, array="bitwise_and")
-bitwise_or = binary("bitwise_or", INTEGRAL, array="bitwise_or")
-bitwise_xor = binary("bitwise_xor", INTEGRAL, array="bitwise_xor")
+bitwise_and = binary("bitwise_and", INTEGRAL.wrapping(), array="bitwise_and")
+bitwise_or = binary("bitwise_or", INTEGRAL.wrapping(), array="bitwise_or")
+bitwise_xor = binary("bitwise_xor", INTEGRAL.wrapping(), array="bitwise_xor")
 invert = unary("invert", INTEGRAL, array="invert")
-left_shift = binary("left_shift", INTEGER, array=exact.left_shift)
+left_shift = binary("left_shift", INTEGER.wrapping(1), array=exact.left_shift)
 right_shift = binary("right_shift", INTEGER, array=exact.right_shift)
 
 

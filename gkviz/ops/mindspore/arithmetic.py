@@ -30,19 +30,19 @@ def _abs(x: Tensor) -> Tensor:
     return abs(x)
 
 
-@mindspore_op("Add", COMMON)
+@mindspore_op("Add", COMMON.wrapping())
 def _add(x: Tensor, y: Tensor) -> Tensor:
     """`x + y`."""
     return x + y
 
 
-@mindspore_op("Sub", NUMERIC)
+@mindspore_op("Sub", NUMERIC.wrapping())
 def _sub(x: Tensor, y: Tensor) -> Tensor:
     """`x - y`."""
     return x - y
 
 
-@mindspore_op("Mul", COMMON)
+@mindspore_op("Mul", COMMON.wrapping())
 def _mul(x: Tensor, y: Tensor) -> Tensor:
     """`x * y`."""
     return x * y
@@ -57,7 +57,7 @@ def _div(x: Tensor, y: Tensor) -> Tensor:
 also_named("RealDiv", _div)
 
 
-@node("AddN", COMMON)
+@node("AddN", COMMON.wrapping())
 def _add_n(*x: Tensor) -> Tensor:
     """The sum of tensors of one shape, from left to right."""
     for position, addend in enumerate(x):
@@ -77,7 +77,7 @@ def _read_add_n(*x: Any) -> Tensor:
     return _add_n(*addends)
 
 
-@mindspore_op("FusedMulAdd", NUMERIC)
+@mindspore_op("FusedMulAdd", NUMERIC.wrapping())
 def _fused_mul_add(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """`a * b + c`."""
     return a * b + c
@@ -89,7 +89,7 @@ def _square(x: Tensor) -> Tensor:
     return square(x)
 
 
-@mindspore_op("SquaredDifference", NUMERIC)
+@mindspore_op("SquaredDifference", NUMERIC.wrapping())
 def _squared_difference(x: Tensor, y: Tensor) -> Tensor:
     """`(x - y) ** 2`."""
     return square(x - y)
