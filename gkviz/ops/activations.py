@@ -11,9 +11,11 @@ from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
 from gkviz.ir.shapes import normalize_axis
 from gkviz.ir.tensor import Tensor
 from gkviz.ops.arithmetic import abs, maximum, minimum
-from gkviz.ops.elementary import erf, exp, log, log1p, tanh
+from gkviz.ops.elementary import erf, erfc, exp, log, log1p, tanh
 from gkviz.ops.logic import where
+from gkviz.ops.pointwise import in_float32
 from gkviz.ops.reductions import in_dtype, max, reduced_axes, sum
+from gkviz.ops.rounding import clip
 from gkviz.ops.slicing import split
 from gkviz.ops.views import stop_gradient
 
@@ -35,6 +37,7 @@ __all__ = [
 _SQRT_HALF = math.sqrt(0.5)
 _SQRT_2_OVER_PI = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
+_GELU_IS_STRAIGHT = 40  # from here on its slope is 1, or 0 on the left, even in float64
 
 
 @composite(promote=NUMERIC.real)
@@ -72,6 +75,18 @@ def sigmoid_grad(g: Tensor, y: Tensor) -> Tensor:
 
 
 @composite(promote=INT_TO_FLOAT.real)
+def sigmoid_pair(x: Tensor) -> tuple[Tensor, Tensor]:
+    """`sigmoid(x)` and `1 - sigmoid(x)`, which keep their digits in both tails, as do their slopes.
+
+    Both come from the smaller one, for which `1 - y` loses nothing, here or in `sigmoid`'s rule.
+    """
+    positive = x > 0
+    smaller = sigmoid(where(positive, -x, x))
+    larger = 1 - smaller
+    return where(positive, larger, smaller), where(positive, smaller, larger)
+
+
+@composite(promote=INT_TO_FLOAT.real)
 def logsigmoid(x: Tensor) -> Tensor:
     """The logarithm of `sigmoid`, accurate where that is tiny."""
     return minimum(x, 0) - log1p(exp(-abs(x)))
@@ -85,7 +100,7 @@ def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
 @composite(promote=INT_TO_FLOAT.real)
 def logsigmoid_grad(g: Tensor, x: Tensor) -> Tensor:
     """The gradient of `logsigmoid`, from its operand."""
-    return g * sigmoid(-x)
+    return g * sigmoid_pair(x)[1]
 
 
 @composite(promote=INT_TO_FLOAT.real)
@@ -102,8 +117,8 @@ def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
 @composite(promote=INT_TO_FLOAT.real)
 def silu_grad(g: Tensor, x: Tensor) -> Tensor:
     """The gradient of `silu`, from its operand."""
-    s = sigmoid(x)
-    return g * s * (1 + x * (1 - s))
+    s, rest = sigmoid_pair(x)
+    return g * (s * (1 + x * rest))
 
 
 @composite(promote=INT_TO_FLOAT.real)
@@ -122,7 +137,7 @@ def _(g: Tensor, y: Tensor, x: Tensor, *, beta: float, threshold: float) -> Tens
 def softplus_grad(g: Tensor, x: Tensor, *, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """The gradient of `softplus`, from its operand."""
     z = x * beta
-    return where(z > threshold, g, g * sigmoid(z))
+    return where(z > threshold, g, g * sigmoid_pair(z)[0])
 
 
 @composite(promote=INT_TO_FLOAT.real)
@@ -131,17 +146,31 @@ def mish(x: Tensor) -> Tensor:
     return x * tanh(softplus(x))
 
 
+@mish.gradient
+@in_float32
+def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    soft = softplus(x)
+    s, rest = sigmoid_pair(2 * soft)  # 4 * s * rest is the slope of tanh
+    return g * (tanh(soft) + x * (4 * s * rest) * sigmoid(x))
+
+
 @composite(promote=INT_TO_FLOAT.real)
 def softsign(x: Tensor) -> Tensor:
     """`x / (1 + abs(x))`."""
     return x / (1 + abs(x))
 
 
+@softsign.gradient
+def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    divisor = 1 + abs(x)  # the quotient rule's two terms would cancel
+    return g / divisor / divisor
+
+
 @composite(promote=INT_TO_FLOAT.real)
 def glu(x: Tensor, *, axis: int = -1) -> Tensor:
     """The first half of `x` along `axis`, times the `sigmoid` of the second half."""
     value, gate = split(x, 2, normalize_axis(axis, x.ndim))
-    return value * sigmoid(gate)
+    return value * sigmoid_pair(gate)[0]
 
 
 @composite(promote=INT_TO_FLOAT.real)
@@ -149,11 +178,11 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     """`x` times the normal distribution function of `x`, exactly or with `approximate="tanh"`."""
     if approximate not in ("none", "tanh"):
         raise GkvizError(f"approximate={approximate!r} is unknown", "Use 'none' or 'tanh'.")
-    return 0.5 * x * (1 + (erf(x * _SQRT_HALF) if approximate == "none" else _gelu_tanh(x)))
+    return 0.5 * x * (1 + (erf(x * _SQRT_HALF) if approximate == "none" else tanh(_gelu_cubic(x))))
 
 
-def _gelu_tanh(x: Tensor) -> Tensor:
-    return tanh(_SQRT_2_OVER_PI * (x + _GELU_CUBIC * (x * x * x)))
+def _gelu_cubic(x: Tensor) -> Tensor:
+    return _SQRT_2_OVER_PI * (x + _GELU_CUBIC * (x * x * x))
 
 
 @gelu.gradient
@@ -164,12 +193,15 @@ def _(g: Tensor, y: Tensor, x: Tensor, *, approximate: str) -> Tensor:
 @composite(promote=INT_TO_FLOAT.real)
 def gelu_grad(g: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
     """The gradient of `gelu`, from its operand."""
+    # On the left, 1 + erf and 1 + tanh cancel. They are erfc, and twice a sigmoid.
     if approximate == "none":
-        density = exp(-0.5 * x * x) * (0.5 * _SQRT_2_OVER_PI)
-        return g * (0.5 * (1 + erf(x * _SQRT_HALF)) + x * density)
-    t = _gelu_tanh(x)
-    slope = _SQRT_2_OVER_PI * (1 + 3 * _GELU_CUBIC * (x * x))
-    return g * (0.5 * (1 + t) + 0.5 * x * (1 - t * t) * slope)
+        t = x * -_SQRT_HALF
+        density = exp(-(t * t)) * (0.5 * _SQRT_2_OVER_PI)
+        return g * (0.5 * erfc(t) + x * density)
+    x = clip(x, -_GELU_IS_STRAIGHT, _GELU_IS_STRAIGHT)  # keeps its powers finite
+    s, rest = sigmoid_pair(2 * _gelu_cubic(x))
+    slope = 2 * _SQRT_2_OVER_PI * (1 + 3 * _GELU_CUBIC * (x * x))
+    return g * (s * (1 + x * rest * slope))
 
 
 def _shifted(x: Tensor, axis: Any) -> Tensor:

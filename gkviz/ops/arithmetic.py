@@ -14,7 +14,7 @@ from gkviz.ir.tensor import Tensor, as_tensor, literal_of
 from gkviz.ir.types import TensorType
 from gkviz.ops.complex_numbers import imag, real
 from gkviz.ops.logic import where
-from gkviz.ops.pointwise import binary, from_module, unary
+from gkviz.ops.pointwise import binary, from_module, in_float32, unary
 
 __all__ = [
     "abs",
@@ -90,7 +90,7 @@ def reciprocal(x: Tensor) -> Tensor:
 
 @reciprocal.gradient
 def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    return -g * (y * y)
+    return -g * y * y
 
 
 def _winner_takes(g: Tensor, a_loses: Tensor, b_loses: Tensor, tie: Tensor) -> Any:
@@ -121,10 +121,16 @@ def _raise(xp: Any, x: Any, p: Any) -> Any:
 
 def _power_gradient(g: Tensor, y: Tensor, x: Tensor, p: Tensor) -> Any:
     n = literal_of(p)
+    if n in (0, 1):
+        return (g if n == 1 else None), None
+    return (g * (2 * x), None) if n == 2 else _any_power_gradient(g, y, x, p)
+
+
+@in_float32
+def _any_power_gradient(g: Tensor, y: Tensor, x: Tensor, p: Tensor) -> Any:
+    n = literal_of(p)
     if isinstance(n, int | float):
-        if n in (0, 1):
-            return (g if n == 1 else None), None
-        return g * (n * (x if n == 2 else x ** (n - 1))), None
+        return g * (n * x ** (n - 1)), None
     from gkviz.ops.elementary import log  # its rules use the operators defined here
 
     # At x = 0 the formulas give 0 * inf where the slope is 0.

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from gkviz.errors import GkvizError
+from gkviz.ir import dtypes
 from gkviz.ir.define import Function, composite, function, primitive, publish
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.promotion import INT_TO_FLOAT
@@ -14,7 +15,7 @@ from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops.arithmetic import abs, maximum
 from gkviz.ops.logic import where
-from gkviz.ops.pointwise import binary, special, unary
+from gkviz.ops.pointwise import binary, in_float32, special, unary
 
 __all__ = [
     "acos",
@@ -62,18 +63,18 @@ def _analytic(name: str, gradient: Function) -> Op:
 
 
 exp = _analytic("exp", lambda g, y, x: g * y)
-exp2 = _analytic("exp2", lambda g, y, x: g * y * _LN2)
-expm1 = _analytic("expm1", lambda g, y, x: g * (y + 1))
+exp2 = _analytic("exp2", lambda g, y, x: g * (y * _LN2))
+expm1 = _analytic("expm1", lambda g, y, x: g * exp(x))  # y + 1 is 0 far to the left
 log = _analytic("log", lambda g, y, x: g / x)
-log2 = _analytic("log2", lambda g, y, x: g / (x * _LN2))
-log10 = _analytic("log10", lambda g, y, x: g / (x * _LN10))
+log2 = _analytic("log2", lambda g, y, x: g / x / _LN2)
+log10 = _analytic("log10", lambda g, y, x: g / _LN10 / x)
 log1p = _analytic("log1p", lambda g, y, x: g / (1 + x))
 sqrt = _analytic("sqrt", lambda g, y, x: g / (2 * y))
 rsqrt = unary(
     "rsqrt",
     INT_TO_FLOAT,
     array=lambda xp, x: 1 / xp.sqrt(x),
-    gradient=lambda g, y, x: -0.5 * g * (y * y * y),
+    gradient=lambda g, y, x: -0.5 * g * y * y * y,
 )
 
 
@@ -85,10 +86,12 @@ def logaddexp(a: Tensor, b: Tensor) -> Tensor:
 
 
 @logaddexp.gradient
+@in_float32
 def _(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
-    from gkviz.ops.activations import sigmoid  # it is built from the functions defined here
+    from gkviz.ops.activations import sigmoid_pair  # it is built from the functions defined here
 
-    return g * sigmoid(a - b), g * sigmoid(b - a)
+    share_a, share_b = sigmoid_pair(a - b)
+    return g * share_a, g * share_b
 
 
 sin = _analytic("sin", lambda g, y, x: g * cos(x))
@@ -98,19 +101,36 @@ sinh = _analytic("sinh", lambda g, y, x: g * cosh(x))
 cosh: Op = _analytic("cosh", lambda g, y, x: g * sinh(x))
 tanh = _analytic("tanh", lambda g, y, x: g * (1 - y * y))
 
-arcsin = asin = _analytic("arcsin", lambda g, y, x: g * rsqrt(1 - x * x))
-arccos = acos = _analytic("arccos", lambda g, y, x: -g * rsqrt(1 - x * x))
-arctan = atan = _analytic("arctan", lambda g, y, x: g / (1 + x * x))
-arcsinh = asinh = _analytic("arcsinh", lambda g, y, x: g * rsqrt(x * x + 1))
+
+@composite(promote=INT_TO_FLOAT)
+def one_minus_square(x: Tensor) -> Tensor:
+    """`1 - x * x`, which keeps its digits near 1 and -1."""
+    return (1 - x) * (1 + x)
+
+
+# The product rule would give (1 - x) - (1 + x), which loses the digits of a small x.
+one_minus_square.gradient(lambda g, y, x: g * (-2 * x))
+
+
+def _arcsinh_gradient(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    # hypot finds the same root where x * x overflows, but takes no complex numbers.
+    return g * rsqrt(x * x + 1) if dtypes.is_complex(x.dtype) else g / hypot(x, 1)
+
+
+arcsin = asin = _analytic("arcsin", lambda g, y, x: g * rsqrt(one_minus_square(x)))
+arccos = acos = _analytic("arccos", lambda g, y, x: -g * rsqrt(one_minus_square(x)))
+arctan = atan = _analytic("arctan", in_float32(lambda g, y, x: g / (1 + x * x)))
+arcsinh = asinh = _analytic("arcsinh", _arcsinh_gradient)
 # Two roots, because the root of x * x - 1 has the wrong sign on half of the complex plane.
 arccosh = acosh = _analytic("arccosh", lambda g, y, x: g * (rsqrt(x + 1) * rsqrt(x - 1)))
-arctanh = atanh = _analytic("arctanh", lambda g, y, x: g / (1 - x * x))
+arctanh = atanh = _analytic("arctanh", lambda g, y, x: g / one_minus_square(x))
 
 
+@in_float32
 def _arctan2_gradient(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
-    squared = a * a + b * b
-    scale = g / where(squared == 0, math.inf, squared)  # the origin passes 0 back
-    return scale * b, -scale * a
+    # The radius divides twice, since its square may be out of range. The origin passes 0 back.
+    radius = hypot(where((a == 0) & (b == 0), math.inf, a), b)
+    return g * (b / radius / radius), -g * (a / radius / radius)
 
 
 arctan2 = atan2 = binary("arctan2", INT_TO_FLOAT.real, array="arctan2", gradient=_arctan2_gradient)
@@ -125,13 +145,13 @@ erf = unary(
     "erf",
     INT_TO_FLOAT.real,
     array=special("erf"),
-    gradient=lambda g, y, x: g * (_ERF_SLOPE * exp(-(x * x))),
+    gradient=in_float32(lambda g, y, x: g * (_ERF_SLOPE * exp(-(x * x)))),
 )
 erfc = unary(
     "erfc",
     INT_TO_FLOAT.real,
     array=special("erfc"),
-    gradient=lambda g, y, x: g * (-_ERF_SLOPE * exp(-(x * x))),
+    gradient=in_float32(lambda g, y, x: g * (-_ERF_SLOPE * exp(-(x * x)))),
 )
 lgamma = unary(
     "lgamma",
@@ -148,9 +168,24 @@ digamma: Op = unary(
 )
 
 
+def _evaluate_polygamma(xp: Any, x: Any, *, n: int) -> Any:
+    def at(x: Any) -> Any:
+        return special("polygamma")(xp, xp.asarray(n), x)
+
+    # SciPy takes a step for each unit from x up to 0, which at -1e12 would be hours. Summed over
+    # all the integers, its series has period 1; the part that x lacks is the series at 1 - x.
+    is_far = (x < -100) & xp.isfinite(x)
+    if not is_far.any():
+        return at(x)
+    far = xp.where(is_far, x, -0.5)
+    fraction = far - xp.floor(far)
+    rest = (-1) ** (n + 1) * (at(1 - fraction) - at(1 - far))
+    return at(xp.where(is_far, fraction, x)) + xp.where(is_far, rest, 0)
+
+
 @primitive(
     Kind.POINTWISE,
-    lambda xp, x, *, n: special("polygamma")(xp, xp.asarray(n), x),
+    _evaluate_polygamma,
     promote=INT_TO_FLOAT.real,
     gradient=lambda g, y, x, *, n: g * polygamma(n + 1, x),
 )

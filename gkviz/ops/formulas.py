@@ -13,7 +13,7 @@ from gkviz.ops.complex_numbers import imag, real
 from gkviz.ops.elementary import arctan2, log, sin
 from gkviz.ops.logic import isnan, where
 from gkviz.ops.pointwise import unary
-from gkviz.ops.rounding import floor_divide, remainder
+from gkviz.ops.rounding import floor_divide, remainder, rint
 
 __all__ = [
     "angle",
@@ -91,11 +91,17 @@ def angle(z: Tensor, *, deg: bool = False) -> Tensor:
 @composite(promote=INT_TO_FLOAT)
 def sinc(x: Tensor) -> Tensor:
     """`sin(pi * x) / (pi * x)`, and 1 at 0."""
-    t = math.pi * x
     # Near 0 the quotient's derivatives cancel badly, and a few terms of its series are exact.
-    near = abs(t) < (0.01 if dtypes.real_dtype(x.dtype) == dtypes.FLOAT64 else 0.25)
-    small, large = where(near, t * t, 0), where(near, 1, t)
-    return where(near, 1 - small / 6 * (1 - small / 20 * (1 - small / 42)), sin(large) / large)
+    near = abs(x) < 0.25
+    small, large = math.pi * where(near, x, 0), where(near, 1, x)
+    terms = 8 if dtypes.real_dtype(x.dtype) == dtypes.FLOAT64 else 4
+    square = small * small
+    series: Any = 1
+    for k in range(2 * terms, 0, -2):
+        series = 1 - square / (k * (k + 1)) * series
+    # Whole periods come off first: rounding pi * x would lose the place within one.
+    phase = large - 2 * rint(real(large) / 2)
+    return where(near, series, sin(math.pi * phase) / math.pi / large)
 
 
 @composite(promote=INT_TO_FLOAT.real)
@@ -104,10 +110,26 @@ def logit(p: Tensor) -> Tensor:
     return log(p / (1 - p))
 
 
+@logit.gradient
+def _(g: Tensor, y: Tensor, p: Tensor) -> Tensor:
+    return where((p < 0) | (p > 1), math.nan, g / (abs(p) * (1 - p)))  # -0.0 is in range
+
+
+def _logged(x: Tensor, y: Tensor) -> Tensor:
+    """`y`, or 1 where its logarithm would not let a factor `x` of 0 give 0."""
+    return where((x == 0) & ((y <= 0) | (y == math.inf)), 1, y)
+
+
 @composite(promote=INT_TO_FLOAT.real)
 def xlogy(x: Tensor, y: Tensor) -> Tensor:
     """`x * log(y)`, and 0 where `x` is 0, whatever number `y` is."""
-    return x * log(where((x == 0) & ((y <= 0) | (y == math.inf)), 1, y))
+    return x * log(_logged(x, y))
+
+
+@xlogy.gradient
+def _(g: Tensor, result: Tensor, x: Tensor, y: Tensor) -> Any:
+    y = _logged(x, y)
+    return g * log(y), g * (x / y)
 
 
 @function

@@ -10,12 +10,13 @@ from gkviz.ir.define import composite, function, publish
 from gkviz.ir.promotion import INT_TO_FLOAT, promote_types
 from gkviz.ir.shapes import replaced, require_shape, require_stretches
 from gkviz.ir.tensor import Tensor, as_tensor
-from gkviz.ops.activations import log_softmax, logsigmoid, sigmoid
+from gkviz.ops.activations import log_softmax, logsigmoid, sigmoid_pair
 from gkviz.ops.arithmetic import abs, maximum
 from gkviz.ops.elementary import exp, log, log1p
 from gkviz.ops.indexing import gather
 from gkviz.ops.layers import class_mask
 from gkviz.ops.logic import where
+from gkviz.ops.pointwise import in_float32
 from gkviz.ops.random import require_probability
 from gkviz.ops.reductions import mean, sum
 
@@ -148,8 +149,9 @@ def log_loss(p: Tensor, target: Tensor) -> Tensor:
 
 
 @log_loss.gradient
+@in_float32
 def _(g: Tensor, y: Tensor, p: Tensor, target: Tensor) -> Any:
-    return g * (p - target) / maximum(p * (1 - p), _VARIANCE_FLOOR), g * (log1p(-p) - log(p))
+    return g * ((p - target) / maximum(p * (1 - p), _VARIANCE_FLOOR)), g * (log1p(-p) - log(p))
 
 
 @composite(promote=INT_TO_FLOAT.real, promoted=(0, 1), keywords_from="reduction")
@@ -168,8 +170,15 @@ def logistic_loss(x: Tensor, target: Tensor) -> Tensor:
 
 
 @logistic_loss.gradient
+@in_float32
 def _(g: Tensor, y: Tensor, x: Tensor, target: Tensor) -> Any:
-    return g * (sigmoid(x) - target), -g * x
+    return g * logistic_slope(x, target), -g * x
+
+
+def logistic_slope(x: Tensor, target: Tensor) -> Tensor:
+    """`sigmoid(x) - target`, which written so would be 0 for a confident, right prediction."""
+    p, rest = sigmoid_pair(x)
+    return (1 - target) * p - target * rest
 
 
 @composite(promote=INT_TO_FLOAT.real, promoted=(0, 1))

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
 
 from gkviz.ir import dtypes
+from gkviz.ir.apply import convert
+from gkviz.ir.builder import current_builder
 from gkviz.ir.define import Function, primitive
 from gkviz.ir.dtypes import DType
 from gkviz.ir.op import Kind, Op, no_gradient
 from gkviz.ir.promotion import Promotion
 from gkviz.ir.shapes import broadcast_shapes
+from gkviz.ir.tensor import Tensor, value_of
 from gkviz.ir.types import TensorType
 
 
@@ -49,6 +53,22 @@ def _define(
     infer.__doc__ = f"Elementwise `{array if isinstance(array, str) else name}`."
     compute = from_module(array) if isinstance(array, str) else array
     return primitive(Kind.POINTWISE, compute, name=name, promote=promote, gradient=gradient)(infer)
+
+
+def in_float32(rule: Function) -> Function:
+    """`rule`, with half types widened first, for one whose steps a half type would spoil.
+
+    In float16, `x * x` overflows from 256 on. In bfloat16, rounding it moves `exp(-x * x)` by 28%.
+    """
+
+    def widened(x: Tensor) -> Tensor:
+        if x.dtype not in dtypes.HALVES:
+            return x
+        if value_of(x).is_literal:  # a cast would round it, which the op itself did not
+            return Tensor(current_builder().literal(value_of(x).data, dtypes.FLOAT32))
+        return convert(x, dtypes.FLOAT32, f"This rule computes {x.dtype} in float32.")
+
+    return functools.wraps(rule)(lambda *tensors: rule(*map(widened, tensors)))
 
 
 def from_module(name: str) -> Callable[..., Any]:

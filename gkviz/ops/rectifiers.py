@@ -104,7 +104,7 @@ def relu6(x: Tensor) -> Tensor:
 @composite(promote=INT_TO_FLOAT.real)
 def hardsigmoid(x: Tensor) -> Tensor:
     """A ramp from 0 at -3 to 1 at 3."""
-    return relu6(x + 3) / 6
+    return (hardtanh(x, min_val=-3, max_val=3) + 3) / 6
 
 
 @composite(promote=INT_TO_FLOAT.real)

@@ -67,9 +67,14 @@ floor_divide = binary("floor_divide", NUMERIC.real, array=exact.floor_divide)
 remainder = mod = binary(
     "remainder", NUMERIC.real, array=exact.remainder, gradient=lambda g, y, a, b: (g, -g * (a // b))
 )
-fmod = binary(
-    "fmod", NUMERIC.real, array=exact.fmod, gradient=lambda g, y, a, b: (g, -g * trunc(a / b))
-)
+
+
+def _fmod_gradient(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
+    # trunc(a / b) may be one too many: 1 / 0.1 rounds to 10, though 0.1 goes into 1 nine times.
+    return g, -g * where(isnan(y), a / b, rint((a - y) / b))
+
+
+fmod = binary("fmod", NUMERIC.real, array=exact.fmod, gradient=_fmod_gradient)
 
 
 @composite(promote=SELECTION.real)

@@ -3,9 +3,14 @@
 import importlib
 from pathlib import Path
 
+import pytest
+
 import gkviz as gk
+from gkviz.ir import dtypes
+from gkviz.ir.op import Kind
 from gkviz.ir.registry import FUNCTIONS, OPS
 from tests.ops.harness import is_inexact
+from tests.ops.slopes import COPIES, FORMULAS, SLOPES, TEXTBOOK
 
 MODULES = [
     importlib.import_module(f"tests.ops.{path.stem}")
@@ -15,9 +20,21 @@ MODULES = [
 CASES = [case for module in MODULES for case in getattr(module, "CASES", [])]
 
 
-def ops_in(graph):
-    inner = (ops_in(node.body) for node in graph.nodes if node.body)
-    return {node.op for node in graph.nodes}.union(*inner)
+def nodes_in(graph):
+    for node in graph.nodes:
+        yield node
+        yield from nodes_in(node.body) if node.body else ()
+
+
+@pytest.fixture(scope="module")
+def reached():
+    """The nodes of all the cases and their gradients, at any depth."""
+    nodes = []
+    for case in CASES:
+        graph = gk.trace(case.fn, *case.inputs)
+        differentiable = case.gradient and any(map(is_inexact, case.inputs))
+        nodes += nodes_in(gk.vjp(graph) if differentiable else graph)
+    return nodes
 
 
 def test_every_function_has_a_case():
@@ -25,13 +42,25 @@ def test_every_function_has_a_case():
     assert [name for name, function in FUNCTIONS.items() if function not in tested] == []
 
 
-def test_every_op_is_reached_by_a_case():
-    reached = set()
-    for case in CASES:
-        graph = gk.trace(case.fn, *case.inputs)
-        differentiable = case.gradient and any(map(is_inexact, case.inputs))
-        reached |= ops_in(gk.vjp(graph) if differentiable else graph)
-    assert sorted(OPS.keys() - reached) == []
+def test_every_op_is_reached_by_a_case(reached):
+    assert sorted(OPS.keys() - {node.op for node in reached}) == []
+
+
+def is_pointwise(node):
+    """Whether it gives floats, each from the operands' elements at the same place."""
+    inside = nodes_in(node.body) if node.body else [node]
+    primitives = [n for n in inside if n.body is None and n.op != "full"]
+    is_mapped = {n.definition.kind for n in primitives} == {Kind.POINTWISE}
+    is_random = any(n.op == "uniform" for n in primitives)
+    return is_mapped and not is_random and dtypes.is_inexact(node.outputs[0].dtype)
+
+
+def test_every_pointwise_op_has_a_slope_to_check_far_from_zero(reached):
+    pointwise = {node.op for node in reached if node.op in OPS and is_pointwise(node)}
+    known = {name.split()[0] for name in (*SLOPES, *TEXTBOOK)} | FORMULAS | COPIES
+    assert sorted(pointwise - known) == []
+    assert {"exp", "nan_to_num", "softplus_grad", "mindspore::Adam"} < pointwise
+    assert [name for name in FORMULAS if OPS[name].rule] == []
 
 
 def test_an_op_has_a_name_as_a_function_does():

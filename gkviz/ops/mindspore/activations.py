@@ -8,8 +8,10 @@ from gkviz.ir.tensor import Tensor
 from gkviz.ops import activations as native
 from gkviz.ops.complex_numbers import conj
 from gkviz.ops.mindspore.define import REAL, also_named, mindspore_op, require_alike
+from gkviz.ops.rounding import clip
 
 _FAST_GELU_SLOPE = 1.702
+_FAST_GELU_IS_STRAIGHT = 500  # its slope is 0 or 1 beyond, where 1.702 * x might overflow
 _SOFTPLUS_IS_LINEAR = 37.0  # from here on, softplus(x) rounds to x even in float64
 
 
@@ -36,7 +38,9 @@ def fast_gelu(x: Tensor) -> Tensor:
 def fast_gelu_grad(dy: Tensor, x: Tensor) -> Tensor:
     """The gradient of `FastGeLU`, from its operand."""
     require_alike(dy, x=x)
-    return native.silu_grad(dy, _FAST_GELU_SLOPE * x)
+    return native.silu_grad(
+        dy, _FAST_GELU_SLOPE * clip(x, -_FAST_GELU_IS_STRAIGHT, _FAST_GELU_IS_STRAIGHT)
+    )
 
 
 @mindspore_op("SiLU", REAL)
@@ -88,7 +92,7 @@ def softplus(x: Tensor) -> Tensor:
 def softplus_grad(dy: Tensor, x: Tensor) -> Tensor:
     """The gradient of `Softplus`, from its operand."""
     require_alike(dy, x=x)
-    return dy * native.sigmoid(x)
+    return dy * native.sigmoid_pair(x)[0]
 
 
 @mindspore_op("TanhGrad", INT_TO_FLOAT)

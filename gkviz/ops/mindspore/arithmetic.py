@@ -112,7 +112,7 @@ def _sqrt_grad(y: Tensor, dy: Tensor) -> Tensor:
 def _rsqrt_grad(y: Tensor, dy: Tensor) -> Tensor:
     """The gradient of `rsqrt`, from its result."""
     require_alike(y, dy=dy)
-    return -0.5 * dy * conj(y * y * y)
+    return -0.5 * dy * conj(y) * conj(y) * conj(y)
 
 
 def _share(g: Tensor, x: Tensor, y: Tensor, loses: Tensor, wanted: bool) -> Tensor:

@@ -12,9 +12,9 @@ from gkviz.ir.shapes import as_shape, normalize_axis, require_shape
 from gkviz.ir.sizes import Shape
 from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops import random
-from gkviz.ops.activations import log_softmax, sigmoid
+from gkviz.ops.activations import log_softmax
 from gkviz.ops.elementary import exp, rsqrt
-from gkviz.ops.losses import binary_cross_entropy_with_logits
+from gkviz.ops.losses import binary_cross_entropy_with_logits, logistic_slope
 from gkviz.ops.mindspore.define import REAL, attribute, front, mindspore_op, node, require_alike
 from gkviz.ops.norms import layer_norm, through_statistics
 from gkviz.ops.reductions import Axes, count, mean, sum, var
@@ -143,7 +143,7 @@ def _sigmoid_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 def _sigmoid_cross_entropy_grad(logits: Tensor, labels: Tensor, dy: Tensor) -> Tensor:
     """The gradient of `SigmoidCrossEntropyWithLogits` for the logits."""
     require_alike(logits, labels=labels, dy=dy)
-    return (sigmoid(logits) - labels) * dy
+    return logistic_slope(logits, labels) * dy
 
 
 @_sigmoid_cross_entropy.gradient
