@@ -76,14 +76,15 @@ def sigmoid_grad(g: Tensor, y: Tensor) -> Tensor:
 
 @composite(promote=INT_TO_FLOAT.real)
 def sigmoid_pair(x: Tensor) -> tuple[Tensor, Tensor]:
-    """`sigmoid(x)` and `1 - sigmoid(x)`, which keep their digits in both tails, as do their slopes.
+    """`sigmoid(x)` and `1 - sigmoid(x)`, which keep their digits in both tails."""
+    return sigmoid(x), sigmoid(-x)
 
-    Both come from the smaller one, for which `1 - y` loses nothing, here or in `sigmoid`'s rule.
-    """
-    positive = x > 0
-    smaller = sigmoid(where(positive, -x, x))
-    larger = 1 - smaller
-    return where(positive, larger, smaller), where(positive, smaller, larger)
+
+@sigmoid_pair.gradient
+def _(g: tuple[Any, Any], y: tuple[Tensor, Tensor], x: Tensor) -> Tensor:
+    (up, down), (s, rest) = g, y
+    net = up if down is None else -down if up is None else up - down
+    return net * (s * rest)
 
 
 @composite(promote=INT_TO_FLOAT.real)
