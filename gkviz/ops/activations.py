@@ -199,10 +199,10 @@ def gelu_grad(g: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
         t = x * -_SQRT_HALF
         density = exp(-(t * t)) * (0.5 * _SQRT_2_OVER_PI)
         return g * (0.5 * erfc(t) + x * density)
-    x = clip(x, -_GELU_IS_STRAIGHT, _GELU_IS_STRAIGHT)  # keeps its powers finite
-    s, rest = sigmoid_pair(2 * _gelu_cubic(x))
-    slope = 2 * _SQRT_2_OVER_PI * (1 + 3 * _GELU_CUBIC * (x * x))
-    return g * (s * (1 + x * rest * slope))
+    t = clip(x, -_GELU_IS_STRAIGHT, _GELU_IS_STRAIGHT)  # keeps its powers finite
+    s, rest = sigmoid_pair(2 * _gelu_cubic(t))
+    slope = 2 * _SQRT_2_OVER_PI * (1 + 3 * _GELU_CUBIC * (t * t))
+    return g * (s + x * (s * rest * slope))
 
 
 def _shifted(x: Tensor, axis: Any) -> Tensor:

@@ -15,7 +15,8 @@ import numpy as np
 _RUN = 16  # terms that may be added one by one
 _SLABS = 16  # an array is widened in this many parts, so that no wide copy of it all is made
 _SMALL = 1 << 16  # elements; a slab need not be smaller
-_LONG_PRODUCT, _PRODUCT_RUN = 1 << 14, 128  # terms in each element of a matrix product
+_LONG = 1 << 14  # terms, beyond which more care is worth its time
+_PRODUCT_RUN = 128  # terms that are left to BLAS, in such a long product
 
 
 def accumulator(dtype: np.dtype, terms: int) -> np.dtype:
@@ -53,10 +54,12 @@ def _total_along(xp: Any, x: Any, axis: int) -> Any:
         return x if x.shape[axis] == 1 else xp.sum(x, axis=axis, keepdims=True)
     x = xp.moveaxis(x, axis, 0)
     whole = len(x) // _RUN * _RUN
-    runs = xp.sum(x[:whole].reshape(_RUN, whole // _RUN, *x.shape[1:]), axis=0)
+    # Each level of runs may add an error in the last place, but widening takes thrice the time.
+    wide = accumulator(x.dtype, len(x)) if len(x) > _LONG else x.dtype
+    runs = xp.sum(x[:whole].reshape(_RUN, whole // _RUN, *x.shape[1:]), axis=0, dtype=wide)
     if whole < len(x):
-        runs[0] += xp.sum(x[whole:], axis=0)
-    return xp.moveaxis(_total_along(xp, runs, 0), 0, axis)
+        runs[0] += xp.sum(x[whole:], axis=0, dtype=wide)
+    return xp.moveaxis(_total_along(xp, runs, 0), 0, axis).astype(x.dtype, copy=False)
 
 
 def _slabs(length: int, size: int) -> list[slice]:
@@ -118,7 +121,7 @@ def totals_at(
 def is_long_and_thin(a: Sequence[int], b: Sequence[int]) -> bool:
     """Whether BLAS would drift on a product of these shapes. It sums wide ones in blocks itself."""
     rows, columns = a[-2] if len(a) > 1 else 1, b[-1] if len(b) > 1 else 1
-    return a[-1] > _LONG_PRODUCT and min(rows, columns) <= _RUN
+    return a[-1] > _LONG and min(rows, columns) <= _RUN
 
 
 def product(xp: Any, a: Any, b: Any) -> Any:
