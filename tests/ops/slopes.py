@@ -279,7 +279,7 @@ TEXTBOOK = {
 # These have no rule: the engine differentiates their formulas, by the rules of the ops above.
 _OURS = "add_scaled addcmul lerp relu_grad sigmoid_grad tanh_backward threshold_backward"
 _MINDSPORES = """
-    Adam AdamApplyOneWithDecay AdamWeightDecay ApplyMomentum AssignAdd BiasAdd ClipByNormNoDivSum
+    Adam AdamApplyOneWithDecay AdamWeightDecay ApplyMomentum AssignAdd ClipByNormNoDivSum
     DropoutGrad FastGeLUGrad FastGeluGrad FusedMulAdd GeLUGrad LambApplyOptimizerAssign
     LambApplyWeightAssign MatMul MaximumGrad MinimumGrad ReluGrad RsqrtGrad SiLUGrad
     SigmoidCrossEntropyWithLogitsGrad SigmoidGrad SoftplusGrad SqrtGrad TanhGrad
@@ -287,4 +287,4 @@ _MINDSPORES = """
 FORMULAS = {*_OURS.split(), *(f"mindspore::{name}" for name in _MINDSPORES.split())}
 
 # These pass the gradient on as it is, or not at all.
-COPIES = {"cast", "complex", "where", "mindspore::AddN"}
+COPIES = {"cast", "complex", "where", "mindspore::AddN", "mindspore::BiasAdd"}
