@@ -6,6 +6,7 @@ import linecache
 import os
 import sys
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -55,7 +56,9 @@ def _user_frame(frame: FrameType | None) -> FrameType | None:
 def user_source(frame: FrameType | None = None) -> Source | None:
     """The user's line that is running now."""
     frame = _user_frame(frame or sys._getframe(1))
-    return _source_at(frame.f_code, frame.f_code.co_filename, frame.f_lineno) if frame else None
+    if frame is None:
+        return None
+    return _source_at(frame.f_code, frame.f_code.co_filename, frame.f_lineno, len(_cells()))
 
 
 def source_of_error(error: BaseException) -> Source | None:
@@ -65,8 +68,9 @@ def source_of_error(error: BaseException) -> Source | None:
 
 
 @lru_cache(maxsize=4096)
-def _source_at(code: CodeType, file: str, line: int) -> Source:
-    # `code` is in the cache key so that a file edited and reloaded is read again.
+def _source_at(code: CodeType, file: str, line: int, cell_count: int) -> Source:
+    # With `code` in the key, a file that is edited and reloaded is read again. With `cell_count`,
+    # a cell that runs again gets its new number.
     return source_at(file, line)
 
 
@@ -76,13 +80,20 @@ def source_at(file: str, line: int) -> Source:
     numbers = range(max(1, line - _CONTEXT_LINES), min(len(lines), line + _CONTEXT_LINES) + 1)
     context = tuple((number, lines[number - 1].rstrip()) for number in numbers)
     text = dict(context).get(line, "").strip()
-    return Source(file, line, text, f"{_file_label(file)}, line {line}", context)
+    return Source(file, line, text, f"{_file_label(file, lines)}, line {line}", context)
 
 
-def _file_label(file: str) -> str:
+def _cells() -> Sequence[str]:
+    """The code of each cell that IPython has run, by its number."""
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython else None
-    cell = shell.compile.format_code_name(file) if shell else None
-    return (
-        f"cell {cell[1].removeprefix('In[').removesuffix(']')}" if cell else os.path.basename(file)
-    )
+    return shell.history_manager.input_hist_parsed if shell else ()
+
+
+def _file_label(file: str, lines: list[str]) -> str:
+    """A cell is known by its code, since IPython 7 keeps no record of the cells' file names."""
+    code, cells = "".join(lines).rstrip(), _cells()
+    for number in reversed(range(len(cells))):
+        if code and cells[number].replace("\r\n", "\n").rstrip() == code:
+            return f"cell {number}"
+    return os.path.basename(file)
