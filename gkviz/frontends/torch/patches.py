@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import is_fake
+from torch.autograd.function import BackwardCFunction
 
 
 def _shapes_only(unroll: Callable[..., Any], *args: Any) -> Any:
@@ -41,15 +42,14 @@ def _unchecked(loss: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def traceable() -> Iterator[set[str]]:
     """Put the stand-ins in place. It yields the names of the `autograd.Function`s that run."""
     functions: set[str] = set()
-    apply = torch.autograd.Function.apply.__func__
 
-    def noted(cls: type, *args: Any, **kwargs: Any) -> Any:
-        if not cls.__module__.startswith("torch."):
-            functions.add(cls.__name__)
-        return apply(cls, *args, **kwargs)
+    def noted(context: Any) -> None:
+        """Each call makes a context, even through an `apply` that was looked up long before."""
+        if not context._forward_cls.__module__.startswith("torch."):
+            functions.add(context._forward_cls.__name__)
 
     with ExitStack() as undo:
-        undo.enter_context(patch.object(torch.autograd.Function, "apply", classmethod(noted)))
+        undo.enter_context(patch.object(BackwardCFunction, "__init__", noted))
         transformer = torch.nn.modules.transformer
         undo.enter_context(patch.object(transformer, "_detect_is_causal_mask", _trust_the_hint))
         loss = wraps(F.gaussian_nll_loss)(partial(_unchecked, F.gaussian_nll_loss))
