@@ -52,7 +52,7 @@ converters(
         "embedding": lambda weight, x, padding, by_frequency, _: (
             NotImplemented
             if by_frequency
-            else ops.embedding(x, weight, padding_idx=None if padding == -1 else padding)
+            else ops.embedding(x, weight, padding_idx=None if padding < 0 else padding)
         ),
     }
 )

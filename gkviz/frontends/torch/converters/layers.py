@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from torch.fx import Node as FxNode
+
 from gkviz import ops
 from gkviz.frontends.torch.converters.indexing import written
 from gkviz.frontends.torch.converters.registry import converter, converters
@@ -73,9 +75,13 @@ def _(x: Tensor, weight: Any, bias: Any, batch: Any, *options: Any) -> Any:
 
 
 @converter("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
-def _(weight: Tensor, x: Tensor, offsets: Tensor, by_frequency: bool, *options: Any) -> Any:
+def _(
+    weight: Tensor, x: Tensor, offsets: Tensor, by_frequency: bool, *options: Any, node: FxNode
+) -> Any:
     mode, _, factors, has_end, *more = options
     padding = more[0] if more else None
+    if padding is not None and padding < 0:  # to the inner ops, a negative index means none
+        padding = None if node.target.__name__.startswith("_") else padding + weight.shape[0]
     if by_frequency:
         return NotImplemented
     rows = ops.embedding(x, weight)
@@ -84,7 +90,7 @@ def _(weight: Tensor, x: Tensor, offsets: Tensor, by_frequency: bool, *options: 
     # Each row's bag is the number of offsets that it has reached. Padding goes to a spare bag.
     starts = scatter_add(ops.ones_like(offsets), offsets, axis=0, shape=(x.shape[0] + 1,))
     bags = ops.cumsum(starts)[:-1] - 1
-    bags = bags if padding in (None, -1) else ops.where(x == padding, count, bags)
+    bags = bags if padding is None else ops.where(x == padding, count, bags)
     empty = ops.zeros((count + 1, weight.shape[1]), weight.dtype)
     places = bags[:, None] * weight.shape[1] + ops.arange(weight.shape[1])
     return [written(empty, places, rows, _BAG_MODES[mode], keep=False)[:count]]
