@@ -11,6 +11,7 @@ from torch._functorch.aot_autograd import aot_export_module
 from torch.export import Dim
 
 import gkviz as gk
+from gkviz import cli
 from gkviz.frontends.torch.converters import registry
 from gkviz.frontends.torch.importer import Importer
 from gkviz.frontends.torch.reader import load_pt2
@@ -152,9 +153,10 @@ class StraightThrough(torch.autograd.Function):
     backward = staticmethod(lambda context, g: g)
 
 
-def test_a_backward_that_export_drops_is_warned_of():
+@pytest.mark.parametrize("apply", [lambda x: StraightThrough.apply(x), StraightThrough.apply])
+def test_a_backward_that_export_drops_is_warned_of(apply):
     with pytest.warns(UserWarning, match="only the forward of StraightThrough"):
-        graph = gk.from_torch(Calls(lambda x: StraightThrough.apply(x)), X)
+        graph = gk.from_torch(Calls(apply), X)
     assert_close(graph(X), X.round())
 
 
@@ -251,3 +253,16 @@ def test_a_joint_graph_of_aot_autograd():
     wanted = [loss, *torch.autograd.grad(loss, list(module.parameters()))]
     for found, want in zip(graph(*module.parameters(), x), wanted, strict=True):
         assert_close(found, want, 1e-3)
+
+
+def test_a_file_with_a_flipped_bit_is_refused(tmp_path, capsys):
+    module, path = nn.Linear(3, 2), tmp_path / "linear.pt2"
+    torch.export.save(torch.export.export(module, (X,)), path)
+    data = bytearray(path.read_bytes())
+    data[data.index(module.weight.detach().numpy().tobytes()) + 3] ^= 0x40
+    path.write_bytes(data)
+    for opens in (gk.load, gk.explore):
+        with pytest.raises(gk.GkvizError, match=r"damaged: .*weight.* fails its checksum"):
+            opens(path)
+    assert cli.main(["show", str(path), "-o", str(tmp_path / "page.html")]) != 0
+    assert "fails its checksum" in capsys.readouterr().err

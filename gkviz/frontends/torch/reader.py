@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from io import StringIO
@@ -18,6 +19,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node as FxNode
 
 from gkviz.errors import ModelError, listing
+from gkviz.frontends.files import AGAIN
 from gkviz.frontends.torch.exporting import Exported, export, guards
 from gkviz.frontends.torch.functional import functional
 from gkviz.frontends.torch.importer import Importer
@@ -45,7 +47,7 @@ def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shap
             )
         if isinstance(thing, torch.jit.ScriptModule):
             raise ModelError("torch.export cannot read TorchScript", "Pass the original module.")
-        if isinstance(thing, torch._dynamo.OptimizedModule):
+        if isinstance(thing, torch._dynamo.eval_frame.OptimizedModule):
             thing = thing._orig_mod
         exported = export(thing, args, kwargs, dynamic_shapes)
         graph = _build(exported)
@@ -60,6 +62,7 @@ def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shap
 
 def load_pt2(path: str | os.PathLike[str]) -> Graph:
     """Read what `torch.export.save` wrote. PyTorch unpickles it, so it must be trusted."""
+    _require_intact(path)
     with _quiet():
         try:
             with open(path, "rb") as file:  # given a path, PyTorch insists on a lower-case .pt2
@@ -70,6 +73,17 @@ def load_pt2(path: str | os.PathLike[str]) -> Graph:
                 "It must come from torch.export.save, and its custom ops must be registered.",
             ) from error
         return _build(_described(program, Path(path).stem))
+
+
+def _require_intact(path: str | os.PathLike[str]) -> None:
+    """PyTorch writes a checksum for each member of the zip, but reads the weights without it."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            damaged = archive.testzip()
+    except Exception as error:  # a damaged header can ask for any feature, codec or offset
+        raise ModelError(f"{path} is damaged: {error}", AGAIN) from error
+    if damaged:
+        raise ModelError(f"{path} is damaged: {damaged} fails its checksum", AGAIN)
 
 
 @contextmanager
@@ -116,7 +130,7 @@ def _described(program: ExportedProgram, name: str) -> Exported:
 
 def _identity(tensor: torch.Tensor) -> Any:
     """Tied weights come back from a file as two tensors on the same memory."""
-    place = tensor.untyped_storage()._cdata if tensor.numel() else id(tensor)
+    place = tensor.untyped_storage() if tensor.numel() else id(tensor)
     return place, tensor.storage_offset(), tensor.shape, tensor.stride()
 
 
