@@ -22,8 +22,9 @@ from torch._dynamo import convert_frame, eval_frame, pgo
 from torch._dynamo.symbolic_convert import InstructionTranslator, InstructionTranslatorBase
 from torch._dynamo.utils import count_calls
 from torch._functorch import config as autograd_config
-from torch._inductor import compile_fx, config, cpp_builder, exc, ir
+from torch._inductor import compile_fx, config, cpp_builder, ir
 from torch._inductor.codegen.cpp import CppScheduling, KernelGroup
+from torch._inductor.exc import InvalidCxxCompiler
 from torch._inductor.fx_passes.post_grad import view_to_reshape
 from torch._inductor.graph import GraphLowering
 from torch._inductor.scheduler import NopKernelSchedulerNode, Scheduler, WhyNoFuse
@@ -45,10 +46,13 @@ from gkviz.frontends.torch.provenance import line_among, source_of
 from gkviz.ir.progress import tracked
 from gkviz.ir.records import BACKWARD, FORWARD
 
-# A cache hit would skip the scheduler. The other wrappers have no Python text to cut up.
-_SETTINGS = dict.fromkeys(
-    ["fx_graph_cache", "fx_graph_remote_cache", "cpp_wrapper", "fx_wrapper"], False
-)
+_SETTINGS = {
+    "fx_graph_cache": False,  # a hit would skip the scheduler
+    "fx_graph_remote_cache": False,
+    "cpp_wrapper": False,  # only the Python wrapper's text can be cut up
+    "fx_wrapper": False,
+    "freezing_discard_parameters": False,  # it would erase the weights of the user's modules
+}
 _AUTOGRAD_SETTINGS = dict.fromkeys(["enable_autograd_cache", "enable_remote_autograd_cache"], False)
 _MARK = "# scheduler node "
 _DEFINITION = re.compile(r"^(\w+) = async_compile\.\w+\(.*?'''\n(.*?)'''", re.DOTALL | re.MULTILINE)
@@ -57,16 +61,18 @@ _DEFINITION = re.compile(r"^(\w+) = async_compile\.\w+\(.*?'''\n(.*?)'''", re.DO
 def require_compiler() -> None:
     try:
         cpp_builder.get_cpp_compiler()
-    except exc.InvalidCxxCompiler:
+    except InvalidCxxCompiler:
         raise ModelError(
             "torch.compile needs a C++ compiler for the CPU, and finds none",
             "Install g++ or clang++, or name one in the environment variable CXX.",
         ) from None
 
 
-def uncompiled(module: Any) -> Any:
-    """What `torch.compile` was given, if `module` is what it returned."""
-    return module._orig_mod if isinstance(module, eval_frame.OptimizedModule) else module
+def uncompiled(module: Any) -> tuple[Any, dict[str, Any]]:
+    """If `torch.compile` returned `module`, what it was given, and its mode and options."""
+    every = module.get_compiler_config() if hasattr(module, "get_compiler_config") else None
+    options = {name: x for name, x in (every or {}).items() if x != config._config[name].default}
+    return module._orig_mod if isinstance(module, eval_frame.OptimizedModule) else module, options
 
 
 def place_of(node: fx.Node, region: Region) -> Place | None:
@@ -89,16 +95,22 @@ class Spy:
     """A back end for `torch.compile` that is Inductor, with notes taken."""
 
     def __init__(
-        self, recording: Recording, paths: Mapping[int, str], lend: Callable[[Any], None]
+        self,
+        recording: Recording,
+        paths: Mapping[int, str],
+        lend: Callable[[Any], None],
+        settings: Mapping[str, Any],
     ) -> None:
         """`paths` names each module by its `id`. `lend` sees each operand before a graph does."""
         self.recording, self._paths, self._lend = recording, paths, lend
+        self._settings = {**settings, **_SETTINGS}
         self.failure: Exception | None = None  # of the spy's own, which Dynamo would wrap
 
     @contextmanager
     def compiling(self, module: Any) -> Iterator[Any]:
         """The compiled module, which shares no cache and no memory of sizes with any other."""
         with ExitStack() as undo:
+            undo.enter_context(config.patch(self._settings))
             undo.enter_context(patch.object(pgo, "_CODE_STATE", defaultdict(pgo.CodeState)))
             undo.enter_context(patch.object(pgo, "get_cache_key", return_value=None))
             _listen(undo, InstructionTranslatorBase, "log_graph_break", self._note_break)
@@ -130,7 +142,6 @@ class Spy:
         region = Region(_copy(traced.graph), dict(self._places(traced, owner)), labels)
         with ExitStack() as undo:
             undo.enter_context(autograd_config.patch(_AUTOGRAD_SETTINGS))
-            undo.enter_context(config.patch(_SETTINGS))
             _listen(undo, compile_fx, "partition_fn", _link_gradients)
             compiled = compile_fx.compile_fx(traced, examples, partial(self._compile, region))
 
@@ -183,12 +194,15 @@ class Spy:
                 raise
             return SimpleNamespace(call=None)
 
-        with config.patch(_SETTINGS), patch.object(GraphLowering, "_compile_to_module", generate):
+        with patch.object(GraphLowering, "_compile_to_module", generate):
             compile_fx.compile_fx_inner(aten, *args, **options)
+        for node in stand_in.graph.find_nodes(op="get_attr"):  # a template drops what it repacks
+            if "." not in node.target and not hasattr(unit.module, node.target):
+                setattr(unit.module, node.target, getattr(stand_in, node.target))
         if not (seen or is_empty):
             self.failure = GkvizError(
                 "Inductor compiled a graph where gkviz cannot watch",
-                "Unset TORCHINDUCTOR_FX_COMPILE_MODE, or install torch 2.13.",
+                "Unset TORCHINDUCTOR_FX_COMPILE_MODE.",
             )
             raise self.failure
 

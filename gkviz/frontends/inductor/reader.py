@@ -17,6 +17,7 @@ from gkviz.frontends.inductor.membership import Members, members
 from gkviz.frontends.inductor.plan import Facts, InductorKernel, InductorPlan
 from gkviz.frontends.inductor.records import Recording, Unit
 from gkviz.frontends.inductor.wiring import BUFFER, INPUT, PARAMETER, Leaf, Wiring
+from gkviz.frontends.torch.layouts import laid_out_like, reach
 from gkviz.frontends.torch.provenance import line_among
 from gkviz.frontends.torch.structures import take_apart
 from gkviz.ir.builder import frozen
@@ -32,7 +33,7 @@ _VERSION = (2, 13)
 
 def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool) -> InductorPlan:
     capture = _capture()
-    thing = capture.uncompiled(thing)
+    thing, settings = capture.uncompiled(thing)
     if not callable(thing) or isinstance(thing, type | torch.jit.ScriptModule | Graph):
         problem = f"gk.from_inductor takes a torch module or function, not {type(thing).__name__}"
         raise ModelError(problem, "Pass what you would pass to torch.compile.")
@@ -42,7 +43,7 @@ def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backward: bo
         trial = _Trial(name, thing, args, kwargs, recording)
         if not any(leaf.tensor.device.type != "cpu" for leaf in trial.leaves.values()):
             capture.require_compiler()
-        returned = trial.run(capture.Spy(recording, trial.paths, trial.lend), backward)
+        returned = trial.run(capture.Spy(recording, trial.paths, trial.lend, settings), backward)
     if not recording.units:
         why = listing(map(str, recording.breaks), 3) or "it found no tensor op, or is disabled"
         raise ModelError(f"torch.compile compiled nothing of {name}: {why}")
@@ -62,7 +63,7 @@ def _capture() -> Any:
 def _misfit(why: object) -> GkvizError:
     return ModelError(
         f"gk.from_inductor does not fit the private API of PyTorch {torch.__version__}: {why}",
-        "It was written for PyTorch 2.13. Run: pip install 'torch==2.13.*'",
+        "It works with PyTorch 2.13 and 2.14. Run: pip install 'torch>=2.13,<2.15'",
     )
 
 
@@ -182,11 +183,8 @@ def _example(thing: Any) -> torch.Tensor:
         problem = "an argument is a meta, sparse or nested tensor"
         raise ModelError(problem, "Pass a dense tensor with data.")
     # Strides decide the kernels, and `clone` would close the gaps in a slice.
-    span = 1 + sum((n - 1) * step for n, step in zip(thing.shape, thing.stride(), strict=True))
-    memory = thing.detach().as_strided([span if thing.numel() else 0], [1]).clone()
-    return (
-        memory.as_strided(thing.shape, thing.stride()).detach().requires_grad_(thing.requires_grad)
-    )
+    memory = thing.detach().as_strided([reach(thing)], [1], 0).clone()
+    return laid_out_like(thing, memory).requires_grad_(thing.requires_grad)
 
 
 def _plan(

@@ -15,6 +15,7 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from gkviz.errors import GkvizError, ModelError, did_you_mean
+from gkviz.frontends.torch.layouts import laid_out_like, reach
 from gkviz.frontends.torch.patches import traceable
 from gkviz.frontends.torch.provenance import line_among
 from gkviz.frontends.torch.structures import take_apart
@@ -69,7 +70,8 @@ def export(
     trees = chain.from_iterable(part.children for part in call.children)
     arguments = dict(zip([*positional, *keywords], trees, strict=True))
     paths = [path for argument, tree in arguments.items() for path in tree.paths(argument)]
-    types = dict(zip(paths, map(_type, leaves), strict=True))
+    given = dict(zip(paths, leaves, strict=True))
+    types = {path: _type(example) for path, example in given.items()}
     if hasattr(dynamic_shapes, "dynamic_shapes"):  # a ShapesCollection or AdditionalInputs
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
     dims = dict(_dims_by_input(module, arguments, dynamic_shapes))
@@ -89,7 +91,7 @@ def export(
     flat = _Flat(module, call)
     shapes = ({path: dims.get(path) for path in paths},) if dims else None
     with traceable() as functions, _restored(module):
-        program = _first_export(flat, name, types, shapes)
+        program = _first_export(flat, name, given, types, shapes)
     first = {id(parameter): path for path, parameter in module.named_parameters()}
     tied = {path: first[id(p)] for path, p in module.named_parameters(remove_duplicate=False)}
     return Exported(
@@ -168,7 +170,7 @@ def _dim_names(dims: dict[int, Any], type: TensorType) -> Iterator[tuple[int, st
 
 
 def _first_export(
-    flat: _Flat, name: str, types: Mapping[str, TensorType], shapes: Any
+    flat: _Flat, name: str, given: Mapping[str, Any], types: Mapping[str, TensorType], shapes: Any
 ) -> ExportedProgram:
     stored = chain(flat.parameters(), flat.buffers())
     device = next((tensor.device for tensor in stored), "cpu")
@@ -179,7 +181,10 @@ def _first_export(
         try:
             with torch.inference_mode(False), torch.enable_grad():
                 # Fresh tensors, or one that is given for two arguments would become one input.
-                inputs = {path: _example(substitute(t, sizes), device) for path, t in types.items()}
+                inputs = {
+                    path: _example(given[path], substitute(t, sizes), device)
+                    for path, t in types.items()
+                }
                 program = torch.export.export(flat, (inputs,), dynamic_shapes=shapes, strict=False)
         except Exception as error:  # the user's code runs here, and may raise anything
             errors.append(error)
@@ -192,8 +197,12 @@ def _first_export(
     raise _export_failure(name, errors[0]) from errors[0]
 
 
-def _example(type: TensorType, device: Any) -> torch.Tensor:
-    return torch.empty(type.dims, dtype=getattr(torch, type.dtype.name), device=device)
+def _example(given: Any, type: TensorType, device: Any) -> torch.Tensor:
+    """A tensor keeps its layout, on which `as_strided` and writes through `reshape` depend."""
+    options = {"dtype": getattr(torch, type.dtype.name), "device": device}
+    if isinstance(given, torch.Tensor) and given.layout == torch.strided:
+        return laid_out_like(given, torch.empty(reach(given), **options))
+    return torch.empty(type.dims, **options)
 
 
 def guards(program: ExportedProgram) -> list[Any]:

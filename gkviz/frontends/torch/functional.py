@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule
 from torch.fx import Node as FxNode
+from torch.utils._pytree import tree_leaves
 
 from gkviz.frontends.torch.patches import traceable
 
@@ -19,12 +21,16 @@ GRAD_MODE, AUTOCAST = "wrap_with_set_grad_enabled", "wrap_with_autocast"
 
 def functional(program: ExportedProgram) -> ExportedProgram:
     """The same program with `no_grad` as `detach`, autocast as casts, and no writes."""
-    if any(map(_is_no_grad, _calls(program.graph_module))):
+    reads_memory = any("as_strided" in n.target.__name__ for n in _calls(program.graph_module))
+    if reads_memory or any(map(_is_no_grad, _calls(program.graph_module))):
+        examples = _examples(program)
         program = program._update(copy.deepcopy(program.graph_module), program.graph_signature)
+        _restore_offsets(program, examples)
         for node in list(filter(_is_no_grad, _calls(program.graph_module))):
             _stop_gradients(getattr(node.graph.owning_module, node.args[1].target))
     autocasts = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
-    if autocasts or any(writes(node) or _autocasts(node) for node in _calls(program.graph_module)):
+    is_impure = any(writes(node) or _autocasts(node) for node in _calls(program.graph_module))
+    if reads_memory or autocasts or is_impure:
         with traceable():
             return program.run_decompositions({})  # it traces again, so only where that is needed
     return program
@@ -38,6 +44,24 @@ def _calls(module: GraphModule) -> Iterator[FxNode]:
     for part in module.modules():
         if isinstance(part, GraphModule):
             yield from (node for node in part.graph.nodes if node.op == "call_function")
+
+
+def _examples(program: ExportedProgram) -> list[Any]:
+    """The real tensor, if there is one, for each placeholder."""
+    state = {**program.constants, **program.state_dict}
+    given = iter(tree_leaves(program.example_inputs))
+    return [
+        next(given, None) if spec.kind is InputKind.USER_INPUT else state.get(spec.target)
+        for spec in program.graph_signature.input_specs
+    ]
+
+
+def _restore_offsets(program: ExportedProgram, examples: list[Any]) -> None:
+    """In a program from a file every storage offset reads 0, until it is traced again."""
+    for node, real in zip(program.graph.find_nodes(op="placeholder"), examples, strict=True):
+        fake = node.meta.get("val")
+        if torch.is_tensor(real) and real.storage_offset() and torch.is_tensor(fake):
+            node.meta["val"] = fake.as_strided(fake.shape, fake.stride(), real.storage_offset())
 
 
 def _is_no_grad(node: FxNode) -> bool:

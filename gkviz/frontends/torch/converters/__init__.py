@@ -9,6 +9,7 @@ from gkviz.frontends.torch.converters import (
     recurrent,
     reductions,
     shapes,
+    strided,
     windows,
 )
 from gkviz.frontends.torch.converters.registry import convert
@@ -23,5 +24,6 @@ __all__ = [
     "recurrent",
     "reductions",
     "shapes",
+    "strided",
     "windows",
 ]

@@ -6,10 +6,6 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from torch._prims_common import is_contiguous_or_false
-from torch.fx import Node as FxNode
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-
 from gkviz import ops
 from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.ir.registry import FUNCTIONS
@@ -125,17 +121,3 @@ converters(
         ),
     }
 )
-
-
-@converter("as_strided", "prims::as_strided")
-def _(x: Tensor, shape: Shape, strides: Shape, offset: Size | None, *, node: FxNode) -> Any:
-    """It reads memory, so it has a meaning only where that is the operand's elements in order."""
-    example = node.args[0].meta["val"]
-    if not (
-        is_contiguous_or_false(example) and statically_known_true(example.storage_offset() == 0)
-    ):
-        return NotImplemented
-    places = ops.full((), offset or 0, "int64")
-    for size, stride in zip(shape, strides, strict=True):
-        places = places[..., None] + ops.arange(size) * stride
-    return x.ravel()[places]
