@@ -16,7 +16,8 @@ from torch.utils._pytree import tree_leaves
 from gkviz.frontends.inductor.capture import is_gradient, place_of
 from gkviz.frontends.inductor.records import Region
 from gkviz.frontends.inductor.wiring import End, Leaf, Wiring, results
-from gkviz.frontends.torch.provenance import variable_names
+from gkviz.frontends.torch.provenance import short_name
+from gkviz.frontends.torch.variables import variable_names
 from gkviz.ir.names import Namer
 from gkviz.ir.records import FORWARD
 from gkviz.ir.source import Source
@@ -26,6 +27,8 @@ from gkviz.ir.source import Source
 class Result:
     example: torch.Tensor  # a fake one, for its type
     op: FxNode | None = None  # the ATen op that gives it
+    variable: str | None = None  # that holds it in the user's code
+    is_read: bool = True  # of several results, the others may have no op
     name: str = ""
     is_chosen: bool = False
     aliases: list[str] = field(default_factory=list)
@@ -39,7 +42,6 @@ class Call:
     operands: list[Result | Leaf] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     members: list[FxNode] = field(default_factory=list)  # its ATen ops
-    variable: str | None = None
     is_gradient: bool = False
     forward: Call | None = None  # what it differentiates
 
@@ -83,11 +85,15 @@ class Calls:
                 continue
             given = [self.known.get(operand, []) for operand in node.all_input_nodes]
             first = node.all_input_nodes[0] if given else node
-            op = getattr(node.target, "__name__", str(node.target)).partition(".")[0]
+            op = short_name(node)
             made = tensors(node.meta.get("example_value"))
             if op == "getitem" and isinstance(first.meta.get("example_value"), tuple | list):
                 pairs = zip(tensors(first.meta["example_value"]), given[0], strict=False)
                 self.known[node] = [r for x, r in pairs if any(x is y for y in made)]
+                for result in self.known[node]:
+                    if isinstance(result, Result):
+                        result.variable = result.variable or variables.get(node)
+                        result.is_read |= bool(node.users)
                 continue
             writes = node.target is operator.setitem or (op.endswith("_") and op[0] != "_")
             writes |= not made and getattr(getattr(node.target, "_schema", 0), "is_mutable", False)
@@ -95,7 +101,8 @@ class Calls:
             if made:
                 call = Call(op, *region.places[0, node.name][1:])
                 call.operands = [operand for each in given for operand in each]
-                call.results, call.variable = list(map(Result, made)), variables.get(node)
+                is_read = len(made) == 1 or any(short_name(u) != "getitem" for u in node.users)
+                call.results = [Result(x, None, variables.get(node), is_read) for x in made]
                 stem = re.sub(r"_\d+$", "", node.name)
                 # With no source to read, as at a prompt, there is Dynamo's name for the variable.
                 if (
@@ -103,7 +110,7 @@ class Calls:
                     and not call.source.text
                     and stem.strip("_") != op.strip("_").lower()
                 ):
-                    call.variable = stem
+                    call.results[0].variable = stem
                 self.known[node] = list(call.results)
                 if writes and len(self.known.get(first, ())) == 1:
                     self.known[first] = self.known[node]
@@ -113,7 +120,7 @@ class Calls:
         """PyTorch does not record them. They are the last ops of a call that have their types."""
         first_pass = (n for n in call.members if n.graph in self._forward_graphs)
         left = [n for n in first_pass if isinstance(n.meta.get("val"), torch.Tensor)]
-        for result in reversed(call.results):
+        for result in (result for result in reversed(call.results) if result.is_read):
             fitting = [node for node in left if _alike(node.meta["val"], result.example)]
             leaving = [n for n in fitting if any(self.call_of.get(u) is not call for u in n.users)]
             if leaving or (fitting and len(call.results) == 1):
@@ -161,9 +168,9 @@ class Calls:
 
     def name(self, namer: Namer) -> None:
         """Name results as `gk.from_torch` would. A module's path stands for its last call."""
-        for call in self.forward:
-            if call.variable:
-                call.results[0].name, call.results[0].is_chosen = namer.claim(call.variable), True
+        for result in (result for call in self.forward for result in call.results):
+            if result.variable:
+                result.name, result.is_chosen = namer.claim(result.variable), True
         last = {
             ".".join(call.scope[:depth]): call
             for call in sorted(self.forward, key=lambda call: bool(call.members))
@@ -205,7 +212,7 @@ class Calls:
 
 def _gradient_call(node: FxNode, forward: Call | None) -> Call:
     if forward is None:  # such as the sum of the gradients of a value that is used twice
-        return Call(getattr(node.target, "_opname", "gradient"), is_gradient=True)
+        return Call(short_name(node), is_gradient=True)
     op = f"{forward.op.rstrip('_')}_backward"
     return Call(op, forward.scope, forward.source, is_gradient=True, forward=forward)
 

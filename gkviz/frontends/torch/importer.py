@@ -19,8 +19,9 @@ from gkviz.errors import GkvizError, ModelError
 from gkviz.frontends.torch.converters import convert
 from gkviz.frontends.torch.decompose import decomposition
 from gkviz.frontends.torch.functional import AUTOCAST, GRAD_MODE
-from gkviz.frontends.torch.provenance import scope_of, source_of, variable_names
+from gkviz.frontends.torch.provenance import scope_of, source_of
 from gkviz.frontends.torch.sizes import SYMBOLIC, Inexpressible, Sizes
+from gkviz.frontends.torch.variables import variable_names
 from gkviz.ir import dtypes
 from gkviz.ir.builder import Builder
 from gkviz.ir.opaque import opaque
@@ -72,7 +73,9 @@ class Importer(Builder):
             why = "It is on the meta device, so it has no data."
             value = opaque("meta_tensor", [], [self.sizes.type(tensor)], why).outputs[0]
         else:
-            value = self.constant(as_array(tensor).copy())
+            value = self.constant(
+                as_array(tensor.to_dense() if tensor.is_mkldnn else tensor).copy()
+            )
         self.names.wish(value, name, chosen=name != "constant")
         return Tensor(value, self)
 
@@ -206,5 +209,5 @@ class Importer(Builder):
 
 def _op_name(target: Any) -> str:
     if isinstance(target, torch._ops.OpOverload):
-        return str(target._schema.name)
+        return str(target.name()).partition(".")[0]
     return str(getattr(target, "__name__", target))

@@ -1,8 +1,7 @@
-"""Where an FX node came from: its module's path, the user's line, and a name for its result."""
+"""Where an FX node came from: what it calls, its module's path, and the user's line."""
 
 from __future__ import annotations
 
-import operator
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -15,17 +14,22 @@ from torch.fx import Node as FxNode
 
 from gkviz.ir.source import Source, source_at
 
-_FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(?!File ")(.*))?')
+_FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n +(?!File ")(.*))?')
 _LIBRARY = re.compile(
     r"-packages[/\\]torch[/\\]|gkviz[/\\]frontends[/\\]|contextlib\.py$|^<eval_with"
 )
-_ASSIGNMENT = re.compile(r"([^\W\d_]\w*) *(?:: *[\w.]+ *)?[-+*/@]?=(?!=)")
 
 
 class Frame(NamedTuple):
     file: str
     line: int
+    function: str
     text: str
+
+
+def short_name(node: FxNode) -> str:
+    """What a node calls, as `add` for a function, a method or `aten.add.Tensor`."""
+    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
 
 
 def scope_of(node: FxNode, prefix: str) -> tuple[str, ...]:
@@ -50,27 +54,11 @@ def users_line(frames: Sequence[Frame]) -> Source | None:
 
 def line_among(frames: Iterable[FrameSummary]) -> Source | None:
     """The last of the user's lines in a traceback."""
-    return users_line([Frame(f.filename, f.lineno or 0, f.line or "") for f in frames])
+    return users_line([Frame(f.filename, f.lineno or 0, f.name, f.line or "") for f in frames])
 
 
-def variable_names(nodes: Iterable[FxNode]) -> dict[FxNode, str]:
-    """The variable that each line assigns to, for the last node that the line made."""
-    names = {}
-    calls = [(node, _statement(node)) for node in nodes if node.op.startswith("call")]
-    for i, (node, frames) in enumerate(calls, 1):
-        following = calls[i][1] if i < len(calls) else []
-        # A result that is returned at once takes its name from the caller.
-        while frames and frames[-1].text.startswith("return "):
-            frames = frames[:-1]
-        if not frames or following[: len(frames)] == frames or node.target is operator.getitem:
-            continue
-        assignment = _ASSIGNMENT.match(frames[-1].text)
-        if assignment and not frames[-1].text.endswith(","):  # as a keyword argument does
-            names[node] = assignment[1]
-    return names
-
-
-def _statement(node: FxNode) -> list[Frame]:
+def users_frames(node: FxNode) -> list[Frame]:
+    """The user's lines that were running when a node was made, outermost first."""
     return _users_frames(_frames(node.meta.get("stack_trace") or ""))
 
 
@@ -89,7 +77,8 @@ def _is_library(file: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _frames(trace: str) -> tuple[Frame, ...]:
-    return tuple(Frame(file, int(line), text.strip()) for file, line, text in _FRAME.findall(trace))
+    found = _FRAME.findall(trace)
+    return tuple(Frame(file, int(line), name, text.strip()) for file, line, name, text in found)
 
 
 def _source(frame: Frame) -> Source:
@@ -97,4 +86,5 @@ def _source(frame: Frame) -> Source:
     if source.text == frame.text:
         return source
     # The program was exported elsewhere, or its file has changed since.
-    return Source(*frame, f"{os.path.basename(frame.file)}, line {frame.line}")
+    place = f"{os.path.basename(frame.file)}, line {frame.line}"
+    return Source(frame.file, frame.line, frame.text, place)
