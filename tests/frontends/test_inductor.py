@@ -3,6 +3,7 @@
 import copy
 import logging
 import re
+from itertools import combinations
 from types import SimpleNamespace
 
 import numpy as np
@@ -143,6 +144,33 @@ def test_a_linear_and_its_gelu_stay_apart_and_inductor_says_nothing():
     assert plan.explain(plan.graph["y"], plan.original.producers[plan.original["out"]]).fused
     with pytest.raises(gk.GkvizError, match="Did you mean 'down'"):
         plan.explain("dwn", "h")
+
+
+TEMPLATES = {"freezing": True, "max_autotune": True, "max_autotune_gemm_backends": "CPP"}
+
+
+def test_each_setting_that_an_explanation_offers_fuses_the_two():
+    plan = gk.from_inductor(Block(), X)
+    pairs = combinations([call.name for call in plan.original.nodes], 2)
+    remedies = {pair: plan.explain(*pair).remedy for pair in pairs}
+    offered = [pair for pair, remedy in remedies.items() if remedy]
+    assert ("up", "h") in offered
+    # The options go through torch.compile here, and through the config below.
+    tuned, _ = watched(torch.compile(Block(), options=TEMPLATES), X)
+    for pair in offered:
+        assert all(f"{name}={value!r}" in remedies[pair] for name, value in TEMPLATES.items())
+        assert tuned.explain(*pair).fused
+    assert not block_plan().explain("up", "h").remedy  # training freezes nothing
+
+
+def test_freezing_gives_the_kernels_of_folded_weights_and_leaves_the_module_its_own():
+    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(288, 4)]
+    module, x = nn.Sequential(*layers).eval(), torch.randn(2, 3, 8, 8)
+    wanted = module(x)
+    with config.patch(freezing=True, freezing_discard_parameters=True):
+        plan, _ = watched(lambda x: module(x), x)
+    assert "batch_norm" in {call.op for call in plan.eliminated}
+    assert torch.equal(module(x), wanted)
 
 
 def test_what_does_nothing_is_marked():

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gkviz.fusion.explain import Explainer
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.reasons import UNPROFITABLE, UNSUPPORTED, Code, Explanation, Refusal
+from gkviz.ir.dtypes import FLOAT32
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
@@ -43,10 +44,14 @@ _LOGGED: Mapping[str, tuple[Code, str]] = {
     "intermediate nodes between node1 & node2": (Code.CYCLE, "another kernel runs between them"),
     "will create cycle": (Code.CYCLE, "another kernel runs between them"),
 }
-_REMEDIES: Mapping[Any, str] = {
-    Code.LIBRARY_CALL: "Only with max_autotune may Inductor generate a matmul, and fuse into it.",
-    Reason.GRAPH_BREAK: "torch.compile(module, fullgraph=True) says how to mend each break.",
-}
+_TEMPLATE = (
+    "With freezing=True, max_autotune=True and max_autotune_gemm_backends='CPP' in "
+    "torch._inductor.config, Inductor generates the product, and fuses this into it."
+)
+_NO_BREAKS = (
+    "No setting joins two graphs: the code has to do without the breaks between them. "
+    "torch.compile(module, fullgraph=True) stops at the first break, with Dynamo's advice."
+)
 
 
 @public("inductor")
@@ -83,7 +88,27 @@ class InductorExplainer(Explainer):
         return Verdict(**vars(found), inductor="" if found.fused else self.inductors_word(a, b))
 
     def remedy(self, a: Node, b: Node, why: Refusal | None = None) -> str:
-        return _REMEDIES.get(why and why.code, "")
+        code: Any = why and why.code
+        if code is Reason.GRAPH_BREAK:
+            return _NO_BREAKS
+        return _TEMPLATE if code is Code.LIBRARY_CALL and self._is_epilogue(a, b) else ""
+
+    def _is_epilogue(self, a: Node, b: Node) -> bool:
+        """Whether these are a linear layer and arithmetic that a template for the CPU takes in."""
+        first, second = (self.kernel_of[node] for node in self.in_order(a, b))
+        work = main_op(first)
+        call, result = work.lineage()[-1], work.outputs[0]
+        is_layer = (work.op, call.op, result.dtype) == ("matmul", "linear", FLOAT32)
+        is_frozen = is_layer and call.inputs[1].name in self.graph.parameters
+        in_order = all(
+            (node.definition.kind is Kind.POINTWISE or node.op == "reshape")
+            and all(y.shape == call.outputs[0].shape for y in node.outputs)
+            for node in second.nodes
+        )
+        readers = {self.kernel_of[r] for node in first.nodes for r in self.readers(node)}
+        is_inference = second.facts.language == "cpp" and not self.graph.cotangents
+        are_a_pair = readers - {first} == {second} and second.reads == {first.index}
+        return is_frozen and is_inference and in_order and are_a_pair
 
     def readers(self, node: Node) -> Iterator[Node]:
         """The readers in kernels, looking through any that Inductor eliminated."""

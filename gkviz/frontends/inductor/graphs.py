@@ -177,8 +177,9 @@ def _make_pure(node: FxNode, targets: list[FxNode]) -> None:
     if targets and not node.target._schema.returns:
         node.meta["val"] = [target.meta["val"] for target in targets]
     elif targets and node.target.namespace == "aten":
-        family = getattr(torch.ops.aten, node.target._opname.removesuffix("_"), None)
-        node.target = getattr(family, node.target._overloadname, node.target)
+        name, _, overload = node.target.__name__.partition(".")
+        family = getattr(torch.ops.aten, name.removesuffix("_"), None)
+        node.target = getattr(family, overload, node.target)
 
 
 def build(

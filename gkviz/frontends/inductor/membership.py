@@ -16,6 +16,7 @@ import torch
 from torch.fx import Node as FxNode
 
 from gkviz.frontends.inductor.records import Part, Unit
+from gkviz.frontends.torch.provenance import short_name
 
 
 def extra_step(x: Any, name: str) -> Any:
@@ -79,8 +80,11 @@ class _Search:
         read = [self.same.get(node, node) for node in read]
         if part.picks is not None and read:
             return [self._picked(read[0], part.picks)]
+        if root is None and not read:  # a small constant, which Inductor writes out as code
+            constants = (n for n in part.origins if n.graph is self.graph and n.op == "get_attr")
+            return [self._after(node, "copy") for node in constants]
         if root is None:  # a copy of an input, as a rule
-            return [self._after(read[0], "copy", only=[self.graph.output_node()])] if read else []
+            return [self._after(read[0], "copy", only=[self.graph.output_node()])]
         if read and set(read) == {root}:  # such as the second half of a long reduction
             return [root] if root in fused else [self._continued(root, self.last[root] is part)]
         read = [x for node in read if node is not root for x in (node, *written(node))]
@@ -133,7 +137,7 @@ class _Search:
         return sorted(found)
 
     def _continued(self, root: FxNode, is_last: bool) -> FxNode:
-        name = getattr(root.target, "_opname", "op") + "_continued"
+        name = f"{short_name(root)}_continued"
         if is_last and isinstance(root.meta.get("val"), torch.Tensor):
             return self._after(root, "copy" if root in self.library else name)
         self.same[step := self._after(root, name, only=[])] = root

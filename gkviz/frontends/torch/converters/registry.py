@@ -67,8 +67,8 @@ def _find(op: Any) -> Function | None:
         return _CONVERTERS.get(f"python::{op.__name__}")
     if op._schema.is_mutable:
         return None
-    name = op._schema.name
-    for known in (f"{name}.{op._overloadname}", name, name.removesuffix("_copy")):
+    name = op.name().partition(".")[0]
+    for known in (f"{op.namespace}::{op.__name__}", name, name.removesuffix("_copy")):
         if known in _CONVERTERS:
             return _CONVERTERS[known]
     # gk.op knows the rest by their ATen names.
