@@ -155,12 +155,17 @@ def test_each_setting_that_an_explanation_offers_fuses_the_two():
     remedies = {pair: plan.explain(*pair).remedy for pair in pairs}
     offered = [pair for pair, remedy in remedies.items() if remedy]
     assert ("up", "h") in offered
-    # The options go through torch.compile here, and through the config below.
-    tuned, _ = watched(torch.compile(Block(), options=TEMPLATES), X)
+    with config.patch(TEMPLATES):
+        tuned, _ = watched(Block(), X)
     for pair in offered:
         assert all(f"{name}={value!r}" in remedies[pair] for name, value in TEMPLATES.items())
         assert tuned.explain(*pair).fused
     assert not block_plan().explain("up", "h").remedy  # training freezes nothing
+
+
+def test_a_compiled_function_keeps_its_options():
+    compiled = torch.compile(lambda x: x.softmax(-1), options={"max_fusion_size": 1})
+    assert len(watched(compiled, X)[0].kernels) == 4  # max, exp, sum and division
 
 
 def test_freezing_gives_the_kernels_of_folded_weights_and_leaves_the_module_its_own():
@@ -212,6 +217,9 @@ def test_graph_breaks():
     (only,) = plan.graph_breaks
     assert only.source.text == "if h.sum() > -1e9:" and only.reason in str(plan)
     assert plan.explain("h", "g").code == "GRAPH_BREAK" and "h.sum()" in str(plan.explain("h", "g"))
+    assert "fullgraph=True" in plan.explain("h", "g").remedy
+    with pytest.raises(Exception, match=r"(?s)Hint: .*if h\.sum"):
+        torch.compile(Broken(), backend="eager", fullgraph=True, isolate_recompiles=True)(X)
     assert plan.node("g").scope == ("inner",) and plan.node("inner.fc").scope == ("inner", "fc")
     module = Broken()
     (y, _), gradients = plan.graph(X, torch.ones(4, 12, 16))

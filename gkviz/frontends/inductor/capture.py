@@ -110,7 +110,6 @@ class Spy:
     def compiling(self, module: Any) -> Iterator[Any]:
         """The compiled module, which shares no cache and no memory of sizes with any other."""
         with ExitStack() as undo:
-            undo.enter_context(config.patch(self._settings))
             undo.enter_context(patch.object(pgo, "_CODE_STATE", defaultdict(pgo.CodeState)))
             undo.enter_context(patch.object(pgo, "get_cache_key", return_value=None))
             _listen(undo, InstructionTranslatorBase, "log_graph_break", self._note_break)
@@ -142,6 +141,7 @@ class Spy:
         region = Region(_copy(traced.graph), dict(self._places(traced, owner)), labels)
         with ExitStack() as undo:
             undo.enter_context(autograd_config.patch(_AUTOGRAD_SETTINGS))
+            undo.enter_context(config.patch(self._settings))
             _listen(undo, compile_fx, "partition_fn", _link_gradients)
             compiled = compile_fx.compile_fx(traced, examples, partial(self._compile, region))
 
@@ -194,7 +194,8 @@ class Spy:
                 raise
             return SimpleNamespace(call=None)
 
-        with patch.object(GraphLowering, "_compile_to_module", generate):
+        watch = patch.object(GraphLowering, "_compile_to_module", generate)
+        with config.patch(self._settings), watch:
             compile_fx.compile_fx_inner(aten, *args, **options)
         for node in stand_in.graph.find_nodes(op="get_attr"):  # a template drops what it repacks
             if "." not in node.target and not hasattr(unit.module, node.target):

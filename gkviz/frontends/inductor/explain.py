@@ -49,7 +49,7 @@ _TEMPLATE = (
     "torch._inductor.config, Inductor generates the product, and fuses this into it."
 )
 _NO_BREAKS = (
-    "No setting joins two graphs: the code has to do without the breaks between them. "
+    "Two graphs become one only when no break is left between them. "
     "torch.compile(module, fullgraph=True) stops at the first break, with Dynamo's advice."
 )
 

@@ -73,6 +73,8 @@ def _result(statement: _Statement, nodes: Sequence[FxNode]) -> FxNode | None:
         return last
     inside = set(nodes)
     read = [node for node in nodes if _is_tensor(node) and not inside.issuperset(node.users)]
+    if len(read) > 1:  # after `x.to(x.dtype)`, export takes the result for `x` itself
+        read = [node for node in read if _op_name(node) != "to" or node.args[0] in inside]
     if len(read) != 1 or statement.is_opened:
         return None
     is_part = read[0].target is operator.getitem and not _is_tensor(read[0].args[0])
