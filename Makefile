@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: lab test claims lint bench docs notebooks screenshots
+.PHONY: lab test claims sweep lint versions bench docs notebooks screenshots
 
 lab: .venv/lab.stamp
 	$(BIN)/jupyter trust notebooks/*.ipynb
@@ -20,6 +20,9 @@ lint: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	npx --yes oxlint@1.14.0 gkviz
+
+versions:
+	$(PYTHON) -m tests.versions $(ARGS)
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m tests.benchmarks $(ARGS)
