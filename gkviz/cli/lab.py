@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from gkviz.errors import GkvizError
+from gkviz.frontends.replacing import write_bytes
 
 SUMMARY = "open JupyterLab on a copy of the notebooks"
 DESCRIPTION = "Open JupyterLab on the tour. Other options, such as --port, go to JupyterLab."
@@ -57,7 +57,10 @@ def _copy_notebooks(folder: Path) -> list[Path]:
     ]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        return [shutil.copyfile(path, folder / path.name) for path in missing]
-    except OSError as error:
-        problem = f"cannot write the notebooks to {folder}: {error.strerror}"
+        for path in missing:
+            write_bytes(folder / path.name, path.read_bytes())
+    except (GkvizError, OSError) as error:
+        cause = error.problem if isinstance(error, GkvizError) else error.strerror
+        problem = f"cannot write the notebooks to {folder}: {cause}"
         raise GkvizError(problem, "Choose another folder with --dir.") from None
+    return [folder / path.name for path in missing]

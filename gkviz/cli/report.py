@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -53,15 +54,15 @@ def _lines(facts: Facts) -> Iterator[str]:
     yield from _table("Opaque ops", [(n["name"], n["op"], n["opaque"]) for n in opaque])
     saved = sorted(facts["gradient"]["saved"], key=lambda value: -(value["bytes"] or 0))
     yield from _table(
-        "Saved for the backward pass, largest first",
+        "Saved for the backward pass, largest first. In the total, views of one tensor count once",
         [(v["name"], _type(v), _bytes(v["bytes"])) for v in saved],
     )
     yield from _table(
-        "Kernels",
+        "Kernels, each with its ops after expansion",
         [(str(i), k["kind"], ", ".join(k["nodes"])) for i, k in enumerate(facts["kernels"])],
     )
     yield from _table(
-        "Boundaries between kernels",
+        "Boundaries between kernels, each with the bytes that are written and read again",
         [
             (f"{b['from']} -> {b['to']}", b["code"], _bytes(b["bytes"]), b["reason"])
             for b in facts["boundaries"]
@@ -70,10 +71,12 @@ def _lines(facts: Facts) -> Iterator[str]:
 
 
 def _summary(facts: Facts) -> Iterator[str]:
-    weights = sum(value["bytes"] or 0 for value in facts["parameters"])
+    weights = facts["parameters"]
+    elements = sum(math.prod(value["shape"]) for value in weights)
     yield (
         f"{facts['name']}: {counted(len(facts['nodes']), 'op')}, "
-        f"{counted(len(facts['parameters']), 'parameter')} ({bytes_text(weights)})"
+        f"{counted(elements, 'parameter')} in {counted(len(weights), 'tensor')} "
+        f"({bytes_text(sum(value['bytes'] for value in weights))})"
     )
     gradient, kernels = facts["gradient"], facts["kernels"]
     if gradient["error"]:
@@ -82,9 +85,11 @@ def _summary(facts: Facts) -> Iterator[str]:
         saved = counted(len(gradient["saved"]), "tensor")
         unsized = sum(value["bytes"] is None for value in gradient["saved"])
         besides = f", besides {unsized} of unknown rank" if unsized else ""
-        yield f"Gradient: {saved} saved, {bytes_text(gradient['saved_bytes'])}{besides}"
+        total = bytes_text(gradient["saved_bytes"])
+        yield f"Gradient: {saved} saved, {total}{besides}, not counting parameters"
     generated = sum(kernel["kind"] == "generated" for kernel in kernels)
-    yield f"Fusion: {counted(len(kernels), 'kernel')}, {generated} generated"
+    calls = counted(len(kernels) - generated, "library call")
+    yield f"Fusion: {counted(len(kernels), 'kernel')}: {generated:,} generated and {calls}"
     if assumed := facts["assumed_sizes"]:
         sizes = listing((f"{name}={size}" for name, size in assumed.items()), most=len(assumed))
         hint = " Give named sizes with --size NAME=N." if assumed.keys() - {"?"} else ""

@@ -55,7 +55,7 @@ class Match:
 
 @public("before after matches counts")
 @dataclass(frozen=True, eq=False, repr=False)
-class Diff:
+class Diff(hooks.Immutable):
     """Every node of both graphs, each in exactly one match. A plan stands for its `.graph`."""
 
     before: Graph | Plan
@@ -96,7 +96,7 @@ class Diff:
     def text(self, most: int | None = None) -> str:
         """The counts, and a line for each match that is not kept, up to `most` lines."""
         old, new = self.graphs
-        counts = listing(f"{count:,} {kind}" for kind, count in self.counts.items() if count)
+        counts = listing(self._count_text(kind) for kind, count in self.counts.items() if count)
         sizes = f"{old.name} has {len(old.nodes):,} ops before and {len(new.nodes):,} after"
         others = [match for match in self.matches if match.kind is not Change.KEPT]
         lines = [f"{sizes}: {counts or 'nothing to match'}.", *(f"  {m}" for m in others[:most])]
@@ -106,6 +106,13 @@ class Diff:
         if most is not None and len(others) > most:
             lines.append(f"  and {len(others) - most:,} more: see .matches")
         return "\n".join(map(printable, lines))
+
+    def _count_text(self, kind: Change) -> str:
+        """A match may hold several ops, and then those are counted too."""
+        alike = [match for match in self.matches if match.kind is kind]
+        old, new = sum(len(m.before) for m in alike), sum(len(m.after) for m in alike)
+        ops = f" ({counted(old, 'op')} into {new:,})" if max(old, new) > len(alike) else ""
+        return f"{len(alike):,} {kind}{ops}"
 
 
 def diff(

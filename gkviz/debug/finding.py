@@ -19,7 +19,7 @@ Fact = tuple[str, str]  # a label and its text
 
 @public("ok node index explore")
 @dataclass(frozen=True, eq=False, repr=False)
-class Finding:
+class Finding(hooks.Immutable):
     """The verdict of a check. It is true if nothing is wrong."""
 
     ok: bool

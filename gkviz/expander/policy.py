@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral, Real
 
@@ -48,7 +48,8 @@ class Policy:
         _require_one_of("target", self.target, tables.TARGETS)
         if self.level is not None:
             _require_level(self.level)
-        if self.dynamic_shapes not in (None, False, True):
+        dynamic = self.dynamic_shapes
+        if not isinstance(dynamic, Hashable) or dynamic not in (None, False, True):
             problem = f"dynamic_shapes={self.dynamic_shapes!r} is not a bool"
             raise GkvizError(problem, "Give True, False, or None for the table's default.")
         capability = self.compute_capability

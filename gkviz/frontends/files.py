@@ -21,6 +21,12 @@ MAX_UNPACKED = 4 << 40  # bytes in a zip
 MAX_GROWTH, GROWTH_ALLOWANCE = 100, 256 << 20
 
 GKVIZ, ONNX, PT2 = ".gkviz", ".onnx", ".pt2"
+# ONNX also has three text formats, which it tells apart by these extensions.
+ONNX_TEXTS = {
+    **dict.fromkeys((".textproto", ".txtpb", ".prototxt", ".pbtxt"), "textproto"),
+    **dict.fromkeys((".json", ".onnxjson"), "json"),
+    **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
+}
 MANIFEST = "gkviz.json"  # the member that makes a zip a .gkviz file
 
 AGAIN = "Download, copy or export it again."
@@ -31,6 +37,8 @@ _EXPORT = (
 )
 _CONVERT = "Convert the model to ONNX."
 _HEAD = 1024
+# Of the surrogates, Python uses some to stand for bytes that are not UTF-8.
+_IN_NO_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 class _Sign(NamedTuple):
@@ -89,13 +97,21 @@ def identify(path: Any) -> tuple[Path, str]:
     suffix = file.suffix.lower()
     if suffix in (GKVIZ, PT2) and b"PK\x03\x04".startswith(head):
         raise ModelError(f"{file} is truncated: it ends after {len(head)} bytes", AGAIN)
+    if suffix in ONNX_TEXTS:
+        return file, ONNX
     if _TEXT.fullmatch(head):
-        raise ModelError(f"{file} is text, not a model", _FORMATS)
+        remedy = f"{_FORMATS} ONNX as text must end in .textproto, .json or .onnxtxt."
+        raise ModelError(f"{file} is text, not a model", remedy)
     if suffix == ONNX:
         return file, ONNX
     if suffix in (GKVIZ, PT2):
         raise ModelError(f"{file} is damaged, or is no {suffix} file: it is not a zip", AGAIN)
     raise ModelError(f"cannot tell the format of {file}", _FORMATS)
+
+
+def text_format(file: Path) -> str | None:
+    """Which of ONNX's text formats a file is in. A binary model may have any extension."""
+    return None if _ONNX_START.match(_head(file)) else ONNX_TEXTS.get(file.suffix.lower())
 
 
 def check_file(path: Any, expected: str) -> Path:
@@ -117,7 +133,7 @@ def as_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ModelError(f"a {type(path).__name__} is not a path", "Pass a str or a pathlib.Path.")
     text = os.fsdecode(path)
-    if not text or "\0" in text:
+    if not text or _IN_NO_PATH.search(text):
         raise ModelError(f"{text!r} is not a path", "Name a file.")
     if re.match(r"https?://", text):
         raise ModelError(f"{text} is a URL, and gkviz opens only files", "Download it first.")

@@ -26,7 +26,7 @@ class Domain:
 
 @public("nodes kind source")
 @dataclass(frozen=True, eq=False, repr=False)
-class Kernel:
+class Kernel(hooks.Immutable):
     """Nodes that run as one: a generated loop nest, or one call into the array library."""
 
     index: int

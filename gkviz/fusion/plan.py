@@ -69,7 +69,7 @@ def partitioned(
 
 @public("graph kernels boundaries explain run to_graphviz")
 @dataclass(frozen=True, eq=False, repr=False)
-class Plan:
+class Plan(hooks.Immutable):
     """A graph of primitives in kernels. It is called like the graph that it was made from."""
 
     graph: Graph  # its nodes are in kernel order

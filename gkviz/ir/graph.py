@@ -41,7 +41,7 @@ class UnknownNameError(GkvizError, KeyError):
     "name inputs outputs nodes parameters saved decisions run bind with_parameters save to_graphviz"
 )
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(hooks.Immutable):
     """A tensor program. Called with arrays it runs op by op; with traced values it inlines."""
 
     name: str
@@ -124,7 +124,8 @@ class Graph:
         return value
 
     def __contains__(self, name: object) -> bool:
-        return name in self.values or name in self.aliases or name in self.nodes_by_name
+        tables = (self.values, self.aliases, self.nodes_by_name)
+        return isinstance(name, str) and any(name in table for table in tables)
 
     def bind(self, /, **sizes: int) -> Graph:
         """The same graph with numbers for some of its named sizes."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 
 def _late(module: str, name: str) -> Callable[..., Any]:
@@ -24,3 +24,19 @@ display = _late("gkviz.widgets.explore", "display")
 explore = _late("gkviz.widgets.explore", "explore")
 save = _late("gkviz.frontends.saved.writer", "save")
 to_graphviz = _late("gkviz.views.digraph", "to_graphviz")
+reduce = _late("gkviz.frontends.saved.pickling", "reduce")
+
+
+class Immutable:
+    """A frozen dataclass that is or holds nodes. It is its own copy, and pickles as one whole."""
+
+    __slots__ = ()
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce(self)

@@ -75,6 +75,9 @@ class Op:
 
     def gradient(self, rule: Rule) -> Rule:
         """Decorator that sets this op's gradient rule, `rule(g, y, *inputs, **attrs)`."""
+        if rule is not None and not callable(rule):
+            remedy = "Write @op.gradient above rule(g, y, *inputs, **attrs)."
+            raise TraceError(f"a gradient rule must be a function, not {rule!r}", remedy)
         if self.builtin and self.rule is not None:
             raise TraceError(
                 f"{self.name} is built in and has a gradient rule",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gkviz.ir.dtypes import DType
+from gkviz.ir.hooks import Immutable
 from gkviz.ir.public import public
 from gkviz.ir.sizes import Size
 from gkviz.ir.source import Source
@@ -24,7 +25,7 @@ FORWARD, BACKWARD = "forward", "backward"
 
 @public("name shape dtype device note")
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Value:
+class Value(Immutable):
     """A tensor in a graph: an input, a parameter, a constant or the result of a node.
 
     A constant has `data`: an array, or for a literal a number, which may be symbolic. A literal
@@ -99,7 +100,7 @@ class Share:
 
 @public("op name inputs outputs attrs scope source stage")
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Node:
+class Node(Immutable):
     """One application of an op."""
 
     definition: Op

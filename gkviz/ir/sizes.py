@@ -6,12 +6,15 @@ import itertools
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from numbers import Integral
 from types import FrameType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from gkviz.errors import ShapeError
 from gkviz.ir.source import is_users, user_source
@@ -22,11 +25,13 @@ Shape: TypeAlias = "tuple[Size, ...]"
 
 _UNKNOWN_MARK = "\0"  # starts the name of an unknown size; `spec` takes no such name
 _unknown_count = itertools.count()
+_MOST_CASES = 4  # mins and maxes in one sum: each doubles the work of a proof
+_SIMPLE_DENOMINATOR = 128
 
 
 @dataclass(frozen=True, order=True)
 class Atom:
-    """A factor of a polynomial: a name, a floor-division, a minimum or a broadcast of sizes."""
+    """A factor of a polynomial: a name, or one of the `FUNCTIONS` of sizes."""
 
     text: str
     kind: str = "name"
@@ -36,9 +41,7 @@ class Atom:
         if self.kind == "name":
             return sizes[self.text] if self.text in sizes else _from_atom(self)
         parts = [part if isinstance(part, int) else part.substitute(sizes) for part in self.parts]
-        if self.kind == "broadcast":
-            return broadcast_size(*parts)
-        return floor_divide(*parts) if self.kind == "floor" else smaller_size(*parts)
+        return FUNCTIONS[self.kind](*parts)
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -176,7 +179,7 @@ def is_unknown_name(name: str) -> bool:
 
 
 def is_unknown(size: Size) -> bool:
-    return isinstance(size, Polynomial) and _UNKNOWN_MARK in size.text
+    return isinstance(size, Polynomial) and any(map(is_unknown_name, size.names))
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -188,10 +191,38 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def never_negative(size: Size) -> bool:
     """Whether `size >= 0` can be proved. False means "not proved", not "negative"."""
-    return all(
-        coefficient >= 0 and all(never_negative(part) for atom in monomial for part in atom.parts)
-        for monomial, coefficient in _terms(size).items()
-    )
+    terms = _terms(size).items()
+    if all(c >= 0 and all(map(_atom_never_negative, monomial)) for monomial, c in terms):
+        return True
+    extremes = _extremes(size)
+    if not 0 < len(extremes) <= _MOST_CASES:
+        return False
+    # `min(a, b) + c` is at least 0 if both `a + c` and `b + c` are; for a max, either will do.
+    extreme = max(extremes, key=lambda one: one.is_least)
+    return (all if extreme.is_least else any)(map(never_negative, extreme.cases))
+
+
+def _atom_never_negative(atom: Atom) -> bool:
+    return (any if atom.kind == "max" else all)(map(never_negative, atom.parts))
+
+
+class _Extreme(NamedTuple):
+    """A size with a min or a max among its terms is the least, or the greatest, of two others."""
+
+    is_least: bool
+    cases: list[Size]
+
+
+def _extremes(size: Size) -> list[_Extreme]:
+    terms = [(m[0], c) for m, c in _terms(size).items() if len(m) == 1]
+    return [
+        _Extreme(
+            (atom.kind == "min") == (c > 0),
+            [size + c * (part - _from_atom(atom)) for part in atom.parts],
+        )
+        for atom, c in terms
+        if atom.kind in ("min", "max")
+    ]
 
 
 def broadcast_size(*sizes: Size) -> Size:
@@ -210,12 +241,51 @@ def broadcast_size(*sizes: Size) -> Size:
 
 def smaller_size(a: Size, b: Size) -> Size:
     """The smaller of two sizes, as where a slice is clamped to its axis."""
-    if never_negative(b - a):
-        return a
-    if never_negative(a - b):
-        return b
+    return _min_or_max("min", a, b)
+
+
+def larger_size(a: Size, b: Size) -> Size:
+    return _min_or_max("max", a, b)
+
+
+def _min_or_max(kind: str, a: Size, b: Size) -> Size:
+    def beats(one: Size, other: Size) -> bool:
+        return never_negative(other - one if kind == "min" else one - other)
+
+    for one, other in ((a, b), (b, a)):
+        if beats(one, other):
+            return one
+    # Slices of slices stay short: `max(0, max(0, T-1)-2)` is `max(0, T-3)`.
+    for one, other in ((a, b), (b, a)):
+        alike = (cases for is_least, cases in _extremes(other) if is_least == (kind == "min"))
+        for beaten, rest in itertools.chain.from_iterable(map(itertools.permutations, alike)):
+            if beats(one, beaten):
+                return _min_or_max(kind, one, rest)
     ordered = tuple(sorted((a, b), key=_text))
-    return _from_atom(Atom(f"min({', '.join(map(_text, ordered))})", "min", ordered))
+    return _from_atom(Atom(f"{kind}({', '.join(map(_text, ordered))})", kind, ordered))
+
+
+def scaled_size(size: Size, factor: float | np.float32) -> Size:
+    """`floor(size * factor)`, with the product rounded to the factor's own precision.
+
+    So 90 times 0.7 is 62, as in Python, and 90 times float32(0.7) is 63.
+    """
+    return _scaled(size, *factor.as_integer_ratio(), 32 if isinstance(factor, np.float32) else 64)
+
+
+def _scaled(size: Size, numerator: int, denominator: int, bits: int) -> Size:
+    rounded: Any = {32: np.float32, 64: np.float64}[bits]
+    factor = rounded(numerator / denominator)
+    if isinstance(size, int):
+        return math.floor(rounded(size) * factor)
+    exact = Fraction(numerator, denominator)
+    meant = exact.limit_denominator(_SIMPLE_DENOMINATOR)
+    # A factor that is a shade too large, or too small by less than any rounding, does no harm.
+    shortfall = float((meant - exact) / exact) / float(np.finfo(rounded).eps)
+    if -0.5 <= shortfall <= 0.25:
+        return size * meant.numerator // meant.denominator
+    text = f"floor({factor!s}{'f' if bits == 32 else ''}*{_bracketed(size)})"
+    return _from_atom(Atom(text, "scaled", (size, numerator, denominator, bits)))
 
 
 def floor_divide(dividend: Size, divisor: Size) -> Size:
@@ -237,6 +307,15 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
         return quotient
     text = f"{_bracketed(dividend)}//{_bracketed(divisor)}"
     return whole + _from_atom(Atom(text, "floor", (dividend, divisor)))
+
+
+FUNCTIONS: dict[str, Callable[..., Size]] = {
+    "broadcast": broadcast_size,
+    "floor": floor_divide,
+    "max": larger_size,
+    "min": smaller_size,
+    "scaled": _scaled,
+}
 
 
 def _cancel(a: Size, b: Size) -> tuple[Size, Size]:

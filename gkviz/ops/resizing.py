@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from fractions import Fraction
 from typing import Any
@@ -13,11 +12,11 @@ from gkviz.ir import dtypes
 from gkviz.ir.define import composite, publish
 from gkviz.ir.op import Op
 from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, NUMERIC
-from gkviz.ir.shapes import replaced, require_at_most
-from gkviz.ir.sizes import Shape, Size, product
+from gkviz.ir.shapes import replaced, require_at_most, require_equal
+from gkviz.ir.sizes import Shape, Size, product, scaled_size
 from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.arithmetic import maximum, minimum
-from gkviz.ops.creation import arange
+from gkviz.ops.creation import arange, full
 from gkviz.ops.indexing import gather, take_along_axis
 from gkviz.ops.logic import where
 from gkviz.ops.pooling import first_winner, flat_positions
@@ -140,9 +139,13 @@ def _scaled_size(size: Size, factor: Any) -> Size:
     if not factor > 0:
         raise ShapeError(f"scale_factor={factor} is not positive", "Give result size / input size.")
     if isinstance(size, int):
-        return math.floor(size * factor)
+        return scaled_size(size, float(factor))
     ratio = Fraction(factor).limit_denominator()
-    return size * ratio.numerator // ratio.denominator
+    meant, rounded = size * ratio.numerator // ratio.denominator, scaled_size(size, float(factor))
+    subject = f"at this size scale_factor={factor} rounds to another size than {ratio} does"
+    return require_equal(
+        meant, rounded, subject, "Give size=, or trace with a number for the size."
+    )
 
 
 def _read(x: Tensor, axis: int, position: Tensor) -> Tensor:
@@ -227,6 +230,9 @@ def interpolate(
         if new == x.shape[axis] and factor in (None, 1):
             continue
         step = x.shape[axis] / new if factor is None or recompute_scale_factor else 1 / factor
+        if mode.endswith("linear") and factor is not None and 1 < factor < 2:
+            # PyTorch copies an axis that is too short for the factor to lengthen it.
+            step = where(full((), new - x.shape[axis]) == 0, 1, full((), step, x.dtype))
         if mode in _NEAREST:
             x = _nearest(x, axis, new, step, _NEAREST[mode])
         else:

@@ -8,6 +8,7 @@ import graphviz
 
 from gkviz.fusion.kernels import Kernel
 from gkviz.ir.graph import Graph
+from gkviz.ir.printer import printable
 from gkviz.ir.records import Value
 from gkviz.views.text import shorten
 
@@ -18,7 +19,7 @@ def to_graphviz(graph: Graph, kernels: Sequence[Kernel] = ()) -> graphviz.Digrap
 
     def add(name: str, *lines: object, **attrs: str) -> None:
         # `escape` disarms backslashes; the line breaks put in afterwards are ours.
-        label = r"\n".join(graphviz.escape(shorten(str(line), 80)) for line in lines)
+        label = r"\n".join(graphviz.escape(printable(shorten(str(x), 80))) for x in lines)
         dot.node(name, graphviz.nohtml(label), **attrs)
 
     for index, value in enumerate(graph.values.values()):

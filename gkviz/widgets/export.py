@@ -7,10 +7,11 @@ import gzip
 import json
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from gkviz.errors import GkvizError
+from gkviz.frontends.files import as_path
+from gkviz.frontends.replacing import write_bytes
 from gkviz.views.markup import Markup, tag
 from gkviz.views.navigator import failed_frame
 from gkviz.views.picture.svg import figure
@@ -24,16 +25,12 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inl
 
 def save(path: str | os.PathLike[str], text_for: Callable[[str], str]) -> None:
     """Write what `text_for` gives for the path's suffix."""
-    target = Path(path).expanduser()
+    target = as_path(path)
     if target.suffix.lower() not in (".svg", ".html"):
         raise GkvizError(f"cannot tell what to write to {path}", "End it in .svg or .html.")
-    if not target.parent.is_dir():
+    if not os.path.isdir(target.parent):  # asked first, as a large model takes a while
         raise GkvizError(f"there is no folder {target.parent}", "Make it, or save elsewhere.")
-    text = text_for(target.suffix.lower())
-    try:
-        target.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise GkvizError(f"cannot write {path}: {error.strerror}") from None
+    write_bytes(target, text_for(target.suffix.lower()).encode(errors="replace"))
 
 
 def to_svg(bench: Workbench, view: str) -> str:

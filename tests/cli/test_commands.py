@@ -69,10 +69,12 @@ def test_the_json_is_as_documented(run, model):
     }
 
 
-def test_the_text_says_which_sizes_it_assumed(run):
+def test_the_text_says_what_it_counts_and_which_sizes_it_assumed(run):
     out = run("report m.onnx")[1]
     for part in (
-        "2 tensors saved, 640 B",
+        "m: 2 ops, 6 parameters in 1 tensor (24 B)",
+        "2 tensors saved, 640 B, not counting parameters",
+        "2 kernels: 1 generated and 1 library call",
         "batch size=32",
         "float32[batch size, 2]",
         "LIBRARY_CALL",

@@ -1,4 +1,5 @@
 import operator
+import random
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import gkviz as gk
-from gkviz.ir.sizes import never_negative, smaller_size, symbol
+from gkviz.ir.sizes import larger_size, never_negative, scaled_size, smaller_size, symbol
 from gkviz.ir.types import substitute
 
 B, T = symbol("B"), symbol("T")
@@ -142,3 +143,29 @@ def test_a_comparison_that_is_proved_or_made_outside_a_trace_constrains_nothing(
 def test_a_float_made_from_sizes_cannot_be_compared():
     with pytest.raises(gk.GkvizError, match="cannot tell whether N/2 == 2"):
         gk.trace(lambda x: x if x.shape[0] / 2 == 2 else -x, gk.spec("N"))
+
+
+def test_mins_and_maxes_are_simplified_and_proved_only_where_that_is_true():
+    rng, points = random.Random(0), [{"A": a, "B": b} for a in range(7) for b in range(7)]
+    pairs = [(smaller_size, min), (larger_size, max), (operator.add,) * 2, (operator.sub,) * 2]
+
+    def expression(depth):
+        """A size, and its value at each point."""
+        if not depth:
+            leaf = rng.choice(["A", "B", "A", 0, 1, 3])
+            return symbol(leaf) if leaf in points[0] else leaf, [p.get(leaf, leaf) for p in points]
+        (ours, pythons), (a, xs), (b, ys) = rng.choice(pairs), *map(expression, [depth - 1] * 2)
+        return ours(a, b), list(map(pythons, xs, ys))
+
+    for _ in range(200):
+        size, values = expression(3)
+        assert [substitute(size, point) for point in points] == values
+        assert min(values) >= 0 or not never_negative(size)
+
+
+@pytest.mark.parametrize("kind", [float, np.float32])
+def test_a_scaled_size_is_rounded_as_its_product_is(kind):
+    for factor in map(kind, [*(n / 20 for n in range(1, 61)), 1 / 3, 10 / 3, 0.29]):
+        size = scaled_size(symbol("N"), factor)
+        for n in (*range(0, 400, 10), 3, 21, 4095):
+            assert substitute(size, {"N": n}) == int(kind(n) * factor), (factor, n)

@@ -25,6 +25,7 @@ from gkviz.errors import (
 )
 from gkviz.frontends import files
 from gkviz.frontends.onnx import schemas
+from gkviz.frontends.onnx.clamping import NeedlessClampError
 from gkviz.frontends.onnx.converters import CONVERTERS, Call, UnsupportedError
 from gkviz.frontends.onnx.deferred import defer
 from gkviz.frontends.onnx.idioms import with_whole_log_softmax
@@ -60,11 +61,22 @@ from gkviz.ir.rewrite import collector_paused
 from gkviz.ir.tensor import Tensor, describe, value_of
 from gkviz.ir.trees import flatten
 
+_GUESSED = "it reads a value whose dtype neither the model nor ONNX gives"
+
 
 def build_graph(model: Model) -> Graph:
+    in_range: set[str] = set()
+    while True:  # each further round clamps fewer slices
+        try:
+            return _build(model, in_range)
+        except NeedlessClampError as found:
+            in_range |= found.slices
+
+
+def _build(model: Model, in_range: set[str]) -> Graph:
     graph = model.proto.graph
     frame = Frame({}, opsets_of(model.proto), declared_types(graph.value_info, graph.output))
-    with collector_paused(), _Importer(model) as importer:
+    with collector_paused(), _Importer(model, in_range) as importer:
         importer.add_inputs(frame)
         importer.add_initializers(graph, frame)
         importer.names.reserve([*frame.values, *(name for n in graph.node for name in n.output)])
@@ -84,7 +96,7 @@ def build_graph(model: Model) -> Graph:
 class _Importer(ModelBuilder):
     def add_nodes(self, nodes: Sequence[onnx.NodeProto], frame: Frame) -> None:
         files.check_limit(frame.depth, files.MAX_NESTING, "levels of nesting", self.model.file)
-        ordered = in_order(nodes, self.model.file)
+        ordered, frame = in_order(nodes, self.model.file), replace(frame, nodes=nodes)
         for node in ordered if frame.depth else tracked(ordered, "Importing"):
             node = schemas.with_arguments(node, frame.attrs)
             if not any(node.output):
@@ -108,6 +120,7 @@ class _Importer(ModelBuilder):
         values = [value_of(x) for x in operands if isinstance(x, Tensor)]
         guessed = not self.assumed.isdisjoint(values)
         count, take_back = len(self.nodes), self.checkpoint()
+        self.result = f"{frame.prefix}{node.output[0]}"
         try:
             results = self._translate(node, operands, frame)
         except GkvizError as error:
@@ -119,7 +132,9 @@ class _Importer(ModelBuilder):
             if frame.standard or not (valid or guessed):
                 raise
             take_back()
-            results = add_opaque(self, node, operands, frame, error.problem)
+            # The fault may lie in the guess, and then the node is not to blame.
+            why = _GUESSED if guessed and not isinstance(error, UnsupportedError) else error.problem
+            results = add_opaque(self, node, operands, frame, why)
         files.check_limit(len(self.nodes), files.MAX_NODES, "nodes", self.model.file)
         if guessed:
             self.assumed.update(value for new in self.nodes[count:] for value in new.outputs)

@@ -17,7 +17,7 @@ from gkviz.errors import GkvizError
 from gkviz.ir import dtypes
 from gkviz.ir.builder import current_builder
 from gkviz.ir.dtypes import DType
-from gkviz.ir.sizes import never_negative, product, smaller_size
+from gkviz.ir.sizes import larger_size, never_negative, product, smaller_size
 from gkviz.ir.tensor import Tensor, as_tensor, type_of
 from gkviz.ir.types import TensorType
 from gkviz.ops import full, reshape, stack
@@ -137,7 +137,7 @@ _ON_SIZES_ALONE: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
     "Concat": lambda *xs, axis: np.concatenate(xs, axis),
     "Div": _dividing(operator.floordiv),
-    "Max": _each(lambda a, b: a + b - smaller_size(a, b)),
+    "Max": _each(larger_size),
     "Min": _each(smaller_size),
     "Mod": _dividing(operator.mod),
     "Mul": operator.mul,

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
+import textwrap
 import threading
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +14,7 @@ import numpy as np
 import onnx
 
 from gkviz.errors import ModelError
-from gkviz.frontends.files import AGAIN, check_limit
+from gkviz.frontends.files import AGAIN, check_limit, text_format
 from gkviz.frontends.long_open import open_for_long
 from gkviz.frontends.onnx.wire import Span, without_large_weights
 
@@ -61,6 +64,8 @@ def parse(path: Path) -> tuple[onnx.ModelProto, dict[str, RawData]]:
     """The model, and by name the initializers whose elements it was parsed without."""
     try:
         check_limit(path.stat().st_size, _MOST_BYTES, "bytes outside external data", path)
+        if format := text_format(path):
+            return _parse_text(path, format), {}
         file = ModelFile(path)
         proto, spans = file.parse()
     except OSError as error:
@@ -75,3 +80,16 @@ def parse(path: Path) -> tuple[onnx.ModelProto, dict[str, RawData]]:
         raise ModelError(problem, AGAIN) from None
     positions = {tensor.name: i for i, tensor in enumerate(proto.graph.initializer)}
     return proto, {name: RawData(file, spans[i]) for name, i in positions.items() if i in spans}
+
+
+def _parse_text(path: Path, format: str) -> onnx.ModelProto:
+    raw = path.read_bytes()
+    try:
+        text = raw.decode(json.detect_encoding(raw))  # Windows' tools write a BOM, or UTF-16
+        with warnings.catch_warnings(action="ignore"):  # that onnxtxt is experimental
+            return onnx.load_model_from_string(text, format)
+    except Exception as error:  # each format's parser has its own types
+        said = error.args[0] if len(error.args) == 1 else error
+        said = said.decode(errors="replace") if isinstance(said, bytes) else str(said)
+        problem = f"{path} is not an ONNX model in the {format} format"
+        raise ModelError(f"{problem}: {textwrap.shorten(said, 300)}", AGAIN) from None

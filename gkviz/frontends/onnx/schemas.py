@@ -14,8 +14,8 @@ from onnx import AttributeProto, defs, helper, numpy_helper
 from gkviz.errors import DTypeError, ModelError
 from gkviz.frontends.onnx.converters import UnsupportedError
 from gkviz.frontends.onnx.reader import CHECK, domain_of
-from gkviz.frontends.onnx.tensors import array_of, element_dtype
-from gkviz.ir.dtypes import DType
+from gkviz.frontends.onnx.tensors import array_of, element_dtype, element_name
+from gkviz.ir.dtypes import CATEGORIES, DType
 
 OLDEST_OPSET = 7  # before it, broadcasting had other rules
 NEWEST_OPSET = 29  # that the converters were written for
@@ -84,6 +84,26 @@ def check_node(node: onnx.NodeProto, opset: int, dtypes: Sequence[DType | None])
     for kind, dtype in zip(kinds + kinds[-1:] * len(dtypes), dtypes, strict=False):
         if dtype is not None and kind.isidentifier() and seen.setdefault(kind, dtype) != dtype:
             raise DTypeError(f"ONNX does not mix {seen[kind]} and {dtype} in one op", CHECK)
+
+
+def dtype_rule(node: onnx.NodeProto, opset: int, name: str) -> tuple[set[DType], list[str]]:
+    """The dtypes that a node takes for its input `name`, and its values that have the same one."""
+    schema = schema_of(node.op_type, opset, domain_of(node))
+    if schema is None:
+        return set(CATEGORIES), []
+    kinds: dict[str, Any] = {}
+    for names, formals in ((node.output, schema.outputs), (node.input, schema.inputs)):
+        kinds.update(zip(names, [*formals, *list(formals[-1:]) * len(names)], strict=False))
+    if name not in kinds:
+        return set(CATEGORIES), []
+    own = kinds[name]
+    taken = {dtype for dtype in CATEGORIES if _type_text(dtype) in own.types}
+    is_tied = own.is_homogeneous and own.type_str.isidentifier()
+    return taken, [n for n, p in kinds.items() if n and is_tied and p.type_str == own.type_str]
+
+
+def _type_text(dtype: DType) -> str:
+    return f"tensor({element_name(helper.np_dtype_to_tensor_dtype(dtype))})"
 
 
 def attributes(node: onnx.NodeProto, model: Path | None) -> dict[str, Any]:

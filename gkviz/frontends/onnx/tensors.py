@@ -142,9 +142,11 @@ def _external_place(tensor: onnx.TensorProto, model: Path | None, size: int) -> 
     if size and int(length) != size:
         raise ModelError(f"{subject} has {length} bytes, and its shape needs {size}", AGAIN)
     relative = os.path.normpath(location.replace("\\", "/"))
-    file = Path(os.path.realpath(model.parent / relative))
-    # Hugging Face's cache links both the model and its data into one other folder.
+    # The model may be a link, with its data beside either the link or the real file. Hugging
+    # Face's cache links both into one other folder.
     homes = (Path(os.path.realpath(model.parent)), Path(os.path.realpath(model)).parent)
+    home = next((home for home in homes if os.path.lexists(home / relative)), homes[0])
+    file = Path(os.path.realpath(home / relative))
     leaves = os.path.isabs(relative) or Path(relative).parts[:1] == ("..",)
     if leaves or not any(map(file.is_relative_to, homes)):
         raise ModelError(f"{subject} is outside the model's folder", "Keep it beside the model.")

@@ -11,6 +11,7 @@ from gkviz.frontends.onnx import schemas
 from gkviz.frontends.onnx.declared import Declared
 from gkviz.frontends.onnx.known import is_small, is_symbolic, to_tensor
 from gkviz.frontends.onnx.reader import captured, op_name
+from gkviz.frontends.onnx.undeclared import ASSUMED, dtype_of
 from gkviz.frontends.onnx.values import Frame, ModelBuilder
 from gkviz.ir import dtypes
 from gkviz.ir.opaque import opaque
@@ -45,24 +46,26 @@ def add_opaque(
     operands = [*operands, *(builder.lookup(name, frame) for name in captured(node))]
     values = [None if x is None else value_of(to_tensor(x)) for x in operands]
     inferred = onnx_types(builder, node, frame) or [None] * len(node.output)
-    typed = {
-        name: _best_type(builder, frame.declared.get(name, onnx.TypeProto()), found)
-        for name, found in zip(node.output, inferred, strict=True)
-        if name
-    }
-    floats = (v.dtype for v in values if v and dtypes.is_inexact(v.dtype))
-    guess = TensorType(None, next(floats, dtypes.FLOAT32))
+    typed = {}
+    for name, found in zip(node.output, inferred, strict=True):
+        if name and (
+            best := _best_type(builder, frame.declared.get(name, onnx.TypeProto()), found)
+        ):
+            typed[name] = best
+        elif name:
+            dtype, note = dtype_of(builder, node, values, name, frame)
+            typed[name] = Declared(TensorType(None, dtype), onnx.TypeProto()), note
     made = opaque(
         op_name(node),
         values,
-        [declared.type if declared else guess for declared, _ in typed.values()],
+        [declared.type for declared, _ in typed.values()],
         f"{why if why.startswith('gkviz') else why[:1].upper() + why[1:]}.",
         schemas.shown_attributes(node),
     )
     outputs = {}
     for (name, (declared, note)), value in zip(typed.items(), made.outputs, strict=True):
         outputs[name] = replace(value, note=note)
-        if declared is None:
+        if note == ASSUMED:
             builder.assumed.add(outputs[name])
         elif declared.foreign:
             builder.foreign[outputs[name]] = declared
@@ -72,12 +75,12 @@ def add_opaque(
 
 def _best_type(
     builder: ModelBuilder, in_file: onnx.TypeProto, inferred: Declared | None
-) -> tuple[Declared | None, str]:
+) -> tuple[Declared, str] | None:
     """An output's type, if anything is known of it, and a note on where that came from."""
     declared = builder.types.read(in_file)
     best = builder.types.best(declared, inferred)
     if best is None:
-        return None, "Assumed: neither the model nor ONNX says what this op gives."
+        return None
     if best.foreign:
         return best, best.note
     return best, "The model declares it." if declared else "ONNX's type rule for the op gives it."

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,13 @@ import onnx
 from onnx import helper
 
 from gkviz.errors import ModelError
+from gkviz.frontends.onnx.clamping import ClampingBuilder
 from gkviz.frontends.onnx.declared import Declared, Types
 from gkviz.frontends.onnx.known import FOLD_LIMIT, Operand, operand_type
 from gkviz.frontends.onnx.provenance import is_from_torch_export, stored_by_module
 from gkviz.frontends.onnx.reader import CHECK, Model
 from gkviz.frontends.onnx.tensors import Stored, stored
 from gkviz.ir import dtypes
-from gkviz.ir.builder import Builder
 from gkviz.ir.parameters import Unread
 from gkviz.ir.records import Value
 from gkviz.ir.tensor import Tensor, value_of
@@ -37,13 +38,22 @@ class Frame:
     prefix: str = ""  # for the names of its values; the main graph has none
     depth: int = 0
     standard: bool = False  # it is inside ONNX's own definition of an op
+    nodes: Sequence[onnx.NodeProto] = ()
+
+    @cached_property
+    def readers(self) -> Mapping[str, list[onnx.NodeProto]]:
+        readers: dict[str, list[onnx.NodeProto]] = {}
+        for node in self.nodes:
+            for name in node.input:
+                readers.setdefault(name, []).append(node)
+        return readers
 
 
-class ModelBuilder(Builder):
+class ModelBuilder(ClampingBuilder):
     """A builder that knows a model's inputs, its initializers and their types."""
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model.name, copies=False)
+    def __init__(self, model: Model, in_range: set[str]) -> None:
+        super().__init__(model.name, in_range)
         self.model = model
         self.types = Types(model.proto.graph)
         self._outputs = {info.name for info in model.proto.graph.output}

@@ -1,4 +1,4 @@
-"""The zip around a saved graph: its manifest, its arrays, and writing it all or not at all."""
+"""The zip around a saved graph: its manifest and its arrays."""
 
 from __future__ import annotations
 
@@ -6,21 +6,20 @@ import contextlib
 import json
 import math
 import os
-import secrets
-import shutil
 import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 
-from gkviz.errors import GkvizError, ModelError
+from gkviz.errors import ModelError
 from gkviz.frontends import files
+from gkviz.frontends.replacing import replacing
 from gkviz.ir.dtypes import DType
 from gkviz.ir.parameters import Unread
 
@@ -131,7 +130,7 @@ def write(file: Path, manifest: bytes, arrays: Mapping[str, Callable[[], np.ndar
     """Write the zip. Arrays are fetched one at a time, so a model need not fit in memory."""
     # The reader refuses a zip that grows too far as it is unpacked.
     packs = len(manifest) < files.GROWTH_ALLOWANCE // 2
-    with _replacing(file) as stream, zipfile.ZipFile(stream, "w") as archive:
+    with replacing(file, _rename) as stream, zipfile.ZipFile(stream, "w") as archive:
         method = zipfile.ZIP_DEFLATED if packs else zipfile.ZIP_STORED
         archive.writestr(_entry(files.MANIFEST, len(manifest)), manifest, method)
         for name, fetch in arrays.items():
@@ -154,45 +153,6 @@ def _chunks(raw: np.ndarray) -> Iterator[memoryview]:
 def _little_endian(array: np.ndarray) -> np.ndarray:
     """From this machine's byte order to the file's, or back."""
     return array if sys.byteorder == "little" else array.byteswap()
-
-
-@contextlib.contextmanager
-def _replacing(file: Path) -> Iterator[BinaryIO]:
-    """A stream to a new file, which takes the place of `file` only once it is whole on disk."""
-    target = Path(os.path.realpath(file))  # a link stays a link
-    partly = target.with_name(f".gkviz-{secrets.token_hex(6)}.tmp")
-    try:
-        _check_target(file, target)
-        with partly.open("xb") as stream:
-            if target.exists():
-                with contextlib.suppress(OSError):  # some file systems have no modes
-                    shutil.copymode(target, partly)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        _rename(partly, target)
-    except OSError as error:
-        problem = f"cannot write {file}: {error.strerror or error}"
-        raise GkvizError(problem, "Nothing was changed. Save it elsewhere.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partly.unlink()
-    with contextlib.suppress(OSError):  # Windows cannot open a folder
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-
-
-def _check_target(file: Path, target: Path) -> None:
-    if not target.parent.is_dir():
-        raise GkvizError(f"there is no folder {target.parent}", "Make it, or save elsewhere.")
-    if target.exists() and not target.is_file():
-        what = "a folder" if target.is_dir() else "not a regular file"
-        raise GkvizError(f"{file} is {what}", "Name a file, such as model.gkviz.")
-    if target.exists() and not os.access(target, os.W_OK):  # renaming would not mind
-        raise GkvizError(f"{file} is read-only", "Make it writable, or save elsewhere.")
 
 
 def _rename(partly: Path, target: Path) -> None:

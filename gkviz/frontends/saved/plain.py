@@ -209,21 +209,17 @@ def read_size(record: Fields) -> Size:
         if len(terms) > _MOST_TERMS or any(len(term) > MAX_NESTING for term in terms):
             raise Malformed("a size has too many terms")
         return _bounded(sum(_term(record, *term) for term in terms))
-    combine: dict[str, Callable[..., Size]] = {
-        "floor": sizes.floor_divide,
-        "min": sizes.smaller_size,
-        "broadcast": sizes.broadcast_size,
-    }
-    if form not in combine:
+    if form not in sizes.FUNCTIONS:
         raise Malformed(f"{form!r} is not a form of size")
-    return _bounded(combine[form](*map(as_size, read_data(record, record.get("of", list)))))
+    return _bounded(sizes.FUNCTIONS[form](*map(as_size, read_data(record, record.get("of", list)))))
 
 
 def _term(record: Fields, coefficient: Any, *factors: Any) -> Size:
-    atoms = [record.resolve(factor, Polynomial) for factor in factors]
-    if not all(size.atom for size in atoms):
-        raise Malformed("a factor of a size is itself a sum")
-    return sizes.product([expect(coefficient, int), *atoms])
+    # A min that an earlier release could not simplify may come out as a number or a sum.
+    parts = [as_size(record.resolve(factor, object)) for factor in factors]
+    if math.prod(len(part.terms) for part in parts if isinstance(part, Polynomial)) > _MOST_TERMS:
+        raise Malformed("a size has too many terms")
+    return sizes.product([expect(coefficient, int), *parts])
 
 
 def read_formula(record: Fields) -> Formula:

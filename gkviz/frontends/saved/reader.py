@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +59,18 @@ class Reader:
         self._requires: dict[Node, dict[Constraint, None]] = {}
 
     def read(self, manifest: dict[str, Any]) -> Graph:
+        head = self.records(manifest)
+        with self._naming_the_damage():
+            graph = head.ref("graph", Graph)
+            if not graph.outputs:
+                raise Malformed("the graph has no outputs")
+            return graph
+
+    def records(self, manifest: dict[str, Any]) -> Fields:
+        """Make what each record stands for. The result resolves references to them."""
         made: list[Any] = []
-        head, place = Fields(manifest, made), "its manifest"
-        try:
+        head = Fields(manifest, made)
+        with self._naming_the_damage():
             if head.get("byte_order", str) != "little":
                 raise Malformed("arrays must be little-endian")
             records = head.each("records", dict)
@@ -70,23 +80,25 @@ class Reader:
             makers = self._makers()
             with Builder("load") as self._scratch:
                 for index, record in enumerate(map(head.inner, records)):
-                    place = f"record {index}"
+                    self._place = f"record {index}"
                     kind = record.get("record", str)
                     if kind not in makers:
                         raise Malformed(f"{kind!r} is not a kind of record")
                     made.append(makers[kind](record))
-            place = "its manifest"
-            graph = head.ref("graph", Graph)
-            if not graph.outputs:
-                raise Malformed("the graph has no outputs")
-            return graph
+        return head
+
+    @contextmanager
+    def _naming_the_damage(self) -> Iterator[None]:
+        self._place = "its manifest"
+        try:
+            yield
         except ModelError as error:
             if error.problem.startswith(f"{self._file} "):
                 raise
             raise ModelError(f"cannot read {self._file}: {error.problem}", error.remedy) from None
         except Exception as error:  # type rules expect a tracer's attributes, and fail in any way
             cause = error.problem if isinstance(error, GkvizError) else str(error) or repr(error)
-            raise damaged(self._file, f"in {place}, {cause}") from error
+            raise damaged(self._file, f"in {self._place}, {cause}") from error
 
     def _makers(self) -> dict[str, Callable[[Fields], Any]]:
         return {

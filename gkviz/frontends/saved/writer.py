@@ -39,7 +39,7 @@ def save(graph: Graph, path: Any) -> None:
         )
     writer = Writer()
     try:
-        text = _manifest(writer.graph(graph), writer.table.records)
+        text = manifest_of(writer.table.records, graph=writer.graph(graph))
         files.check_limit(len(text), archive.MAX_MANIFEST, "bytes in its manifest", graph.name)
         # Whatever would keep the file from opening is found now, while the graph is still there.
         arrays = writer.table.arrays
@@ -51,13 +51,13 @@ def save(graph: Graph, path: Any) -> None:
     archive.write(file, text, arrays)
 
 
-def _manifest(graph: int, records: list[dict[str, Any]]) -> bytes:
+def manifest_of(records: list[dict[str, Any]], **fields: int) -> bytes:
     try:
         release = version("gkviz")
     except PackageNotFoundError:  # run from a source tree
         release = "unknown"
     head = {"format": archive.FORMAT, "version": archive.VERSION, "release": release}
-    head |= {"byte_order": "little", "graph": graph}
+    head |= {"byte_order": "little", **fields}
     lines = ",\n".join(map(json.JSONEncoder(separators=(",", ":")).encode, records))
     return f'{json.dumps(head)[:-1]}, "records": [\n{lines}\n]}}\n'.encode()
 
@@ -88,10 +88,10 @@ class Writer:
             for argument in graph.signature.arguments
         ]
         fields = _given(
-            inputs=list(map(self._value, graph.inputs)),
+            inputs=list(map(self.value, graph.inputs)),
             parameters=[self._parameter(graph, value) for value in graph.weights],
-            nodes=list(map(self._node, graph.nodes)),
-            outputs=list(map(self._value, graph.outputs)),
+            nodes=list(map(self.node, graph.nodes)),
+            outputs=list(map(self.value, graph.outputs)),
             arguments=arguments,
             constraints=list(map(self._constraint, graph.constraints)),
             aliases=dict(graph.aliases),
@@ -106,11 +106,11 @@ class Writer:
     def _parameter(self, graph: Graph, value: Value) -> dict[str, Any]:
         held = graph.parameters.held[value.name]
         if isinstance(held, TensorType):
-            return {"value": self._value(value)}
+            return {"value": self.value(value)}
         type = TensorType(held.shape, held.dtype) if isinstance(held, np.ndarray) else value.type
-        return {"value": self._value(value), "array": self.table.array(held, type)}
+        return {"value": self.value(value), "array": self.table.array(held, type)}
 
-    def _value(self, value: Value) -> int:
+    def value(self, value: Value) -> int:
         if value not in self._written:
             fields = _given(name=value.name, note=value.note, weak=value.weak, named=value.named)
             if value.is_constant:
@@ -118,7 +118,7 @@ class Writer:
             self.table.add(value, "value", type=self.table.type(value.type), **fields)
         return self._written[value]
 
-    def _node(self, node: Node) -> int:
+    def node(self, node: Node) -> int:
         unwritten = []
         ancestor: Node | None = node
         while ancestor and ancestor not in self._written:
@@ -140,8 +140,8 @@ class Writer:
         fields = _given(
             op=self._ops.op(node),
             name=node.name,
-            operands=[value and self._value(value) for value in node.operands],
-            results=list(map(self._value, node.outputs)),
+            operands=[value and self.value(value) for value in node.operands],
+            results=list(map(self.value, node.outputs)),
             attrs=attrs,
             scope=node.scope,
             source=self._source(node.source),
@@ -177,4 +177,4 @@ class Writer:
 
     def _decision(self, decision: Any) -> dict[str, Any]:
         verdict = {"expanded": decision.expanded, "rule": decision.rule.value}
-        return {"node": self._node(decision.node), **verdict, "reason": decision.reason}
+        return {"node": self.node(decision.node), **verdict, "reason": decision.reason}

@@ -42,11 +42,11 @@ def one_node(op, opset, operands, attrs, outputs=("y",)):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
-def assert_as_in_onnxruntime(model, *inputs, fused=False):
+def assert_as_in_onnxruntime(model, *inputs, fused=False, atol=1e-5):
     graph = verify(gk.from_onnx(model))
     session = onnxruntime.InferenceSession(model.SerializeToString())
     wanted = session.run(None, {v.name: x for v, x in zip(graph.inputs, inputs, strict=True)})
     for runnable in (graph, gk.fuse(graph)) if fused else (graph,):
         for got, want in zip(runnable(*inputs), wanted, strict=True):
-            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
+            np.testing.assert_allclose(got, want, rtol=1e-4, atol=atol, strict=True)
     return graph

@@ -97,29 +97,6 @@ def test_a_shape_that_does_not_fit_blames_its_node():
         gk.from_onnx(parse(DECIDED))(normal(2, 3, 4), np.array([5, 5]), np.array([0]))
 
 
-@pytest.mark.parametrize(
-    ("start", "end", "size"),
-    [
-        (0, 4, "min(4, T)"),
-        (-4, 2**63 - 1, "min(4, T)"),
-        (0, 1, "1"),
-        (1, 999_999_999, "T-1"),
-        (0, -1, "T-1"),
-    ],
-)
-def test_a_slice_of_a_named_size_is_clamped(tmp_path, start, end, size):
-    bounds = f"int64[1] start = {{{start}}}, int64[1] end = {{{end}}}"
-    model = parse(f"m (float[T] x) => (float[?] y) <{bounds}> {{ y = Slice(x, start, end) }}")
-    for length in (2, 4, 7):
-        graph = assert_as_in_onnxruntime(model, normal(length), fused=True)
-        taken = len(range(length)[start:end])
-        assert graph.bind(T=length)["y"].shape == (taken,)
-        _, grads = gk.vjp(graph)(normal(length), (np.ones(taken, "float32"),))
-        assert np.flatnonzero(grads["x"]).tolist() == [*range(length)[start:end]]
-    graph.save(tmp_path / "m.gkviz")
-    assert str(gk.load(tmp_path / "m.gkviz")["y"].shape[0]) == size
-
-
 def test_names_of_sizes_are_only_names():
     model = parse("""
         m (float["batch size", past] cache, float["batch size", "past + 1"] mask, float["?", -1] z)

@@ -61,6 +61,11 @@ def test_a_cache_of_links_such_as_hugging_faces(path, tmp_path):
     np.testing.assert_array_equal(gk.load(snapshot / "m.onnx").parameters["x1"], W)
 
 
+def test_a_link_to_a_model_whose_data_is_beside_the_real_file(path, tmp_path):
+    (tmp_path / "link.onnx").symlink_to(path)
+    np.testing.assert_array_equal(gk.load(tmp_path / "link.onnx").parameters["x1"], W)
+
+
 def test_external_data_outside_the_folder_is_refused(path, tmp_path):
     outside = tmp_path / "other.bin"
     outside.write_bytes(bytes(16) + W.tobytes())

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import gkviz as gk
 from gkviz.frontends.saved import reader
 from gkviz.ir.verify import verify
+from tests.frontends.saved import programs
 from tests.frontends.saved.checks import facts
 from tests.frontends.saved.programs import PROGRAMS
 
@@ -139,6 +140,26 @@ def test_a_flipped_bit_in_an_array_fails_its_checksum(path):
     path.write_bytes(data)
     with pytest.raises(gk.GkvizError, match="arrays/0 fails its checksum"):
         gk.load(path)
+
+
+@pytest.mark.parametrize("place", [0, 299_999], ids=["first", "last"])
+def test_a_flipped_bit_in_a_weight_that_is_read_later_is_found_by_every_route(path, place):
+    w = np.arange(1, 300_001, dtype="float32")
+    gk.trace(lambda x: gk.sum(x * programs.parameter("w", w)), w).save(path)
+    data = bytearray(path.read_bytes())
+    data[data.index(w.tobytes()) + 4 * place] ^= 1
+    path.write_bytes(data)
+    graph = gk.load(path)
+    for route in (
+        lambda: graph(w),
+        lambda: graph.parameters["w"],
+        lambda: gk.fuse(gk.grad(graph))(w),
+        lambda: gk.find_nan(graph, w),
+        lambda: graph.save(path),
+    ):
+        with pytest.raises(gk.GkvizError, match="arrays/0 fails its checksum"):
+            route()
+    assert path.read_bytes() == data
 
 
 def test_a_constraint_that_the_file_lacks_is_found_again(path):

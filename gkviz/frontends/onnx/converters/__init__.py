@@ -9,6 +9,7 @@ from gkviz.frontends.onnx.converters import (  # noqa: F401
     quantized,
     recurrent,
     reductions,
+    resizing,
     sampling,
     selections,
     shapes,

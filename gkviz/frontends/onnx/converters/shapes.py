@@ -10,6 +10,7 @@ import numpy as np
 
 from gkviz import ops
 from gkviz.errors import ShapeError
+from gkviz.frontends.onnx.clamping import taken
 from gkviz.frontends.onnx.converters.define import Known, choose, converts
 from gkviz.frontends.onnx.known import Operand, number, numbers, operand_type, sizes_array
 from gkviz.ir import dtypes
@@ -21,11 +22,9 @@ from gkviz.ir.shapes import (
     require_at_most,
     require_equal,
 )
-from gkviz.ir.sizes import Size, never_negative, product, smaller_size
+from gkviz.ir.sizes import Size, never_negative, product
 from gkviz.ir.tensor import Tensor
-from gkviz.ops.slicing import narrow
-
-_NO_END = 999_999_999  # exporters write this, or more, for "to the end"
+from gkviz.ops.slicing import Range, narrow, take_ranges
 
 
 @converts("Identity")
@@ -148,30 +147,12 @@ def _split(
 def _slice(x: Tensor, starts: Known, ends: Known, axes: Known = None, steps: Known = None) -> Any:
     starts, ends = numbers(starts), numbers(ends)
     axes = normalize_axes(range(len(starts)) if axes is None else numbers(axes), x.ndim)
-    index = [slice(None)] * x.ndim
+    ranges: list[Range] = [(0, size, 1) for size in x.shape]
     for axis, start, end, step in zip(
         axes, starts, ends, numbers(steps) or [1] * len(starts), strict=True
     ):
-        index[axis] = _clamped(start, end, int(step), x.shape[axis])
-    return x[tuple(index)]
-
-
-def _clamped(start: Size, end: Size, step: int, size: Size) -> slice:
-    """ONNX clamps every bound. On a named size, those that a model means to be clamped are.
-
-    They are the "at most n" of `x[:n]` and `x[-n:]`. Others are required to be in range, which
-    keeps `x[:, 0:1]` of size 1 and `x[:, 2:]` of size `T-2`.
-    """
-    if isinstance(start, int) and isinstance(size, int):
-        start = max(start, -size)  # going backward too, ONNX stops at the first element
-    if step < 0:
-        return slice(None if never_negative(start - size) else start, end, step)
-    first, last = (size if never_negative(bound - size) else bound for bound in (start, end))
-    if isinstance(end, int) and first == 0 and end > 1:
-        last = size if end >= _NO_END else smaller_size(end, size)
-    if isinstance(start, int) and start < -1 and never_negative(end - _NO_END):
-        first = 0 if start <= -_NO_END else size - smaller_size(-start, size)
-    return slice(first, None if never_negative(end - _NO_END) else last, step)
+        ranges[axis] = taken(start, end, int(step), x.shape[axis], axis)
+    return take_ranges(x, ranges)
 
 
 @converts("Pad")
