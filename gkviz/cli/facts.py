@@ -22,11 +22,14 @@ Facts = dict[str, Any]
 def facts_of(graph: Graph) -> Facts:
     estimate, plan = Estimate.default(graph), fuse(graph)
     names = size_names(tuple(value.type for value in graph.values.values()))
-    assumed = sorted("?" if is_unknown_name(name) else name for name in names)
+    assumed = {
+        "?" if is_unknown_name(name) else name: estimate.sizes.get(name, DEFAULT_SIZE)
+        for name in sorted(names)
+    }
     return {
         "version": 1,
         "name": graph.name,
-        "assumed_sizes": dict.fromkeys(assumed, DEFAULT_SIZE),
+        "assumed_sizes": assumed,
         "inputs": [_value(value, estimate) for value in graph.inputs],
         "outputs": [_value(value, estimate) for value in graph.outputs],
         "parameters": [_value(value, estimate) for value in graph.weights],

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from gkviz.debug.pairing import Pairing, shown_attrs
 from gkviz.ir.graph import Graph
+from gkviz.ir.op import cache_key
 from gkviz.ir.records import Node, Value
 
 
@@ -35,10 +36,21 @@ def _steps(node: Node) -> list[Any]:
         return []
     made = (value for inner in node.body.nodes for value in inner.outputs)
     numbers = {value: i for i, value in enumerate((*node.body.inputs, *made))}
-    return [
-        (inner.op, [numbers.get(v, str(v.data)) for v in inner.inputs], _steps(inner))
-        for inner in node.body.nodes
-    ]
+
+    def spelt(values: Sequence[Value]) -> list[Any]:
+        return [numbers[v] if v in numbers else _constant(v.data) for v in values]
+
+    steps = [(n.op, spelt(n.inputs), _settings(n), _steps(n)) for n in node.body.nodes]
+    return [*steps, spelt(node.body.outputs)]
+
+
+def _constant(data: Any) -> Any:
+    return cache_key(data) if isinstance(data, np.ndarray) else str(data)
+
+
+def _settings(node: Node) -> str:
+    """Its attributes, but those that only repeat its result's type."""
+    return repr({k: attr for k, attr in shown_attrs(node).items() if k not in ("shape", "dtype")})
 
 
 def _operand_changes(old: Node, new: Node, pairing: Pairing) -> Iterator[str]:
@@ -56,7 +68,8 @@ def _operand_changes(old: Node, new: Node, pairing: Pairing) -> Iterator[str]:
                     f"{was} -> {now}" if np.ndim(was) == np.ndim(now) == 0 else f"{b.name} differs"
                 )
         elif _is_rewired(a, b, pairing):
-            yield f"reads {b.name} in place of {a.name}"
+            other = "another value called " * (a.name == b.name)
+            yield f"reads {other}{b.name} in place of {a.name}"
 
 
 def _is_rewired(a: Value, b: Value, pairing: Pairing) -> bool:

@@ -13,7 +13,15 @@ from gkviz.debug.matching import counterparts
 from gkviz.debug.namesakes import paired_outputs
 from gkviz.debug.tolerance import Difference, Tolerance, distance, epsilon, magnitudes
 from gkviz.debug.trial import Trial, graph_of
-from gkviz.debug.wording import element_text, node_text, number_text, place_facts
+from gkviz.debug.wording import (
+    element_text,
+    first_index,
+    node_text,
+    not_checked,
+    number_text,
+    place_facts,
+    share_text,
+)
 from gkviz.errors import GkvizError, counted, listing
 from gkviz.fusion.plan import Plan
 from gkviz.ir import dtypes
@@ -51,9 +59,10 @@ def compare(
     tolerance = Tolerance.of(rtol, atol, first.graph, second.graph)
     outputs = paired_outputs(first.graph, second.graph)
     with np.errstate(all="ignore"):
-        differing = _differing_results(first, second, outputs, tolerance)
+        results = first.results(), second.results()
+        differing = _differing_results(first, second, results, outputs, tolerance)
         if not differing and len(first.graph.outputs) == len(second.graph.outputs):
-            return second.finding(True, f"The two agree on {counted(len(outputs), 'result')}.")
+            return _agreement(second, results[1], tolerance)
         if not differing:
             counts = [counted(len(trial.graph.outputs), "result") for trial in (first, second)]
             return second.finding(False, f"The first gives {counts[0]}, the second {counts[1]}.")
@@ -64,6 +73,22 @@ def compare(
         pairs[result], verdicts[result] = first.graph.outputs[i], difference
     starts = [second.graph.outputs[j] for _, j in differing]
     return _report(first, second, pairs, verdicts, _suspects(second.graph, starts, verdicts))
+
+
+def _agreement(trial: Trial, results: list[np.ndarray], tolerance: Tolerance) -> Finding:
+    """NaN agrees with NaN and inf with inf, but that says nothing of the numbers behind them."""
+    gaps = []
+    for value, result in zip(trial.graph.outputs, results, strict=True):
+        if not result.size:
+            gaps.append(f"{value.name}: it has no elements")
+        elif (mask := ~np.isfinite(result)).any():
+            element = element_text(value.name, first_index(mask))
+            share = share_text(int(mask.sum()), mask.size)
+            gaps.append(f"{element}{share}: it is not finite in either")
+    is_default = tolerance.rtol is None and tolerance.atol is None
+    within = "rounding" if is_default else "the tolerance given"
+    title = f"The two agree on {counted(len(results), 'result')}, within {within}."
+    return trial.finding(True, title, facts=tuple(not_checked(gaps)))
 
 
 def _trials(
@@ -107,9 +132,13 @@ def _converted(array: Any, value: Value) -> Any:
 
 
 def _differing_results(
-    first: Trial, second: Trial, outputs: list[tuple[int, int]], tolerance: Tolerance
+    first: Trial,
+    second: Trial,
+    both: tuple[list[np.ndarray], list[np.ndarray]],
+    outputs: list[tuple[int, int]],
+    tolerance: Tolerance,
 ) -> dict[tuple[int, int], Difference]:
-    ours, theirs = first.results(), second.results()
+    ours, theirs = both
     found = {(i, j): d for i, j in outputs if (d := tolerance.difference(ours[i], theirs[j]))}
     if tolerance.rtol is not None or tolerance.atol is not None:
         return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -87,6 +87,15 @@ class Diff(hooks.Immutable):
         hint = did_you_mean(thing, names) if isinstance(thing, str) else ""
         raise UnknownNameError(f"{thing!r} is no node of either graph, nor the result of one", hint)
 
+    def count_texts(self) -> Iterator[str]:
+        """Each count of matches, and of their ops where that is another: `2 merged (9 ops → 2)`."""
+        for kind, count in self.counts.items():
+            matches = [match for match in self.matches if match.kind is kind]
+            before, after = sum(len(m.before) for m in matches), sum(len(m.after) for m in matches)
+            ops = f" ({counted(before, 'op')} → {after:,})" if max(before, after) > count else ""
+            if count:
+                yield f"{count:,} {kind}{ops}"
+
     def __repr__(self) -> str:
         return self.text(_LINES_SHOWN)
 
@@ -96,7 +105,7 @@ class Diff(hooks.Immutable):
     def text(self, most: int | None = None) -> str:
         """The counts, and a line for each match that is not kept, up to `most` lines."""
         old, new = self.graphs
-        counts = listing(self._count_text(kind) for kind, count in self.counts.items() if count)
+        counts = listing(self.count_texts())
         sizes = f"{old.name} has {len(old.nodes):,} ops before and {len(new.nodes):,} after"
         others = [match for match in self.matches if match.kind is not Change.KEPT]
         lines = [f"{sizes}: {counts or 'nothing to match'}.", *(f"  {m}" for m in others[:most])]
@@ -106,13 +115,6 @@ class Diff(hooks.Immutable):
         if most is not None and len(others) > most:
             lines.append(f"  and {len(others) - most:,} more: see .matches")
         return "\n".join(map(printable, lines))
-
-    def _count_text(self, kind: Change) -> str:
-        """A match may hold several ops, and then those are counted too."""
-        alike = [match for match in self.matches if match.kind is kind]
-        old, new = sum(len(m.before) for m in alike), sum(len(m.after) for m in alike)
-        ops = f" ({counted(old, 'op')} into {new:,})" if max(old, new) > len(alike) else ""
-        return f"{len(alike):,} {kind}{ops}"
 
 
 def diff(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from gkviz.fusion.plan import Plan
@@ -16,11 +17,15 @@ from gkviz.ir.records import Node
 Index = tuple[int, ...]
 Fact = tuple[str, str]  # a label and its text
 
+# The labels of the facts that limit a verdict.
+NOT_CHECKED, MADE_UP = "Not checked", "Made-up data"
+PASSED, PARTLY, FAILED = "✓", "◐", "✗"
+
 
 @public("ok node index explore")
 @dataclass(frozen=True, eq=False, repr=False)
 class Finding(hooks.Immutable):
-    """The verdict of a check. It is true if nothing is wrong."""
+    """The verdict of a check. It is true if nothing that it looked at is wrong."""
 
     ok: bool
     title: str
@@ -33,6 +38,26 @@ class Finding(hooks.Immutable):
 
     def __bool__(self) -> bool:
         return self.ok
+
+    @property
+    def caveats(self) -> list[Fact]:
+        """What must be said wherever the verdict is."""
+        return [fact for fact in self.facts if fact[0] in (NOT_CHECKED, MADE_UP)]
+
+    @property
+    def sign(self) -> str:
+        """A tick is only for a check of everything, on the user's own arrays."""
+        return FAILED if not self.ok else PARTLY if self.caveats else PASSED
+
+    @property
+    def headline(self) -> str:
+        """The verdict where there is no room for the facts."""
+        by_label = groupby(self.caveats, key=lambda fact: fact[0])
+        caveats = (f"{label}: {'; '.join(text for _, text in facts)}." for label, facts in by_label)
+        return " ".join([self.sign, self.title, *caveats])
+
+    def with_facts(self, facts: Iterable[Fact]) -> Finding:
+        return replace(self, facts=(*self.facts, *facts))
 
     def explore(self) -> Any:
         """The explorer, open at the node at fault."""
@@ -52,5 +77,5 @@ class Finding(hooks.Immutable):
             f"<tr><th {left}>{html.escape(label)}</th><td {left}>{html.escape(text)}</td></tr>"
             for label, text in self.facts
         )
-        headline = f"<p><b>{'✓' if self.ok else '✗'} {html.escape(self.title)}</b></p>"
+        headline = f"<p><b>{self.sign} {html.escape(self.title)}</b></p>"
         return headline + (f"<table><tbody>{rows}</tbody></table>" if rows else "")

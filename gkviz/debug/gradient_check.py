@@ -8,12 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.debug.coverage import Coverage
 from gkviz.debug.finding import Fact, Finding
 from gkviz.debug.jacobian import Entry
 from gkviz.debug.local_rule import LocalRule, place_of
 from gkviz.debug.trial import Trial
 from gkviz.debug.wide import WideInterpreter
-from gkviz.debug.wording import differentiated, element_text, node_text, number_text, place_facts
+from gkviz.debug.wording import (
+    differentiated,
+    node_text,
+    not_checked,
+    number_text,
+    place_facts,
+    share_text,
+)
 from gkviz.errors import GkvizError, counted, listing
 from gkviz.gradient.joint import Names, Rules, targets_of, vjp
 from gkviz.gradient.rules import read_overrides
@@ -24,6 +32,8 @@ from gkviz.ir.op import no_gradient
 from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.runtime.arguments import read_key
 from gkviz.runtime.interpreter import last_uses, running
+
+_MOST_APART = 8  # operands of one op
 
 Path = tuple[Node, ...]  # from a node of the graph down into the bodies of composites
 
@@ -56,16 +66,25 @@ def gradcheck(
         fault = next(checker.faults(graph, checker.arrays, targets.values(), (), ()), None)
     if fault:  # the joint graph shows the rule at work
         return replace(_report(trial, fault, ok=False), thing=joint)
-    count = len(checker.checked)
-    title = f"The gradient agrees with central differences in {counted(count, 'op')}."
-    facts = []
-    if unchecked := checker.unchecked():
-        why = "a kink, a jump or something not finite is at every element"
-        facts.append(("Not checked", f"{listing(map(node_text, unchecked))}: {why}"))
-    if not count:
-        why = " at these arrays" if unchecked else ": no gradient passes through an op"
+    if count := len(checker.checked):
+        ops = counted(count, "op")
+        title = f"In {ops}, the rule agrees with central differences along random directions."
+    else:
+        why = " at these arrays" if checker.gaps else ": no gradient passes through an op"
         title = f"No rule could be checked{why}."
-    return trial.finding(True, title, facts=tuple(facts))
+    left_out = list(_left_out(graph, targets.values())) if wrt is None else []
+    gaps = checker.gaps or ([] if count else [f"the gradient for {listing(targets, most=3)}"])
+    return trial.finding(True, title, facts=(*not_checked(list(gaps)), *not_checked(left_out)))
+
+
+def _left_out(graph: Graph, targets: Iterable[Value]) -> Iterator[str]:
+    """What the default `wrt` passes over."""
+    chosen = set(targets)
+    others = [value for value in graph.inputs if value not in chosen]
+    if floats := [value.name for value in others if dtypes.is_inexact(value.dtype)]:
+        yield f"{listing(floats, most=3)}: by default, only the parameters' gradients are"
+    if whole := [value.name for value in others if not dtypes.is_inexact(value.dtype)]:
+        yield f"{listing(whole, most=3)}: integers and booleans have no gradient"
 
 
 def check_node(
@@ -84,18 +103,33 @@ def check_node(
     ]
     is_float = any(dtypes.is_inexact(value.dtype) for value in node.outputs)
     if not (positions and is_float) or checker.sweep.rule_for(node.definition) is no_gradient:
-        return trial.finding(True, f"{node_text(node)} passes no gradient back.", node=node)
+        facts = tuple(not_checked([f"{node_text(node)}: there is no rule to compare"]))
+        title = f"{node_text(node)} passes no gradient back."
+        return trial.finding(True, title, node=node, facts=facts)
     with running(graph):
         operands = next(x for n, x in checker.walk(graph, checker.arrays, ()) if n is node)
         if fault := next(checker.node_faults((node,), operands, positions, ()), None):
             return _report(trial, fault, ok=False)
-        for position in positions:
-            rule = LocalRule(node, operands, position, checker.interpreter, (), rules)
+        gaps = not_checked(list(checker.gaps))
+        for group in _groups(positions) if checker.checked else ():
+            rule = LocalRule(node, operands, group, checker.interpreter, (), rules)
             is_derived = checker.sweep.rule_for(node.definition) is None
             if entry := rule.jacobian(checker.rng, hold=is_derived).sample():
-                return _report(trial, _Figures((node,), rule, entry), ok=True)
-    title = f"{node_text(node)} cannot be checked here: it is at a kink, a jump or not finite."
-    return trial.finding(True, title, node=node)
+                return _report(trial, _Figures((node,), rule, entry), ok=True).with_facts(gaps)
+    if checker.checked:  # but no one entry is clear enough to show
+        title = f"The rule of {node_text(node)} agrees with differences along random directions."
+    else:
+        title = f"{node_text(node)} cannot be checked at these arrays."
+        gaps = gaps or not_checked([f"{node_text(node)}: no gradient reaches an element"])
+    return trial.finding(True, title, node=node, facts=tuple(gaps))
+
+
+def _groups(positions: list[int]) -> list[list[int]]:
+    """Operands are moved one at a time, so that a kink in one does not hide the others.
+
+    For a concatenation of n operands that would be n runs of n each, so many move together.
+    """
+    return [positions] if len(positions) > _MOST_APART else [[i] for i in positions]
 
 
 class _Checker:
@@ -105,10 +139,7 @@ class _Checker:
         self.rules, self.sweep = rules, Sweep(read_overrides(trial.graph, rules))
         self.rng = np.random.default_rng(0)  # a check gives the same verdict every time
         self.checked: set[Node] = set()
-        self._tried: dict[Node, None] = {}
-
-    def unchecked(self) -> list[Node]:
-        return [node for node in self._tried if node not in self.checked]
+        self.gaps: dict[str, None] = {}  # in words, each once
 
     def walk(
         self, graph: Graph, arrays: dict[Value, Any], stream: tuple[int, ...]
@@ -151,50 +182,64 @@ class _Checker:
             read = [(v, self.interpreter.read(v, {v: x})) for v, x in pairs]
             ranked = self.interpreter.with_known_ranks(node, read)
         positions = [i for i in positions if not ranked.inputs[i].weak]
+        groups = _groups([i for i in positions if operands[i].size])
         if ranked.body and self.sweep.rule_for(node.definition) is None:
             # Its gradient is derived from its body, so it is the rules in there that can be wrong.
             passed = [i for i, value in enumerate(ranked.inputs) if not value.weak]
             inner = dict(zip(passed, ranked.body.inputs, strict=True))
             arrays = {value: operands[i] for i, value in inner.items()}
             wrt = [inner[i] for i in positions]
+            known = len(self.gaps)
             yield from self.faults(ranked.body, arrays, wrt, path, stream + (node.stream or ()))
+            # Smooth parts can meet in a kink, as in where(x > 0, x, 0).
+            for group in groups if len(path) == 1 and len(self.gaps) == known else ():
+                rule = LocalRule(node, operands, group, self.interpreter, stream, self.rules)
+                self._note_gaps(path, rule, rule.jacobian(self.rng, hold=True).survey())
             return
-        for position in positions:
-            if not operands[position].size:
-                continue
-            rule = LocalRule(node, operands, position, self.interpreter, stream, self.rules)
+        for group in groups:
+            rule = LocalRule(node, operands, group, self.interpreter, stream, self.rules)
             jacobian = rule.jacobian(self.rng)
-            entry = jacobian.fault()
-            # A rule may also honour a stop_gradient in the op's body.
-            if entry and (not ranked.body or rule.jacobian(self.rng, hold=True).fault()):
-                yield _Figures(path, rule, entry)
-            self._tried[path[0]] = None
-            if jacobian.is_informative:
+            if entry := jacobian.fault():
+                # A rule may also honour a stop_gradient in the op's body.
+                jacobian = rule.jacobian(self.rng, hold=True)
+                if not ranked.body or jacobian.fault():
+                    yield _Figures(path, rule, entry)
+            if not jacobian.coverage.is_empty:
                 self.checked.add(path[0])
+            self._note_gaps(path, rule, jacobian.coverage)
+
+    def _note_gaps(self, path: Path, rule: LocalRule, coverage: Coverage) -> None:
+        for gap in coverage.gaps():
+            element = (rule.operand_text if gap.is_of_operand else rule.result_text)(gap.first)
+            share = share_text(gap.count, gap.size)
+            self.gaps[f"{_who(path)} at {element}{share}: {gap.reason.value}"] = None
+
+
+def _who(path: Path) -> str:
+    return node_text(path[0]) if len(path) == 1 else f"{path[-1].op} inside {node_text(path[0])}"
 
 
 def _report(trial: Trial, figures: _Figures, *, ok: bool) -> Finding:
     path, rule, entry = figures.path, figures.rule, figures.entry
-    node, inner = path[0], path[-1]
-    source, target = place_of(entry.column, [rule.operand]), place_of(entry.row, rule.results)
-    operand = element_text(inner.inputs[rule.position].name, source.index)
-    result = element_text(inner.outputs[target.which].name, target.index) + target.part
+    source = place_of(entry.column, rule.operands)
+    operand, result = rule.operand_text(entry.column), rule.result_text(entry.row)
     analytic, numeric = (
         f"{x + 0.0:.7g}".replace("nan", "NaN") for x in (entry.analytic, entry.numeric)
     )
-    who = node_text(node) if inner is node else f"{inner.op}, inside {node_text(node)},"
-    verdict = "is right" if ok else "is wrong"
-    title = f"The rule of {who} {verdict}: it gives {analytic} where differences give {numeric}."
+    verdict = "is right here" if ok else "is wrong"
+    figures_text = f"it gives {analytic} where differences give {numeric}"
+    number = rule.operands[source.which][source.index]
     facts: list[Fact] = [
-        ("Gradient for", f"{operand}{source.part}, when that of {result} is {entry.g:g}"),
+        ("Gradient for", f"{operand}, when that of {result} is {entry.g:g}"),
         ("Analytic", analytic),
         ("Numeric", numeric),
-        ("Operand", f"{operand} = {number_text(rule.operand[source.index])}"),
+        ("Operand", f"{operand.removesuffix(source.part)} = {number_text(number)}"),
         *place_facts(path),
     ]
     if not ok:
         facts.append(("Hint", _remedy(entry)))
-    return trial.finding(ok, title, node=node, index=source.index, facts=tuple(facts))
+    title = f"The rule of {_who(path)} {verdict}: {figures_text}."
+    return trial.finding(ok, title, node=path[0], index=source.index, facts=tuple(facts))
 
 
 def _remedy(entry: Entry) -> str:

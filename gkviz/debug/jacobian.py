@@ -13,6 +13,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from gkviz.debug.coverage import Coverage
+
 Vector: TypeAlias = np.ndarray
 
 _ROUNDING = 4 * np.finfo(np.float64).eps
@@ -46,7 +48,7 @@ class Jacobian:
 
     def __post_init__(self) -> None:
         self.y = self.function(self.x)
-        self.is_informative = False  # whether any direction found the function smooth somewhere
+        self.coverage = Coverage(self.x.size, self.y.size)  # what `fault` could look at
 
     def fault(self) -> Entry | None:
         """An entry that is wrong, if there is one."""
@@ -57,6 +59,18 @@ class Jacobian:
             if entry := self._screen(step):
                 return entry
         return None
+
+    def survey(self) -> Coverage:
+        """Where differences could tell a slope, going by the function alone."""
+        for scale in self._scales():
+            a, b = (self._representable(_STEP * scale * self._random(self.x.size)) for _ in "ab")
+            (along_a, _), (along_b, _), (change, error) = map(self._change, (a, b, a + 0.3 * b))
+            # The median of equal numbers is straight along any one line, but not across two.
+            error += np.abs(change - along_a - 0.3 * along_b)
+            self._cover(a + 0.3 * b, change, error, np.ones(self.y.size, bool))
+            if self.coverage.checked.all():
+                break
+        return self.coverage
 
     def sample(self) -> Entry | None:
         """Both figures for a large entry at which the function is smooth."""
@@ -106,7 +120,6 @@ class Jacobian:
         usable = np.isfinite(self.y).astype(float)
         for _ in range(_ATTEMPTS):
             change, error = self._change(step)
-            self.is_informative |= bool(np.any(error <= _TOLERATED * np.abs(change)))
             # So weighted, an element adds about 1 to the mismatch at most, unless it is wrong.
             floor = 1e-11 * (_typical(change) or _typical(step)) + 1e-150
             weights = usable * self._random(self.y.size)
@@ -120,12 +133,25 @@ class Jacobian:
             terms = np.where(step != 0, gradient * step, 0)
             allowed = 4 * np.sqrt(self.y.size) + 1e-13 * np.abs(terms).sum()
             if not abs(terms.sum() - weights @ change) > allowed:
+                self._cover(step, change, error, usable > 0)
                 return None
             row, column = self._narrow(step, change, weights)
             if entry := self._confirm(row, column):
                 return entry
             usable[row] = 0
+        # There were more doubtful elements than attempts, so this step has cleared none.
+        self.coverage.moved |= step != 0
+        self.coverage.finite |= np.isfinite(error)
         return None
+
+    def _cover(self, step: Vector, change: Vector, error: Vector, usable: Vector) -> None:
+        """Note where an agreement along `step` means something."""
+        close = _TOLERATED * np.abs(change) + _INVISIBLE * min(_typical(step), _STEP)
+        smooth = usable & (error <= close + 8 * _ROUNDING * np.abs(self.y))
+        self.coverage.moved |= step != 0
+        self.coverage.finite |= np.isfinite(error)
+        self.coverage.smooth |= smooth
+        self.coverage.checked |= smooth & (error <= close)
 
     def _narrow(self, step: Vector, change: Vector, weights: Vector) -> tuple[int, int]:
         def by_rows(part: slice) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from gkviz.debug.finding import Index
 from gkviz.debug.jacobian import Jacobian, Vector
 from gkviz.debug.wide import WideInterpreter
+from gkviz.debug.wording import element_text
 from gkviz.gradient.joint import Rules, vjp
 from gkviz.ir import dtypes
 from gkviz.ir.apply import emit
@@ -31,7 +33,7 @@ class Place:
 
 
 class LocalRule:
-    """A node at its actual operands, to be differentiated for `node.inputs[position]`.
+    """A node at its actual operands, to be differentiated for its inputs at `positions`.
 
     Each use of a value is an operand of its own, so `x * x` has both halves of its rule checked.
     """
@@ -40,19 +42,23 @@ class LocalRule:
         self,
         node: Node,
         operands: Sequence[np.ndarray],
-        position: int,
+        positions: Sequence[int],
         interpreter: WideInterpreter,
         stream: tuple[int, ...],
         rules: Rules,
     ) -> None:
-        self.node, self.position = node, position
-        self.operand = operands[position]
+        self.node, self.positions = node, positions
+        self.operands = [operands[position] for position in positions]
         self._interpreter, self._stream = interpreter, stream
         self.forward, stand_ins = _alone(node, operands, interpreter.sizes)
-        self._input = stand_ins[position]
+        self._inputs = [stand_ins[position] for position in positions]
         self._arrays = {v: x for v, x in zip(stand_ins, operands, strict=True) if not v.is_constant}
-        self._joint = vjp(self.forward, [self._input.name], rules=rules)
+        self._rules = rules
         self.results = self._run(self.forward, interpreter, {})
+
+    @cached_property
+    def _joint(self) -> Graph:
+        return vjp(self.forward, self._inputs, rules=self._rules)
 
     def jacobian(self, rng: np.random.Generator, *, hold: bool = False) -> Jacobian:
         """With `hold`, what passes through `stop_gradient` stays as it is at the operands."""
@@ -64,12 +70,22 @@ class LocalRule:
         def pull_back(x: Vector, g: Vector) -> Vector:
             cotangents = map(self._joint.__getitem__, self._joint.cotangents)
             given = self._at(x) | dict(zip(cotangents, _shaped(g, self.results), strict=True))
-            return _flat(self._run(self._joint, self._interpreter, given)[-1:])
+            return _flat(self._run(self._joint, self._interpreter, given)[-len(self._inputs) :])
 
-        return Jacobian(function, pull_back, _flat([self.operand]), rng)
+        return Jacobian(function, pull_back, _flat(self.operands), rng)
+
+    def operand_text(self, column: int) -> str:
+        """The element at a position of the operands' flat vector, such as `x[0, 2]`."""
+        place = place_of(column, self.operands)
+        name = self.node.inputs[self.positions[place.which]].name
+        return element_text(name, place.index) + place.part
+
+    def result_text(self, row: int) -> str:
+        place = place_of(row, self.results)
+        return element_text(self.node.outputs[place.which].name, place.index) + place.part
 
     def _at(self, x: Vector) -> dict[Value, Any]:
-        return {self._input: _shaped(x, [self.operand])[0]}
+        return dict(zip(self._inputs, _shaped(x, self.operands), strict=True))
 
     def _run(
         self, graph: Graph, interpreter: WideInterpreter, given: dict[Value, Any]

@@ -36,11 +36,15 @@ def find_nan(thing: Graph | Plan, /, *args: Any, key: Any = None, **by_name: Any
 
     What never reaches a result, such as a causal mask or a branch that `where` drops, is no fault.
     """
-    trial = Trial.of(thing, args, by_name, key, "gk.find_nan")
+    return first_non_finite(Trial.of(thing, args, by_name, key, "gk.find_nan"))
+
+
+def first_non_finite(trial: Trial) -> Finding:
     if all(np.isfinite(result).all() for result in trial.results()):
         return trial.finding(True, f"Every result of {trial.graph.name} is finite.")
     stored: dict[Value, np.ndarray] = {}
-    if isinstance(thing, Plan) or backend_for(trial.graph, trial.given, None).xp is not np:
+    is_on_host = backend_for(trial.graph, trial.given, trial.backend).xp is np
+    if isinstance(trial.thing, Plan) or not is_on_host:
         trial.watch(lambda value, array: stored.update({value: to_host(array).copy()}))
     interpreter, arrays = trial.on_host()
     trail = Trail(trial.graph, interpreter, stored)
@@ -144,7 +148,7 @@ def _diagnosis(trial: Trial, suspect: Suspect) -> tuple[str, str]:
         where = "in its kernel" if isinstance(trial.thing, Plan) else "on the GPU"
         return (
             f"that happens only {where}, not op by op with NumPy",
-            "Sums there go in another order, which can overflow: scale down, or use a wider dtype.",
+            "Sums there may go in another order, and overflow: scale down, or use a wider dtype.",
         )
     if _is_masked_row(suspect):
         return (

@@ -5,16 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gkviz.errors import GkvizError
-from gkviz.ir import dtypes
+from gkviz.fusion.plan import Plan
+from gkviz.ir import dtypes, hooks
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Value
 from gkviz.runtime.backends import to_host
 from gkviz.runtime.interpreter import prepare, running
+
+if TYPE_CHECKING:
+    from gkviz.runtime.steps import Run, Step
 
 CORNER = (6, 6)  # elements shown as numbers
 PATCH = (24, 48)  # and as colours
@@ -63,6 +67,21 @@ def preview_values(graph: Graph, given: Mapping[str, Any], backend: str, key: An
                     found[value] = preview(interpreter.xp, array)
     except GkvizError as error:
         return Previews(found, error.with_traceback(None))  # the frames hold arrays
+    return Previews(found)
+
+
+def preview_written(plan: Plan, given: Mapping[str, Any], backend: str, key: Any) -> Previews:
+    """What the kernels leave in memory, as their own code computes it."""
+    found: dict[Value, Preview] = {}
+
+    def watch(step: Step, run: Run) -> None:
+        step.run(run)
+        found.update((v, preview(run.interpreter.xp, run.array(v))) for v in step.writes)
+
+    try:
+        hooks.run_plan(plan, given, backend, key, watcher=watch)
+    except GkvizError as error:
+        return Previews(found, error.with_traceback(None))
     return Previews(found)
 
 

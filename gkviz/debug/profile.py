@@ -14,7 +14,7 @@ import numpy as np
 from gkviz.debug.report import Profile, Row
 from gkviz.debug.trial import graph_of
 from gkviz.errors import listing
-from gkviz.fusion.kernels import Kernel, traffic, written
+from gkviz.fusion.kernels import Kernel, is_countable, traffic, written
 from gkviz.fusion.plan import Plan, partitioned
 from gkviz.ir.estimate import Estimate, remember_call
 from gkviz.ir.graph import Graph, random_key
@@ -94,10 +94,17 @@ def _profile_graph(graph: Graph, interpreter: Interpreter, arguments: Arrays) ->
             record.live.append(ledger.bytes)
             ledger.remove(arrays.pop(value) for value in finished)
 
-    backend, estimate = interpreter.backend, Estimate(interpreter.sizes, "as given")
+    backend, estimate = interpreter.backend, Estimate(interpreter.sizes, "as given", unknown=0)
     measured, peak = _measure(graph, backend, run_once)
     rows = [
-        Row(node.name, node.op, seconds, traffic(graph, [node], estimate), live)
+        Row(
+            node.name,
+            node.op,
+            seconds,
+            traffic(graph, [node], estimate),
+            live,
+            is_countable([node], estimate),
+        )
         for node, (seconds, live) in zip(graph.nodes, measured, strict=True)
     ]
     where = "" if backend is NUMPY else f" on {backend.device_name()}"
@@ -120,7 +127,7 @@ def _profile_plan(
         run_once = partial(_watch_gpu, runner.on_gpu(interpreter), run, arguments)
         where = backend.device_name()
     measured, peak = _measure(plan.graph, backend, run_once)
-    estimate = Estimate(interpreter.sizes, "as given")
+    estimate = Estimate(interpreter.sizes, "as given", unknown=0)
     rows = [
         Row(
             f"kernel {kernel.index}",
@@ -128,6 +135,7 @@ def _profile_plan(
             seconds,
             traffic(plan.graph, kernel.nodes, estimate),
             live,
+            is_countable(kernel.nodes, estimate),
         )
         for kernel, (seconds, live) in zip(plan.kernels, measured, strict=True)
     ]
@@ -179,7 +187,7 @@ def _summary(kernel: Kernel) -> str:
     names = listing((value.name[-24:] for value in written(kernel.graph, kernel.nodes)), most=2)
     ops = [node.op for node in kernel.nodes if node.definition.kind is not Kind.VIEW]
     if len(ops) > 1:
-        return f"{len(ops)} ops, {kernel.pattern} → {names}"
+        return f"{len(kernel.nodes)} primitives, {kernel.pattern} → {names}"
     return f"{ops[0] if ops else 'view'} → {names}"
 
 

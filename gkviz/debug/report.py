@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import html
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.public import public
 
 _ROWS_SHOWN = 20
+
+TIME_COUNTS = "Time: the median of up to nine runs, after one that warms up."
+MOVED_COUNTS = (
+    "Moved: from shapes, the elements read once and the results written once; "
+    "not the temporaries inside an op. It is “?” where the data decides a shape."
+)
+LIVE_COUNTS = (
+    "Live: the memory that computed values hold at that step, with a kernel's padding; "
+    "not the inputs, the parameters or the temporaries inside an op."
+)
 
 
 @public("name seconds bytes_moved live_bytes")
@@ -19,8 +30,9 @@ class Row:
     name: str
     what: str
     seconds: float
-    bytes_moved: int  # counted from shapes: each operand read once, each result written once
+    bytes_moved: int  # counted from shapes: what it reads of each operand, and its results, once
     live_bytes: int  # held while it runs, apart from the inputs and parameters
+    is_counted: bool = True  # false if the data decides a shape, so that `bytes_moved` falls short
 
 
 @public("seconds bytes_moved peak_bytes rows before")
@@ -41,6 +53,11 @@ class Profile:
     def bytes_moved(self) -> int:
         return sum(row.bytes_moved for row in self.rows)
 
+    def _notes(self) -> list[str]:
+        before = ["Before fusion: with a kernel per primitive."] if self.before else []
+        peak = "Peak memory: the most that is live, and what a plan sets aside between kernels."
+        return [*before, TIME_COUNTS, MOVED_COUNTS, LIVE_COUNTS, *[peak] * bool(self.before)]
+
     def _tables(self) -> list[list[list[str]]]:
         totals = [["", "steps", "time", "moved", "peak memory"]]
         for label, each in (
@@ -48,17 +65,17 @@ class Profile:
             ("after" if self.before else "total", self),
         ):
             if each:
-                sizes = map(bytes_text, (each.bytes_moved, each.peak_bytes))
+                sizes = _moved_text(each.rows), bytes_text(each.peak_bytes)
                 totals.append([label, f"{len(each.rows):,}", time_text(each.seconds), *sizes])
         slowest = sorted(self.rows, key=lambda row: -row.seconds)
         steps = [["slowest first", "", "time", "moved", "live"]]
         for row in slowest[:_ROWS_SHOWN]:
-            sizes = map(bytes_text, (row.bytes_moved, row.live_bytes))
+            sizes = _moved_text([row]), bytes_text(row.live_bytes)
             steps.append([row.name, row.what, time_text(row.seconds), *sizes])
         if rest := slowest[_ROWS_SHOWN:]:
-            seconds, moved = sum(row.seconds for row in rest), sum(row.bytes_moved for row in rest)
+            seconds = sum(row.seconds for row in rest)
             steps.append(
-                [f"{len(rest):,} more", "see .rows", time_text(seconds), bytes_text(moved), ""]
+                [f"{len(rest):,} more", "see .rows", time_text(seconds), _moved_text(rest), ""]
             )
         return [totals, steps]
 
@@ -73,7 +90,7 @@ class Profile:
                     for i, (c, w) in enumerate(zip(row, widths, strict=True))
                 ]
                 lines.append("  ".join(cells).rstrip())
-        return "\n".join(lines)
+        return "\n".join([*lines, "", *self._notes()])
 
     def _repr_html_(self) -> str:
         def line(row: list[str], tag: str) -> str:
@@ -89,7 +106,13 @@ class Profile:
             return f"<table><thead>{line(head, 'th')}</thead><tbody>{body}</tbody></table>"
 
         tables = (table(*rows) for rows in self._tables())
-        return f"<p><b>{html.escape(self.title)}</b></p>{''.join(tables)}"
+        notes = f"<p><small>{'<br>'.join(map(html.escape, self._notes()))}</small></p>"
+        return f"<p><b>{html.escape(self.title)}</b></p>{''.join(tables)}{notes}"
+
+
+def _moved_text(rows: Sequence[Row]) -> str:
+    known = [bytes_text(sum(r.bytes_moved for r in rows))] * (len(rows) != 1 or rows[0].is_counted)
+    return " + ".join([*known, *["?"] * any(not row.is_counted for row in rows)])
 
 
 def time_text(seconds: float) -> str:

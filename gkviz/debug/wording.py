@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.debug.finding import Fact, Index
+from gkviz.debug.finding import NOT_CHECKED, Fact, Index
 from gkviz.ir.records import Node, as_written
+
+_MOST_CAVEATS = 4
 
 
 def number_text(number: Any) -> str:
@@ -18,6 +20,18 @@ def number_text(number: Any) -> str:
 
 def element_text(name: str, index: Index) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def share_text(count: int, size: int) -> str:
+    """To follow the first of some elements: ` (1 of 6 elements)`."""
+    others = " and others" if count > 1 else ""
+    return f"{others} ({count:,} of {size:,} elements)" if size > 1 else ""
+
+
+def not_checked(texts: Sequence[str]) -> list[Fact]:
+    hidden = len(texts) - _MOST_CAVEATS
+    shown = [*texts[:_MOST_CAVEATS], f"{hidden:,} more like these"] if hidden > 1 else texts
+    return [(NOT_CHECKED, text) for text in shown]
 
 
 def first_index(mask: Any) -> Index:

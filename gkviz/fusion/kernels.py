@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gkviz.fusion.placement import Placement
@@ -72,9 +72,28 @@ def is_only_views(nodes: Sequence[Node]) -> bool:
 def view_chain(graph: Graph, value: Value) -> list[Value]:
     """`value`, what it is a view of, and so on down to the value that holds the elements."""
     chain = [value]
-    while (node := graph.producers.get(chain[-1])) and node.definition.kind is Kind.VIEW:
-        chain.append(node.inputs[0])
+    while (node := graph.producers.get(chain[-1])) and (links := viewed(node, chain[-1])):
+        chain += links
     return chain
+
+
+def viewed(node: Node, result: Value) -> list[Value]:
+    """The views that lead from a node's result to the operand that holds its elements, if one does.
+
+    A composite's result is a view if its body makes it one.
+    """
+    if node.definition.kind is Kind.VIEW:
+        return [node.inputs[0]]
+    if node.body is None:
+        return []
+    *views, base = view_chain(node.body, node.body.outputs[node.outputs.index(result)])
+    return [*views, _operands(node)[base]] if base in node.body.inputs else []
+
+
+def _operands(node: Node) -> dict[Value, Value]:
+    """The operand that a composite passes for each input of its body."""
+    assert node.body is not None
+    return dict(zip(node.body.inputs, (v for v in node.inputs if not v.weak), strict=True))
 
 
 def read(nodes: Sequence[Node]) -> list[Value]:
@@ -96,20 +115,53 @@ def written(graph: Graph, nodes: Sequence[Node]) -> list[Value]:
 
 
 def traffic(graph: Graph, nodes: Sequence[Node], estimate: Estimate) -> int:
-    """The bytes that a kernel of these nodes reads and writes. Views alone move nothing."""
+    """The bytes that a kernel of these nodes reads and writes. Views alone move nothing.
+
+    A composite counts as one kernel of its body, so its temporaries are left out.
+    """
     if is_only_views(nodes):
         return 0
-    results = written(graph, nodes)
-    # For each value in memory, the bytes that are read through each view of it.
-    touched: dict[Value, dict[Value, int]] = {value: {} for value in read(nodes)}
-    computing = (node for node in nodes if node.definition.kind is not Kind.VIEW)
-    uses = [(value, node) for node in computing for value in node.inputs]
-    for value, node in [*uses, *((value, None) for value in results)]:
+    needed = set(written(graph, nodes))
+    results = [
+        value
+        for node in nodes
+        for value in node.outputs
+        if value in needed or value not in graph.readers  # nothing spares an op an unused result
+        if not (node.body and viewed(node, value))
+    ]
+    reads = _bytes_read(graph, nodes, results, estimate)
+    return sum(reads.values()) + sum(map(estimate.bytes, results))
+
+
+def is_countable(nodes: Sequence[Node], estimate: Estimate) -> bool:
+    """Whether `traffic` can go by shapes: not where the data decides a rank or a size."""
+    return all(estimate.knows(value) for node in nodes for value in (*node.inputs, *node.outputs))
+
+
+def _bytes_read(
+    graph: Graph, nodes: Sequence[Node], results: Sequence[Value], estimate: Estimate
+) -> dict[Value, int]:
+    """For each value in memory, how much of it the nodes read: all its parts, or else the whole."""
+    parts: dict[Value, dict[Hashable, int]] = {value: {} for value in read(nodes)}
+    uses = [use for node in nodes for use in _uses(node, estimate)]
+    for number, (value, size) in enumerate([*uses, *((v, estimate.bytes(v)) for v in results)]):
         chain = view_chain(graph, value)
-        size = min(map(estimate.bytes, chain))
-        if node and node.definition.kind is Kind.GATHER and value is node.inputs[0]:
-            size = min(size, estimate.bytes(node.outputs[0]))
-        if (source := next((link for link in chain if link in touched), None)) is not None:
-            touched[source][value] = size
-    reads = sum(min(estimate.bytes(v), sum(parts.values())) for v, parts in touched.items())
-    return reads + sum(map(estimate.bytes, results))
+        source = next((link for link in chain if link in parts or link.is_constant), None)
+        if source is not None:
+            # Readers of a whole view share its elements, but two gathers need not take the same.
+            part = value if size == estimate.bytes(value) else number
+            parts.setdefault(source, {})[part] = min(size, *map(estimate.bytes, chain))
+    return {v: min(estimate.bytes(v), sum(sizes.values())) for v, sizes in parts.items()}
+
+
+def _uses(node: Node, estimate: Estimate) -> Iterable[tuple[Value, int]]:
+    """What a node computes from, each with the most bytes that it takes of it."""
+    if node.definition.kind is Kind.VIEW:
+        return []
+    if node.body is not None:
+        inner, operands = _bytes_read(node.body, node.body.nodes, [], estimate), _operands(node)
+        return [(operands.get(value, value), size) for value, size in inner.items()]
+    sizes = list(map(estimate.bytes, node.inputs))
+    if node.definition.kind is Kind.GATHER:
+        sizes[0] = min(sizes[0], estimate.bytes(node.outputs[0]))
+    return zip(node.inputs, sizes, strict=True)

@@ -20,6 +20,7 @@ from gkviz.ir.promotion import Claim, Strength, promote
 from gkviz.ir.records import Node, Origin, Role, Value
 from gkviz.ir.registry import OPS
 from gkviz.ir.sizes import unknown_size
+from gkviz.ir.symbolic import Formula
 from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype, value_of
 from gkviz.ir.trees import LEAF, Tree, flatten
 from gkviz.ir.types import TensorType, size_names
@@ -206,7 +207,9 @@ def _promote(builder: Builder, op: Op, operands: Sequence[Any], values: list[Any
 
 def _claim(operand: Any, value: Value) -> Claim:
     if not isinstance(operand, Tensor) and value.is_literal:
-        numpy = isinstance(operand, np.generic)
+        numpy = isinstance(operand, np.generic) or (
+            isinstance(operand, Formula) and operand.is_numpys
+        )
         return Claim(value.dtype, Strength.NUMPY_SCALAR if numpy else Strength.PYTHON_SCALAR)
     return Claim(value.dtype, Strength.ZERO_DIM if value.type.sizes == () else Strength.DIMENSIONED)
 

@@ -10,6 +10,8 @@ from gkviz.ir.dtypes import DType
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.records import Value
 
+IN_NUMPY = " NumPy would give "
+
 
 def explain(
     op: Op,
@@ -36,6 +38,15 @@ def explain(
     if dtype in given:
         return f"It is {dtype}, like {'its' if len(set(given)) == 1 else 'one'} operand."
     return _changed(op.name, given[0], dtype) if given else _made_as(dtype)
+
+
+def in_numpy(value: Value) -> str:
+    """The dtype that NumPy would give for the same operands, if promotion noted another.
+
+    The note is the record, so that it lasts through every pass, and in a saved file.
+    """
+    _, found, dtype = value.note.rpartition(IN_NUMPY)
+    return dtype.removesuffix(".") if found else ""
 
 
 def _made_as(dtype: DType) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,6 +79,7 @@ COMPARISON = Promotion(compares=True)
 _UNPROMOTABLE = (dtypes.UINT16, dtypes.UINT32, dtypes.UINT64)
 _DEFAULTS = (dtypes.BOOL, dtypes.INT64, dtypes.FLOAT32, dtypes.COMPLEX64)
 _NUMPY_NAMES = {"div": "divide"}
+_PYTHON_KINDS = {bool: dtypes.BOOL, int: int, float: float, complex: complex}
 _UNPROMOTED = ": no promotion."
 
 
@@ -170,14 +171,19 @@ def _numpy_dtype(name: str, promotion: Promotion, claims: tuple[Claim, ...]) -> 
         for c in claims
     ]
     common = np.result_type(*operands)
-    function = getattr(np, _NUMPY_NAMES.get(name, name), None)
-    if dtypes.is_inexact(common) or function is None:
-        return common
-    if isinstance(function, np.ufunc):
+    function = getattr(np, _NUMPY_NAMES.get(name, name), getattr(np.linalg, name, None))
+    if isinstance(function, np.ufunc) and function.nin == len(operands):
+        kinds: list[Any] = [
+            x if isinstance(x, np.dtype) else _PYTHON_KINDS[type(x)] for x in operands
+        ]
         try:
-            return function.resolve_dtypes((common,) * function.nin + (None,))[-1]
+            return function.resolve_dtypes((*kinds, None))[-1]
         except TypeError:
             return None
+    if dtypes.is_inexact(common):
+        return common
+    if function is None:  # nobody can say what a sigmoid of NumPy's would make of integers
+        return common if promotion.lifts_to is None else None
     if promotion.lifts_to == dtypes.INT64:
         return dtypes.UINT64 if common.kind == "u" else dtypes.INT64
     return common if promotion.lifts_to is None else dtypes.FLOAT64

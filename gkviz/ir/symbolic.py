@@ -115,6 +115,12 @@ class Formula(Symbolic):
     def names(self) -> frozenset[str]:
         return frozenset().union(*(a.names for a in self.arguments if isinstance(a, Symbolic)))
 
+    @property
+    def is_numpys(self) -> bool:
+        """Whether it would be a NumPy scalar if sizes were ints: `np.sqrt(T)`, not `T ** 0.5`."""
+        inner = (a.is_numpys for a in self.arguments if isinstance(a, Formula))
+        return self.function not in _OPERATORS or any(inner)
+
     def substitute(self, sizes: Mapping[str, Any]) -> Formula | float:
         arguments = [a.substitute(sizes) if isinstance(a, Symbolic) else a for a in self.arguments]
         if any(isinstance(argument, Symbolic) for argument in arguments):

@@ -12,6 +12,7 @@ import numpy as np
 from gkviz.errors import GkvizError, TraceError
 from gkviz.ir import dtypes
 from gkviz.ir.builder import Builder
+from gkviz.ir.frozen_draws import warning_of_draws
 from gkviz.ir.gpu_arrays import gpu_array_type, is_on_gpu
 from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import opaque
@@ -80,7 +81,9 @@ def trace_until_fault(
             traced_args = [stand_in(*pair, True) for pair in zip(names, args, strict=True)]
             traced_kwargs = {key: stand_in(key, kwargs[key], False) for key in keywords}
             has_begun = True
-            results, structure = flatten(fn(*traced_args, **traced_kwargs), _is_output)
+            with warning_of_draws(fn, dict(zip(names, traced_args, strict=True)) | traced_kwargs):
+                returned = fn(*traced_args, **traced_kwargs)
+            results, structure = flatten(returned, _is_output)
             _check_result(name, results, structure)
             outputs = [value_of(as_tensor(result)) for result in results]
         except GkvizError as error:

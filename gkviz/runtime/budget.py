@@ -10,7 +10,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from gkviz.errors import GkvizError
-from gkviz.fusion.kernels import Kernel, view_chain
+from gkviz.fusion.kernels import Kernel, view_chain, viewed
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
@@ -42,10 +42,11 @@ def live_bytes(graph: Graph, steps: Sequence[Sequence[Node]], estimate: Estimate
     for index, nodes in enumerate(steps):
         for node in nodes:
             last.update((base.get(value, value), index) for value in node.inputs)
-            if node.definition.kind is Kind.VIEW:
-                base[node.outputs[0]] = base.get(node.inputs[0], node.inputs[0])
-            else:
-                made.update(dict.fromkeys(node.outputs, index))
+            for value in node.outputs:
+                if links := viewed(node, value):
+                    base[value] = base.get(links[-1], links[-1])
+                else:
+                    made[value] = index
     last.update((base.get(value, value), len(steps)) for value in graph.outputs)
     changes = [0] * (len(steps) + 2)
     for value, first in made.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from gkviz.debug.diff import Change, Match
@@ -18,7 +18,7 @@ from gkviz.views.pair import AFTER, BEFORE, PairView
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.table import Row, Table
 from gkviz.views.picture.diagram import SMALL_GRAPH, Diagram, shared_scope
-from gkviz.views.picture.faces import node_label, value_label
+from gkviz.views.picture.faces import node_face, node_label, value_label
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten
@@ -43,6 +43,16 @@ def _story(match: Match) -> str:
     return " → ".join(dict.fromkeys(sides))
 
 
+def _place(match: Match) -> tuple[str, ...]:
+    """The scope that a match is shown in."""
+    return shared_scope(match.before or match.after)
+
+
+def _label_in(scope: tuple[str, ...], node: Node) -> str:
+    """With what `scope` leaves unsaid of its path: `dense/Add` may stand beside `norm/Add`."""
+    return node_label(replace(node, scope=scope))
+
+
 class _Side(Diagram):
     """The several nodes of one match share a frame, which lies where `before` had them."""
 
@@ -55,7 +65,7 @@ class _Side(Diagram):
         match = self.matches[node]
         if match not in self._groups:
             own = nodes_of(match, self.side)
-            groups = self.scope_groups(node.stage, shared_scope(match.before or match.after))
+            groups = self.scope_groups(node.stage, _place(match))
             is_small = len(self.graph.nodes) <= SMALL_GRAPH
             key, selects = f"match {self.side} {own[-1].name}", (own[-1].name,)
             frame = Item(key, self._match_face, selects, is_small, match)
@@ -80,8 +90,12 @@ class _Side(Diagram):
         ]
 
     def face(self, item: Item) -> Face:
-        face = super().face(item)
-        is_kept = isinstance(item.subject, Node) and self.matches[item.subject].kind is Change.KEPT
+        face, node = super().face(item), item.subject
+        is_kept = isinstance(node, Node) and self.matches[node].kind is Change.KEPT
+        if isinstance(node, Node) and (scope := _place(self.matches[node])) != node.scope:
+            folded = [value for value in dict.fromkeys(node.inputs) if not self.has_box(value)]
+            moved = node_face(self.graph, replace(node, scope=scope), folded)
+            face = replace(face, name=moved.name, op=moved.op, lines=moved.lines)
         # A diff is not run, so that an op is opaque matters less than what became of it.
         tags = tuple(pill for pill in face.tags if not pill.text.startswith("opaque"))
         return replace(face, tags=tags, style="gk-library" if is_kept else face.style)
@@ -99,8 +113,7 @@ class DiffView(PairView):
 
     def summary(self) -> list[str]:
         before, after = (len(graph.nodes) for graph in self.diff.graphs)
-        counts = (f"{count:,} {kind}" for kind, count in self.diff.counts.items() if count)
-        return [f"{counted(before, 'op')} → {after:,}", *counts]
+        return [f"{counted(before, 'op')} → {after:,}", *self.diff.count_texts()]
 
     @cached_property
     def _changes(self) -> list[Match]:
@@ -121,8 +134,9 @@ class DiffView(PairView):
         ]
         opener = controls.opener(f"List all {len(self._changes):,}", "changes")
         return join(
-            tag("h3", "What changed" if rows else "Nothing changed"),
+            tag("h3", "What changed" if rows else "Nothing changed in the ops"),
             cards.sentence("Ops are matched by where they came from, else by names and structure."),
+            cards.quiet("Weights are not compared, and nothing is run."),
             rows and [cards.rows(rows), controls.row(opener)],
         )
 
@@ -133,7 +147,11 @@ class DiffView(PairView):
         def row(match: Match) -> Row:
             last = (match.after or match.before)[-1]
             ops = (_ops_text(nodes) for nodes in (match.before, match.after))
-            cells = [node_label(last), "/".join(shared_scope(match.before or match.after))]
+            # A made-up name may have passed from one op to another.
+            is_taken = last.name in self.diff.graphs[BEFORE].nodes_by_name
+            is_others = is_taken and self.diff[last.name] is not match
+            label = self._name(match) if is_others else _label_in(_place(match), last)
+            cells = [label, "/".join(_place(match))]
             return Row((self._name(match),), [*cells, match.kind, *ops, match.detail])
 
         columns = ["name", "in", "change", "before", "after", "detail"]
@@ -171,20 +189,60 @@ class DiffView(PairView):
         return Focus(join(tag("h3", shorten(value.name, 80)), cards.rows(rows)), self.spots(value))
 
     def _card(self, match: Match) -> Markup:
+        labels = self._labels(match)
+        listings = (self._listing(match, side, labels[side]) for side in (BEFORE, AFTER))
         return join(
             tag("h3", shorten(_story(match), 80)),
             tag("p", tag("b", match.kind), class_="gk-verdict"),
             cards.sentence(match.detail),
-            (cards.section(TITLES[side], self._listing(match, side)) for side in (BEFORE, AFTER)),
+            map(cards.section, TITLES, listings),
         )
 
-    def _listing(self, match: Match, side: int) -> Markup:
-        nodes, label = nodes_of(match, side), partial(value_label, self.diff.graphs[side])
-        lines = [(self.subject.name(side, node.name), statement(node, label)) for node in nodes]
+    def _listing(self, match: Match, side: int, labels: Mapping[Value, str]) -> Markup:
+        nodes = nodes_of(match, side)
+        lines = [
+            (self.subject.name(side, node.name), statement(node, lambda v: labels.get(v, v.name)))
+            for node in nodes
+        ]
         return join(cards.code_lines(lines), nodes and cards.quiet(nodes[-1].outputs[0].type))
+
+    def _labels(self, match: Match) -> list[dict[Value, str]]:
+        """For each side, a label for every value in a card: the shortest that means only that."""
+        spellings = {
+            (side, value): self._spellings(side, value)
+            for side in (BEFORE, AFTER)
+            for node in nodes_of(match, side)
+            for value in (*node.inputs, *node.outputs)
+            if not value.is_literal
+        }
+        while True:
+            holders: dict[str, list[tuple[int, Value]]] = {}
+            for key, texts in spellings.items():
+                holders.setdefault(texts[0], []).append(key)
+            clashing = (key for keys in holders.values() if not self._are_one(keys) for key in keys)
+            if not (longer := {k: spellings[k][1:] for k in clashing if spellings[k][1:]}):
+                break
+            spellings |= longer
+        return [
+            {v: t[0] for (s, v), t in spellings.items() if s == side} for side in (BEFORE, AFTER)
+        ]
+
+    def _spellings(self, side: int, value: Value) -> list[str]:
+        """From the shortest to one that nothing else has."""
+        graph = self.diff.graphs[side]
+        maker = graph.producers.get(value)
+        depths = range(len(maker.scope)) if maker and len(maker.outputs) == 1 else ()
+        paths = [_label_in(maker.scope[:depth], maker) for depth in reversed(depths) if maker]
+        return [value_label(graph, value), *paths, self.subject.name(side, value.name)]
+
+    def _are_one(self, values: Sequence[tuple[int, Value]]) -> bool:
+        """Whether they are a single value, or one of each side that stand in the same place."""
+        makers = ((side, v, self.diff.graphs[side].producers.get(v)) for side, v in values)
+        places = {self.matches[side][maker] if maker else v.name for side, v, maker in makers}
+        return len(places) == 1 and len({side for side, _ in values}) == len(values)
 
     def keywords(self, side: int, node: Node) -> list[str]:
         match = self.matches[side].get(node)
         if match is None:
             return super().keywords(side, node)
-        return [TITLES[side], match.kind, ".".join(shared_scope(match.before or match.after))]
+        return [TITLES[side], match.kind, ".".join(_place(match))]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
+from gkviz.debug.finding import FAILED, PARTLY, PASSED
 from gkviz.errors import GkvizError
 from gkviz.fusion.plan import Plan
 from gkviz.ir.records import FORWARD
@@ -25,7 +27,7 @@ from gkviz.views.view import Focus, Spot, View
 
 MOST_BOXES = 500  # in one pane; opening more closes the groups opened before
 
-_PASSED, _FAILED = "✓", "✗"
+_STYLES = {PASSED: "gk-good", PARTLY: "gk-partly", FAILED: "gk-bad"}
 _FIGURE = re.compile(r"((?<![\w=])\d[\d,.]*(?: (?:[KMGT]i)?B\b| [µm]?s\b)?)")
 
 Opened = frozenset[str]
@@ -139,7 +141,8 @@ class Navigator:
 
     def to_svg(self) -> str:
         table = [self._table.drawn()] if self._table else []
-        captions = [self.summary, *(text for text, _ in _verdicts(self.view.subject))]
+        verdicts = (textwrap.wrap(text, 140) for text, _ in _verdicts(self.view.subject))
+        captions = [self.summary, *(line for lines in verdicts for line in lines)]
         below = self._chart.drawn() if self._chart else None
         return figure([*self.panes(self.opened), *table], captions, below)
 
@@ -163,18 +166,16 @@ def _verdicts(subject: Subject) -> Iterator[tuple[str, Markup]]:
     """What a failed trace or the last check has to say, each with its button."""
     if subject.fault:
         show = tag("button", "Show", class_="gk-action", data_selects=[subject.culprit])
-        yield f"{_FAILED} {str(subject.fault).splitlines()[0]}", show
+        yield f"{FAILED} {str(subject.fault).splitlines()[0]}", show
     if (finding := subject.finding) is not None:
-        sign = _PASSED if finding.ok else _FAILED
-        yield f"{sign} {finding.title}", controls.action("Dismiss", "show")
+        yield finding.headline, controls.action("Dismiss", "show")
 
 
 def _banner(subject: Subject, of_plan: bool = False) -> Markup:
     """The strips above the picture: a fault or a verdict, and the call that the controls make."""
     strips = []
     for text, button in _verdicts(subject):
-        style = "gk-good" if text.startswith(_PASSED) else "gk-bad"
-        strips.append(tag("div", tag("span", text), button, class_=f"gk-strip {style}"))
+        strips.append(tag("div", tag("span", text), button, class_=f"gk-strip {_STYLES[text[0]]}"))
     if lines := Recipe(subject).changes(of_plan=of_plan):
         code = tag("code", ";  ".join(lines))
         strips.append(

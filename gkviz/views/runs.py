@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.debug.previews import Preview, Previews, preview_values
+from gkviz.debug.previews import Preview, Previews, preview_values, preview_written
 from gkviz.debug.profile import profile
 from gkviz.debug.report import Profile
-from gkviz.errors import GkvizError
+from gkviz.errors import GkvizError, listing
 from gkviz.fusion.plan import Plan
 from gkviz.ir import dtypes
 from gkviz.ir.estimate import Estimate
@@ -56,7 +56,7 @@ class Runs:
         sizes = program.estimate.sizes
         fits = all(sizes.get(name) == size for name, size in settings.sizes.items())
         self._given = program.given if fits else None
-        self._previews: dict[Graph, Previews | None] = {}
+        self._previews: dict[Graph | Plan, Previews | None] = {}
         self.measurements: list[Measurement] = []
 
     @property
@@ -83,6 +83,18 @@ class Runs:
         missing = [value for value in graph.inputs if value.name not in self._inputs]
         return {**self._inputs, **{v.name: np.ones(self._shape(v), v.dtype) for v in missing}}
 
+    def made_up(self, graph: Graph) -> list[str]:
+        """In words, what `arguments` gives a stage that the user did not."""
+        texts = []
+        if self.is_random:
+            kinds = (_filling(value) for value in self._graph.inputs)
+            sizes = f", with {self._estimate}" if self._estimate.sizes else ""
+            texts.append(f"the inputs are {listing(dict.fromkeys(kinds))}{sizes}")
+        given = self._graph if self._given is None else self._given
+        if ones := [value.name for value in graph.inputs if value.name not in given]:
+            texts.append(f"{listing(ones, most=3)} {'are' if len(ones) > 1 else 'is'} all ones")
+        return texts
+
     @cached_property
     def _inputs(self) -> Mapping[str, Any]:
         if self._given is None:
@@ -100,21 +112,27 @@ class Runs:
     def _shape(self, value: Value) -> tuple[int, ...]:
         return tuple(substitute(value.type, self._estimate.sizes).dims)
 
-    def previews(self, graph: Graph) -> Previews | None:
-        """The values of a stage, if there are arrays and the run is cheap or was asked for."""
-        if graph not in self._previews:
-            wanted = self.has_arrays and (self._settings.data != "if cheap" or self.is_cheap(graph))
-            self._previews[graph] = self._run(graph) if wanted else None
-        return self._previews[graph]
+    def previews(self, thing: Graph | Plan) -> Previews | None:
+        """The values of a stage, if there are arrays and the run is cheap or was asked for.
 
-    def _run(self, graph: Graph) -> Previews:
+        For a plan, they are those that its kernels write.
+        """
+        if thing not in self._previews:
+            graph = thing.graph if isinstance(thing, Plan) else thing
+            wanted = self.has_arrays and (self._settings.data != "if cheap" or self.is_cheap(graph))
+            self._previews[thing] = self._run(thing) if wanted else None
+        return self._previews[thing]
+
+    def _run(self, thing: Graph | Plan) -> Previews:
         try:
-            return preview_values(graph, self.arguments(graph), self.backend, self.key)
+            if isinstance(thing, Plan):
+                return preview_written(thing, self.arguments(thing.graph), self.backend, self.key)
+            return preview_values(thing, self.arguments(thing), self.backend, self.key)
         except GkvizError as error:
             return Previews({}, error)
 
-    def preview(self, graph: Graph, value: Value) -> Preview | None:
-        previews = self.previews(graph)
+    def preview(self, thing: Graph | Plan, value: Value) -> Preview | None:
+        previews = self.previews(thing)
         return previews.by_value.get(value) if previews else None
 
     def measured(self, thing: Graph | Plan) -> Profile | None:
@@ -127,3 +145,9 @@ class Runs:
         given = self.arguments(thing.original if isinstance(thing, Plan) else thing)
         found = profile(thing, **{"key": self.key, **given}, backend=self.backend)
         self.measurements.append(Measurement(thing, self._settings, found))
+
+
+def _filling(value: Value) -> str:
+    if dtypes.is_inexact(value.dtype):
+        return "random floats"
+    return "booleans that are all True" if value.dtype == dtypes.BOOL else "integers that are all 0"

@@ -14,7 +14,6 @@ from gkviz.fusion.plan import Plan, fuse
 from gkviz.gradient.joint import grad, vjp
 from gkviz.gradient.recompute import is_recomputed, with_recomputation, without_recomputation
 from gkviz.ir import dtypes
-from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.views.program import Program
@@ -39,7 +38,7 @@ class Subject:
         self.traced = traced
         self.graph = self._stage("bound", (traced, settings.sizes), lambda: self._bind(traced))
         self.has_backward = any(node.stage == BACKWARD for node in self.graph.nodes)
-        self.estimate = self._estimate(traced)
+        self.estimate = program.estimate.fitted_to(self.graph)
         self.runs: Runs = Runs(program, settings, self.graph, self.estimate)
         self.runs.measurements += earlier.runs.measurements[-_MEASUREMENTS_KEPT:] if earlier else []
 
@@ -57,13 +56,6 @@ class Subject:
 
     def _bind(self, graph: Graph) -> Graph:
         return graph.bind(**self.settings.sizes) if self.settings.sizes else graph
-
-    def _estimate(self, traced: Graph) -> Estimate:
-        known = self.program.estimate
-        sizes = {**Estimate.default(traced).sizes, **known.sizes}
-        return Estimate(
-            {n: s for n, s in sizes.items() if n not in self.settings.sizes}, known.basis
-        )
 
     @property
     def starts_from_loss(self) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from gkviz.errors import counted
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.records import Node, Value
@@ -11,9 +13,12 @@ from gkviz.views.panel import cards, controls
 from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.view import Focus, View
-from gkviz.views.widening import first_with_dtype, widening
+from gkviz.views.widening import first_with_dtype, unlike_numpy, widening_to
 
 _DTYPES = ["bool", "int8", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+_ONWARD = cards.quiet(
+    "Each is for the op's operands as they are here. In NumPy, what follows would inherit it."
+)
 
 
 class TypesView(View):
@@ -21,8 +26,8 @@ class TypesView(View):
 
     def make_diagrams(self) -> list[Diagram]:
         self.graph = self.subject.step
-        widenings = ((node, widening(self.graph, node)) for node in self.graph.nodes)
-        self.widenings = {node: change for node, change in widenings if change}
+        self.widenings = {v: text for v in self._values() if (text := widening_to(self.graph, v))}
+        self.unlike = {v: text for v in self._values() if (text := unlike_numpy(self.graph, v))}
         return [Diagram("Traced so far", self.graph)] if self.subject.fault else []
 
     def summary(self) -> list[str]:
@@ -30,7 +35,8 @@ class TypesView(View):
         return [
             counted(len(self._values()), "value"),
             ", ".join(used),
-            counted(len(self.widenings), "widening") if self.widenings else "nothing widens",
+            counted(len(self.widenings), "widening") if self.widenings else "no float widens",
+            f"NumPy would differ at {counted(len(self.unlike), 'value')}" if self.unlike else "",
             (self.subject.estimate.sizes and f"bytes for {self.subject.estimate}") or "",
         ]
 
@@ -44,7 +50,10 @@ class TypesView(View):
     def table(self) -> Table:
         columns = ["name", "op", "shape", "dtype", "device", "bytes", "why this dtype"]
         return Table(
-            columns, list(map(self._row, self._values())), "value", "only widened or changed"
+            columns,
+            list(map(self._row, self._values())),
+            "value",
+            "only widened, unlike NumPy or changed",
         )
 
     def _row(self, value: Value) -> Row:
@@ -56,11 +65,16 @@ class TypesView(View):
             shape_text(value.type.dims) if is_ranked else "unknown rank",
             str(value.dtype),
             value.device,
-            Amount(bytes_text(size) if is_ranked else "?", size),
+            Amount(bytes_text(size), size)
+            if self.subject.estimate.knows(value)
+            else Amount("?", 0),
             value.note,
         ]
-        flag = self.widenings[maker] if maker in self.widenings else self._change(value)
+        flag = ", ".join(filter(None, [self._verdict(value), self._change(value)]))
         return Row((maker.name if maker else value.name,), cells, flag)
+
+    def _verdict(self, value: Value) -> str:
+        return ", ".join(found[value] for found in (self.widenings, self.unlike) if value in found)
 
     def _change(self, value: Value) -> str:
         """What a value was before the controls changed it."""
@@ -76,16 +90,24 @@ class TypesView(View):
         return f"was {shape_text(before.type.dims)}" if before.shape != value.shape else ""
 
     def overview(self) -> Markup:
-        widened = [(cards.node_link(node), change) for node, change in self.widenings.items()]
+        def rows(found: Mapping[Value, str]) -> Markup:
+            return cards.rows(
+                [(cards.value_link(self.graph, v), text) for v, text in found.items()]
+            )
+
         inputs = self.subject.graph.inputs
+        sizes = ", or type a size above," if self.size_fields() else ""
         return join(
             tag("h3", f"The types of {self.graph.name}"),
-            cards.section("Where a dtype widens", cards.rows(widened)),
+            cards.section("Where a float widens", rows(self.widenings)),
+            cards.section(
+                "Where NumPy would differ", rows(self.unlike), bool(self.unlike) and _ONWARD
+            ),
             cards.section(
                 "Inputs",
                 cards.rows([(cards.link(v.name, v.name), self._dtype_menu(v)) for v in inputs]),
                 cards.quiet(
-                    "Change a dtype, or type a size above, and watch it spread."
+                    f"Change a dtype{sizes} and watch it spread."
                     if self.subject.program.retrace
                     else "Dtypes are settled by tracing. To change one, explore the function."
                 ),
@@ -102,20 +124,26 @@ class TypesView(View):
         if isinstance(thing, Value):
             is_input = thing in self.subject.graph.inputs and self.subject.program.retrace
             return cards.section("Its dtype", (is_input and self._dtype_menu(thing)) or None)
-        result = thing.outputs[0]
-        first = first_with_dtype(self.graph, result)
-        maker = self.graph.producers.get(first)
-        kind = f"a {maker.op}" if maker else f"the {cards.kind_of(self.graph, first)}"
-        kind = "a" if first.name == "constant" else kind
+        one_each = {result.dtype: result for result in reversed(thing.outputs)}
+        return join(
+            self._why(result) for result in thing.outputs if one_each[result.dtype] is result
+        )
+
+    def _why(self, result: Value) -> Markup:
+        first, verdict = first_with_dtype(self.graph, result), self._verdict(result)
+        if maker := self.graph.producers.get(first):
+            origin = cards.node_and_op(maker)
+        else:
+            kind = "a" if first.name == "constant" else f"the {cards.kind_of(self.graph, first)}"
+            origin = join(f"{kind} ", cards.value_link(self.graph, first))
         return cards.section(
             f"Why {result.dtype}",
-            thing in self.widenings
-            and tag("p", tag("b", self.widenings[thing]), class_="gk-verdict"),
+            verdict and tag("p", tag("b", verdict), class_="gk-verdict"),
             cards.sentence(result.note),
             first is not result
             and cards.sentence(
-                f"The {result.dtype} comes from {kind} ",
-                cards.value_link(self.graph, first),
+                f"The {result.dtype} comes from ",
+                origin,
                 "." if first in self.graph.inputs else f". {first.note}",
             ),
         )

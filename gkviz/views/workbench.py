@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from gkviz.debug.comparison import compare
 from gkviz.debug.finding import Finding
-from gkviz.debug.gradient_check import check_node, gradcheck
-from gkviz.debug.non_finite import find_nan
-from gkviz.errors import GkvizError
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD
 from gkviz.runtime.backends import unavailable
+from gkviz.views.checks import check
 from gkviz.views.expand_view import ExpandView
 from gkviz.views.fusion_view import FusionView
 from gkviz.views.gradient_view import GradientView
@@ -84,25 +80,8 @@ class Workbench:
         self._navigators.clear()
 
     def check(self, kind: str, name: str = "") -> None:
-        subject = self.subject
-        graph = subject.graph if kind == "gradcheck" else subject.step
-        if kind in ("find_nan", "node"):
-            with suppress(GkvizError):  # with no gradient, there is still the forward pass
-                graph = subject.joint
-        given, key = subject.runs.arguments(graph), subject.runs.key
-        call = {"key": key, **given}
-        match kind:
-            case "find_nan":
-                self.show(find_nan(graph, **call))
-            case "gradcheck":
-                self.show(gradcheck(graph, **call))
-            case "fused":
-                self.show(compare(graph, subject.plan, **call, backend=subject.settings.backend))
-            case "gpu":
-                thing = subject.plan if subject.settings.fused else graph
-                self.show(compare(thing, thing, **call, backend=("numpy", "cupy")))
-            case _:
-                self.show(check_node(graph, graph.nodes_by_name[name], given, key))
+        self.subject, finding = check(self.subject, kind, name)
+        self.show(finding)
 
     def show(self, finding: Finding | None = None) -> None:
         self.subject.finding = finding

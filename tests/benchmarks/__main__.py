@@ -14,6 +14,7 @@ PARTS = {
     "step": [("step", 1), ("step", 2)],
     "first-call": [("first_call", 2)],
     "scaling": [("scaling", 1)],
+    "growth": [("growth", 1)],
     "explorer": [("explorer", 2)],
     "llama": [("llama", 1)],
     "diff": [("diff", 1)],

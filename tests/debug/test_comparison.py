@@ -162,3 +162,13 @@ def test_an_input_called_key_is_not_the_random_key():
     assert gk.compare(graph, gk.fuse(graph), X, key=X) and gk.profile(graph, X, key=X).rows
     with pytest.raises(gk.GkvizError, match="is not a key"):
         graph(X, X, key=X)
+
+
+def test_results_that_agree_only_by_being_nan_get_no_tick():
+    x = np.float32([4, -1, -2])
+    graph = gk.trace(gk.sqrt, x)
+    finding = gk.compare(graph, gk.fuse(graph), x)
+    assert finding.ok
+    assert "sqrt[1] and others (2 of 3 elements)" in dict(finding.facts)["Not checked"]
+    assert "✓" not in finding._repr_html_()
+    assert "✓" in gk.compare(graph, gk.fuse(graph), abs(x))._repr_html_()

@@ -186,3 +186,16 @@ def test_bad_arguments_are_refused():
         gk.diff(np.ones(3), np.ones(3))
     with pytest.raises(gk.GkvizError, match="Did you mean 'tanh'"):
         traced(gk.tanh, gk.sin)["tan"]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda x: gk.cumsum(x, 1) * np.ones((40, 40), "float32"),
+        lambda x: gk.cumsum(x, 0) * (1 + np.pad(np.ones((2, 2), "float32"), 19)),
+    ],
+)
+def test_a_composite_that_differs_deep_in_its_body_has_changed(other):
+    bodies = lambda x: gk.cumsum(x, 0) * np.ones((40, 40), "float32"), other
+    graphs = (gk.trace(gk.composite(body, name="mine"), gk.spec((40, 40))) for body in bodies)
+    assert [match.detail for match in gk.diff(*graphs).matches] == ["its body differs"]

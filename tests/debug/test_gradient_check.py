@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import gkviz as gk
 from gkviz.debug.gradient_check import check_node
@@ -168,3 +169,68 @@ def test_bad_arguments_are_refused():
 def test_a_check_of_nothing_does_not_claim_agreement():
     assert "no gradient passes" in checked(gk.stop_gradient, X).title
     assert checked(gk.relu, 0 * X).title == "No rule could be checked at these arrays."
+
+
+@pytest.mark.parametrize(
+    ("fn", "x", "where", "why"),
+    [
+        (abs, [1, 0, -2], "abs at abs[1] (1 of 3 elements)", "kink"),
+        (gk.sqrt, [1, 4, 0], "sqrt at x[2] (1 of 3 elements)", "slope is not finite"),
+        (lambda x: x**1.5, [0, 1], "pow at pow[0] (1 of 2 elements)", "right beside it"),
+        (lambda x: x % 1, [0.5, 1, 2], "[1] and others (2 of 3 elements)", "jump"),
+        (lambda x: gk.max(x.reshape(2, 2), 1), [1, 2, 3, 3], "max[1] (1 of 2", "tie"),
+        (gk.linalg.norm, [0, 0], "norm at norm", "kink"),
+        (gk.composite(lambda x: gk.where(x > 0, x, 0), name="ramp"), [2, 0], "ramp[1]", "kink"),
+        (lambda x: x + np.float32([0, 1e15]), [1, 2], "add[1] (1 of 2 elements)", "rounding"),
+        (gk.softmax, [1, 2, -np.inf], "softmax at x[2]", "not finite"),
+    ],
+)
+def test_an_element_that_was_passed_over_is_named_and_gets_no_tick(fn, x, where, why):
+    finding = checked(fn, np.float32(x))
+    ((label, text),) = finding.facts
+    assert finding.ok
+    assert label == "Not checked"
+    assert where in text
+    assert why in text
+    assert "✓" not in finding._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("fn", "x"),
+    [
+        (abs, [1e-9, -2]),
+        (lambda x: x**3 + x**2, [0, 1]),
+        (lambda x: gk.clip(x, 0, 1), [5, 0.5, -3, 1e6]),
+        (lambda x: (gk.gelu(x), gk.sigmoid(x), gk.exp(x)), range(-40, 41)),
+        (lambda x: gk.var(gk.layer_norm(x @ x.T, (3,))), X),
+    ],
+)
+def test_a_smooth_program_gets_its_tick(fn, x):
+    assert "✓" in checked(fn, np.float32(x))._repr_html_()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_wrong_element_is_either_found_or_among_those_not_checked(seed):
+    rng = np.random.default_rng(seed)
+    x, wrong = rng.integers(-1, 2, 6).astype(float), np.eye(6)[rng.integers(6)]
+    finding = checked(with_rule(abs, lambda g, y, x: g * (gk.sign(x) + wrong)), x)
+    assert finding.ok == (x @ wrong == 0)
+    if finding.ok:
+        assert f"({np.count_nonzero(x == 0)} of 6 elements)" in dict(finding.facts)["Not checked"]
+
+
+def test_inputs_that_the_default_leaves_out_are_named():
+    assert "i: integers" in str(checked(lambda x, i: x[i], X, np.array([0])))
+    layer = torch.nn.Linear(4, 2)
+    graph = gk.from_torch(layer, torch.from_numpy(X))
+    assert "input: by default, only the parameters" in str(gk.gradcheck(graph, X))
+    assert not gk.gradcheck(graph, X, wrt="input").facts
+
+
+def test_a_wrong_operand_among_many_is_named():
+    def rule(g, y, *xs):
+        return [g[i] * (2 if i == 17 else 1) for i in range(len(xs))]
+
+    stack = with_rule(lambda *xs: gk.stack(xs), rule)
+    finding = checked(lambda x: stack(*(x * i for i in range(30))), X[0])
+    assert dict(finding.facts)["Gradient for"].startswith("mul_17[")

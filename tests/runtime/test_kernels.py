@@ -356,10 +356,9 @@ def test_the_listings_of_random_graphs(tmp_path_factory, program, shape):
     check(everything, [x, normal(*shape, seed=1)], tmp_path_factory.mktemp("c"), 1e-8)
 
 
-def test_a_listing_needs_sizes_that_the_graph_allows():
+def test_a_listing_has_sizes_that_the_graph_allows():
     plan = gk.fuse(gk.trace(lambda x: gk.exp(x.reshape(-1, 3)), gk.spec("N")))
-    with pytest.raises(gk.GkvizError, match="no code for N=32 assumed"):
-        plan.kernels[0].source("c")
+    assert "i < 33;" in plan.kernels[0].source("c")
     plan(np.ones(6, "f"))
     assert "i < 6;" in plan.kernels[0].source("c")
 

@@ -1,10 +1,13 @@
+import html
 import re
 
 import pytest
 import torch
 
 import gkviz as gk
-from tests.models import residual, residual_arguments, small, small_arguments
+from gkviz.ir.printer import statement
+from tests.debug.test_diff_onnx import optimized
+from tests.models import minilm_path, residual, residual_arguments, small, small_arguments
 from tests.views.test_pictures import texts
 
 
@@ -74,3 +77,48 @@ def test_gkviz_beside_inductor_links_ops_by_where_they_were_written(tmp_path):
             explorer.selected = name
             assert re.findall(r"<b>Kernel (\d+)</b>", explorer._focus["card"]) == kernels
     explorer.save(tmp_path / "plans.html")
+
+
+def card_lines(explorer, name):
+    explorer.selected = name
+    return re.findall(r'class="gk-code-line"[^>]*>(.*?)<', html.unescape(explorer._focus["card"]))
+
+
+def test_no_name_stands_for_two_values_in_minilms_diff(tmp_path):
+    diff = gk.diff(minilm_path(), optimized(minilm_path(), "ORT_ENABLE_EXTENDED", tmp_path))
+    view = gk.explore(diff)._bench.navigator("diff").view
+    for match in diff.matches:
+        card = html.unescape(view.focus([(match.before or match.after)[0].name]).card)
+        lines = re.findall(r'class="gk-code-line"[^>]*>(.*?)<', card)
+        for nodes in (match.before, match.after):
+            meanings = {}
+            for node in nodes:
+                values = [*node.outputs, *node.inputs]
+                slots = statement(node, lambda v, values=values: f"\0{values.index(v)}\0")
+                pattern = re.sub(r"\0\d+\0", r"(\\S+?)", re.escape(slots))
+                labels = re.fullmatch(pattern, lines.pop(0)).groups()
+                for label, slot in zip(labels, re.findall(r"\0(\d+)\0", slots), strict=True):
+                    value = values[int(slot)]
+                    assert value.is_literal or meanings.setdefault(label, value) is value, card
+    for diagram in view.diagrams:
+        for frame in diagram.outline.items.values():
+            faces = [diagram.face(item) for item in frame.children if not item.children]
+            assert len({(face.name, face.op, face.lines) for face in faces}) == len(faces)
+
+
+def test_a_name_that_has_passed_to_another_op_is_told_apart():
+    before = gk.trace(lambda x: gk.exp(x * 2) + x * 3, gk.spec(3))
+    after = gk.trace(lambda x: gk.exp(gk.sin(x) * x * 2) + x * 3, gk.spec(3))
+    explorer = gk.explore(gk.diff(before, after))
+    assert card_lines(explorer, "mul") == ["mul = x * 2", "mul_1 = after:mul * 2"]
+    rows = explorer._bench.navigator("diff").view.sheet("changes").body.rows
+    assert ("after:mul", "added") in [(row.cells[0], row.cells[2]) for row in rows]
+
+
+def test_a_count_of_matches_says_how_many_ops_they_hold():
+    graph = gk.trace(small, *small_arguments())
+    diff = gk.diff(gk.expand(graph), graph)
+    merged = [match for match in diff.matches if match.kind == "merged"]
+    text = f"{len(merged)} merged ({sum(len(m.before) for m in merged)} ops → {len(merged)})"
+    assert text in repr(diff)
+    assert text in texts(gk.explore(diff), "diff")[0]
