@@ -13,6 +13,9 @@ test: .venv/dev.stamp
 claims: .venv/dev.stamp
 	$(BIN)/python -m tests.claims $(ARGS)
 
+sweep: .venv/dev.stamp
+	$(BIN)/python -m tests.runtime.sweep $(ARGS)
+
 # The JavaScript linter needs Node.js; nothing else does.
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -18,6 +18,7 @@ from gkviz.ir.quiet import quiet
 from gkviz.ir.records import Node, Value
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import substitute
+from gkviz.ops.long_sums import is_long_and_thin
 from gkviz.runtime.codegen.loops import Program
 from gkviz.runtime.codegen.lower import lower
 from gkviz.runtime.codegen.print_llvm import print_llvm
@@ -174,12 +175,14 @@ class MatmulStep(Step):
         self._products = inner * math.prod(self.shape(self.writes[0]))
 
     @staticmethod
-    def suits(kernel: Kernel) -> bool:
+    def suits(kernel: Kernel, sizes: Mapping[str, Size]) -> bool:
         node = kernel.nodes[-1]
         if node.op != "matmul" or node.has_unknown_rank or not node.definition.builtin:
             return False
-        are_matrices = all(len(value.type.dims) >= 2 for value in node.inputs)
-        return are_matrices and node.outputs[0].dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
+        a, b = (substitute(value.type.dims, sizes) for value in node.inputs)
+        if min(len(a), len(b)) < 2 or is_long_and_thin(a, b):
+            return False
+        return node.outputs[0].dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
 
     def run(self, run: Run) -> None:
         *views, node = self.kernel.nodes
@@ -231,4 +234,4 @@ def step_for(kernel: Kernel, sizes: Mapping[str, Size]) -> Step:
         return Step(kernel, sizes)  # with no elements there is no loop to generate
     if kernel.kind == "generated" and not kernel.only_views:
         return GeneratedStep(kernel, sizes)
-    return (MatmulStep if MatmulStep.suits(kernel) else Step)(kernel, sizes)
+    return (MatmulStep if MatmulStep.suits(kernel, sizes) else Step)(kernel, sizes)

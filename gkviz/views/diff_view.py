@@ -13,12 +13,13 @@ from gkviz.errors import counted
 from gkviz.ir.graph import Graph
 from gkviz.ir.printer import statement
 from gkviz.ir.records import Node, Value
+from gkviz.views.labels import node_label, value_label
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.pair import AFTER, BEFORE, PairView
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.table import Row, Table
 from gkviz.views.picture.diagram import SMALL_GRAPH, Diagram, shared_scope
-from gkviz.views.picture.faces import node_face, node_label, value_label
+from gkviz.views.picture.faces import node_face
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten

@@ -18,13 +18,13 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Role, Value, as_written, lowered_from
 from gkviz.runtime.backends import unavailable
 from gkviz.runtime.budget import live_bytes
+from gkviz.views.labels import node_label, value_label
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.chart import Curve, MemoryChart
 from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.panel.values import non_finite, statistics
 from gkviz.views.picture.diagram import Diagram
-from gkviz.views.picture.faces import node_label, value_label
 from gkviz.views.text import shorten
 from gkviz.views.view import Focus, View
 

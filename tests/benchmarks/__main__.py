@@ -15,6 +15,7 @@ PARTS = {
     "first-call": [("first_call", 2)],
     "scaling": [("scaling", 1)],
     "growth": [("growth", 1)],
+    "dropped": [("dropped", 1)],
     "explorer": [("explorer", 2)],
     "llama": [("llama", 1)],
     "diff": [("diff", 1)],

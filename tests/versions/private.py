@@ -14,6 +14,9 @@ NAMES = {
     "fusion/support.py: whether the CPU converts float16": """
         numpy._core._multiarray_umath.__cpu_features__
     """,
+    "widgets/lifetime.py: ipywidgets' hold on a widget": """
+        ipywidgets.widgets.widget._instances
+    """,
     "frontends/torch: what an op is, and its result with no data": """
         torch._dynamo.eval_frame.OptimizedModule
         torch._ops.HigherOrderOperator
@@ -103,6 +106,7 @@ ATTRIBUTES = {
     "_dispatch_cache": lambda: torch.ops.aten.gru.input,
     "_dynamo_source": _placeholder,
     "_forward_cls": _context,
+    "_handle_msg": anywidget.AnyWidget,
     "_isolate_recompiles_id": lambda: _compiled().dynamo_ctx,
     "_orig_mod": _compiled,
     "_repr_mimebundle_": anywidget.AnyWidget,

@@ -87,8 +87,8 @@ def _shares(line: Line, run: list[FxNode]) -> list[list[FxNode]]:
     made: dict[str | None, dict[object, list[FxNode]]] = defaultdict(lambda: defaultdict(list))
     for node in run:
         inner = (item for item in _modules(node).items() if item[0] not in around)
-        call, name = next(inner, (node, _op_name(node)))
-        made[name][call].append(node)
+        call, called = next(inner, (node, _op_name(node)))
+        made[called][call].append(node)
     written = Counter(_callee(part) for each in line for part in ast.walk(each.value))
     calls = (part for each in line for part in ast.walk(each.value) if isinstance(part, ast.Call))
     # A call that left no node of its name may have made any of the others.
