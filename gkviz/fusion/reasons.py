@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gkviz.ir.public import public
 from gkviz.ir.records import Node
@@ -192,6 +192,11 @@ class Explanation:
     def remedy(self) -> str:
         """A change that gives the other answer, or a sentence saying that there is none."""
         return self.find_remedy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the answers, and not the plan that finds them."""
+        found = {"path": self.path, "remedy": self.remedy}
+        return {**vars(self), **found, "find_path": tuple, "find_remedy": str}
 
     def __repr__(self) -> str:
         if self.code is None:

@@ -89,7 +89,7 @@ class Op:
     @property
     def primitive(self) -> str:
         """Its name if it is a primitive, else "": a composite or a foreign op may have any name."""
-        return "" if self.kind in (Kind.COMPOSITE, Kind.OPAQUE) else self.name
+        return self.name if self.builtin and self.kind is not Kind.COMPOSITE else ""
 
     @property
     def __name__(self) -> str:

@@ -137,7 +137,7 @@ def test_a_formula_replaced_by_an_op_is_merged():
     diff = traced(by_hand, lambda x: gk.softmax(gk.tanh(x)) @ x)
     assert edits(diff) == [("merged", ["exp", "sum", "div"], ["softmax"])]
     assert "merged 3 ops (exp, sum and div) -> softmax" in repr(diff)
-    assert "2 kept and 1 merged (3 ops into 1)" in repr(diff)
+    assert "2 kept and 1 merged (3 ops → 1)" in repr(diff)
 
 
 def test_an_inserted_layer_does_not_shift_the_others():

@@ -109,7 +109,6 @@ ATTRIBUTES = {
     "_handle_msg": anywidget.AnyWidget,
     "_isolate_recompiles_id": lambda: _compiled().dynamo_ctx,
     "_orig_mod": _compiled,
-    "_repr_mimebundle_": anywidget.AnyWidget,
     "_schema": lambda: torch.ops.aten.add.Tensor,
     "_update": lambda: torch.export.ExportedProgram,
     "_version": lambda: torch.ones(1),

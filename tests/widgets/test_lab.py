@@ -185,7 +185,7 @@ def test_debug_a_fusion_decision(open_notebook):
     expect(summary).to_contain_text("time")
     button(widget, "Split after x_1").click()
     expect(summary).to_contain_text(f"→ {kernels + 1} kernels")
-    expect(widget.locator(".gk-call")).to_contain_text("gk.fuse(graph, split=['x_1'])")
+    expect(widget.locator(".gk-call")).to_contain_text("gk.fuse(step, split=['x_1'])")
     button(widget, "Measure").click()
     expect(summary).to_contain_text("time")
     widget.locator(".gk-canvas").first.click(position={"x": 3, "y": 60})
