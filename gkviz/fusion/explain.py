@@ -12,7 +12,7 @@ from gkviz.fusion.kernels import Kernel, read
 from gkviz.fusion.reasons import Code, Explanation, Refusal
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import Node, Role, Value
+from gkviz.ir.records import Node, Value, uncopied
 
 Boundary = tuple[Kernel, Kernel]
 State = TypeVar("State", bound=Hashable)
@@ -27,8 +27,8 @@ class Explainer:
         self.kernel_of = {node: kernel for kernel in kernels for node in kernel.nodes}
         self.copies: dict[str, list[Node]] = {}
         for node in graph.nodes:
-            if node.origin and node.origin.parent and node.origin.role is Role.COPY:
-                self.copies.setdefault(node.origin.parent.name, []).append(node)
+            if (original := uncopied(node)) is not node:
+                self.copies.setdefault(original.name, []).append(node)
 
     def explain(self, a: Node, b: Node, estimate: Estimate) -> Explanation:
         """Whether two nodes, or any copies of them, share a kernel, and else why not."""

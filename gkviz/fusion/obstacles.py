@@ -5,14 +5,15 @@ They are put to the final kernels, because a refusal from earlier in the partiti
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gkviz.errors import listing
 from gkviz.fusion.explain import Explainer
 from gkviz.fusion.legality import NOT_MERGED, stage_refusal
 from gkviz.fusion.reasons import Code, Refusal
-from gkviz.fusion.remedies import Change, remedy, uncopied
-from gkviz.ir.records import Node
+from gkviz.fusion.remedies import Change, remedy, splits_ending
+from gkviz.ir.records import Node, uncopied
 
 if TYPE_CHECKING:
     from gkviz.fusion.plan import Plan
@@ -32,17 +33,20 @@ class NestExplainer(Explainer):
         here, plan = self._obstacle(a, b), self.plan
         if plan.merge and not plan.split:
             return here
-        names = uncopied(a), uncopied(b)
+        names = uncopied(a).name, uncopied(b).name
         free = plan.changed(Change(split=(), merge=True))
         if not free.joins(*names):
             there = free.explainer.why_apart(*(free.graph.nodes_by_name[name] for name in names))
-            return here if here.code is there.code else there
+            if here.code is there.code:
+                return here
+            return replace(
+                there, evidence=f"They are apart without your cuts too. {there.evidence}"
+            )
         if plan.joins(*names):  # the question is about one copy of an op that has several
             return here
         if not plan.merge:
             return NOT_MERGED
-        ends = plan.split.intersection(v for node in self.kernel_of[a].nodes for v in node.outputs)
-        where = listing(sorted(value.name for value in ends or plan.split))
+        where = listing(splits_ending(plan, a) or plan.split_names)
         return Refusal(Code.USER_SPLIT, f"split= asks for a kernel to end at {where}.")
 
     def _obstacle(self, a: Node, b: Node) -> Refusal:
@@ -52,11 +56,12 @@ class NestExplainer(Explainer):
         calls = [nest.call for nest in (ours, theirs) if nest.call]
         across = [stage_refusal(a, b)] if a.stage != b.stage else []
         barriers = sorted([*calls, *across], key=lambda why: why.code is Code.NOT_EXPANDED)
-        merged = barriers[0] if barriers else self.cycle(a, b) or ours.merged(theirs)
-        if isinstance(merged, Refusal):
+        if refusal := barriers[0] if barriers else self.cycle(a, b):
+            return refusal
+        if isinstance(merged := ours.merged(theirs), Refusal):
             return merged
         if self.share_a_tensor(first, second):
             evidence = "Nothing forbids it, but the search for merges ended before finding it."
             return Refusal(Code.SEARCH_BUDGET, evidence)
-        evidence = "Their kernels share no tensor, so one would move as many bytes."
+        evidence = "Their kernels share no tensor with an axis, so one would move as many bytes."
         return Refusal(Code.NO_GAIN, evidence)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -13,10 +14,12 @@ from gkviz.fusion.reasons import MEANINGS, Code, Refusal
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.printer import keywords
-from gkviz.ir.records import Node, Role
+from gkviz.ir.records import Node, uncopied
 
 if TYPE_CHECKING:
     from gkviz.fusion.plan import Plan
+
+_OF_WHOLE_KERNELS = (Code.CYCLE, Code.DOMAIN, Code.INDEX_MAP, Code.REDUCE_AXES, Code.TOO_MANY_OPS)
 
 
 @dataclass(frozen=True)
@@ -37,31 +40,33 @@ class Change:
         return f"Fusing {' and '.join(parts)}"
 
 
-def uncopied(node: Node) -> str:
-    """The name that a node has in every plan of its graph: a copy goes by its original's."""
-    origin = node.origin
-    return (
-        origin.parent.name if origin and origin.parent and origin.role is Role.COPY else node.name
-    )
-
-
 def remedy(plan: Plan, a: Node, b: Node, why: Refusal | None) -> str:
     """A change that joins two nodes which are apart for `why`, or that parts two fused ones."""
-    names = uncopied(a), uncopied(b)
-    changes = _joining(plan, a, b, why) if why else _parting(plan, a, b)
-    for change in changes if plan.joins(*names) is (why is None) else ():
-        try:
-            if plan.changed(change).joins(*names) is (why is not None):
-                return f"{change} {'joins' if why else 'parts'} them."
-        except GkvizError:  # sizes that a constraint forbids, or a name that the new plan lacks
-            continue
+    names, wants_joined = (uncopied(a).name, uncopied(b).name), why is not None
+    verb = "joins" if wants_joined else "parts"
+    # Where other copies of the two give the wanted answer already, no change can be judged.
+    if plan.joins(*names) != wants_joined:
+        for change in _joining(plan, a, b, why) if why else _parting(plan, a, b):
+            # Sizes that a constraint forbids, or a name that the new plan lacks.
+            with suppress(GkvizError):
+                if plan.changed(change).joins(*names) == wants_joined:
+                    return f"{change} {verb} them."
     needed = MEANINGS[why.code].needs if why else ""
-    return f"No option was found that {'joins' if why else 'parts'} them. {needed}".strip()
+    return f"No option was found that {verb} them. {needed}".strip()
+
+
+def splits_ending(plan: Plan, node: Node) -> list[str]:
+    """The names in `split=` that end the kernel of this node."""
+    made = (value for member in plan.explainer.kernel_of[node].nodes for value in member.outputs)
+    return sorted(value.name for value in plan.split.intersection(made))
+
+
+def _split_after(plan: Plan, node: Node) -> Change:
+    return Change(split=(*plan.split_names, uncopied(node).outputs[0].name))
 
 
 def _parting(plan: Plan, a: Node, b: Node) -> Iterator[Change]:
-    for name in dict.fromkeys(map(uncopied, (a, b))):
-        yield Change(split=(*plan.split_names, plan.graph[name].name))
+    yield from (_split_after(plan, node) for node in (a, b))
     yield Change(merge=False)
 
 
@@ -69,9 +74,9 @@ def _joining(plan: Plan, a: Node, b: Node, why: Refusal) -> Iterator[Change]:
     """The least changes first: each alone, and then with the user's cuts taken back as well."""
     uncut = Change(split=() if plan.split else None, merge=None if plan.merge else True)
     if why.code is Code.USER_SPLIT:
-        ends = {value.name for node in plan.explainer.kernel_of[a].nodes for value in node.outputs}
-        others = tuple(name for name in plan.split_names if name not in ends)
-        yield from [Change(split=others)] * (plan.merge and others != plan.split_names)
+        ends = splits_ending(plan, a)
+        if plan.merge and ends:
+            yield Change(split=tuple(name for name in plan.split_names if name not in ends))
         yield uncut
         return
     change = Change()
@@ -83,6 +88,8 @@ def _joining(plan: Plan, a: Node, b: Node, why: Refusal) -> Iterator[Change]:
     if change != Change():
         yield change
         yield replace(change, split=uncut.split, merge=uncut.merge)
+    if why.code in _OF_WHOLE_KERNELS:  # the obstacle may lie in what comes after them
+        yield _split_after(plan, b)
 
 
 def _opening(plan: Plan, nodes: list[Node]) -> Policy | None:

@@ -56,8 +56,9 @@ def with_handovers(joint: Graph) -> Graph:
         """A handover comes after the nodes of its own rule, and before the sums that read it."""
         if origin.parent is None or origin.role in (Role.SEED, Role.RECOMPUTE):
             return origin.role is Role.ZERO
-        turn = position[origin.parent.name]
-        return position[share.reader] >= turn + (origin.role is Role.RULE)
+        # The sweep runs last to first, so it has passed the readers that come later.
+        ours, theirs = position[share.reader], position[origin.parent.name]
+        return ours > theirs if origin.role is Role.RULE else ours >= theirs
 
     def rewired(node: Node, origin: Origin) -> Node:
         if origin.role is Role.ACCUMULATE and (left := terms.get(origin.subject)):

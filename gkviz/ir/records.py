@@ -157,6 +157,12 @@ def lowered_from(node: Node) -> list[Node]:
     return nodes
 
 
+def uncopied(node: Node) -> Node:
+    """The node that this one repeats in another kernel, or else itself."""
+    origin = node.origin
+    return origin.parent if origin and origin.parent and origin.role is Role.COPY else node
+
+
 def as_written(node: Node) -> Node:
     """The node as the user knows it: the composite, not its parts."""
     return lowered_from(node)[-1]

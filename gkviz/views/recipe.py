@@ -14,12 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 from gkviz.errors import GkvizError
 from gkviz.expander.policy import Policy
+from gkviz.fusion.plan import Plan
 from gkviz.gradient.joint import grad, vjp
 from gkviz.ir.graph import Graph
 from gkviz.ir.names import Namer
 from gkviz.ir.printer import Verbatim, is_variable, keywords
 from gkviz.ir.records import Value
 from gkviz.ir.signature import Argument
+from gkviz.ir.trace import example_type, is_example
+from gkviz.ir.trees import LEAF, flatten
 from gkviz.views.settings import Settings
 
 if TYPE_CHECKING:
@@ -37,7 +40,8 @@ class Recipe:
         self.subject, self.program, self.settings = subject, subject.program, subject.settings
         variables = list(self.program.namespace.items())
         self._things = [(n, thing) for n, thing in variables if is_variable(n) and n[0] != "_"]
-        self._names = Namer()  # a line must not rebind a variable that the recipe reads
+        # A line may rebind only a graph or a plan, and none that the recipe reads.
+        self._names = Namer(n for n, thing in variables if not isinstance(thing, Graph | Plan))
         self._gk = self._variable(sys.modules["gkviz"])
         self._lines = [] if self._gk else ["import gkviz as gk"]
         self._gk = self._gk or "gk"
@@ -127,8 +131,8 @@ class Recipe:
             return self._explored(graph)
 
     def _argument(self, argument: Argument, given: Any) -> str:
-        """As it was given if its dtypes are unchanged and it can be spelt, and else as specs."""
-        if self._retyped().isdisjoint(argument.inputs) and (name := self._known(given)):
+        """As it was given if it still has the traced types and can be spelt, and else as specs."""
+        if self._fits(argument, given) and (name := self._known(given)):
             return name
         if len(argument.inputs) > _MOST_SPECS or not _is_literal(
             argument.tree.build(itertools.count())
@@ -136,6 +140,14 @@ class Recipe:
             raise _Unspelt
         specs = (Verbatim(self._spec(self.subject.traced[name])) for name in argument.inputs)
         return repr(argument.tree.build(specs))
+
+    def _fits(self, argument: Argument, given: Any) -> bool:
+        """A control may have changed a dtype since, or the user an array in a dict."""
+        leaves, tree = ([given], LEAF) if argument.tree.is_leaf else flatten(given, is_example)
+        traced = [str(self.subject.traced[name].type) for name in argument.inputs]
+        return tree.paths("") == argument.tree.paths("") and traced == [
+            str(example_type(leaf)) for leaf in leaves
+        ]
 
     def _spec(self, value: Value) -> str:
         sizes = (size if isinstance(size, int | None) else str(size) for size in value.shape or ())
@@ -161,14 +173,14 @@ class Recipe:
         for name, forward in self._things:
             if not (type(forward) is Graph and _begins_with(joint, forward)):
                 continue
-            for recompute, chosen in itertools.product(("none", "min_cut"), (None, wrt)):
+            for recompute, chosen in itertools.product((None, "min_cut"), (None, wrt)):
                 try:
                     if str(maker(forward, chosen, recompute)) != str(joint):
                         continue
                 except GkvizError:
                     continue
                 self._names.reserve([name])
-                options = {"wrt": chosen, "recompute": recompute != "none" and recompute}
+                options = {"wrt": chosen, "recompute": recompute}
                 yield self._call(maker.__name__, [name], {k: v for k, v in options.items() if v})
 
     def _call(self, maker: str, args: list[str], named: dict[str, Any]) -> str:

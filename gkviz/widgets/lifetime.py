@@ -11,24 +11,37 @@ from collections import deque
 from typing import Any
 
 import anywidget
-import ipywidgets
+from ipywidgets.widgets.widget import _instances
 
 _MOST_OFF_SCREEN = 4  # kept all the same, as moving a cell or undoing its deletion shows one again
 
 _displayed: set[Droppable] = set()
 _off_screen: deque[Droppable] = deque(maxlen=_MOST_OFF_SCREEN)
+_left_behind: list[tuple[Any, Any]] = []  # the comm and the layout of each widget that was freed
 
 
 class Droppable(anywidget.AnyWidget):
     _own_layout: Any = None  # a widget too, and so held until it is closed
 
     def __init__(self, **traits: Any) -> None:
+        while _left_behind:
+            comm, layout = _left_behind.pop()
+            _instances.pop(comm.comm_id, None)
+            comm.close()
+            layout.close()
         self._on_screen = 0  # how many of its views the front end has drawn and not removed
         super().__init__(**traits)
         self._own_layout = self.layout
-        # The two references that ipywidgets holds become weak. A freed widget closes itself.
-        proxy = ipywidgets.widgets.widget._instances[self.model_id] = weakref.proxy(self)
+        # The two references that ipywidgets holds become weak.
+        proxy = _instances[self.model_id] = weakref.proxy(self)
         self.comm.on_msg(lambda message: proxy._handle_msg(message))
+
+    def __del__(self) -> None:
+        """The collector may run while ipywidgets goes through its table, so no entry goes yet."""
+        if self._own_layout and self.comm:
+            _instances[self.model_id] = self._own_layout
+            self.comm.on_msg(None)
+            _left_behind.append((self.comm, self._own_layout))
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         _displayed.add(self)  # a front end may draw it only when it is scrolled to
@@ -37,10 +50,12 @@ class Droppable(anywidget.AnyWidget):
     def _count_view(self, change: int) -> None:
         """The front end has drawn a view of this widget, or removed one."""
         self._on_screen += change
+        if self in _off_screen:
+            _off_screen.remove(self)
         if self._on_screen > 0:
             _displayed.add(self)
-        elif self in _displayed:
-            _displayed.remove(self)
+        else:
+            _displayed.discard(self)
             _off_screen.append(self)
 
     def close(self) -> None:

@@ -131,3 +131,14 @@ def test_every_skip_connection_is_a_cycle_however_long_its_path():
 def test_a_split_that_names_nothing_is_refused(split):
     with pytest.raises(gk.GkvizError, match="is not a node, a value or a name"):
         gk.fuse(gk.trace(chain, M), split=split)
+
+
+def test_a_split_is_offered_where_it_frees_two_ops_from_what_follows():
+    def f(x):
+        m = x.mean(0)
+        c = x - m
+        return gk.softmax(c)
+
+    graph = gk.trace(f, gk.spec((16, 8)))
+    assert gk.fuse(graph).explain("m", "c").remedy == "Fusing with split=['c'] joins them."
+    assert gk.fuse(graph, split=["c"]).explain("m", "c").fused

@@ -124,3 +124,13 @@ def test_expand_is_offered_only_where_it_works():
         assert buttons(bench, "h") == [label]
         bench.set(["expand", "gelu"], label == "Expand gelu")
     assert bench.subject.settings.policy == gk.Policy("AKG")
+
+
+def test_a_variable_that_the_function_may_read_is_not_rebound():
+    lines = printed("step = 0.1; gk.explore(small, x, w, b)", TRAIN)
+    assert lines == [TRACE, "step_1 = gk.grad(graph)", "plan = gk.fuse(step_1)"]
+
+
+def test_a_dict_whose_arrays_have_changed_is_spelt_as_it_was():
+    cell = "f = lambda p: gk.exp(p['w']); p = {'w': w}; e = gk.explore(f, p); p['w'] = b; e"
+    assert "gk.trace(f, {'w': gk.spec((3, 4)" in printed(cell, TRAIN)[0]

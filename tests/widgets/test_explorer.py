@@ -109,6 +109,8 @@ def test_a_dropped_explorer_is_freed_unless_a_page_may_show_it():
         return weakref.ref(explorer._bench.subject.graph)
 
     gc.collect()
+    dropped(displayed=False)  # its layout stays until the next is made
+    gc.collect()
     widgets = len(ipywidgets.Widget.get_manager_state()["state"])
     never_shown = dropped(displayed=False)
     gc.collect()
@@ -153,3 +155,11 @@ def test_to_graphviz_follows_the_view(explorer):
     assert "z_grad = gelu_grad" in explorer.to_graphviz().source
     explorer.view = "fusion"
     assert explorer.to_graphviz().source.count("subgraph cluster_") == 2
+
+
+def test_the_collector_removes_no_entry_while_ipywidgets_lists_its_widgets():
+    gk.explore(small, *small_arguments())
+    entries = iter(ipywidgets.widgets.widget._instances.values())
+    next(entries)
+    gc.collect()
+    assert all(widget.get_state() for widget in entries)

@@ -165,7 +165,7 @@ class InductorExplainer(Explainer):
 
     def _declined(self, first: InductorKernel, second: InductorKernel, logged: Any) -> Refusal:
         if not (first.index in second.reads or self.share_a_tensor(first, second)):
-            return Refusal(Code.NO_GAIN, "Their kernels share no tensor.")
+            return Refusal(Code.NO_GAIN, "Their kernels share no tensor with an axis.")
         code: Any = _LOGGED[logged][0] if logged in _LOGGED else Reason.DECLINED
         if first.facts.loops != second.facts.loops:
             loops = [f"kernel {k.index} loops over {k.facts.loops}" for k in (first, second)]

@@ -12,7 +12,7 @@ from gkviz.fusion.plan import Plan
 from gkviz.fusion.reasons import ILLEGAL, Refusal
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
-from gkviz.ir.records import Node, Role, Value
+from gkviz.ir.records import Node, Value, uncopied
 from gkviz.views.labels import node_label
 from gkviz.views.picture.diagram import Diagram, shared_scope
 from gkviz.views.picture.faces import node_title
@@ -41,9 +41,7 @@ class Expanded(Diagram):
 
     def composite_of(self, node: Node) -> Node | None:
         """The node of the original graph that was opened to give this one."""
-        origin = node.origin
-        if origin and origin.parent and origin.role is Role.COPY:
-            origin = origin.parent.origin
+        origin = uncopied(node).origin
         was_opened = origin and origin.made_by == "expand" and origin.parent in self._opened
         return origin.parent if origin and was_opened else None
 
