@@ -81,6 +81,8 @@ def check_controls(bench, namespace, rng, presses=5, slow=("measure", "check")):
         (action, *arguments), names, is_button = rng.choice(
             rng.choice([choices, pressable or choices])
         )
+        if action == "check":
+            bench.show()  # the same verdict may be on the screen from an earlier press
         before, earlier = look(bench, view, names), bench.subject
         getattr(bench, action)(*arguments)
         if bench.subject.fault:
