@@ -12,16 +12,16 @@ import pytest
 
 import gkviz as gk
 from gkviz import cli, ops
-from gkviz.debug.diff import Change, Diff, Match
+from gkviz.base.source import Source
 from gkviz.debug.finding import Finding
-from gkviz.debug.report import Profile, Row
+from gkviz.debug.matching.diff import Change, Diff, Match
+from gkviz.debug.profiling.report import Profile, Row
 from gkviz.expander.decision import Decision
 from gkviz.frontends.inductor.explain import Reason, Verdict
 from gkviz.frontends.inductor.plan import GraphBreak, InductorKernel, InductorPlan
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.reasons import Code, Explanation
 from gkviz.ir.op import Op
-from gkviz.ir.source import Source
 from gkviz.ir.types import TensorType
 from gkviz.views.workbench import VIEWS
 from gkviz.widgets.explorer import Explorer

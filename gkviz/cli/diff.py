@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gkviz.cli.models import MODEL_HELP, add_sizes, open_models, picture_path
-from gkviz.debug.diff import Diff, diff
+from gkviz.debug.matching.diff import Diff, diff
 from gkviz.ir.records import Node
 from gkviz.widgets.explore import explore
 

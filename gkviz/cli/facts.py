@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError
 from gkviz.fusion.plan import Plan, fuse
 from gkviz.gradient.joint import grad, vjp
-from gkviz.ir import dtypes
 from gkviz.ir.estimate import DEFAULT_SIZE, Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import is_opaque, why_opaque
@@ -16,10 +16,10 @@ from gkviz.ir.sizes import is_unknown_name
 from gkviz.ir.types import size_names
 from gkviz.runtime.budget import saved_bytes
 
-Facts = dict[str, Any]
+Report = dict[str, Any]
 
 
-def facts_of(graph: Graph) -> Facts:
+def facts_of(graph: Graph) -> Report:
     estimate, plan = Estimate.default(graph), fuse(graph)
     names = size_names(tuple(value.type for value in graph.values.values()))
     assumed = {
@@ -40,21 +40,21 @@ def facts_of(graph: Graph) -> Facts:
     }
 
 
-def _value(value: Value, estimate: Estimate) -> Facts:
-    facts: Facts = {"name": value.name, "dtype": str(value.dtype), "shape": None, "bytes": None}
+def _value(value: Value, estimate: Estimate) -> Report:
+    facts: Report = {"name": value.name, "dtype": str(value.dtype), "shape": None, "bytes": None}
     if value.shape is None:
         return facts
     shape = [size if isinstance(size, int | None) else str(size) for size in value.shape]
     return {**facts, "shape": shape, "bytes": estimate.bytes(value)}
 
 
-def _node(node: Node, estimate: Estimate) -> Facts:
+def _node(node: Node, estimate: Estimate) -> Report:
     outputs = [_value(value, estimate) for value in node.outputs]
     facts = {"name": node.name, "op": node.op, "outputs": outputs}
     return {**facts, "opaque": why_opaque(node)} if is_opaque(node) else facts
 
 
-def _gradient(graph: Graph, estimate: Estimate) -> Facts:
+def _gradient(graph: Graph, estimate: Estimate) -> Report:
     try:
         joint = _joint(graph)
     except GkvizError as error:
@@ -77,7 +77,7 @@ def _joint(graph: Graph) -> Graph:
     return grad(graph) if is_loss else vjp(graph)
 
 
-def _boundaries(plan: Plan, estimate: Estimate) -> list[Facts]:
+def _boundaries(plan: Plan, estimate: Estimate) -> list[Report]:
     position = {kernel: index for index, kernel in enumerate(plan.kernels)}
     found = []
     for (first, second), (a, b) in plan.explainer.crossings.items():

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from gkviz.errors import GkvizError
-from gkviz.frontends.replacing import write_bytes
+from gkviz.files.replacing import write_bytes
 
 SUMMARY = "open JupyterLab on a copy of the notebooks"
 DESCRIPTION = "Open JupyterLab on the tour. Other options, such as --port, go to JupyterLab."

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gkviz.errors import GkvizError, did_you_mean
-from gkviz.frontends.files import as_path
-from gkviz.frontends.load import load
+from gkviz.files.formats import as_path
 from gkviz.ir.graph import Graph
+from gkviz.loading import load
 
 MODEL_HELP = "a .gkviz, .onnx or .pt2 file; a .pt2 must be trusted, as PyTorch may run its code"
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gkviz.cli.facts import Facts, facts_of
+from gkviz.cli.facts import Report, facts_of
 from gkviz.cli.models import MODEL_HELP, add_sizes, open_models
 from gkviz.errors import counted, listing
 from gkviz.ir.estimate import DEFAULT_SIZE, bytes_text
@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _lines(facts: Facts) -> Iterator[str]:
+def _lines(facts: Report) -> Iterator[str]:
     yield from _summary(facts)
     for part in ("inputs", "outputs", "parameters"):
         yield from _table(part.capitalize(), [(v["name"], _type(v)) for v in facts[part]])
@@ -70,7 +70,7 @@ def _lines(facts: Facts) -> Iterator[str]:
     )
 
 
-def _summary(facts: Facts) -> Iterator[str]:
+def _summary(facts: Report) -> Iterator[str]:
     weights = facts["parameters"]
     elements = sum(math.prod(value["shape"]) for value in weights)
     yield (

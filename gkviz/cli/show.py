@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from gkviz.cli.models import MODEL_HELP, add_sizes, open_models, picture_path
-from gkviz.frontends.files import as_path
+from gkviz.files.formats import as_path
 from gkviz.widgets.explore import explore
 
 SUMMARY = "write a model as an offline page or a figure"

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
+from gkviz.base import hooks
+from gkviz.base.public import public
 from gkviz.fusion.plan import Plan
-from gkviz.ir import hooks
 from gkviz.ir.graph import Graph
-from gkviz.ir.public import public
 from gkviz.ir.records import Node
 
 Index = tuple[int, ...]

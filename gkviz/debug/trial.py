@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gkviz.arrays.backends import to_host
+from gkviz.base import hooks
+from gkviz.base.trees import flatten
 from gkviz.debug.finding import Finding
 from gkviz.errors import GkvizError
 from gkviz.fusion.plan import Plan
-from gkviz.ir import hooks
 from gkviz.ir.builder import frozen
 from gkviz.ir.graph import Graph, random_key
 from gkviz.ir.records import Value
-from gkviz.ir.trees import flatten
 from gkviz.runtime.arguments import read_key
-from gkviz.runtime.backends import to_host
 from gkviz.runtime.interpreter import Interpreter, prepare, running
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import Category, DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import Category, DType
 from gkviz.ir.records import Node, Value
 from gkviz.runtime.interpreter import Interpreter
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 
-from gkviz.ir.apply import traced_body
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.records import Node
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.complex_numbers import complex
 from gkviz.ops.elementary import hypot
 from gkviz.ops.logic import where
+from gkviz.tracing.calls import new_op
+from gkviz.tracing.tensor import Tensor
 
 _FORMULAS: dict[str, Op] = {}  # by the primitive's name
 
@@ -20,7 +19,7 @@ _FORMULAS: dict[str, Op] = {}  # by the primitive's name
 def _formula(body: Callable[..., Tensor]) -> None:
     """Wrap a formula in an op that is never a node, for the op's cache of traced bodies."""
     name = body.__name__.lstrip("_")
-    _FORMULAS[name] = Op(name, Kind.COMPOSITE, inspect.signature(body), body=body)
+    _FORMULAS[name] = new_op(name, Kind.COMPOSITE, body=body)
 
 
 @_formula
@@ -61,4 +60,4 @@ def _div(z: Tensor, w: Tensor) -> Tensor:
 
 def real_arithmetic(node: Node) -> Graph:
     """What a primitive does to its complex operands, as a body to expand it into."""
-    return traced_body(_FORMULAS[node.op], node.inputs, {})
+    return _FORMULAS[node.op].traced_body(node.inputs, {})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from gkviz.ir.public import public
+from gkviz.base.public import public
 from gkviz.ir.records import Node
 
 

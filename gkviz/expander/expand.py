@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError
 from gkviz.expander.complex_arithmetic import real_arithmetic
 from gkviz.expander.decision import Decision, Rule
@@ -9,7 +10,6 @@ from gkviz.expander.limits import decide
 from gkviz.expander.policy import Policy
 from gkviz.expander.spellings import covers
 from gkviz.ir.graph import Graph, require_graph
-from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Origin, Role, Value
 from gkviz.ir.replay import carried, replay
 from gkviz.ir.rewrite import Rewriter
@@ -52,7 +52,7 @@ class _Expander(Rewriter):
     def _open(self, node: Node, label: str) -> list[Value]:
         """Record a node's body. The composites inside it open too, unless they are to be kept."""
         body = node.body or real_arithmetic(node)
-        values = dict(zip(body.inputs, (v for v in node.inputs if not v.weak), strict=True))
+        values = dict(zip(body.inputs, node.passed, strict=True))
         for inner in body.nodes:
             device = (inner if body.changes_device else node).outputs[0].device
             with self.stamping(scope=node.scope + inner.scope, device=device):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from gkviz.arrays import dtypes
 from gkviz.errors import listing
 from gkviz.expander import tables
 from gkviz.expander.decision import Decision, Rule, Verdict
 from gkviz.expander.policy import Policy
 from gkviz.expander.spellings import rows_governing, short
-from gkviz.ir import dtypes
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node
 from gkviz.ir.types import size_names

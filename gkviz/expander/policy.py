@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral, Real
 
+from gkviz.base.public import public
 from gkviz.errors import GkvizError, did_you_mean, listing
 from gkviz.expander import tables
 from gkviz.expander.decision import Rule, Verdict
@@ -18,7 +19,6 @@ from gkviz.expander.spellings import (
     short,
 )
 from gkviz.ir.op import Op
-from gkviz.ir.public import public
 
 
 @public("table target level enable disable only dynamic_shapes compute_capability ops")

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError
 from gkviz.ir.builder import live_nodes
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import cache_key
 from gkviz.ir.opaque import is_opaque
-from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.rewrite import Rewriter
 from gkviz.ir.types import size_names

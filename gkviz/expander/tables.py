@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gkviz.ir import dtypes
+from gkviz.arrays import dtypes
 
 PREFIX = "mindspore::"
 TARGETS = ("cpu", "gpu", "ascend")

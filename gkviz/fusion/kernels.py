@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from gkviz.fusion.placement import Placement
-from gkviz.ir import hooks
+from gkviz.base import hooks
+from gkviz.base.public import public
+from gkviz.fusion.placement import IndexingMap
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
-from gkviz.ir.public import public
 from gkviz.ir.records import Node, Value
 from gkviz.ir.sizes import Size
 
@@ -21,7 +21,7 @@ class Domain:
 
     loops: Mapping[int, Size]
     reduced: frozenset[int]
-    roots: Mapping[Node, Placement]
+    roots: Mapping[Node, IndexingMap]
 
 
 @public("nodes kind source")
@@ -93,7 +93,7 @@ def viewed(node: Node, result: Value) -> list[Value]:
 def _operands(node: Node) -> dict[Value, Value]:
     """The operand that a composite passes for each input of its body."""
     assert node.body is not None
-    return dict(zip(node.body.inputs, (v for v in node.inputs if not v.weak), strict=True))
+    return dict(zip(node.body.inputs, node.passed, strict=True))
 
 
 def read(nodes: Sequence[Node]) -> list[Value]:

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 from gkviz.fusion.facts import Facts
 from gkviz.fusion.placement import (
+    IndexingMap,
     Mapped,
-    Placement,
     elsewhere,
     extents,
     is_exact,
@@ -39,9 +39,11 @@ class LoopNest:
         self.nodes: dict[Node, None] = {}  # last first
         self.loops: dict[int, Size] = {}  # outermost first
         self.reduced: frozenset[int] = frozenset()
-        self.roots: dict[Node, Placement] = {}  # the unread members; for a reduction, its operand's
+        self.roots: dict[
+            Node, IndexingMap
+        ] = {}  # the unread members; for a reduction, its operand's
         self.call: Refusal | None = None  # set if this is a library call and has no loops
-        self._reads: dict[Value, Placement | Refusal] = {}  # where members read each operand
+        self._reads: dict[Value, IndexingMap | Refusal] = {}  # where members read each operand
         # Taking just the tail of a row kernel through a reshape would break that kernel up, so
         # only a merge of whole kernels may cross one.
         self._crosses_maps = whole
@@ -107,7 +109,7 @@ class LoopNest:
             return _TOO_MANY_OPS
         return None
 
-    def _copy_reads(self, node: Node) -> Sequence[Placement | Refusal]:
+    def _copy_reads(self, node: Node) -> Sequence[IndexingMap | Refusal]:
         """A copy is computed wherever it is read, so it has a placement only if they all agree."""
         place = self._reads.get(node.outputs[0])
         if isinstance(place, tuple):
@@ -130,7 +132,7 @@ class LoopNest:
         self._read_operands(node, operand_places(node, place))
         return None
 
-    def _read_operands(self, node: Node, reads: Sequence[Placement | Refusal]) -> None:
+    def _read_operands(self, node: Node, reads: Sequence[IndexingMap | Refusal]) -> None:
         for value, read in zip(node.inputs, reads, strict=True):
             if self._reads.setdefault(value, read) != read:
                 evidence = f"{value.name} is read in two different orders, so it must be stored."
@@ -150,7 +152,7 @@ class LoopNest:
                 return None
         return self._other_shape(looped)
 
-    def _check_map(self, node: Node, place: Placement) -> Refusal | None:
+    def _check_map(self, node: Node, place: IndexingMap) -> Refusal | None:
         """Through a slice only some elements are computed, so nobody else may need the value."""
         result = node.outputs[0]
         if not any(isinstance(index, Mapped) for index in place):
@@ -174,7 +176,7 @@ class LoopNest:
                 pending += reader.outputs if reader in self.facts.copied else ()
         return self.facts.is_asked_for(value)
 
-    def _check_coverage(self, node: Node, place: Placement) -> Refusal | None:
+    def _check_coverage(self, node: Node, place: IndexingMap) -> Refusal | None:
         """Refuse a node that would be computed again for each element along some loop."""
         missed = self.loops.keys() - loops_of(place)
         if not missed or missed == self.reduced:
@@ -185,7 +187,7 @@ class LoopNest:
         is_scalar = len(missed) == len(self.loops)
         return None if is_scalar else self._other_shape(node.outputs[0])
 
-    def _place_reduction(self, node: Node, place: Placement) -> Refusal | None:
+    def _place_reduction(self, node: Node, place: IndexingMap) -> Refusal | None:
         """Place a reduction that members read. The first one may add inner loops."""
         operand, axes = node.inputs[0], node.attrs["axis"]
         sizes = operand.type.dims

@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from gkviz.base.progress import tracked
 from gkviz.fusion.facts import Facts
 from gkviz.fusion.legality import MAX_OPS, LoopNest
 from gkviz.fusion.reasons import Refusal
 from gkviz.ir.graph import Graph
-from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Value
 
 SEARCH_BUDGET = 256  # edges between kernels that one attempt to merge may look at

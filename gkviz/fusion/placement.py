@@ -20,7 +20,7 @@ class Mapped:
     exact: bool  # with the value's other indices, it meets each element once
 
 
-Placement = tuple[int | Mapped | None, ...]  # per axis: its loop; `None` where the size is 1
+IndexingMap = tuple[int | Mapped | None, ...]  # per axis: its loop; `None` where the size is 1
 
 
 def extents(value: Value) -> Shape:
@@ -28,22 +28,22 @@ def extents(value: Value) -> Shape:
     return tuple(size for size in value.type.dims if size != 1)
 
 
-def loops_of(place: Placement) -> frozenset[int]:
+def loops_of(place: IndexingMap) -> frozenset[int]:
     mapped = (index.loops for index in place if isinstance(index, Mapped))
     return frozenset(index for index in place if isinstance(index, int)).union(*mapped)
 
 
-def is_exact(place: Placement) -> bool:
+def is_exact(place: IndexingMap) -> bool:
     return all(index.exact for index in place if isinstance(index, Mapped))
 
 
-def spread(shape: Shape, indices: Iterable[int | Mapped | None]) -> Placement:
+def spread(shape: Shape, indices: Iterable[int | Mapped | None]) -> IndexingMap:
     """Deal out `indices` to the axes that are not of size 1."""
     remaining = (index for index in indices if index is not None)
     return tuple(None if size == 1 else next(remaining, None) for size in shape)
 
 
-def operand_places(node: Node, place: Placement) -> list[Placement | Refusal]:
+def operand_places(node: Node, place: IndexingMap) -> list[IndexingMap | Refusal]:
     """Where a node that is computed at `place` reads each of its operands."""
     result = node.outputs[0]
     if node.definition.kind is Kind.POINTWISE or node.op in ("broadcast_to", "stop_gradient"):
@@ -68,7 +68,7 @@ def elsewhere(reader: Node, value: Value) -> Refusal:
     return Refusal(Code.INDEX_MAP, evidence)
 
 
-def _aligned(value: Value, shape: Shape, place: Placement, reader: Node) -> Placement | Refusal:
+def _aligned(value: Value, shape: Shape, place: IndexingMap, reader: Node) -> IndexingMap | Refusal:
     """Where an operand is read when it broadcasts to `shape`."""
     if value.type.dims in (shape, ()):
         return place if value.type.dims else ()
@@ -85,7 +85,7 @@ def _aligned(value: Value, shape: Shape, place: Placement, reader: Node) -> Plac
     return kept[len(shape) - len(value.type.dims) :]
 
 
-def _reshaped(operand: Value, result: Value, place: Placement) -> Placement:
+def _reshaped(operand: Value, result: Value, place: IndexingMap) -> IndexingMap:
     """Axes at either end that the reshape leaves alone keep their loops. The rest share theirs."""
     old, new = extents(operand), extents(result)
     indices = [index for size, index in zip(result.type.dims, place, strict=True) if size != 1]
@@ -101,7 +101,7 @@ def _reshaped(operand: Value, result: Value, place: Placement) -> Placement:
     return spread(operand.type.dims, [*indices[:front], *shared, *indices[len(new) - back :]])
 
 
-def _sliced(node: Node, place: Placement) -> Placement:
+def _sliced(node: Node, place: IndexingMap) -> IndexingMap:
     ranges = zip(node.attrs["start"], node.attrs["shape"], node.attrs["step"], strict=True)
     return tuple(
         index

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
+from gkviz.base import hooks
+from gkviz.base.public import public
 from gkviz.errors import GkvizError
 from gkviz.expander.expand import expand
 from gkviz.expander.policy import Policy
@@ -21,11 +23,9 @@ from gkviz.fusion.obstacles import NestExplainer
 from gkviz.fusion.partition import partition
 from gkviz.fusion.reasons import Code, Explanation
 from gkviz.fusion.remedies import Change
-from gkviz.ir import hooks
 from gkviz.ir.builder import live_nodes
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph, require_graph
-from gkviz.ir.public import public
 from gkviz.ir.records import Node, Value
 from gkviz.ir.rewrite import collector_paused
 from gkviz.ir.signature import Signature
@@ -94,7 +94,7 @@ class Plan(hooks.Immutable):
     ) -> Any:
         """Run the kernels, on `threads` threads or on all the CPUs that the process may use."""
         run = partial(hooks.run_plan, self, threads=threads)
-        return self.original.call(sys._getframe(1), args, by_name, backend, key, run)
+        return hooks.call(self.original, sys._getframe(1), args, by_name, backend, key, run)
 
     def run(
         self,
@@ -105,7 +105,7 @@ class Plan(hooks.Immutable):
     ) -> Any:
         """Call the plan with any input or parameter given by name."""
         run = partial(hooks.run_plan, self, threads=threads)
-        return self.original.call(sys._getframe(1), (), mapping, backend, key, run)
+        return hooks.call(self.original, sys._getframe(1), (), mapping, backend, key, run)
 
     def require_runnable(self) -> None:
         """A plan of another compiler's kernels raises here."""

@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from gkviz.ir.public import public
+from gkviz.base.public import public
 from gkviz.ir.records import Node
 
 

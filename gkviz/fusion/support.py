@@ -6,8 +6,8 @@ import platform
 
 from numpy._core._multiarray_umath import __cpu_features__
 
+from gkviz.arrays import dtypes
 from gkviz.fusion.reasons import Code, Refusal
-from gkviz.ir import dtypes
 from gkviz.ir.op import Kind
 from gkviz.ir.opaque import is_opaque, why_opaque
 from gkviz.ir.records import Node

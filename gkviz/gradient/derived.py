@@ -1,133 +1,83 @@
-"""The gradient of a composite that has no rule: a new composite that differentiates its body.
-
-The same serves any op on a value of unknown rank, whose rule has to wait until it is run.
-"""
+"""The gradient of a composite with no rule: one node, which owns the backward part of its body."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gkviz.ir.apply import call_body, emit, traced_body
-from gkviz.ir.builder import current_builder
+from gkviz.gradient.parts import extended, joint_of
+from gkviz.ir.active import current_builder
+from gkviz.ir.builder import live_nodes
+from gkviz.ir.emit import emit
+from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind, Op
-from gkviz.ir.records import Node, Value
-from gkviz.ir.shapes import require_shape
-from gkviz.ir.tensor import Tensor, as_tensor, number_dtype, value_of
-from gkviz.ir.trees import flatten
+from gkviz.ir.records import FORWARD, Node, Value
 from gkviz.ir.types import TensorType
-from gkviz.ops.creation import zeros, zeros_like
+from gkviz.tracing.calls import new_op
+from gkviz.tracing.tensor import Tensor, value_of
 
 if TYPE_CHECKING:
     from gkviz.gradient.sweep import Sweep
 
 
-class _Request(NamedTuple):
-    """What a gradient node computes. Its operands are the results' gradients, then the inputs."""
-
-    attrs: tuple[tuple[str, Any], ...]  # of the forward node
-    unread: tuple[TensorType | None, ...]  # per input: its type, if the gradient needs only that
-    wanted: tuple[int, ...]  # the inputs whose gradients are the results
+def derived_op(of: Op, **fields: Any) -> Op:
+    doc = f"The gradient of `{of.name}`, derived from its definition."
+    return new_op(f"{of.name}_grad", Kind.COMPOSITE, doc, **fields)
 
 
-class DerivedRules:
-    """Makes one `<op>_grad` op per op, for one sweep and the rules that it uses."""
+class _Parts(NamedTuple):
+    forward: Graph | None  # if it has more results than the body
+    backward: Graph
+    reads: Sequence[Value]  # what `backward` takes after the gradients of the results
+    wanted: Sequence[int]  # the body's inputs whose gradients it gives
+
+
+class DerivedGradients:
+    """Derives each gradient once per body, with the rules of one sweep."""
 
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
-        self._ops: dict[tuple[Op, int], Op] = {}
+        self._op = cache(derived_op)
+        self._parts = cache(self._split)
 
-    def apply(self, node: Node, upstream: list[Tensor | None], active: set[Value]) -> Sequence[Any]:
-        """Record one node that gives the gradients of the `active` inputs of `node`."""
-        which = node.definition, len(upstream)
-        if which not in self._ops:
-            self._ops[which] = self.gradient_op(node.definition, len(upstream))
-        op = self._ops[which]
-        inputs = node.operands
-        operands = [*(None if g is None else value_of(g) for g in upstream), *inputs]
-        decisive = node.definition.decisive
-        wanted = tuple(i for i, value in enumerate(inputs) if value in active and i not in decisive)
-        request = _Request(tuple(node.attrs.items()), (None,) * len(inputs), wanted)
-        if not node.has_unknown_rank:
-            operands, request = _without_unused(op, operands, request)
-        gradients: list[Any] = [None] * len(inputs)
-        if request.wanted:
-            attrs = {**node.attrs, "_request": tuple(request)}
-            made, _ = emit(current_builder(), op, operands, attrs, stream=node.stream)
-            for position, value in zip(request.wanted, made.outputs, strict=True):
-                gradients[position] = Tensor(value)
-        return gradients
-
-    def gradient_op(self, op: Op, results: int) -> Op:
-        """The op that differentiates a node of `op` with this many results."""
-
-        def body(*x: Any, _request: tuple[Any, ...], **shown: Any) -> tuple[Tensor, ...]:
-            attrs, unread, wanted = _Request(*_request)
-            upstream, given = x[: -len(unread)], x[-len(unread) :]
-            inputs = [
-                zeros(type.dims, type.dtype) if type else operand  # any value of the type will do
-                for type, operand in zip(unread, given, strict=True)
-            ]
-            builder = current_builder()
-            start = len(builder.nodes)
-            outputs = self._forward(op, inputs, dict(attrs))
-            seeds = [(y, g) for y, g in zip(outputs, upstream, strict=True) if g is not None]
-            for y, g in seeds:  # at unknown rank, nothing has checked this yet
-                require_shape(g.shape, y.type.dims, "the cotangent")
-            wrt = [value_of(inputs[i]) for i in wanted]
-            found = self._sweep.backward(builder.nodes[start:], seeds, wrt).gradients
-            return tuple(found[v] if v in found else zeros_like(Tensor(v)) for v in wrt)
-
-        def unranked(*x: TensorType, _request: tuple[Any, ...], **shown: Any) -> Any:
-            request = _Request(*_request)
-            return tuple(x[i - len(request.unread)] for i in request.wanted)
-
-        gradient_op = Op(
-            f"{op.name}_grad", Kind.COMPOSITE, inspect.signature(body), infer=unranked, body=body
+    def apply(
+        self, node: Node, upstream: Sequence[Tensor | None], active: Set[Value]
+    ) -> tuple[Node, list[tuple[Value, Tensor]]]:
+        """Record the gradient's node. Gives the forward node as it must be, and the gradients."""
+        assert node.body is not None
+        body, passed = node.body, node.passed
+        seeds = {i: value_of(g) for i, g in enumerate(upstream) if g is not None}
+        wrt = tuple(i for i, value in enumerate(passed) if value in active)
+        parts = self._parts(body, tuple((i, g.type) for i, g in seeds.items()), wrt)
+        if not parts.wanted:
+            return node, []
+        if parts.forward:
+            labels = [value.name for value in parts.forward.outputs[len(body.outputs) :]]
+            node, body = extended(node, [parts.forward], labels), parts.forward
+        outer = dict(zip((*body.outputs, *body.inputs), (*node.outputs, *passed), strict=True))
+        operands = [*seeds.values(), *(outer[value] for value in parts.reads)]
+        op, regions = self._op(node.definition), [parts.backward]
+        made, _ = emit(
+            current_builder(), op, operands, node.attrs, "", node.stream, regions=regions
         )
-        gradient_op.decisive = tuple(results + position for position in op.decisive)
-        if not self._sweep.overrides:  # else it could not be made again from `op` alone
-            gradient_op.recipe = ("gradient", op, results)
-        gradient_op.__doc__ = f"The gradient of `{op.name}`, derived from its definition."
-        return gradient_op
+        return node, [
+            (passed[i], Tensor(g)) for i, g in zip(parts.wanted, made.outputs, strict=True)
+        ]
 
-    def _forward(self, op: Op, inputs: list[Any], attrs: dict[str, Any]) -> list[Value]:
-        """Trace the forward op again: opened if it has no rule, else whole, for its rule."""
-        if self._sweep.rule_for(op) is None:
-            results, _ = flatten(call_body(op, inputs, attrs), lambda y: hasattr(y, "dtype"))
-            return [value_of(as_tensor(y)) for y in results]
-        builder = current_builder()
-        values = [None if x is None else _as_value(x) for x in inputs]
-        return list(emit(builder, op, values, attrs, stream=None if op.builtin else ())[0].outputs)
-
-
-def _as_value(operand: Any) -> Value:
-    if isinstance(operand, Tensor):
-        return value_of(operand)
-    return current_builder().literal(operand, number_dtype(operand), weak=True)
+    def _split(
+        self, body: Graph, seeds: tuple[tuple[int, TensorType], ...], wrt: tuple[int, ...]
+    ) -> _Parts:
+        """The backward part computes again what it needs, unless that takes a product."""
+        joint = joint_of(self._sweep, body, dict(seeds), wrt)
+        results = list(joint.gradients.values())
+        again = (node for node in live_nodes(joint.graph.nodes, results) if node.stage == FORWARD)
+        reads = joint.reads(joint.worth_keeping() if any(map(_is_dear, again)) else set())
+        residuals = [value for value in reads if value not in (*body.inputs, *body.outputs)]
+        forward = joint.forward(residuals) if residuals else None
+        backward = joint.backward([*joint.seeds, *reads], results)
+        return _Parts(forward, backward, reads, list(joint.gradients))
 
 
-def _without_unused(
-    op: Op, operands: list[Value | None], request: _Request
-) -> tuple[list[Value | None], _Request]:
-    """Drop the inputs that the gradient never reads, so that they are not counted as saved.
-
-    Also drop the gradients that are always zero.
-    """
-    body = traced_body(op, operands, {"_request": tuple(request)})
-    passed = [i for i, value in enumerate(operands) if value and not value.weak]
-    read = {*body.readers, *body.outputs}
-    first_input = len(operands) - len(request.unread)
-    kept, unread = list(operands), list(request.unread)
-    for position, value in zip(passed, body.inputs, strict=True):
-        if position >= first_input and value not in read:
-            kept[position], unread[position - first_input] = None, value.type
-    makers = [body.producers.get(value) for value in body.outputs]
-    pairs = zip(request.wanted, makers, strict=True)
-    wanted = tuple(position for position, maker in pairs if not _makes_zeros(maker))
-    return kept, _Request(request.attrs, tuple(unread), wanted)
-
-
-def _makes_zeros(node: Node | None) -> bool:
-    return node is not None and node.primitive == "full" and node.attrs["value"] == 0
+def _is_dear(node: Node) -> bool:
+    return node.primitive == "matmul" or bool(node.body and any(map(_is_dear, node.body.nodes)))

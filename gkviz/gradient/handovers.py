@@ -7,17 +7,22 @@ and wants the rules before it to read `a_grad`. Here each such handover becomes 
 
 from __future__ import annotations
 
-import inspect
 from collections import deque
 from dataclasses import replace
 
 from gkviz.ir.builder import frozen
 from gkviz.ir.graph import Graph
-from gkviz.ir.op import Kind, Op
+from gkviz.ir.op import Kind
 from gkviz.ir.records import BACKWARD, Node, Origin, Role, Share, Value
+from gkviz.tracing.calls import new_op
 
-UNCHANGED = Op("unchanged", Kind.VIEW, inspect.signature(lambda x: x), array=lambda xp, x: x)
-UNCHANGED.__doc__ = "The same numbers under another name. Nothing is computed or stored."
+UNCHANGED = new_op(
+    "unchanged",
+    Kind.VIEW,
+    "The same numbers under another name. Nothing is computed or stored.",
+    infer=lambda x: x,
+    array=lambda xp, x: x,
+)
 
 
 def with_handovers(joint: Graph) -> Graph:

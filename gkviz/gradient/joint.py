@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
+from gkviz.arrays import dtypes
+from gkviz.base.trees import LEAF, Tree
 from gkviz.errors import GradientError
+from gkviz.gradient.parts import forward_part
 from gkviz.gradient.recompute import with_recomputation
 from gkviz.gradient.rules import Rule, read_overrides
 from gkviz.gradient.sweep import Sweep
-from gkviz.ir import dtypes
 from gkviz.ir.builder import frozen, live_nodes
-from gkviz.ir.calls import run_or_defer
 from gkviz.ir.graph import Graph, require_graph
-from gkviz.ir.records import BACKWARD, FORWARD, Origin, Role, Value
+from gkviz.ir.records import Origin, Role, Value
 from gkviz.ir.rewrite import Rewriter, collector_paused
 from gkviz.ir.signature import Argument, Signature
-from gkviz.ir.tensor import Tensor, value_of
-from gkviz.ir.trees import LEAF, Tree
 from gkviz.ops.creation import ones, zeros_like
+from gkviz.tracing.calls import run_or_defer
+from gkviz.tracing.tensor import Tensor, value_of
 
 Names = str | Value | Iterable[str | Value] | None
 Rules = Mapping[str, Rule] | None
@@ -41,7 +41,7 @@ def grad(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rul
             f"gk.grad needs a float scalar as the first output, but that is {loss!r}",
             "Reduce it with gk.sum or gk.mean, or use gk.vjp, which takes any outputs.",
         )
-    with _forward_part(graph) as joint:
+    with forward_part(graph) as joint:
         maker = graph.producers.get(loss)
         origin = Origin(maker, "grad", Role.SEED, loss.name)
         with joint.stamping(
@@ -54,7 +54,7 @@ def grad(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rul
 def vjp(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rules = None) -> Graph:
     """Like `grad`, for any outputs. The result takes one more argument, their cotangent."""
     require_graph(graph, "gk.vjp")
-    with _forward_part(graph) as joint:
+    with forward_part(graph) as joint:
         uses = Counter(graph.outputs)
         cotangents = []
         for y in graph.outputs:
@@ -72,14 +72,6 @@ def vjp(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rule
         )
 
 
-def _forward_part(graph: Graph) -> Rewriter:
-    joint = Rewriter(graph)
-    # To a second differentiation, the first one's backward pass is just more of the forward.
-    joint.nodes = [n if n.stage == FORWARD else replace(n, stage=FORWARD) for n in graph.nodes]
-    joint.stage = BACKWARD
-    return joint
-
-
 @collector_paused()
 def _add_backward(
     joint: Rewriter,
@@ -91,8 +83,9 @@ def _add_backward(
 ) -> Graph:
     graph = joint.graph
     targets = targets_of(graph, wrt)
-    forward = joint.nodes[: len(graph.nodes)]
-    ledger = Sweep(read_overrides(graph, rules)).backward(forward, seeds, targets.values())
+    sweep = Sweep(read_overrides(graph, rules))
+    ledger = sweep.backward(joint.nodes[: len(graph.nodes)], seeds, targets.values())
+    forward = joint.nodes[: len(graph.nodes)]  # some now return more, for the backward pass
     for value in targets.values():
         if value not in ledger.gradients:
             with joint.stamping(origin=Origin(None, "grad", Role.ZERO, value.name)):

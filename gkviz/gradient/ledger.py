@@ -7,20 +7,20 @@ and added to what the operand's other readers have sent back.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from gkviz.errors import ShapeError
 from gkviz.gradient.rules import is_smaller, misshapen
-from gkviz.ir.builder import current_builder
+from gkviz.ir.active import current_builder
 from gkviz.ir.names import Namer
 from gkviz.ir.records import Node, Origin, Role, Share, Value
-from gkviz.ir.tensor import Tensor, as_tensor, is_number, type_of, value_of
 from gkviz.ops.conversions import to_device
 from gkviz.ops.creation import full
 from gkviz.ops.unbroadcasting import unbroadcast
 from gkviz.ops.views import broadcast_to
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number, type_of, value_of
 
 
 class _Entry(NamedTuple):
@@ -32,9 +32,19 @@ class _Entry(NamedTuple):
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, seeds: Iterable[tuple[Value, Tensor]]) -> None:
         self.gradients: dict[Value, Tensor] = {}
+        self.extended: dict[Node, Node] = {}  # forward nodes, as they must be to return residuals
         self._entries: list[_Entry] = []
+        for value, seed in seeds:
+            self.add(value, seed)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        builder = current_builder()
+        builder.nodes = [self.extended.get(node, node) for node in builder.nodes]
 
     def add(self, value: Value, g: Any, origin: Origin | None = None) -> None:
         """Add a share to the gradient of `value`."""

@@ -24,7 +24,7 @@ def with_recomputation(joint: Graph, forward: Graph, recompute: Any) -> Graph:
     if keyword == "min_cut":
         reasons = _by_min_cut(joint, Estimate.default(forward))
     else:
-        reasons = _by_name(forward, recompute)
+        reasons = _with_residuals(_by_name(forward, recompute), joint, forward)
     with _Recomputer(joint, reasons) as recomputer:
         for node in joint.nodes:
             recomputer.visit(node)
@@ -78,6 +78,12 @@ def _by_name(forward: Graph, names: Any) -> Reasons:
                 "Inputs, parameters and constants stay in memory anyway: leave it out.",
             )
     return reasons
+
+
+def _with_residuals(reasons: Reasons, joint: Graph, forward: Graph) -> Reasons:
+    """What a node returns only for its gradient goes the way of its results."""
+    results = ((v, why) for value, why in reasons.items() for v in joint.producers[value].outputs)
+    return {**{v: why for v, why in results if v not in forward.producers}, **reasons}
 
 
 def _values_by_scope(graph: Graph) -> dict[str, list[Value]]:

@@ -6,17 +6,17 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import GradientError, did_you_mean
-from gkviz.ir import dtypes
-from gkviz.ir.apply import as_operand
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Op
 from gkviz.ir.records import Node, Value
 from gkviz.ir.registry import FUNCTIONS, OPS, USER_OPS
 from gkviz.ir.sizes import Shape
-from gkviz.ir.tensor import Tensor, as_tensor, is_number, literal_of, type_of
 from gkviz.ops.complex_numbers import conj
 from gkviz.ops.creation import zeros_like
+from gkviz.tracing.apply import as_operand
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number, literal_of, type_of
 
 Rule = Callable[..., Any]
 

@@ -1,1 +1,1 @@
-"""The intermediate representation: types, ops, graphs, and the tracer that builds them."""
+"""The intermediate representation: types, ops and graphs, and how to build and rewrite them."""

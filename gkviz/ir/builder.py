@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gkviz.errors import TraceError
-from gkviz.ir.constraints import Constraint
-from gkviz.ir.dtypes import DType
+from gkviz.arrays.dtypes import DType
+from gkviz.base.source import Source
+from gkviz.ir.active import ACTIVE
+from gkviz.ir.constraints import Constraint, Relation
 from gkviz.ir.names import Namer
-from gkviz.ir.parameters import Held, Parameters
+from gkviz.ir.parameters import Parameters, Stored
 from gkviz.ir.records import FORWARD, Node, Origin, Value
-from gkviz.ir.source import Source
-from gkviz.ir.trees import Tree
+from gkviz.ir.sizes import Size
 from gkviz.ir.types import TensorType
 
 if TYPE_CHECKING:
     from gkviz.ir.graph import Graph
-
-_active: ContextVar[Builder | None] = ContextVar("builder", default=None)
 
 
 class Builder:
@@ -34,13 +31,14 @@ class Builder:
         self.name = name
         self.names = Namer(taken)
         self.inputs: list[Value] = []
-        self.weights: dict[Value, Held] = {}
+        self.weights: dict[Value, Stored] = {}
         self.nodes: list[Node] = []
         self.constraints: dict[Constraint, None] = {}
         self._copies = copies
         self.on_gpu: dict[str, Any] = {}  # an eager call's GPU arrays, by the input for each
         self._captured: dict[int, tuple[np.ndarray, Value]] = {}
         self._streams = 0
+        self.resized: dict[Any, Graph] = {}  # regions at other sizes, which many nodes may share
         self.device = "cpu"  # where values with no operand to follow are made
         self.last_assignment: tuple[Any, Any] = (None, None)  # where it was, and of which tensor
         self.failed_call: tuple[Exception, str, list[Value], tuple[str, ...]] | None = None
@@ -52,11 +50,11 @@ class Builder:
         self.calling = ""
 
     def __enter__(self) -> Self:
-        self._token = _active.set(self)
+        self._token = ACTIVE.set(self)
         return self
 
     def __exit__(self, *error: object) -> None:
-        _active.reset(self._token)
+        ACTIVE.reset(self._token)
         self.last_assignment = (None, None)
 
     @contextmanager
@@ -84,7 +82,7 @@ class Builder:
         self.inputs.append(Value(type, self.names.claim(name), "Given as an input.", named=True))
         return self.inputs[-1]
 
-    def parameter(self, name: str, type: TensorType, held: Held) -> Value:
+    def parameter(self, name: str, type: TensorType, held: Stored) -> Value:
         value = Value(type, self.names.claim(name), "Stored with the model.", named=True)
         self.weights[value] = held
         return value
@@ -116,6 +114,13 @@ class Builder:
             op, source = self.calling or constraint.op, self.source or constraint.source
             self.constraints[replace(constraint, op=op, source=source)] = None
 
+    def hold_to_differing(self, a: Size, b: Size, source: Source | None) -> None:
+        """A function was told that `a` is not `b`, and may have branched. So they must differ."""
+        subject = "it was traced with == giving False"
+        remedy = "Trace with a number for the size, or with one name for sizes that are equal."
+        with self.stamping(calling="", source=source):
+            self.require(Constraint(a, Relation.DIFFERS, b, subject, remedy, source=source))
+
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes back the nodes and constraints that are added from now on."""
         nodes, constraints = len(self.nodes), len(self.constraints)
@@ -127,63 +132,32 @@ class Builder:
 
         return take_back
 
-    def finish(self, outputs: Sequence[Value], structure: Tree, **fields: Any) -> Graph:
-        """Name everything and freeze the graph."""
-        from gkviz.ir.graph import Graph  # a graph makes builders too, to rewrite itself
-        from gkviz.ir.signature import Signature
-
+    def parts(self, outputs: Sequence[Value]) -> dict[str, Any]:
+        """Name everything, and give the fields of the graph with these outputs."""
         read = [*(value for node in self.nodes for value in node.inputs), *outputs]
         made = [value for node in self.nodes for value in node.outputs]
         constants = [value for value in read if value.is_constant]
         aliases = self.names.grant([*self.inputs, *self.weights, *made, *constants], self.nodes)
-        fields.setdefault("signature", Signature.flat(value.name for value in self.inputs))
-        return Graph(
-            name=self.name,
-            inputs=tuple(self.inputs),
-            outputs=tuple(outputs),
-            nodes=tuple(self.nodes),
-            structure=structure,
-            weights=tuple(self.weights),
-            parameters=Parameters({value.name: held for value, held in self.weights.items()}),
-            constraints=tuple(self.constraints),
-            aliases=frozen(aliases),
-            **fields,
-        )
+        return {
+            "name": self.name,
+            "inputs": tuple(self.inputs),
+            "outputs": tuple(outputs),
+            "nodes": tuple(self.nodes),
+            "weights": tuple(self.weights),
+            "parameters": Parameters({value.name: held for value, held in self.weights.items()}),
+            "constraints": tuple(self.constraints),
+            "aliases": frozen(aliases),
+        }
 
 
-def active_builder() -> Builder | None:
-    return _active.get()
-
-
-def current_builder() -> Builder:
-    builder = _active.get()
-    if builder is None:
-        raise TraceError(
-            "a traced value was used after its trace ended",
-            "Return it from the traced function, and call the graph to get its array.",
-        )
-    return builder
-
-
-@contextmanager
-def scope(name: str) -> Iterator[None]:
-    """Group the nodes traced inside under `name`. A context manager or a decorator; it nests."""
-    if not isinstance(name, str) or not name:
-        raise TraceError(f"{name!r} is not a scope name", 'Write gk.scope("encoder").')
-    builder = _active.get()
-    if builder is None:
-        yield
-    else:
-        with builder.stamping(scope=(*builder.scope, name)):
-            yield
-
-
-def live_nodes(nodes: Sequence[Node], needed: Iterable[Value]) -> list[Node]:
-    """The nodes that the `needed` values depend on, in their order."""
+def live_nodes(
+    nodes: Sequence[Node], needed: Iterable[Value], given: Set[Value] = frozenset()
+) -> list[Node]:
+    """The nodes that it takes to compute the `needed` values from the `given` ones, in order."""
     wanted = set(needed)
     kept = []
     for node in reversed(nodes):
-        if not wanted.isdisjoint(node.outputs):
+        if any(value in wanted and value not in given for value in node.outputs):
             wanted.update(node.inputs)
             kept.append(node)
     return kept[::-1]

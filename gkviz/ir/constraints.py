@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
+from gkviz.base.source import Source
 from gkviz.errors import ShapeError, listing
 from gkviz.ir.sizes import Size, broadcast_size, is_unknown_name, never_negative
-from gkviz.ir.source import Source
 from gkviz.ir.types import size_names, substitute
 
 

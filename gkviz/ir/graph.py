@@ -4,32 +4,28 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
-from types import FrameType
 from typing import Any
 
+from gkviz.arrays.backends import as_array
+from gkviz.arrays.dtypes import UINT64
+from gkviz.arrays.gpu import is_on_gpu
+from gkviz.base import hooks
+from gkviz.base.public import public
+from gkviz.base.trees import Tree
 from gkviz.errors import GkvizError, ShapeError, did_you_mean
-from gkviz.ir import hooks
-from gkviz.ir.builder import active_builder, frozen
-from gkviz.ir.calls import name_after_variables
+from gkviz.ir.builder import Builder, frozen
 from gkviz.ir.constraints import Constraint
-from gkviz.ir.dtypes import UINT64
-from gkviz.ir.gpu_arrays import is_on_gpu
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.parameters import OnGpu, Parameters
 from gkviz.ir.printer import as_python
-from gkviz.ir.public import public
 from gkviz.ir.records import BACKWARD, Node, Share, Value
-from gkviz.ir.replay import inline_call, with_sizes
+from gkviz.ir.replay import with_sizes
 from gkviz.ir.signature import Signature, check_names, match_types
 from gkviz.ir.sizes import is_unknown_name
-from gkviz.ir.source import user_source
-from gkviz.ir.symbolic import Symbolic
-from gkviz.ir.tensor import Tensor, as_array
-from gkviz.ir.trees import Tree
 from gkviz.ir.types import TensorType, size_names
 
 
@@ -62,44 +58,11 @@ class Graph(hooks.Immutable):
     def __call__(
         self, /, *args: Any, backend: str | None = None, key: Any = None, **by_name: Any
     ) -> Any:
-        return self.call(sys._getframe(1), args, by_name, backend, key)
+        return hooks.call(self, sys._getframe(1), args, by_name, backend, key)
 
     def run(self, mapping: Mapping[str, Any], backend: str | None = None, key: Any = None) -> Any:
         """Call the graph with any input or parameter given by name."""
-        return self.call(sys._getframe(1), (), mapping, backend, key)
-
-    def call(
-        self,
-        caller: FrameType,
-        args: tuple[Any, ...],
-        by_name: Mapping[str, Any],
-        backend: str | None,
-        key: Any,
-        run: Callable[..., Any] | None = None,
-    ) -> Any:
-        """Run or inline the graph for the code running in `caller`. A plan brings its own `run`."""
-        try:
-            if not isinstance(by_name, Mapping):
-                raise GkvizError("run takes a dict of arrays by name", "Or call the graph itself.")
-            given = self.name_arguments(args, by_name, key)
-            key, builder = random_key(self, args, key), active_builder()
-            if builder is None or self._has_one_answer(given, key):
-                return run(given, backend, key) if run else hooks.run(self, given, backend, key)
-            result = inline_call(builder, self, given, key)
-        except GkvizError as error:
-            error.blame(place=user_source(caller))
-            raise
-        name_after_variables(builder, result, caller)
-        return result
-
-    def _has_one_answer(self, given: Mapping[str, Any], key: Any) -> bool:
-        """Whether a call inside a trace can be computed now, and its result kept as a constant.
-
-        Plain arrays are not enough: the outer graph is to have the parameters and the draws.
-        """
-        traced = any(isinstance(x, Tensor | Symbolic) for x in (*given.values(), key))
-        reads_parameters = not self.parameters.keys() <= given.keys()
-        return not (traced or reads_parameters or (self.is_random and key is None))
+        return hooks.call(self, sys._getframe(1), (), mapping, backend, key)
 
     def name_arguments(
         self, args: tuple[Any, ...], by_name: Mapping[str, Any], key: Any = None
@@ -228,6 +191,12 @@ class Graph(hooks.Immutable):
 
     def _ipython_display_(self) -> None:
         hooks.display(self)
+
+
+def finish(builder: Builder, outputs: Sequence[Value], structure: Tree, **fields: Any) -> Graph:
+    """The graph that a builder has collected."""
+    fields.setdefault("signature", Signature.flat(value.name for value in builder.inputs))
+    return Graph(structure=structure, **builder.parts(outputs), **fields)
 
 
 def _awaits_key(graph: Graph, args: tuple[Any, ...]) -> bool:

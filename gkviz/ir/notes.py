@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.records import Value
 
@@ -22,7 +22,7 @@ def explain(
 ) -> str:
     """Why a result of `op` is `dtype`. `settled` is what promotion, or a cast's maker, said."""
     given = [value.dtype for value in operands if value is not None and not value.weak]
-    if op.kind is Kind.OPAQUE or "_results" in attrs:  # the types are declared
+    if op.is_declared:
         return settled
     if op.primitive == "cast":
         return settled or f"Converted from {given[0]} to {dtype}."

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import inspect
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import Any, TypeVar
+from types import FrameType
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from gkviz.arrays.dtypes import compute_dtype
+from gkviz.base.public import public
 from gkviz.errors import TraceError
-from gkviz.ir.dtypes import compute_dtype
 from gkviz.ir.promotion import Promotion
-from gkviz.ir.public import public
 from gkviz.ir.records import Value
+
+if TYPE_CHECKING:
+    from gkviz.ir.graph import Graph
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -39,15 +44,16 @@ _ARITHMETIC = (Kind.POINTWISE, Kind.REDUCTION, Kind.LIBRARY)
 
 
 @public("name gradient")
-@dataclass(eq=False, repr=False)
-class Op:
+@dataclass(frozen=True, eq=False, repr=False)
+class Op(ABC):
     """An op. Called like a function: operands first, then attributes.
 
     A primitive has `infer(*types, **attrs)` and `array(xp, *arrays, **attrs)`. A composite has
     `body(*tensors, **attrs)`, and `infer` only if it knows better than probing what to do with
-    an unknown rank. `rule(g, y, *inputs, **attrs)` gives a gradient or `None` per input.
+    an unknown rank. With neither, whoever makes a node declares its types or gives its body.
+    `rule(g, y, *inputs, **attrs)` gives a gradient or `None` per input, and alone can be set later.
 
-    The elements of a composite's `decisive` operands decide its shapes, as a list of axes does.
+    The elements of a composite's `static` operands decide its shapes, as a list of axes does.
     Its body gets them as arrays, so it is traced only when the graph runs. Until then `infer`
     gives its results, with unknown rank.
     """
@@ -63,15 +69,21 @@ class Op:
     promoted: slice | tuple[int, ...] = field(default_factory=lambda: slice(None))
     builtin: bool = True
     whole: str = ""  # why fusion gains nothing from expanding this composite
-    decisive: tuple[int, ...] = ()
+    static: tuple[int, ...] = ()
     keywords_from: str = ""  # the first attribute that may not be given by position
-    recipe: tuple[Any, ...] = ()  # for an op made on the fly: its maker's name, and the arguments
-    bodies: dict[Any, Any] = field(default_factory=dict)  # by operand types and attributes
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        from gkviz.ir.calls import invoke  # calls.py builds on this module
+        return self.invoke(self.name, sys._getframe(1), args, kwargs)
 
-        return invoke(self.name, self, sys._getframe(1), args, kwargs)
+    @abstractmethod
+    def invoke(
+        self, spelling: str, caller: FrameType, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Trace or compute a call that the code running in `caller` makes."""
+
+    @abstractmethod
+    def traced_body(self, operands: Sequence[Value | None], attrs: Mapping[str, Any]) -> Graph:
+        """A composite's body as a graph, for the types of these operands."""
 
     def gradient(self, rule: Rule) -> Rule:
         """Decorator that sets this op's gradient rule, `rule(g, y, *inputs, **attrs)`."""
@@ -83,13 +95,17 @@ class Op:
                 f"{self.name} is built in and has a gradient rule",
                 f"Replace it for one call with gk.grad(graph, rules={{{self.name!r}: rule}}).",
             )
-        self.rule = rule
+        object.__setattr__(self, "rule", rule)
         return rule
 
     @property
     def primitive(self) -> str:
         """Its name if it is a primitive, else "": a composite or a foreign op may have any name."""
         return self.name if self.builtin and self.kind is not Kind.COMPOSITE else ""
+
+    @property
+    def is_declared(self) -> bool:
+        return self.infer is None and self.kind is not Kind.COMPOSITE
 
     @property
     def __name__(self) -> str:

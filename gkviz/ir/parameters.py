@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.ir import hooks
+from gkviz.arrays.backends import choose, to_host
 from gkviz.ir.types import TensorType
 
 
@@ -33,17 +33,17 @@ class OnGpu(Unread):
     """A parameter that was given on a GPU. It reaches the host only if something there reads it."""
 
     def __init__(self, given: Any) -> None:
-        self.on_gpu = on_gpu = hooks.choose_backend("cupy", ()).to_device(given).copy()
-        super().__init__(lambda: hooks.to_host(on_gpu))
+        self.on_gpu = on_gpu = choose("cupy", ()).to_device(given).copy()
+        super().__init__(lambda: to_host(on_gpu))
 
 
-Held = np.ndarray | Unread | TensorType
+Stored = np.ndarray | Unread | TensorType
 
 
 class Parameters(Mapping[str, Any]):
     """Name to array. A parameter with no data, as on PyTorch's meta device, gives its spec."""
 
-    def __init__(self, held: Mapping[str, Held]) -> None:
+    def __init__(self, held: Mapping[str, Stored]) -> None:
         self.held = dict(held)  # for passes, which hand parameters on without reading them
 
     def __getitem__(self, name: str) -> Any:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import CATEGORIES, Category, DType
 from gkviz.errors import DTypeError, listing
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import CATEGORIES, Category, DType
 
 
 class Strength(IntEnum):

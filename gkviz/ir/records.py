@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gkviz.ir.dtypes import DType
-from gkviz.ir.hooks import Immutable
-from gkviz.ir.public import public
+from gkviz.arrays.dtypes import DType
+from gkviz.base.hooks import Immutable
+from gkviz.base.public import public
+from gkviz.base.source import Source
 from gkviz.ir.sizes import Size
-from gkviz.ir.source import Source
 from gkviz.ir.types import TensorType
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Share:
     reason: str = ""  # as in the `Origin` of that rule's nodes
 
 
-@public("op name inputs outputs attrs scope source stage")
+@public("op name inputs outputs attrs scope source stage regions")
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Node(Immutable):
     """One application of an op."""
@@ -113,8 +113,10 @@ class Node(Immutable):
     stage: str = FORWARD
     origin: Origin | None = None
     absent: tuple[int, ...] = ()  # positions of the optional operands that were left out
-    body: Graph | None = None  # a composite's, traced for these types; none at unknown rank
+    body: Graph | None = None  # a composite's, for these types; none at unknown rank
     stream: tuple[int, ...] | None = None  # which random numbers of the call's key it draws
+    # The graphs that it owns. A composite owns its body if no Python could trace that again.
+    regions: tuple[Graph, ...] = ()
 
     @property
     def op(self) -> str:
@@ -132,6 +134,11 @@ class Node(Immutable):
         for position in self.absent:
             operands.insert(position, None)
         return operands
+
+    @property
+    def passed(self) -> list[Value]:
+        """The inputs that its body or its regions take. A weak one was traced into the body."""
+        return [value for value in self.inputs if not value.weak]
 
     @property
     def has_unknown_rank(self) -> bool:

@@ -4,20 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from gkviz.errors import GkvizError
-from gkviz.ir.apply import emit
 from gkviz.ir.builder import Builder
-from gkviz.ir.dtypes import CATEGORIES
+from gkviz.ir.emit import emit
 from gkviz.ir.records import BACKWARD, Node, Role, Value
-from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.rewrite import Rewriter
-from gkviz.ir.signature import match_types
 from gkviz.ir.sizes import Size
-from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype, value_of
 from gkviz.ir.types import substitute
 
 if TYPE_CHECKING:
@@ -39,9 +33,22 @@ def replay(
         {name: substitute(attr, sizes) for name, attr in node.attrs.items()},
         node.outputs[0].note,
         None if node.stream is None else stream + node.stream,
+        regions=resized_regions(builder, node, sizes),
+        declared=[substitute(v.type, sizes) for v in node.outputs if node.definition.is_declared],
     )
     values.update(zip(node.outputs, copy.outputs, strict=True))
     return copy
+
+
+def resized_regions(builder: Builder, node: Node, sizes: Mapping[str, Size]) -> list[Graph]:
+    """A region shares the sizes of the graph around it, so it takes their new values too."""
+    if not (node.regions and sizes):
+        return list(node.regions)
+    keys = [(region, *sizes.items()) for region in node.regions]
+    for key in keys:
+        if key not in builder.resized:
+            builder.resized[key] = with_sizes(key[0], sizes)
+    return [builder.resized[key] for key in keys]
 
 
 def carried(
@@ -104,43 +111,3 @@ def with_sizes(graph: Graph, sizes: Mapping[str, Size]) -> Graph:
         replay_all(rewriter, graph, values, sizes, (), rewriter.names.keep)
         outputs = [carried(rewriter, value, values, sizes) for value in graph.outputs]
         return rewriter.done(outputs=outputs, decisions=graph.decisions)
-
-
-def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: Any) -> Any:
-    """Record a call of `graph` in the trace that is under way."""
-    if key is not None and graph.is_random:
-        remedy = (
-            "Give the key to the outer graph's call, or pass key= to the random ops themselves."
-        )
-        raise GkvizError("a graph called inside a trace draws from the outer call's key", remedy)
-    values = {
-        graph[name]: _argument(builder, thing, graph[name])
-        for name, thing in given.items()
-        if thing is not None or name not in graph.cotangents
-    }
-    sizes = match_types((old, new.type) for old, new in values.items())
-    for value in graph.inputs:
-        wanted = substitute(value.type, sizes)
-        if value not in values:  # a cotangent given as None
-            values[value] = value_of(FUNCTIONS["zeros"](wanted.dims, value.dtype))
-        elif wanted.sizes not in (None, values[value].type.sizes):  # equal by a constraint only
-            values[value] = value_of(FUNCTIONS["reshape"](Tensor(values[value]), wanted.dims))
-    shared = {id(held): value for value, held in builder.weights.items()}
-    for value in graph.weights:
-        held = graph.parameters.held[value.name]
-        if value not in values:
-            values[value] = shared.get(id(held)) or builder.parameter(value.name, value.type, held)
-    stream = builder.new_stream() if graph.is_random else ()
-    replay_all(builder, graph, values, sizes, stream, builder.names.wish)
-    for alias in graph.aliases:
-        builder.names.alias(alias, carried(builder, graph[alias], values, sizes))
-    outputs = (carried(builder, value, values, sizes) for value in graph.outputs)
-    return graph.structure.build(Tensor(value, builder) for value in outputs)
-
-
-def _argument(builder: Builder, thing: Any, wanted: Value) -> Value:
-    """A Python number takes the input's dtype, unless it is of a higher kind: 1.5 for an int."""
-    typeless = is_number(thing) and not isinstance(thing, np.generic)
-    if typeless and CATEGORIES[number_dtype(thing)] <= CATEGORIES[wanted.dtype]:
-        return builder.literal(thing, wanted.dtype)
-    return value_of(as_tensor(thing))

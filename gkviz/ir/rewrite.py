@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from gkviz.ir.builder import Builder
+from gkviz.base.trees import flat_tuple
+from gkviz.ir.builder import Builder, frozen, live_nodes
 from gkviz.ir.records import Node, Value
+from gkviz.ir.signature import Signature
 
 if TYPE_CHECKING:
     from gkviz.ir.graph import Graph
@@ -67,17 +69,27 @@ class Rewriter(Builder):
         if node.name != node.outputs[0].name:
             self.names.keep_alias(node.name, results[0])
 
-    def done(self, **changes: Any) -> Graph:
+    def done(self, outputs: Sequence[Value] | None = None, **changes: Any) -> Graph:
         """The new graph. It is like the old one in all that `changes` does not name."""
         old = self.graph
         for alias in old.aliases:
             self.names.keep_alias(alias, self.current(old[alias]))
-        fields: dict[str, Any] = {
-            "outputs": [self.current(value) for value in old.outputs],
-            "structure": old.structure,
-            "signature": old.signature,
-            "gradients": old.gradients,
-            "shares": old.shares,
-            "cotangents": old.cotangents,
-        }
-        return self.finish(**(fields | changes))
+        outputs = list(map(self.current, old.outputs)) if outputs is None else outputs
+        return replace(old, **{**self.parts(outputs), "decisions": (), **changes})
+
+
+def cut(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
+    """The part of a graph that computes a tuple of its values from some others."""
+    nodes = live_nodes(graph.nodes, outputs, set(inputs))
+    names = {value.name for value in inputs} | {v.name for node in nodes for v in node.outputs}
+    return replace(
+        graph,
+        inputs=tuple(inputs),
+        outputs=tuple(outputs),
+        nodes=tuple(nodes),
+        signature=Signature.flat(value.name for value in inputs),
+        structure=flat_tuple(len(outputs)),
+        aliases=frozen({alias: name for alias, name in graph.aliases.items() if name in names}),
+        gradients=frozen({}),
+        shares=(),
+    )

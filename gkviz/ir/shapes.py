@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gkviz.errors import ShapeError
-from gkviz.ir.builder import current_builder
+from gkviz.ir.active import current_builder
 from gkviz.ir.constraints import Constraint, Relation
 from gkviz.ir.sizes import Polynomial, Shape, Size, broadcast_size
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.base.trees import LEAF, Tree, entries
 from gkviz.errors import DTypeError, GkvizError, ShapeError, did_you_mean, listing
 from gkviz.ir.constraints import Constraint, Relation
 from gkviz.ir.records import Value
 from gkviz.ir.shapes import require_equal
 from gkviz.ir.sizes import Polynomial, Size, is_unknown_name, symbol
-from gkviz.ir.trees import LEAF, Tree, entries
 from gkviz.ir.types import TensorType, size_names, substitute
 
 _PLAIN = int | float | str | None

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from numbers import Integral
-from types import FrameType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from gkviz.base.source import is_users, user_source
 from gkviz.errors import ShapeError
-from gkviz.ir.source import is_users, user_source
+from gkviz.ir.active import active_builder
 from gkviz.ir.symbolic import Symbolic
 
 Size: TypeAlias = "int | Polynomial"
@@ -95,8 +95,9 @@ class Polynomial(Symbolic):
             return True
         if type(other) is float and other.is_integer():
             other = int(other)
-        if isinstance(other, int | Polynomial) and is_users(caller := sys._getframe(1)):
-            _hold_to_differing(self, other, caller)
+        is_asked = isinstance(other, int | Polynomial) and is_users(caller := sys._getframe(1))
+        if is_asked and (builder := active_builder()):
+            builder.hold_to_differing(self, cast(Size, other), user_source(caller))
         return NotImplemented
 
     def __add__(self, other: Any) -> Any:
@@ -146,22 +147,6 @@ class Polynomial(Symbolic):
         if never_negative(margin) or never_negative(-margin - 1):
             return never_negative(margin)
         raise self.not_known(f"tell whether {self} {question}")
-
-
-def _hold_to_differing(a: Size, b: Size, caller: FrameType) -> None:
-    """A traced function was told that `a` is not `b`, and may have branched on that.
-
-    So the graph refuses a call in which they are equal.
-    """
-    from gkviz.ir.builder import active_builder  # both build on this module
-    from gkviz.ir.constraints import Constraint, Relation
-
-    if builder := active_builder():
-        subject = "it was traced with == giving False"
-        remedy = "Trace with a number for the size, or with one name for sizes that are equal."
-        source = user_source(caller)
-        with builder.stamping(calling="", source=source):
-            builder.require(Constraint(a, Relation.DIFFERS, b, subject, remedy, source=source))
 
 
 def symbol(name: str) -> Polynomial:

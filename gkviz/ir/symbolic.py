@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from gkviz.base.source import is_users, user_source
 from gkviz.errors import GkvizError, TraceError
-from gkviz.ir.source import is_users, user_source
+from gkviz.ir.active import active_builder
 
 _OPERATORS = {
     "add": ("+", operator.add),
@@ -25,6 +26,9 @@ _OPERATORS = {
 
 class Symbolic:
     """A number that depends on named sizes. In an op it is as weak as a Python number."""
+
+    # Beside an array a ufunc is an op, so the tracer supplies this.
+    with_arrays: ClassVar[Callable[..., Any]]
 
     @property
     def names(self) -> frozenset[str]:
@@ -81,10 +85,8 @@ class Symbolic:
         return (-self).__add__(other)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        from gkviz.ir.tensor import call_ufunc  # tensor.py imports this module
-
         if options or method != "__call__" or not all(_is_number(x) for x in inputs):
-            return call_ufunc(ufunc, method, inputs, options, sys._getframe(1))
+            return Symbolic.with_arrays(ufunc, method, inputs, options, sys._getframe(1))
         inputs = tuple(x.item() if isinstance(x, np.generic) else x for x in inputs)
         if ufunc.__name__ in _OPERATORS:
             return _OPERATORS[ufunc.__name__][1](*inputs)
@@ -134,7 +136,7 @@ class Formula(Symbolic):
             other.arguments,
         ):
             return True
-        if _is_number(other) and is_users(sys._getframe(1)) and _is_tracing():
+        if _is_number(other) and is_users(sys._getframe(1)) and active_builder():
             raise self.not_known(f"tell whether {self} == {other}")
         return NotImplemented
 
@@ -144,12 +146,6 @@ class Formula(Symbolic):
             return f"{self.function}({', '.join(texts)})"
         texts = [text if text.replace(".", "").isalnum() else f"({text})" for text in texts]
         return _OPERATORS[self.function][0].join(texts)
-
-
-def _is_tracing() -> bool:
-    from gkviz.ir.builder import active_builder  # a builder holds types, which hold sizes
-
-    return active_builder() is not None
 
 
 def _is_number(thing: object) -> bool:

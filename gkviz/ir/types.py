@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+from gkviz.arrays.dtypes import DType, as_dtype
+from gkviz.base.public import public
 from gkviz.errors import GkvizError, ShapeError, UnknownRankError
-from gkviz.ir.dtypes import DType, as_dtype
-from gkviz.ir.public import public
 from gkviz.ir.sizes import (
     Polynomial,
     Shape,
@@ -84,6 +84,15 @@ def spec(
     listed = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
     sizes = None if shape is None else tuple(map(_read_size, listed))
     return TensorType(sizes, as_dtype(dtype), as_device(device))
+
+
+def fits(given: TensorType, wanted: TensorType) -> bool:
+    return given.dtype == wanted.dtype and wanted.sizes in (None, given.sizes)
+
+
+def array_type(array: Any, device: str = "cpu") -> TensorType:
+    """The type of an array of any library."""
+    return TensorType(tuple(array.shape), as_dtype(array.dtype), device)
 
 
 def as_device(device: Any) -> str:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 
 from gkviz.errors import GkvizError
-from gkviz.ir.apply import emit
 from gkviz.ir.builder import Builder
+from gkviz.ir.emit import emit
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Value
+from gkviz.ir.types import fits
 
 
 class InvalidGraphError(GkvizError):
@@ -18,6 +19,8 @@ class InvalidGraphError(GkvizError):
 def verify(graph: Graph) -> Graph:
     """Raise if the graph's order, names or types are wrong; else return it."""
     for node in verify_order_and_names(graph).nodes:
+        for region in node.regions:
+            verify(region)
         _verify_types(node)
     return graph
 
@@ -51,10 +54,23 @@ def verify_order_and_names(graph: Graph) -> Graph:
     return graph
 
 
+def verify_regions(node: Node) -> None:
+    """A composite's own body takes the types of its operands, and no parameter."""
+    if any(region.weights for region in node.regions):
+        raise InvalidGraphError(f"a region of {node.name} has parameters")
+    if node.regions and node.body:
+        takes, given = ([v.type for v in values] for values in (node.body.inputs, node.passed))
+        if len(takes) != len(given) or not all(map(fits, given, takes)):
+            raise InvalidGraphError(f"the body of {node.name} takes {takes}, not {given}")
+
+
 def _verify_types(node: Node) -> None:
+    verify_regions(node)
     with Builder("verify") as scratch:
         scratch.device = node.outputs[0].device
-        again, _ = emit(scratch, node.definition, node.operands, node.attrs)
-    recorded, inferred = ([value.type for value in n.outputs] for n in (node, again))
+        recorded = [value.type for value in node.outputs]
+        own = {"regions": node.regions, "declared": recorded}
+        again, _ = emit(scratch, node.definition, node.operands, node.attrs, **own)
+    inferred = [value.type for value in again.outputs]
     if recorded != inferred:
         raise InvalidGraphError(f"{node.name} is recorded as {recorded} but infers as {inferred}")

@@ -6,10 +6,8 @@ import math
 from typing import Any
 
 from gkviz.errors import GkvizError
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
 from gkviz.ir.shapes import normalize_axis
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.arithmetic import abs, maximum, minimum
 from gkviz.ops.elementary import erf, erfc, exp, log, log1p, tanh
 from gkviz.ops.logic import where
@@ -18,6 +16,8 @@ from gkviz.ops.reductions import in_dtype, max, reduced_axes, sum
 from gkviz.ops.rounding import clip
 from gkviz.ops.slicing import split
 from gkviz.ops.views import stop_gradient
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor
 
 __all__ = [
     "gelu",

@@ -5,16 +5,18 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
+from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, primitive, publish
 from gkviz.ir.op import Kind
 from gkviz.ir.promotion import BOOL_TO_INT64, COMMON, INT_TO_FLOAT, NUMERIC, SELECTION
-from gkviz.ir.tensor import Tensor, as_tensor, literal_of
 from gkviz.ir.types import TensorType
 from gkviz.ops.complex_numbers import imag, real
 from gkviz.ops.logic import where
 from gkviz.ops.pointwise import binary, from_module, in_float32, unary
+from gkviz.tracing.define import composite, function, primitive, publish
+from gkviz.tracing.tensor import Tensor, as_tensor, literal_of
 
 __all__ = [
     "abs",
@@ -131,12 +133,10 @@ def _any_power_gradient(g: Tensor, y: Tensor, x: Tensor, p: Tensor) -> Any:
     n = literal_of(p)
     if isinstance(n, int | float):
         return g * (n * x ** (n - 1)), None
-    from gkviz.ops.elementary import log  # its rules use the operators defined here
-
     # At x = 0 the formulas give 0 * inf where the slope is 0.
     dx = where(p == 0, 0, g * (p * x ** (p - 1)))
     finite_at_0 = (imag(p) == 0) & (real(p) >= 0) if dtypes.is_complex(p.dtype) else p >= 0
-    return dx, g * where((x == 0) & finite_at_0, 0, y * log(x))
+    return dx, g * where((x == 0) & finite_at_0, 0, y * np.log(x))
 
 
 _pow = binary("pow", NUMERIC.wrapping(1), array=_raise, gradient=_power_gradient)

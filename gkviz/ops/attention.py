@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError, ShapeError
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.shapes import require_equal, require_stretches
 from gkviz.ir.sizes import Size
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.activations import softmax
 from gkviz.ops.creation import arange
 from gkviz.ops.logic import where
 from gkviz.ops.random import dropout, key_or_call_key, require_probability
 from gkviz.ops.reductions import max
 from gkviz.ops.views import broadcast_to, expand_dims
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = ["scaled_dot_product_attention"]
 

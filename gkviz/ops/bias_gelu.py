@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz.errors import ShapeError
-from gkviz.ir.define import composite, register
 from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.shapes import require_shape
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.activations import gelu, gelu_grad
+from gkviz.tracing.define import composite, register
+from gkviz.tracing.tensor import Tensor
 
 
 def _biased(x: Tensor, bias: Tensor) -> Tensor:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from gkviz.ir import dtypes
-from gkviz.ir.define import function, primitive, publish
+from gkviz.arrays import dtypes
 from gkviz.ir.op import Kind
 from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, promote_types
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops.pointwise import broadcast_type, from_module, unary
+from gkviz.tracing.define import function, primitive, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = ["conj", "conjugate", "imag", "real"]
 

@@ -10,17 +10,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gkviz.arrays.dtypes import DType
 from gkviz.errors import GkvizError, ShapeError
-from gkviz.ir.define import composite, function, publish
-from gkviz.ir.dtypes import DType
 from gkviz.ir.promotion import COMMON
 from gkviz.ir.shapes import as_tuple, broadcast_shapes, require_equal
 from gkviz.ir.sizes import Size, product
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.matrices import diagonal
 from gkviz.ops.reductions import sum
 from gkviz.ops.slicing import as_tensors
 from gkviz.ops.views import broadcast_to, reshape, squeeze, transpose
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor
 
 __all__ = ["einsum"]
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from gkviz.ir import dtypes
-from gkviz.ir.define import function, primitive, publish
-from gkviz.ir.dtypes import DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.ir.op import Kind
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
+from gkviz.tracing.define import function, primitive, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = ["astype", "copy"]
 

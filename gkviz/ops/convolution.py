@@ -9,12 +9,10 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz.errors import GkvizError, ShapeError
-from gkviz.ir.define import composite, publish
 from gkviz.ir.op import Op
 from gkviz.ir.promotion import NUMERIC
 from gkviz.ir.shapes import as_size, replaced, require_at_most, require_equal, require_shape
 from gkviz.ir.sizes import Shape, Size, product
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.reductions import sum
 from gkviz.ops.views import moveaxis
 from gkviz.ops.windows import (
@@ -27,6 +25,8 @@ from gkviz.ops.windows import (
     sizes_per_axis,
     windows,
 )
+from gkviz.tracing.define import composite, publish
+from gkviz.tracing.tensor import Tensor
 
 __all__ = [
     "conv1d",

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType, as_dtype
 from gkviz.errors import DTypeError, ShapeError
-from gkviz.ir import dtypes
-from gkviz.ir.define import function, primitive, publish
-from gkviz.ir.dtypes import DType, as_dtype
-from gkviz.ir.literals import require_holds
 from gkviz.ir.op import Kind
 from gkviz.ir.shapes import as_shape
 from gkviz.ir.sizes import Polynomial, Shape, Size
-from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype
 from gkviz.ir.types import TensorType
 from gkviz.ops import exact
 from gkviz.ops.views import broadcast_to, expand_dims
+from gkviz.tracing.define import function, primitive, publish
+from gkviz.tracing.literals import require_holds
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number, number_dtype
 
 __all__ = ["arange", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like"]
 

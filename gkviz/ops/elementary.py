@@ -6,16 +6,17 @@ import math
 from numbers import Integral
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError
-from gkviz.ir import dtypes
-from gkviz.ir.define import Function, composite, function, primitive, publish
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.promotion import INT_TO_FLOAT
-from gkviz.ir.tensor import Tensor, as_tensor
+from gkviz.ir.registry import OPS
 from gkviz.ir.types import TensorType
 from gkviz.ops.arithmetic import abs, maximum
 from gkviz.ops.logic import where
 from gkviz.ops.pointwise import binary, in_float32, special, unary
+from gkviz.tracing.define import Function, composite, function, primitive, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = [
     "acos",
@@ -88,9 +89,7 @@ def logaddexp(a: Tensor, b: Tensor) -> Tensor:
 @logaddexp.gradient
 @in_float32
 def _(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
-    from gkviz.ops.activations import sigmoid_pair  # it is built from the functions defined here
-
-    share_a, share_b = sigmoid_pair(a - b)
+    share_a, share_b = OPS["sigmoid_pair"](a - b)  # by name, as it is built from these functions
     return g * share_a, g * share_b
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, publish
+from gkviz.arrays import dtypes
 from gkviz.ir.promotion import COMMON, COMPARISON, INT_TO_FLOAT
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.complex_numbers import imag, real
 from gkviz.ops.elementary import arctan2, log, sin
 from gkviz.ops.logic import isnan, where
 from gkviz.ops.pointwise import unary
 from gkviz.ops.rounding import floor_divide, remainder, rint
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor
 
 __all__ = [
     "angle",

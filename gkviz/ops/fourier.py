@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz.errors import ShapeError
-from gkviz.ir.define import primitive
 from gkviz.ir.op import Kind
 from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.shapes import require_at_most, require_equal
-from gkviz.ir.tensor import Tensor
 from gkviz.ir.types import TensorType
+from gkviz.tracing.define import primitive
+from gkviz.tracing.tensor import Tensor
 
 
 def _transform(xp: Any, x: Any, *, inverse: bool) -> Any:

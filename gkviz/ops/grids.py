@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.promotion import INT_TO_FLOAT, promote_types
 from gkviz.ir.shapes import as_shape, broadcast_shapes
 from gkviz.ir.sizes import Size
-from gkviz.ir.tensor import Tensor, as_tensor, is_number
 from gkviz.ops.creation import arange
 from gkviz.ops.logic import where
 from gkviz.ops.rounding import floor
 from gkviz.ops.views import broadcast_to, expand_dims, moveaxis, reshape
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number
 
 __all__ = ["broadcast_arrays", "linspace", "meshgrid"]
 

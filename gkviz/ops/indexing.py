@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.backends import as_array
 from gkviz.errors import DTypeError, GkvizError, ShapeError, TraceError
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, primitive, publish
 from gkviz.ir.op import Kind
 from gkviz.ir.shapes import (
     as_size,
@@ -19,12 +19,13 @@ from gkviz.ir.shapes import (
     require_shape,
 )
 from gkviz.ir.sizes import Polynomial, Shape, Size
-from gkviz.ir.tensor import Tensor, as_array, as_tensor, value_of
 from gkviz.ir.types import TensorType
 from gkviz.ops import long_sums
 from gkviz.ops.creation import positions
 from gkviz.ops.slicing import Range, from_the_front, slice_range, take_ranges
 from gkviz.ops.views import along, moveaxis, reshape
+from gkviz.tracing.define import composite, function, primitive, publish
+from gkviz.tracing.tensor import Tensor, as_tensor, value_of
 
 __all__ = ["take", "take_along_axis"]
 

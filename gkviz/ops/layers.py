@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.backends import as_array
 from gkviz.errors import ShapeError
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.promotion import NUMERIC
 from gkviz.ir.shapes import as_size, require_at_most, require_equal, require_stretches
 from gkviz.ir.sizes import Size
-from gkviz.ir.tensor import Tensor, as_array, as_tensor
 from gkviz.ops.creation import arange
 from gkviz.ops.indexing import gather
 from gkviz.ops.logic import where
 from gkviz.ops.matrix_product import as_rows
 from gkviz.ops.slicing import from_the_front
 from gkviz.ops.views import expand_dims, stop_gradient
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = ["embedding", "linear", "one_hot"]
 

@@ -7,10 +7,8 @@ from numbers import Real
 from typing import Any
 
 from gkviz.errors import GkvizError, ShapeError
-from gkviz.ir.define import composite, function, register
 from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.shapes import normalize_axes
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.arithmetic import abs
 from gkviz.ops.elementary import sqrt
 from gkviz.ops.logic import where
@@ -25,6 +23,8 @@ from gkviz.ops.reductions import (
     sum,
 )
 from gkviz.ops.views import squeeze
+from gkviz.tracing.define import composite, function, register
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 
 @composite(promote=INT_TO_FLOAT)

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, primitive, publish
 from gkviz.ir.op import Kind
 from gkviz.ir.promotion import COMPARISON, INTEGER, INTEGRAL, SELECTION
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops import exact
 from gkviz.ops.complex_numbers import imag
 from gkviz.ops.pointwise import binary, broadcast_type, from_module, unary
+from gkviz.tracing.define import composite, function, primitive, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = [
     "bitwise_and",

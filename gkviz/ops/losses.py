@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError, GkvizError, ShapeError, did_you_mean
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.promotion import INT_TO_FLOAT, promote_types
 from gkviz.ir.shapes import replaced, require_shape, require_stretches
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.activations import log_softmax, logsigmoid, sigmoid_pair
 from gkviz.ops.arithmetic import abs, maximum
 from gkviz.ops.elementary import exp, log, log1p
@@ -19,6 +17,8 @@ from gkviz.ops.logic import where
 from gkviz.ops.pointwise import in_float32
 from gkviz.ops.random import require_probability
 from gkviz.ops.reductions import mean, sum
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = [
     "binary_cross_entropy",

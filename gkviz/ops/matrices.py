@@ -5,10 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz.errors import ShapeError
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.shapes import as_shape, as_size, normalize_axes, require_at_most
 from gkviz.ir.sizes import Size, smaller_size
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.complex_numbers import conj
 from gkviz.ops.creation import arange
 from gkviz.ops.indexing import gather
@@ -16,6 +14,8 @@ from gkviz.ops.logic import where
 from gkviz.ops.reductions import in_dtype, sum
 from gkviz.ops.slicing import place
 from gkviz.ops.views import matrix_transpose, moveaxis
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = ["diag", "diagonal", "eye", "identity", "tri", "tril", "triu"]
 

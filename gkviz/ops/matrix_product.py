@@ -6,15 +6,15 @@ import math
 from typing import Any
 
 from gkviz.errors import ShapeError
-from gkviz.ir.define import primitive, publish
 from gkviz.ir.op import Kind
 from gkviz.ir.promotion import NUMERIC
 from gkviz.ir.shapes import broadcast_shapes, require_equal
 from gkviz.ir.sizes import product
-from gkviz.ir.tensor import Tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops import long_sums
 from gkviz.ops.views import expand_dims, reshape, squeeze
+from gkviz.tracing.define import primitive, publish
+from gkviz.tracing.tensor import Tensor
 
 __all__ = ["matmul"]
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError, GkvizError, ShapeError
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.shapes import (
     as_shape,
@@ -21,12 +20,13 @@ from gkviz.ir.shapes import (
     shape_text,
 )
 from gkviz.ir.sizes import Shape, Size, product
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.arithmetic import abs
 from gkviz.ops.elementary import rsqrt, sqrt
 from gkviz.ops.logic import where
 from gkviz.ops.reductions import Axes, count, flat_at_zero, max, mean, sum, var
 from gkviz.ops.views import broadcast_to, stop_gradient
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = [
     "batch_norm",

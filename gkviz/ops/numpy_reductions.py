@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gkviz.ir import dtypes
-from gkviz.ir.define import Function, composite, function, register
+from gkviz.arrays import dtypes
 from gkviz.ir.promotion import COMMON, INT_TO_FLOAT
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.logic import isnan, where
 from gkviz.ops.reductions import Axes, all, in_dtype, in_inexact_dtype, max, min, reduced_axes, sum
 from gkviz.ops.scans import prod
+from gkviz.tracing.define import Function, composite, function, register
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 
 def _nan_as_zero(x: Tensor) -> Tensor:

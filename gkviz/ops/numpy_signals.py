@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz.errors import GkvizError, ShapeError
-from gkviz.ir.define import function, register
 from gkviz.ir.shapes import normalize_axis
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.padding import pad
 from gkviz.ops.reductions import sum
 from gkviz.ops.slicing import concatenate
 from gkviz.ops.views import moveaxis
 from gkviz.ops.windows import Window, windows
+from gkviz.tracing.define import function, register
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 
 def _slopes(f: Tensor, axis: int, spacing: Any) -> Tensor:

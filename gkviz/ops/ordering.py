@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError, did_you_mean
-from gkviz.ir import dtypes
-from gkviz.ir.define import Function, composite, function, primitive, publish
 from gkviz.ir.op import Kind, Op, no_gradient
 from gkviz.ir.promotion import COMMON
 from gkviz.ir.shapes import as_shape, require_at_most
 from gkviz.ir.sizes import Size
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops import exact
 from gkviz.ops.creation import positions
@@ -20,6 +18,8 @@ from gkviz.ops.logic import isnan, where
 from gkviz.ops.reductions import max, min, restore_axes
 from gkviz.ops.slicing import narrow
 from gkviz.ops.views import along, reshape
+from gkviz.tracing.define import Function, composite, function, primitive, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = ["argmax", "argmin", "argsort", "sort", "topk"]
 

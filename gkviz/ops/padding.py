@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from gkviz.errors import GkvizError, ShapeError, did_you_mean
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.shapes import as_shape, normalize_axis, replaced, require_at_most
 from gkviz.ir.sizes import Size
-from gkviz.ir.tensor import Tensor, as_tensor, is_number
 from gkviz.ops.arithmetic import maximum, minimum
 from gkviz.ops.creation import arange, full, require_fits
 from gkviz.ops.indexing import take
 from gkviz.ops.slicing import concatenate, place
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number
 
 __all__ = ["pad"]
 

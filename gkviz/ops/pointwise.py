@@ -7,16 +7,16 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from gkviz.ir import dtypes
-from gkviz.ir.apply import convert
-from gkviz.ir.builder import current_builder
-from gkviz.ir.define import Function, primitive
-from gkviz.ir.dtypes import DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
+from gkviz.ir.active import current_builder
 from gkviz.ir.op import Kind, Op, no_gradient
 from gkviz.ir.promotion import Promotion
 from gkviz.ir.shapes import broadcast_shapes
-from gkviz.ir.tensor import Tensor, value_of
 from gkviz.ir.types import TensorType
+from gkviz.tracing.apply import convert
+from gkviz.tracing.define import Function, primitive
+from gkviz.tracing.tensor import Tensor, value_of
 
 
 def broadcast_type(dtype: DType, *operands: TensorType) -> TensorType:

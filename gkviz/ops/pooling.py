@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, publish
 from gkviz.ir.op import Op
 from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
 from gkviz.ir.shapes import as_tuple, require_at_most
 from gkviz.ir.sizes import Shape, Size, product
-from gkviz.ir.tensor import Tensor
 from gkviz.ops import reductions
 from gkviz.ops.creation import arange, ones
 from gkviz.ops.logic import isnan, where
@@ -29,6 +27,8 @@ from gkviz.ops.windows import (
     sizes_per_axis,
     windows,
 )
+from gkviz.tracing.define import composite, publish
+from gkviz.tracing.tensor import Tensor
 
 __all__ = ["avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool1d", "max_pool2d", "max_pool3d"]
 

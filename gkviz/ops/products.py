@@ -6,10 +6,8 @@ from numbers import Integral
 from typing import Any
 
 from gkviz.errors import ShapeError
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.promotion import COMMON, NUMERIC
 from gkviz.ir.shapes import as_tuple, normalize_axes, require_equal
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.arithmetic import multiply
 from gkviz.ops.complex_numbers import conj
 from gkviz.ops.contraction import Term, contract
@@ -17,6 +15,8 @@ from gkviz.ops.rearranging import roll
 from gkviz.ops.reductions import Axes, sum
 from gkviz.ops.slicing import as_tensors
 from gkviz.ops.views import expand_dims, moveaxis, ravel, reshape
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor
 
 __all__ = ["cross", "dot", "inner", "kron", "outer", "tensordot", "vdot", "vecdot"]
 

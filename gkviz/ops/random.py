@@ -9,17 +9,17 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.errors import DTypeError, GkvizError
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, primitive, publish
-from gkviz.ir.dtypes import DType
 from gkviz.ir.op import Kind, no_gradient
 from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.shapes import as_shape
 from gkviz.ir.sizes import Shape
-from gkviz.ir.tensor import Tensor, as_tensor, type_of
 from gkviz.ir.types import TensorType
 from gkviz.ops.elementary import cos, log1p, sqrt
+from gkviz.tracing.define import composite, function, primitive, publish
+from gkviz.tracing.tensor import Tensor, as_tensor, type_of
 
 __all__ = ["dropout", "rand", "randn"]
 

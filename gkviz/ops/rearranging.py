@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gkviz.errors import ShapeError, TraceError
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.shapes import (
     as_shape,
     as_size,
@@ -18,11 +17,12 @@ from gkviz.ir.shapes import (
     require_equal,
 )
 from gkviz.ir.sizes import Shape, Size
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.creation import arange
 from gkviz.ops.indexing import take
 from gkviz.ops.slicing import take_ranges
 from gkviz.ops.views import along, broadcast_to, expand_dims, ravel, reshape
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = ["flip", "fliplr", "flipud", "repeat", "roll", "tile"]
 

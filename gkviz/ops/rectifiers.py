@@ -6,13 +6,13 @@ Which piece owns a kink decides the gradient there, so each comparison is the on
 from __future__ import annotations
 
 from gkviz.errors import GkvizError, ShapeError
-from gkviz.ir.define import composite, publish
 from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
 from gkviz.ir.shapes import require_stretches
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.creation import full
 from gkviz.ops.elementary import exp, expm1
 from gkviz.ops.logic import where
+from gkviz.tracing.define import composite, publish
+from gkviz.tracing.tensor import Tensor
 
 __all__ = [
     "celu",

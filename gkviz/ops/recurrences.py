@@ -14,9 +14,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gkviz.ir.define import primitive
 from gkviz.ir.op import Kind
-from gkviz.ir.tensor import Tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops.activations import sigmoid
 from gkviz.ops.creation import zeros_like
@@ -24,6 +22,8 @@ from gkviz.ops.elementary import tanh
 from gkviz.ops.matrix_product import as_rows
 from gkviz.ops.reductions import sum
 from gkviz.ops.slicing import concatenate, narrow, stack
+from gkviz.tracing.define import primitive
+from gkviz.tracing.tensor import Tensor
 
 
 def before(states: Tensor, axis: int = 0) -> Tensor:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz.errors import ShapeError
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.shapes import require_shape
 from gkviz.ir.sizes import Shape
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.creation import zeros
 from gkviz.ops.recurrences import after, final, gru_scan, lstm_scan
 from gkviz.ops.views import expand_dims, squeeze, swapaxes
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor
 
 __all__ = ["gru", "lstm"]
 

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError, GkvizError
-from gkviz.ir import dtypes
-from gkviz.ir.define import Function, composite, function, primitive, publish
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, INT_TO_INT64, Promotion
 from gkviz.ir.shapes import normalize_axes, require_at_most
 from gkviz.ir.sizes import Size, product
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops import long_sums
 from gkviz.ops.complex_numbers import imag, real
@@ -21,6 +19,8 @@ from gkviz.ops.elementary import sqrt
 from gkviz.ops.logic import where
 from gkviz.ops.pointwise import from_module
 from gkviz.ops.views import broadcast_to, expand_dims, moveaxis, reshape
+from gkviz.tracing.define import Function, composite, function, primitive, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = ["all", "amax", "amin", "any", "max", "mean", "min", "std", "sum", "var"]
 

@@ -7,14 +7,12 @@ import operator
 from fractions import Fraction
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError, GkvizError, ShapeError, did_you_mean
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, publish
 from gkviz.ir.op import Op
 from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, NUMERIC
 from gkviz.ir.shapes import replaced, require_at_most, require_equal
 from gkviz.ir.sizes import Shape, Size, product, scaled_size
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.arithmetic import maximum, minimum
 from gkviz.ops.creation import arange, full
 from gkviz.ops.indexing import gather, take_along_axis
@@ -24,6 +22,8 @@ from gkviz.ops.reductions import mean, sum
 from gkviz.ops.rounding import clip, floor
 from gkviz.ops.views import broadcast_to, expand_dims, stop_gradient
 from gkviz.ops.windows import channels_first, in_format, per_axis, sizes_per_axis
+from gkviz.tracing.define import composite, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -8,17 +8,17 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.op import no_gradient
 from gkviz.ir.promotion import COMMON, NUMERIC, SELECTION
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops import exact
 from gkviz.ops.arithmetic import maximum, minimum
 from gkviz.ops.complex_numbers import complex, imag, real
 from gkviz.ops.logic import isnan, isneginf, isposinf, where
 from gkviz.ops.pointwise import binary, unary
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = [
     "ceil",

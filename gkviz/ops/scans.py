@@ -8,13 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import ShapeError
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, primitive, publish
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.promotion import COMMON, INT_TO_INT64
 from gkviz.ir.shapes import normalize_axis, replaced, require_shape
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops import long_sums
 from gkviz.ops.creation import full
@@ -23,6 +21,8 @@ from gkviz.ops.rearranging import flip
 from gkviz.ops.reductions import Axes, in_dtype, join_axes, reduced_axes, reduction, restore_axes
 from gkviz.ops.slicing import as_tensors, concatenate, narrow
 from gkviz.ops.views import along, broadcast_to, moveaxis, reshape
+from gkviz.tracing.define import composite, function, primitive, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = ["cumprod", "cumsum", "prod"]
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from gkviz.errors import ShapeError
-from gkviz.ir.define import function, primitive, publish
 from gkviz.ir.op import Kind
 from gkviz.ir.promotion import SELECTION, Claim, Strength, result_dtype
 from gkviz.ir.shapes import (
@@ -21,11 +20,12 @@ from gkviz.ir.shapes import (
     require_shape,
 )
 from gkviz.ir.sizes import Shape, Size, never_negative
-from gkviz.ir.tensor import Tensor, as_tensor, is_number, number_dtype
 from gkviz.ir.types import TensorType
 from gkviz.ops import exact
 from gkviz.ops.creation import full
 from gkviz.ops.views import expand_dims, ravel
+from gkviz.tracing.define import function, primitive, publish
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number, number_dtype
 
 __all__ = ["concat", "concatenate", "split", "stack"]
 

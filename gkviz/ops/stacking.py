@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from gkviz.errors import ShapeError
-from gkviz.ir.define import function, publish
 from gkviz.ir.shapes import normalize_axis
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.slicing import as_tensors, concatenate, narrow, number_of_parts, split
 from gkviz.ops.views import expand_dims, squeeze
+from gkviz.tracing.define import function, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = [
     "append",

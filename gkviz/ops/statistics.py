@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import ShapeError
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, function, publish
 from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.shapes import normalize_axes, require_at_most, require_shape
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops.creation import full_like
 from gkviz.ops.elementary import exp, log
 from gkviz.ops.logic import isinf, isnan, where
@@ -26,6 +24,8 @@ from gkviz.ops.reductions import (
     sum,
 )
 from gkviz.ops.views import broadcast_to, expand_dims, moveaxis, squeeze, stop_gradient
+from gkviz.tracing.define import composite, function, publish
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 __all__ = ["average", "count_nonzero", "logsumexp", "median", "ptp"]
 

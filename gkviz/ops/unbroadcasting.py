@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from gkviz.ir import dtypes
-from gkviz.ir.define import primitive
+from gkviz.arrays import dtypes
 from gkviz.ir.op import Kind
 from gkviz.ir.shapes import require_stretches
 from gkviz.ir.sizes import Shape
-from gkviz.ir.tensor import Tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops import long_sums
 from gkviz.ops.reductions import sum
 from gkviz.ops.views import broadcast_to
+from gkviz.tracing.define import primitive
+from gkviz.tracing.tensor import Tensor
 
 
 def _sum_to(xp: Any, x: Any, *, shape: tuple[int, ...]) -> Any:

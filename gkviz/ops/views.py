@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz.errors import ShapeError
-from gkviz.ir.define import function, primitive, publish
 from gkviz.ir.op import Kind, no_gradient
 from gkviz.ir.shapes import (
     as_shape,
@@ -18,8 +17,9 @@ from gkviz.ir.shapes import (
     shape_text,
 )
 from gkviz.ir.sizes import Shape, product
-from gkviz.ir.tensor import Tensor, as_tensor, type_of
 from gkviz.ir.types import TensorType
+from gkviz.tracing.define import function, primitive, publish
+from gkviz.tracing.tensor import Tensor, as_tensor, type_of
 
 __all__ = [
     "broadcast_to",

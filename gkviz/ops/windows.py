@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gkviz.errors import GkvizError, ShapeError
-from gkviz.ir.define import primitive
 from gkviz.ir.op import Kind
 from gkviz.ir.shapes import as_size, as_tuple, require_at_most, require_shape
 from gkviz.ir.sizes import Shape, Size
-from gkviz.ir.tensor import Tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops import long_sums
 from gkviz.ops.views import moveaxis
+from gkviz.tracing.define import primitive
+from gkviz.tracing.tensor import Tensor
 
 Padding = tuple[tuple[Size, Size], ...]  # before and after, for each axis
 

@@ -8,21 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.backends import NUMPY, Backend, as_array, choose, to_host
 from gkviz.errors import DTypeError, GkvizError, listing
 from gkviz.fusion.kernels import Kernel
-from gkviz.ir import dtypes
 from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import refuse_opaque
 from gkviz.ir.parameters import OnGpu, Unread
 from gkviz.ir.records import Value
 from gkviz.ir.signature import match_types
 from gkviz.ir.sizes import Size
-from gkviz.ir.tensor import as_array
-from gkviz.ir.trace import example_type
 from gkviz.ir.types import TensorType, substitute
 from gkviz.ops.random import KEY
-from gkviz.runtime.backends import NUMPY, Backend, choose, to_host
 from gkviz.runtime.budget import require_room
+from gkviz.tracing.tensor import example_type
 
 
 def backend_for(graph: Graph, given: Mapping[str, Any], backend: str | None) -> Backend:

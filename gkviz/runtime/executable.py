@@ -10,17 +10,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gkviz.base.quiet import quiet
 from gkviz.fusion.kernels import Kernel, view_chain
 from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph
-from gkviz.ir.quiet import quiet
 from gkviz.ir.records import Value
 from gkviz.ir.sizes import Size
 from gkviz.runtime.budget import within_memory
 from gkviz.runtime.gpu_steps import GpuExecutable
 from gkviz.runtime.interpreter import Interpreter, prepare
-from gkviz.runtime.memory import Held, Layout, allocate
+from gkviz.runtime.memory import Buffer, Layout, allocate
 from gkviz.runtime.steps import GeneratedStep, Run, step_for
 from gkviz.runtime.threads import blas, thread_count
 
@@ -38,7 +38,7 @@ class Executable:
         self.graph, self.sizes = graph, sizes
         self.steps = [step_for(kernel, sizes) for kernel in kernels]
         self.constants = {
-            v: Held.of(v.data) for v in graph.values.values() if isinstance(v.data, np.ndarray)
+            v: Buffer.of(v.data) for v in graph.values.values() if isinstance(v.data, np.ndarray)
         }
         # A view that a step only makes strides for keeps the memory of what it views.
         self.bases: dict[Value, Value] = {}
@@ -86,16 +86,16 @@ class Executable:
         arrays: Mapping[Value, Any],
         interpreter: Interpreter,
         threads: int,
-        arena: Held,
+        arena: Buffer,
         watcher: Watcher | None,
     ) -> list[np.ndarray]:
-        def place(value: Value) -> Held:
+        def place(value: Value) -> Buffer:
             offset = self.offsets.get(value)
             block = arena if offset is not None else allocate(self.bytes(value))
             array = np.ndarray(self.shapes[value], value.dtype, block.array, offset or 0)
-            return Held(array, block.address + (offset or 0))
+            return Buffer(array, block.address + (offset or 0))
 
-        memory = self.constants | {value: Held.of(array) for value, array in arrays.items()}
+        memory = self.constants | {value: Buffer.of(array) for value, array in arrays.items()}
         run = Run(memory, interpreter, threads, arena, place)
         for step, finished in zip(self.steps, self.finished, strict=True):
             if watcher:
@@ -136,7 +136,7 @@ class Runner:
         self._on_gpu = lru_cache(SIZES_KEPT)(
             lambda sizes, cupy: GpuExecutable(graph, kernels, dict(sizes), cupy)
         )
-        self._spare: list[Held] = []
+        self._spare: list[Buffer] = []
 
     def at(self, sizes: Mapping[str, Size]) -> Executable:
         return self.executable(tuple(sorted(sizes.items())))
@@ -161,7 +161,7 @@ class Runner:
         self._spare[:] = [arena]  # not after an error: a helper thread may still be writing to it
         return results
 
-    def _take_arena(self, size: int) -> Held:
+    def _take_arena(self, size: int) -> Buffer:
         try:
             arena = self._spare.pop()
         except IndexError:

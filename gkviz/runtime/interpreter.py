@@ -11,20 +11,20 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gkviz.arrays.backends import Backend, backend_of, require_gpu_dtype, to_host
+from gkviz.arrays.dtypes import DType, compute_dtype
+from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError
 from gkviz.fusion.kernels import Kernel
-from gkviz.ir.apply import emit
 from gkviz.ir.builder import Builder
-from gkviz.ir.dtypes import DType, compute_dtype
+from gkviz.ir.emit import emit
 from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import cache_key
-from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Value, as_written
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import TensorType, substitute
 from gkviz.runtime.arguments import backend_for, read_arguments, read_key
-from gkviz.runtime.backends import Backend, backend_of, require_gpu_dtype, to_host
 from gkviz.runtime.budget import require_room_for, within_memory
 
 _NUMBERS_KEPT = 1024
@@ -176,7 +176,7 @@ class Interpreter:
 
         def concrete(position: int, value: Value) -> Value:
             type = TensorType(getattr(data[value], "shape", ()), value.dtype)
-            if position in node.definition.decisive:
+            if position in node.definition.static:
                 return Value(type, data=np.asarray(to_host(data[value]), value.dtype), weak=True)
             return Value(type, data=data[value], weak=True) if value.weak else Value(type)
 

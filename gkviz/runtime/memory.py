@@ -10,22 +10,22 @@ import numpy as np
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 
 
-class Held(NamedTuple):
+class Buffer(NamedTuple):
     """An array with its address, which costs more to ask NumPy for than to call a kernel."""
 
     array: np.ndarray
     address: int
 
     @staticmethod
-    def of(array: np.ndarray) -> Held:
-        return Held(array, array.__array_interface__["data"][0])
+    def of(array: np.ndarray) -> Buffer:
+        return Buffer(array, array.__array_interface__["data"][0])
 
 
-def allocate(size: int) -> Held:
+def allocate(size: int) -> Buffer:
     """`size` bytes that start on a cache line."""
-    raw, start = Held.of(np.empty(size + ALIGNMENT, np.uint8))
+    raw, start = Buffer.of(np.empty(size + ALIGNMENT, np.uint8))
     skip = -start % ALIGNMENT
-    return Held(raw[skip : skip + size], start + skip)
+    return Buffer(raw[skip : skip + size], start + skip)
 
 
 class Layout:

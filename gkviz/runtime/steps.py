@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.arrays import dtypes
+from gkviz.base.quiet import quiet
 from gkviz.fusion.kernels import Kernel, read, written
-from gkviz.ir import dtypes
-from gkviz.ir.quiet import quiet
 from gkviz.ir.records import Node, Value
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import substitute
@@ -24,7 +24,7 @@ from gkviz.runtime.codegen.lower import lower
 from gkviz.runtime.codegen.print_llvm import print_llvm
 from gkviz.runtime.codegen.schedule import schedule
 from gkviz.runtime.interpreter import Interpreter
-from gkviz.runtime.memory import Held, allocate
+from gkviz.runtime.memory import Buffer, allocate
 from gkviz.runtime.threads import blas, helpers
 
 LAYOUTS_KEPT = 8  # sets of operand strides, per kernel and sizes
@@ -36,11 +36,11 @@ _PRODUCTS_PER_THREAD = 1 << 21  # the same for a matmul, in multiplications
 class Run:
     """The state of one call."""
 
-    memory: dict[Value, Held]
+    memory: dict[Value, Buffer]
     interpreter: Interpreter
     threads: int
-    arena: Held
-    place: Callable[[Value], Held]  # the memory that was planned for a value
+    arena: Buffer
+    place: Callable[[Value], Buffer]  # the memory that was planned for a value
 
     def array(self, value: Value) -> np.ndarray:
         return self.memory[value].array
@@ -70,7 +70,7 @@ class Step:
             array = arrays[value]
             # The plan has not kept the operand's memory for a result that is secretly a view.
             escapes = not self.kernel.only_views and np.may_share_memory(array, run.arena.array)
-            run.memory[value] = Held.of(array.copy() if escapes else array)
+            run.memory[value] = Buffer.of(array.copy() if escapes else array)
 
     def evaluate(self, run: Run, nodes: Sequence[Node]) -> dict[Value, Any]:
         arrays = {value: run.array(value) for value in self.reads}
@@ -101,7 +101,7 @@ class GeneratedStep(Step):
         operands = [run.memory[value] for value in self.reads]
         # The code trusts these blindly: a mismatch would read outside the arrays.
         assert [(x.array.shape, x.array.dtype) for x in operands] == self._expected
-        operands = [x if x.array.flags.aligned else Held.of(x.array.copy()) for x in operands]
+        operands = [x if x.array.flags.aligned else Buffer.of(x.array.copy()) for x in operands]
         launcher = self._launcher(tuple(_element_strides(x.array) for x in operands))
         self.temporary_bytes = sum(launcher.scratch)
         results = [run.place(value) for value in self.writes]
@@ -142,7 +142,7 @@ class Launcher:
         self.table = ctypes.c_uint64 * (len(program.arguments) + 2)
         self.chunks = program.chunks
 
-    def launch(self, buffers: list[Held], threads: int) -> bool:
+    def launch(self, buffers: list[Buffer], threads: int) -> bool:
         """Run the kernel. Returns whether every index that it read was in range."""
         scratch = [allocate(size) for size in self.scratch]
         buffers += scratch

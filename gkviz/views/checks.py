@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gkviz.debug.comparison import compare
+from gkviz.debug.comparing.comparison import compare
 from gkviz.debug.finding import MADE_UP, NOT_CHECKED, Fact, Finding
-from gkviz.debug.gradient_check import check_node, gradcheck
-from gkviz.debug.non_finite import first_non_finite
+from gkviz.debug.gradients.gradient_check import check_node, gradcheck
+from gkviz.debug.nan.non_finite import first_non_finite
 from gkviz.debug.trial import Trial
 from gkviz.errors import GkvizError
 from gkviz.fusion.plan import Plan

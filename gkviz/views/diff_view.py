@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from gkviz.debug.diff import Change, Match
+from gkviz.debug.matching.diff import Change, Match
 from gkviz.errors import counted
 from gkviz.ir.graph import Graph
 from gkviz.ir.printer import statement

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from gkviz.debug.report import time_text
+from gkviz.base.progress import tracked
+from gkviz.debug.profiling.report import time_text
 from gkviz.errors import GkvizError, counted
+from gkviz.fusion.explain import Boundary
 from gkviz.fusion.kernels import Kernel, traffic, written
 from gkviz.fusion.plan import Plan
 from gkviz.fusion.reasons import Explanation
 from gkviz.ir.estimate import bytes_text
-from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Value
 from gkviz.runtime.listing import kernel_source
 from gkviz.views.expand_view import BeforeAfterView
@@ -24,7 +25,7 @@ from gkviz.views.panel import cards, controls
 from gkviz.views.panel.listings import LANGUAGES, excerpt, listing
 from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.picture.diagram import Diagram
-from gkviz.views.picture.lowered import Boundary, Fused
+from gkviz.views.picture.lowered import Fused
 from gkviz.views.recipe import Recipe
 from gkviz.views.text import shorten
 from gkviz.views.view import Focus, Sheet

@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from gkviz.base.progress import tracked
 from gkviz.errors import counted
 from gkviz.frontends.inductor.explain import Verdict
 from gkviz.frontends.inductor.plan import InductorKernel, InductorPlan
+from gkviz.fusion.explain import Boundary
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.reasons import Explanation
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
-from gkviz.ir.progress import tracked
 from gkviz.ir.records import Node, Value
 from gkviz.views.fusion_view import FusionView
 from gkviz.views.labels import node_label
@@ -24,8 +25,7 @@ from gkviz.views.panel.listings import excerpt, listing
 from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.inductor import Scheduled, Traced
-from gkviz.views.picture.lowered import Boundary
-from gkviz.views.program import Program
+from gkviz.views.program import Given
 from gkviz.views.subject import Subject
 from gkviz.views.view import Focus, Sheet, Spot
 
@@ -34,7 +34,7 @@ class Compiled(Subject):
     """A program that another compiler has been through, so that no stage is left to make."""
 
     def __init__(self, plan: InductorPlan) -> None:
-        super().__init__(Program.of(plan))
+        super().__init__(Given.of(plan))
         self.plan = plan
 
     @property

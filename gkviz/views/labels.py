@@ -7,7 +7,7 @@ import re
 from collections.abc import Hashable
 from weakref import WeakKeyDictionary
 
-from gkviz.ir.dtypes import FLOAT64
+from gkviz.arrays.dtypes import FLOAT64
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Value
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from gkviz.debug.diff import Diff
+from gkviz.debug.matching.diff import Diff
 from gkviz.frontends.inductor.plan import InductorPlan
 from gkviz.fusion.plan import Plan
 from gkviz.views.diff_view import DiffView
 from gkviz.views.inductor_view import Compiled, InductorView
 from gkviz.views.pair import Pair
 from gkviz.views.plans_view import PlansView
-from gkviz.views.program import Program
+from gkviz.views.program import Given
 from gkviz.views.subject import Subject
 from gkviz.views.workbench import Workbench
 
 
-def workbench_for(thing: Program | Diff | InductorPlan) -> Workbench:
+def workbench_for(thing: Given | Diff | InductorPlan) -> Workbench:
     if isinstance(thing, Diff):
         are_plans = isinstance(thing.before, Plan) and isinstance(thing.after, Plan)
         return Workbench(Pair(thing), {"diff": PlansView if are_plans else DiffView})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from gkviz.debug.diff import Diff
+from gkviz.debug.matching.diff import Diff
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph
@@ -16,7 +16,7 @@ from gkviz.views.panel import cards
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.outline import Item, Link
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.program import Program
+from gkviz.views.program import Given
 from gkviz.views.subject import Subject
 from gkviz.views.view import View, described
 
@@ -28,7 +28,7 @@ class Pair(Subject):
     """A name that both sides have means the first side's. The second's is then `after:h`."""
 
     def __init__(self, diff: Diff) -> None:
-        super().__init__(Program.of(diff.before))
+        super().__init__(Given.of(diff.before))
         self.diff = diff
         self.sides = [
             [side.original, side.graph] if isinstance(side, Plan) else [side]

@@ -24,7 +24,7 @@ from gkviz.views.panel import cards, controls
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.program import Program
+from gkviz.views.program import Given
 from gkviz.views.subject import Subject
 from gkviz.views.text import shorten
 from gkviz.views.view import Focus, Sheet, Spot
@@ -35,7 +35,7 @@ _MOST_KERNELS = 6  # of one side, in an op's card
 def _view_of(plan: Plan) -> FusionView:
     if isinstance(plan, InductorPlan):
         return InductorView(Compiled(plan))
-    return FusionView(Subject(Program.of(plan)))
+    return FusionView(Subject(Given.of(plan)))
 
 
 def _maker(plan: Plan) -> str:

@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gkviz.arrays.backends import as_array
+from gkviz.arrays.gpu import is_on_gpu
+from gkviz.base.source import package_of
 from gkviz.errors import GkvizError
 from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import Estimate
-from gkviz.ir.gpu_arrays import is_on_gpu
 from gkviz.ir.graph import Graph
 from gkviz.ir.signature import match_types
-from gkviz.ir.source import package_of
-from gkviz.ir.tensor import as_array
-from gkviz.ir.trace import Traced, trace_until_fault
 from gkviz.ir.types import TensorType
 from gkviz.runtime.arguments import argument_type, read_key
+from gkviz.tracing.trace import Traced, trace_until_fault
 from gkviz.views.lent import number_of
 
 _COPIED_BYTES = 1 << 26  # per array
@@ -44,7 +44,7 @@ def _users_namespace() -> Mapping[str, Any]:
 
 
 @dataclass(frozen=True)
-class Program:
+class Given:
     graph: Graph
     estimate: Estimate
     given: Mapping[str, Any] | None = None  # an array for every input
@@ -63,13 +63,13 @@ class Program:
         return number_of(thing)
 
     @staticmethod
-    def of(thing: Graph | Plan, given: Mapping[str, Any] | None = None, key: Any = None) -> Program:
+    def of(thing: Graph | Plan, given: Mapping[str, Any] | None = None, key: Any = None) -> Given:
         """`given` has an array or a spec for each input. Either settles the symbolic sizes."""
         plan, graph = (thing, thing.original) if isinstance(thing, Plan) else (None, thing)
         key = read_key(key, graph)  # one for all runs, so that every view shows the same draws
         if given is None:
             estimate = Estimate.of(plan.graph if plan else graph)
-            return Program(graph, estimate, None if graph.inputs else {}, key, plan)
+            return Given(graph, estimate, None if graph.inputs else {}, key, plan)
         types = {graph[n]: argument_type(x, graph[n]) for n, x in given.items() if x is not None}
         sizes = {n: size for n, size in match_types(types.items()).items() if type(size) is int}
         for constraint in graph.constraints:
@@ -79,16 +79,16 @@ class Program:
         estimate = Estimate(sizes, "as given") if is_settled else default
         has_data = not any(_is_spec(x) for x in given.values())
         arrays = {name: _kept(x, graph[name].dtype) for name, x in given.items() if has_data}
-        return Program(graph, estimate, arrays if has_data else None, key, plan)
+        return Given(graph, estimate, arrays if has_data else None, key, plan)
 
     @staticmethod
-    def traced(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program:
+    def traced(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given:
         def retrace(dtypes: Mapping[str, Any]) -> Traced:
             return trace_until_fault(fn, args, kwargs, dtypes)
 
         graph, fault, examples, call = retrace({})
         has_data = not any(map(_is_spec, examples.values()))
-        program = Program.of(graph, examples if has_data else None)
+        program = Given.of(graph, examples if has_data else None)
         making = Making("trace", (fn, *args), kwargs, tuple(call[: len(args)]))
         return replace(program, fault=fault, retrace=retrace, making=making)
 

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from gkviz.base.trees import LEAF, flatten
 from gkviz.errors import GkvizError
 from gkviz.expander.policy import Policy
 from gkviz.fusion.plan import Plan
@@ -21,8 +22,7 @@ from gkviz.ir.names import Namer
 from gkviz.ir.printer import Verbatim, is_variable, keywords
 from gkviz.ir.records import Value
 from gkviz.ir.signature import Argument
-from gkviz.ir.trace import example_type, is_example
-from gkviz.ir.trees import LEAF, flatten
+from gkviz.tracing.tensor import example_type, is_example
 from gkviz.views.settings import Settings
 
 if TYPE_CHECKING:

@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from gkviz.debug.previews import Preview
-from gkviz.debug.report import LIVE_COUNTS, MOVED_COUNTS, TIME_COUNTS, time_text
+from gkviz.arrays import dtypes
+from gkviz.arrays.backends import unavailable
+from gkviz.debug.profiling.previews import Preview
+from gkviz.debug.profiling.report import LIVE_COUNTS, MOVED_COUNTS, TIME_COUNTS, time_text
 from gkviz.errors import GkvizError, counted
 from gkviz.fusion.kernels import is_countable, traffic, written
 from gkviz.fusion.plan import Plan
-from gkviz.ir import dtypes
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Role, Value, as_written, lowered_from
-from gkviz.runtime.backends import unavailable
 from gkviz.runtime.budget import live_bytes
 from gkviz.views.labels import node_label, value_label
 from gkviz.views.markup import Markup, join, tag

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.debug.previews import Preview, Previews, preview_values, preview_written
-from gkviz.debug.profile import profile
-from gkviz.debug.report import Profile
+from gkviz.arrays import dtypes
+from gkviz.debug.profiling.previews import Preview, Previews, preview_values, preview_written
+from gkviz.debug.profiling.profile import profile
+from gkviz.debug.profiling.report import Profile
 from gkviz.errors import GkvizError, listing
 from gkviz.fusion.plan import Plan
-from gkviz.ir import dtypes
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Value
 from gkviz.ir.types import substitute
 from gkviz.runtime.budget import peak_bytes, require_memory
-from gkviz.views.program import Program
+from gkviz.views.program import Given
 from gkviz.views.settings import Settings
 
 # Up to here a graph is run without being asked.
@@ -49,7 +49,7 @@ class Measurement:
 
 class Runs:
     def __init__(
-        self, program: Program, settings: Settings, graph: Graph, estimate: Estimate
+        self, program: Given, settings: Settings, graph: Graph, estimate: Estimate
     ) -> None:
         self.key, self.backend = program.key, settings.backend
         self._settings, self._graph, self._estimate = settings, graph, estimate

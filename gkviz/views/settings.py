@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gkviz.arrays.gpu import is_on_gpu
 from gkviz.errors import GkvizError
 from gkviz.expander.policy import Policy
-from gkviz.ir.gpu_arrays import is_on_gpu
-from gkviz.views.program import Program
+from gkviz.views.program import Given
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Settings:
     data: str = "if cheap"  # or "always"; or "random", for want of arrays
 
     @staticmethod
-    def of(program: Program) -> Settings:
+    def of(program: Given) -> Settings:
         """Those under which the explorer shows just what it was given."""
         on_gpu = any(map(is_on_gpu, (program.given or {}).values()))
         settings = Settings(backend="cupy" if on_gpu else "numpy")

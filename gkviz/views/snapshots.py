@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError
-from gkviz.ir.progress import tracked
 from gkviz.views.navigator import Navigator, Opened
 
 # For each view, before compression.

@@ -7,16 +7,16 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
+from gkviz.arrays import dtypes
 from gkviz.debug.finding import Finding
 from gkviz.errors import GkvizError
 from gkviz.expander.expand import expand
 from gkviz.fusion.plan import Plan, fuse
 from gkviz.gradient.joint import grad, vjp
 from gkviz.gradient.recompute import is_recomputed, with_recomputation, without_recomputation
-from gkviz.ir import dtypes
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, Node, Value
-from gkviz.views.program import Program
+from gkviz.views.program import Given
 from gkviz.views.runs import Runs
 from gkviz.views.settings import Settings
 
@@ -27,7 +27,7 @@ _MEASUREMENTS_KEPT = 8
 
 class Subject:
     def __init__(
-        self, program: Program, settings: Settings | None = None, earlier: Subject | None = None
+        self, program: Given, settings: Settings | None = None, earlier: Subject | None = None
     ) -> None:
         """Stages that the new settings leave as they were are taken over from `earlier`."""
         self.program = program

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gkviz.ir import dtypes
+from gkviz.arrays import dtypes
 from gkviz.ir.graph import Graph
 from gkviz.ir.notes import in_numpy
 from gkviz.ir.records import Node, Role, Value

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from gkviz.arrays.backends import unavailable
 from gkviz.debug.finding import Finding
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD
-from gkviz.runtime.backends import unavailable
 from gkviz.views.checks import check
 from gkviz.views.expand_view import ExpandView
 from gkviz.views.fusion_view import FusionView

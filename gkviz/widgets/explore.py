@@ -7,19 +7,19 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from gkviz.debug.diff import Diff
+from gkviz.base.trees import flatten
 from gkviz.debug.finding import Finding
+from gkviz.debug.matching.diff import Diff
 from gkviz.errors import GkvizError
 from gkviz.frontends.inductor.plan import InductorPlan
-from gkviz.frontends.load import from_onnx, load
 from gkviz.frontends.torch import from_torch
 from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph
-from gkviz.ir.trace import is_example
-from gkviz.ir.trees import flatten
+from gkviz.loading import from_onnx, load
+from gkviz.tracing.tensor import is_example
 
 if TYPE_CHECKING:
-    from gkviz.views.program import Program
+    from gkviz.views.program import Given
     from gkviz.widgets.explorer import Explorer
 
 
@@ -44,12 +44,12 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     return Explorer(bench, *first_place(bench))
 
 
-def _program(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program:
-    from gkviz.views.program import Making, Program
+def _program(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given:
+    from gkviz.views.program import Given, Making
 
     making = None
     if isinstance(thing, Finding):
-        return Program.of(thing.thing, thing.given, thing.key)
+        return Given.of(thing.thing, thing.given, thing.key)
     if isinstance(thing, str | os.PathLike):
         making, thing = Making("load", (os.fspath(thing),), {}), load(thing)
     elif type(thing).__name__ == "ModelProto":
@@ -67,11 +67,11 @@ def _program(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Progr
         graph = thing.original if isinstance(thing, Plan) else thing
         key = None if "key" in graph.signature.names else kwargs.pop("key", None)
         arrays = graph.name_arguments(args, kwargs) if args or kwargs else None
-        return replace(Program.of(thing, arrays, key), making=making)
+        return replace(Given.of(thing, arrays, key), making=making)
     if not callable(thing):
         remedy = "Pass a function or a torch module with its arguments, a graph, a plan or a path."
         raise GkvizError(f"gk.explore cannot show a {type(thing).__name__}", remedy)
-    return Program.traced(thing, args, kwargs)
+    return Given.traced(thing, args, kwargs)
 
 
 def display(thing: Any) -> None:

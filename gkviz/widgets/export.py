@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gkviz.errors import GkvizError
-from gkviz.frontends.files import as_path
-from gkviz.frontends.replacing import write_bytes
+from gkviz.files.formats import as_path
+from gkviz.files.replacing import write_bytes
 from gkviz.views.markup import Markup, tag
 from gkviz.views.navigator import failed_frame
 from gkviz.views.picture.svg import figure

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gkviz.ir.progress import listening
+from gkviz.base.progress import listening
 
 _PATIENCE = 2.0  # seconds before there is a bar
 

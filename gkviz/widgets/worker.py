@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gkviz.base.progress import listening
 from gkviz.errors import GkvizError
-from gkviz.ir.progress import listening
 from gkviz.widgets.progress_bar import progress_bar
 
 _REPORT_EVERY = 0.15  # seconds

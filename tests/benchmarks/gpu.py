@@ -9,7 +9,7 @@ import sys
 import torch
 
 import gkviz as gk
-from gkviz.runtime.backends import choose
+from gkviz.arrays.backends import choose
 from tests.benchmarks.timing import print_table
 from tests.benchmarks.workloads import arguments, assert_agree, workloads
 from tests.ops.harness import leaves

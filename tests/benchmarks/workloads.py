@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import gkviz as gk
-from gkviz.runtime.backends import to_host
+from gkviz.arrays.backends import to_host
 from tests.ops.harness import leaves
 
 

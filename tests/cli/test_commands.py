@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import gkviz as gk
 from gkviz import cli
-from tests.frontends.saved import programs
+from tests.saved import programs
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import gkviz as gk
-from gkviz.debug import comparison
+from gkviz.debug.comparing import comparison
 from tests.models import transformer_loss, transformer_params
 
 X = np.random.default_rng(0).normal(size=(8, 16)).astype("float32")

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import gkviz as gk
-from gkviz.debug.gradient_check import check_node
+from gkviz.debug.gradients.gradient_check import check_node
 from tests.models import small, transformer_loss, transformer_params
 
 X = np.random.default_rng(0).normal(size=(3, 4)).astype("float32")

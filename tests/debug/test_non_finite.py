@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gkviz as gk
-from gkviz.debug.elements import Application
+from gkviz.debug.nan.elements import Application
 from gkviz.ir.op import Kind
 from tests.models import transformer_loss, transformer_params
 

@@ -18,7 +18,7 @@ from torch._inductor.scheduler import Scheduler, WhyNoFuse, fusion_log
 from torch.utils.checkpoint import checkpoint
 
 import gkviz as gk
-from gkviz.ir.progress import listening
+from gkviz.base.progress import listening
 from gkviz.ir.verify import verify
 from tests.frontends.inductor_models import Block, Broken, X, block_plan, broken_plan
 from tests.frontends.torch_checks import Calls, assert_close

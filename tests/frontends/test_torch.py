@@ -12,11 +12,12 @@ from torch.export import Dim
 
 import gkviz as gk
 from gkviz import cli
+from gkviz.base.trees import flatten
 from gkviz.frontends.torch.converters import registry
 from gkviz.frontends.torch.importer import Importer
 from gkviz.frontends.torch.reader import load_pt2
-from gkviz.ir.tensor import Tensor, value_of
-from gkviz.ir.trees import flatten
+from gkviz.ir.graph import finish
+from gkviz.tracing.tensor import Tensor, value_of
 from tests.frontends.torch_checks import Calls, assert_close, check
 
 X = torch.randn(4, 3, generator=torch.Generator().manual_seed(0))
@@ -247,7 +248,7 @@ def test_a_joint_graph_of_aot_autograd():
         ]
         results = importer.add_graph(joint, [Tensor(importer.input("x", t)) for t in types])
         results, structure = flatten(list(results), lambda part: isinstance(part, Tensor))
-        graph = importer.finish(list(map(value_of, results)), structure)
+        graph = finish(importer, list(map(value_of, results)), structure)
     assert [node for made in importer.made.values() for node in made] == list(graph.nodes)
     (loss,) = module(x)
     wanted = [loss, *torch.autograd.grad(loss, list(module.parameters()))]

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import gkviz as gk
-from gkviz.ir.trees import LEAF
+from gkviz.base.trees import LEAF
 from tests.frontends.torch_checks import assert_close
 
 X = torch.randn(4, 4, generator=torch.Generator().manual_seed(0))

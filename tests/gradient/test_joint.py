@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import gkviz as gk
-from gkviz.ir.builder import current_builder
+from gkviz.ir.active import current_builder
 from tests.gradient.checks import assert_close, run, saved
 from tests.ops.harness import normal, to_torch
 

@@ -1,12 +1,11 @@
 """Users' composites, with rules of their own and with derived ones, and `rules=`."""
 
-import inspect
-
 import numpy as np
 import pytest
 
 import gkviz as gk
-from gkviz.ir.op import Kind, Op
+from gkviz.ir.op import Kind
+from gkviz.tracing.calls import new_op
 from tests.gradient.checks import assert_close, backward_ops, gradients, run, saved
 from tests.ops.harness import normal
 
@@ -190,8 +189,7 @@ def test_bad_overrides(rules, message):
 
 @EVERY_KIND_OF_SHAPE
 def test_an_op_with_no_rule_is_named_only_if_a_gradient_must_pass_it(shape):
-    signature = inspect.signature(lambda x: x)
-    opaque = Op("opaque", Kind.POINTWISE, signature, lambda x: x, lambda xp, x: 2 * x)
+    opaque = new_op("opaque", Kind.POINTWISE, infer=lambda x: x, array=lambda xp, x: 2 * x)
     specs = [gk.spec(shape, "float64")]
     with pytest.raises(gk.GkvizError, match="differentiate opaque: it has no gradient rule"):
         gradients(opaque, X, specs=specs)

@@ -1,18 +1,17 @@
 """What importers need of the IR: opaque nodes, decisive operands, and parameters not in memory."""
 
-import inspect
-
 import numpy as np
 import pytest
 
 import gkviz as gk
-from gkviz.ir.apply import apply
-from gkviz.ir.builder import current_builder
-from gkviz.ir.op import Kind, Op
-from gkviz.ir.opaque import opaque
+from gkviz.ir.active import current_builder
+from gkviz.ir.op import Kind
 from gkviz.ir.parameters import Unread
-from gkviz.ir.tensor import Tensor, type_of, value_of
 from gkviz.ir.verify import verify
+from gkviz.tracing.apply import apply
+from gkviz.tracing.calls import new_op
+from gkviz.tracing.opaque import opaque
+from gkviz.tracing.tensor import Tensor, type_of, value_of
 
 X = np.arange(6.0).reshape(2, 3)
 
@@ -37,12 +36,12 @@ def test_an_opaque_op_blocks_only_running_and_gradients_through_it():
             refused()
 
 
-def test_a_decisive_operand_leaves_the_rank_unknown_until_the_call():
+def test_a_static_operand_leaves_the_rank_unknown_until_the_call():
     def body(x, axes):
         return gk.sum(x * x, axis=tuple(axes.tolist()))
 
-    op = Op("squares", Kind.COMPOSITE, inspect.signature(body), body=body, decisive=(1,))
-    op.infer = lambda x, axes: x.with_shape(None)
+    unranked = {"infer": lambda x, axes: x.with_shape(None), "static": (1,)}
+    op = new_op("squares", Kind.COMPOSITE, body=body, **unranked)
     graph = gk.trace(lambda x, axes: apply(op, [x, axes], {}), X, np.array([0]))
     assert graph.outputs[0].shape is None
     for axis in (0, 1):

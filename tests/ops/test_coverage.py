@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import gkviz as gk
-from gkviz.ir import dtypes
+from gkviz.arrays import dtypes
 from gkviz.ir.op import Kind
 from gkviz.ir.registry import FUNCTIONS, OPS
 from tests.ops.harness import is_inexact

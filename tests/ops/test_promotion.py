@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import gkviz as gk
+from gkviz.arrays.dtypes import CATEGORIES, FLOAT8S
 from gkviz.ir.builder import Builder
-from gkviz.ir.dtypes import CATEGORIES, FLOAT8S
-from gkviz.ir.tensor import Tensor, value_of
+from gkviz.tracing.tensor import Tensor, value_of
 from tests.ops.harness import assert_all_stages
 
 DTYPES = [str(dtype) for dtype in CATEGORIES]

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 
 import gkviz as gk
 from gkviz import ops
-from gkviz.ir.keywords import respelt
 from gkviz.ir.registry import FUNCTIONS
+from gkviz.tracing.keywords import respelt
 
 OUR_OWN = {"erf", "gru", "lgamma", "logsumexp", "lstm", "rand", "randn", "rsqrt", "topk"}
 OUR_OWN |= {"stop_gradient"}

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import gkviz as gk
-from gkviz.ir import dtypes
+from gkviz.arrays import dtypes
 from gkviz.ir.registry import OPS
 from tests.ops.harness import to_torch
 from tests.ops.slopes import SLOPES, TEXTBOOK, bell, mp

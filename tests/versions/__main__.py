@@ -16,8 +16,8 @@ TOOLS = ["hypothesis", "mpmath", "nbclient", "onnxruntime", "playwright", "pytes
 OLD_KERNEL = "ipykernel==6.17.1"  # Colab's, beside IPython 7.34
 
 QUICK = """
-    tests/versions tests/ir tests/widgets/test_explorer.py tests/runtime/test_executable.py
-    tests/frontends/onnx/test_reader.py
+    tests/versions tests/ir tests/tracing tests/widgets/test_explorer.py
+    tests/runtime/test_executable.py tests/frontends/onnx/test_reader.py
 """
 TORCH = """
     tests/frontends/test_torch*.py tests/frontends/test_inductor.py tests/ops/test_aten.py

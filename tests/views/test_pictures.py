@@ -11,7 +11,7 @@ import torch
 import gkviz as gk
 from gkviz.views.navigator import MOST_BOXES
 from gkviz.views.picture import engines, layout
-from gkviz.views.program import Program
+from gkviz.views.program import Given
 from gkviz.views.subject import Subject
 from gkviz.views.workbench import VIEWS, Workbench
 from tests import models
@@ -22,7 +22,7 @@ DRAWN = ["graph", "gradient", "expand", "fusion"]
 
 
 def bench_of(thing):
-    return Workbench(Subject(Program.of(thing)))
+    return Workbench(Subject(Given.of(thing)))
 
 
 def texts(explorer, view):

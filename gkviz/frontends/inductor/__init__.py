@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib.util
 from typing import Any
 
+from gkviz.base import progress
 from gkviz.errors import ModelError
 from gkviz.fusion.plan import Plan
-from gkviz.ir import progress
 
 
 def from_inductor(module: Any, /, *args: Any, backward: bool = False, **kwargs: Any) -> Plan:

@@ -13,6 +13,7 @@ import torch
 from torch.fx import Node as FxNode
 from torch.utils._pytree import tree_leaves
 
+from gkviz.base.source import Source
 from gkviz.frontends.inductor.capture import is_gradient, place_of
 from gkviz.frontends.inductor.records import Region
 from gkviz.frontends.inductor.wiring import End, Leaf, Wiring, results
@@ -20,7 +21,6 @@ from gkviz.frontends.torch.provenance import short_name
 from gkviz.frontends.torch.variables import variable_names
 from gkviz.ir.names import Namer
 from gkviz.ir.records import FORWARD
-from gkviz.ir.source import Source
 
 
 @dataclass(eq=False)

@@ -30,6 +30,7 @@ from torch._inductor.graph import GraphLowering
 from torch._inductor.scheduler import NopKernelSchedulerNode, Scheduler, WhyNoFuse
 from torch._inductor.virtualized import V
 
+from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError, ModelError
 from gkviz.frontends.inductor.plan import NO_CODE, PICK, Facts, GraphBreak
 from gkviz.frontends.inductor.records import (
@@ -43,7 +44,6 @@ from gkviz.frontends.inductor.records import (
     Unit,
 )
 from gkviz.frontends.torch.provenance import line_among, source_of
-from gkviz.ir.progress import tracked
 from gkviz.ir.records import BACKWARD, FORWARD
 
 _SETTINGS = {

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
+from gkviz.arrays.dtypes import FLOAT32
+from gkviz.base.public import public
 from gkviz.fusion.explain import Explainer
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.reasons import UNPROFITABLE, UNSUPPORTED, Code, Explanation, Refusal
-from gkviz.ir.dtypes import FLOAT32
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
-from gkviz.ir.public import public
 from gkviz.ir.records import Node
 
 if TYPE_CHECKING:

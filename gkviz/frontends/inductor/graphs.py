@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cache, reduce
 from typing import Any
@@ -10,6 +9,8 @@ from typing import Any
 import torch
 from torch.fx import Node as FxNode
 
+from gkviz.base.progress import tracked
+from gkviz.base.trees import flatten
 from gkviz.errors import GkvizError
 from gkviz.frontends.inductor.calls import Call, Calls, Result, tensors
 from gkviz.frontends.inductor.capture import place_of
@@ -19,15 +20,14 @@ from gkviz.frontends.inductor.wiring import BUFFER, COTANGENT, PARAMETER, End, L
 from gkviz.frontends.torch.importer import Importer, Known
 from gkviz.frontends.torch.reader import stored_copy
 from gkviz.frontends.torch.sizes import SYMBOLIC, Sizes
-from gkviz.ir.apply import emit
 from gkviz.ir.builder import frozen
-from gkviz.ir.graph import Graph
+from gkviz.ir.emit import emit
+from gkviz.ir.graph import Graph, finish
 from gkviz.ir.op import Kind, Op
-from gkviz.ir.progress import tracked
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Origin, Role, Value
-from gkviz.ir.tensor import Tensor, as_tensor, value_of
-from gkviz.ir.torch_tensors import torch_type
-from gkviz.ir.trees import flatten
+from gkviz.ir.types import array_type
+from gkviz.tracing.calls import new_op
+from gkviz.tracing.tensor import Tensor, as_tensor, value_of
 
 _DECLARED = "PyTorch declares it."
 
@@ -42,25 +42,17 @@ class _FirstSizes(Sizes):
 
 @cache
 def _call(name: str) -> Op:
-    def declared(*operands: Any, _results: Any) -> Any:
-        return _results
-
     def refuse(*operands: Any, **attrs: Any) -> Any:
         raise GkvizError("it only stands for a call in PyTorch", "Use gk.from_torch(module).")
 
-    op = Op(name, Kind.LIBRARY, inspect.signature(declared), declared, array=refuse, builtin=False)
-    op.__doc__ = "A call that Dynamo traced, or its gradient. PyTorch lowers it to simpler ops."
-    return op
+    doc = "A call that Dynamo traced, or its gradient. PyTorch lowers it to simpler ops."
+    return new_op(name, Kind.LIBRARY, doc, array=refuse, builtin=False)
 
 
 @cache
 def _step(name: str) -> Op:
-    def body(x: Tensor) -> Tensor:
-        return x
-
-    op = Op(f"inductor::{name}", Kind.COMPOSITE, inspect.signature(body), body=body, builtin=False)
-    op.__doc__ = "Work that Inductor scheduled, and that changes no element of the result."
-    return op
+    doc = "Work that Inductor scheduled, and that changes no element of the result."
+    return new_op(f"inductor::{name}", Kind.COMPOSITE, doc, body=lambda x: x, builtin=False)
 
 
 class _Builder(Importer):
@@ -80,7 +72,7 @@ class _Builder(Importer):
         returned = (returned, dict(gradients)) if gradients else returned
         values, structure = flatten(returned, lambda x: isinstance(x, Value))
         cotangents = tuple(v.name for leaf, v in self.leaves.items() if leaf.role == COTANGENT)
-        return self.finish(values, structure, cotangents=cotangents)
+        return finish(self, values, structure, cotangents=cotangents)
 
 
 class CallGraph(_Builder):
@@ -95,10 +87,10 @@ class CallGraph(_Builder):
 
     def _leaf(self, leaf: Leaf) -> Value:
         if leaf.role == PARAMETER:
-            return self.parameter(leaf.name, torch_type(leaf.tensor), stored_copy(leaf.tensor))
+            return self.parameter(leaf.name, array_type(leaf.tensor), stored_copy(leaf.tensor))
         if leaf.role == BUFFER:
             return value_of(self.stored(leaf.tensor, leaf.name))
-        return self.input(leaf.name, torch_type(leaf.tensor))
+        return self.input(leaf.name, array_type(leaf.tensor))
 
     def add(self, call: Call) -> None:
         forward = self.node_of.get(call.forward) if call.forward else None
@@ -107,7 +99,7 @@ class CallGraph(_Builder):
         operands = [self.values[x] for x in call.operands if x in self.values]
         types = [self.sizes.type(result.example) for result in call.results]
         with self, self.stamping(scope=call.scope, source=call.source, stage=stage, origin=origin):
-            node = emit(self, _call(call.op), operands, {"_results": tuple(types)}, _DECLARED)[0]
+            node = emit(self, _call(call.op), operands, {}, _DECLARED, declared=types)[0]
         self.node_of[call] = node
         for result, value in zip(call.results, node.outputs, strict=True):
             self.values[result] = value

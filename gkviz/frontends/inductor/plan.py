@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
+from gkviz.base.public import public
+from gkviz.base.source import Source
 from gkviz.errors import GkvizError
 from gkviz.frontends.inductor.explain import InductorExplainer, Verdict
 from gkviz.fusion.kernels import Kernel
@@ -14,9 +16,7 @@ from gkviz.fusion.plan import Plan, Reference, name_of
 from gkviz.fusion.reasons import Code
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.op import Kind
-from gkviz.ir.public import public
 from gkviz.ir.records import Node
-from gkviz.ir.source import Source
 
 PICK, NO_CODE = "result of a call", "no code"
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError, ModelError, listing
 from gkviz.frontends.inductor.assemble import Draft, assemble
 from gkviz.frontends.inductor.membership import Members, members
@@ -23,10 +24,9 @@ from gkviz.frontends.torch.structures import take_apart
 from gkviz.ir.builder import frozen
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
-from gkviz.ir.progress import tracked
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Role
-from gkviz.ir.trace import parameter_names
 from gkviz.ir.types import TensorType
+from gkviz.tracing.trace import parameter_names
 
 _VERSION = (2, 13)
 

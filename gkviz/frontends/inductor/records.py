@@ -11,9 +11,9 @@ from torch.fx import Graph as FxGraph
 from torch.fx import GraphModule
 from torch.fx import Node as FxNode
 
+from gkviz.base.source import Source
 from gkviz.frontends.inductor.plan import Facts, GraphBreak
 from gkviz.ir.records import FORWARD
-from gkviz.ir.source import Source
 
 
 class Part(NamedTuple):

@@ -8,7 +8,8 @@ from fusing. Such a model is imported again, with that slice's bounds required t
 from __future__ import annotations
 
 from gkviz.errors import ShapeError
-from gkviz.ir.builder import Builder, current_builder
+from gkviz.ir.active import current_builder
+from gkviz.ir.builder import Builder
 from gkviz.ir.constraints import Constraint, Relation
 from gkviz.ir.sizes import Polynomial, Size, larger_size, never_negative, smaller_size
 from gkviz.ops.slicing import Range, slice_range

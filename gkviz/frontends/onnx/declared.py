@@ -11,11 +11,11 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from gkviz.arrays import dtypes
 from gkviz.errors import ShapeError
 from gkviz.frontends.onnx.converters import UnsupportedError
 from gkviz.frontends.onnx.provenance import is_from_torch_export
 from gkviz.frontends.onnx.tensors import element_dtype, element_name
-from gkviz.ir import dtypes
 from gkviz.ir.sizes import Size, is_unknown, is_unknown_name, symbol, unknown_size
 from gkviz.ir.types import TensorType, size_names
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.ir.rewrite import Rewriter
-from gkviz.ir.tensor import Tensor, value_of
 from gkviz.ops.activations import precise_log_softmax
+from gkviz.tracing.tensor import Tensor, value_of
 
 
 def with_whole_log_softmax(graph: Graph) -> Graph:

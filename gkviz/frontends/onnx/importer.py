@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 import onnx
 
+from gkviz.base.progress import tracked
+from gkviz.base.trees import flatten
 from gkviz.errors import (
     DTypeError,
     GkvizError,
@@ -23,7 +25,7 @@ from gkviz.errors import (
     TraceError,
     UnknownRankError,
 )
-from gkviz.frontends import files
+from gkviz.files import formats
 from gkviz.frontends.onnx import schemas
 from gkviz.frontends.onnx.clamping import NeedlessClampError
 from gkviz.frontends.onnx.converters import CONVERTERS, Call, UnsupportedError
@@ -52,14 +54,12 @@ from gkviz.frontends.onnx.reader import (
 )
 from gkviz.frontends.onnx.unconverted import add_opaque, onnx_types
 from gkviz.frontends.onnx.values import Frame, ModelBuilder, declared_types
-from gkviz.ir import hooks
 from gkviz.ir.builder import Builder, live_nodes
-from gkviz.ir.graph import Graph
-from gkviz.ir.progress import tracked
+from gkviz.ir.graph import Graph, finish
 from gkviz.ir.records import Value
 from gkviz.ir.rewrite import collector_paused
-from gkviz.ir.tensor import Tensor, describe, value_of
-from gkviz.ir.trees import flatten
+from gkviz.runtime.interpreter import run
+from gkviz.tracing.tensor import Tensor, describe, value_of
 
 _GUESSED = "it reads a value whose dtype neither the model nor ONNX gives"
 
@@ -90,12 +90,12 @@ def _build(model: Model, in_range: set[str]) -> Graph:
         for value in importer.fixed - read:  # replacing such a parameter would change nothing
             del importer.weights[value]
         _, structure = flatten(tuple(outputs), lambda x: isinstance(x, Value))
-        return with_whole_log_softmax(importer.finish(outputs, structure))
+        return with_whole_log_softmax(finish(importer, outputs, structure))
 
 
 class _Importer(ModelBuilder):
     def add_nodes(self, nodes: Sequence[onnx.NodeProto], frame: Frame) -> None:
-        files.check_limit(frame.depth, files.MAX_NESTING, "levels of nesting", self.model.file)
+        formats.check_limit(frame.depth, formats.MAX_NESTING, "levels of nesting", self.model.file)
         ordered, frame = in_order(nodes, self.model.file), replace(frame, nodes=nodes)
         for node in ordered if frame.depth else tracked(ordered, "Importing"):
             node = schemas.with_arguments(node, frame.attrs)
@@ -135,7 +135,7 @@ class _Importer(ModelBuilder):
             # The fault may lie in the guess, and then the node is not to blame.
             why = _GUESSED if guessed and not isinstance(error, UnsupportedError) else error.problem
             results = add_opaque(self, node, operands, frame, why)
-        files.check_limit(len(self.nodes), files.MAX_NODES, "nodes", self.model.file)
+        formats.check_limit(len(self.nodes), formats.MAX_NODES, "nodes", self.model.file)
         if guessed:
             self.assumed.update(value for new in self.nodes[count:] for value in new.outputs)
         if len(results) < _outputs(node):
@@ -201,9 +201,9 @@ class _Importer(ModelBuilder):
                 return [folded]
         elif operands and all(map(is_small, operands)) and (arrays := _computed(call, operands)):
             return arrays
-        decisive = call.decisive(operands)
-        known = [self.known(x) if i in decisive else x for i, x in enumerate(operands)]
-        if not any(isinstance(known[i], Tensor) for i in decisive):
+        static = call.static(operands)
+        known = [self.known(x) if i in static else x for i, x in enumerate(operands)]
+        if not any(isinstance(known[i], Tensor) for i in static):
             count, take_back = len(self.nodes), self.checkpoint()
             try:
                 return self._keeping_wanted(node, call.convert(known), count)
@@ -287,5 +287,5 @@ def _computed(call: Call, operands: list[Any]) -> list[np.ndarray] | None:
         outputs = [value_of(to_tensor(result)) for result in results]
         if any(math.prod(map(int, value.type.dims)) > FOLD_LIMIT for value in outputs):
             return None
-        graph = scratch.finish(outputs, flatten(results, lambda x: not isinstance(x, list))[1])
-    return hooks.run(graph, {})
+        graph = finish(scratch, outputs, flatten(results, lambda x: not isinstance(x, list))[1])
+    return run(graph, {})

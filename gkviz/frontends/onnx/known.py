@@ -13,14 +13,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.errors import GkvizError
-from gkviz.ir import dtypes
-from gkviz.ir.builder import current_builder
-from gkviz.ir.dtypes import DType
+from gkviz.ir.active import current_builder
 from gkviz.ir.sizes import larger_size, never_negative, product, smaller_size
-from gkviz.ir.tensor import Tensor, as_tensor, type_of
 from gkviz.ir.types import TensorType
 from gkviz.ops import full, reshape, stack
+from gkviz.tracing.tensor import Tensor, as_tensor, type_of
 
 Operand: TypeAlias = Tensor | np.ndarray | None
 

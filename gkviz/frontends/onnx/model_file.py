@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 
 from gkviz.errors import ModelError
-from gkviz.frontends.files import AGAIN, check_limit, text_format
-from gkviz.frontends.long_open import open_for_long
+from gkviz.files.formats import AGAIN, check_limit, text_format
+from gkviz.files.long_open import open_for_long
 from gkviz.frontends.onnx.wire import Span, without_large_weights
 
 _MOST_BYTES = 2**31 - 1  # protobuf's own limit

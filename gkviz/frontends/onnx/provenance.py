@@ -8,8 +8,8 @@ from pathlib import PureWindowsPath
 
 import onnx
 
+from gkviz.base.source import Source
 from gkviz.frontends.onnx.reader import label_of, op_name
-from gkviz.ir.source import Source
 
 # Python's tracebacks run inward, and TorchScript's outward.
 _PYTHON_FRAME = re.compile(r'^\s*File "(.+)", line (\d{1,9}).*(?:\n +(?!File ")(\S.*))?', re.M)

@@ -12,8 +12,8 @@ from typing import Any
 import onnx
 
 from gkviz.errors import ModelError
-from gkviz.frontends import files
-from gkviz.frontends.files import AGAIN, check_limit
+from gkviz.files import formats
+from gkviz.files.formats import AGAIN, check_limit
 from gkviz.frontends.onnx.model_file import RawData, parse
 
 FunctionKey = tuple[str, str, str]  # domain, name and overload
@@ -38,7 +38,7 @@ def read(model_or_path: Any) -> Model:
         proto.CopyFrom(model_or_path)  # weights are read later, and the caller may change theirs
         file, name = "the ONNX model", proto.graph.name or "model"
     elif isinstance(model_or_path, str | os.PathLike):
-        path = files.check_file(model_or_path, files.ONNX).absolute()
+        path = formats.check_file(model_or_path, formats.ONNX).absolute()
         proto, left_in_file = parse(path)
         file, name = path.name, path.stem
     else:
@@ -139,8 +139,8 @@ def _check_size(model: Model) -> None:
         cycle = _chain([name for _, name, _ in error.args[1]])
         raise ModelError(f"{model.file} has a recursive function: {cycle}", CHECK) from None
     count, depth = measure(_nested(model.proto.graph.node, model.file))
-    check_limit(depth, files.MAX_NESTING, "levels of nesting", model.file)
-    check_limit(count, files.MAX_NODES, "nodes", model.file)
+    check_limit(depth, formats.MAX_NESTING, "levels of nesting", model.file)
+    check_limit(count, formats.MAX_NODES, "nodes", model.file)
 
 
 def _nested(nodes: Sequence[onnx.NodeProto], file: str) -> Iterator[tuple[onnx.NodeProto, int]]:
@@ -148,7 +148,7 @@ def _nested(nodes: Sequence[onnx.NodeProto], file: str) -> Iterator[tuple[onnx.N
     pending = [(nodes, 0)]
     while pending:
         nodes, depth = pending.pop()
-        check_limit(len(nodes), files.MAX_NODES, "nodes", file)
+        check_limit(len(nodes), formats.MAX_NODES, "nodes", file)
         for node in nodes:
             yield node, depth
             pending += [(graph.node, depth + 1) for graph in subgraphs(node)]

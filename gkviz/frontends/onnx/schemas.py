@@ -11,11 +11,11 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, defs, helper, numpy_helper
 
+from gkviz.arrays.dtypes import CATEGORIES, DType
 from gkviz.errors import DTypeError, ModelError
 from gkviz.frontends.onnx.converters import UnsupportedError
 from gkviz.frontends.onnx.reader import CHECK, domain_of
 from gkviz.frontends.onnx.tensors import array_of, element_dtype, element_name
-from gkviz.ir.dtypes import CATEGORIES, DType
 
 OLDEST_OPSET = 7  # before it, broadcasting had other rules
 NEWEST_OPSET = 29  # that the converters were written for

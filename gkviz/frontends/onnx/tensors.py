@@ -13,11 +13,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from gkviz.arrays.dtypes import DType, as_dtype
 from gkviz.errors import DTypeError, ModelError
-from gkviz.frontends.files import AGAIN, GROWTH_ALLOWANCE, MAX_GROWTH, check_limit
+from gkviz.files.formats import AGAIN, GROWTH_ALLOWANCE, MAX_GROWTH, check_limit
 from gkviz.frontends.onnx.converters import UnsupportedError
 from gkviz.frontends.onnx.model_file import RawData
-from gkviz.ir.dtypes import DType, as_dtype
 from gkviz.ir.parameters import Unread
 
 

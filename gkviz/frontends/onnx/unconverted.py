@@ -7,16 +7,16 @@ from typing import Any
 
 import onnx
 
+from gkviz.arrays import dtypes
 from gkviz.frontends.onnx import schemas
 from gkviz.frontends.onnx.declared import Declared
 from gkviz.frontends.onnx.known import is_small, is_symbolic, to_tensor
 from gkviz.frontends.onnx.reader import captured, op_name
 from gkviz.frontends.onnx.undeclared import ASSUMED, dtype_of
 from gkviz.frontends.onnx.values import Frame, ModelBuilder
-from gkviz.ir import dtypes
-from gkviz.ir.opaque import opaque
-from gkviz.ir.tensor import Tensor, value_of
 from gkviz.ir.types import TensorType
+from gkviz.tracing.opaque import opaque
+from gkviz.tracing.tensor import Tensor, value_of
 
 
 def onnx_types(

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import onnx
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.frontends.onnx import schemas
 from gkviz.frontends.onnx.known import operand_type
 from gkviz.frontends.onnx.reader import domain_of, op_name
 from gkviz.frontends.onnx.tensors import Stored
 from gkviz.frontends.onnx.values import Frame, ModelBuilder
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
 from gkviz.ir.records import Value
-from gkviz.ir.tensor import Tensor, value_of
+from gkviz.tracing.tensor import Tensor, value_of
 
 ASSUMED = "Assumed: neither the model nor ONNX says what this op gives."
 _MOST_FOLLOWED = 100  # values that share a dtype

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from gkviz.arrays import dtypes
 from gkviz.errors import ModelError
 from gkviz.frontends.onnx.clamping import ClampingBuilder
 from gkviz.frontends.onnx.declared import Declared, Types
@@ -19,10 +20,9 @@ from gkviz.frontends.onnx.known import FOLD_LIMIT, Operand, operand_type
 from gkviz.frontends.onnx.provenance import is_from_torch_export, stored_by_module
 from gkviz.frontends.onnx.reader import CHECK, Model
 from gkviz.frontends.onnx.tensors import Stored, stored
-from gkviz.ir import dtypes
 from gkviz.ir.parameters import Unread
 from gkviz.ir.records import Value
-from gkviz.ir.tensor import Tensor, value_of
+from gkviz.tracing.tensor import Tensor, value_of
 
 _MOST_CONSTANT = 4096  # elements; an integer tensor with more is a weight, and is not read
 

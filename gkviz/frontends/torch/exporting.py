@@ -14,16 +14,16 @@ from typing import Any
 import torch
 from torch.export import Dim, ExportedProgram
 
+from gkviz.arrays.dtypes import as_dtype
+from gkviz.base.trees import Tree, entries
 from gkviz.errors import GkvizError, ModelError, did_you_mean
 from gkviz.frontends.torch.layouts import laid_out_like, reach
 from gkviz.frontends.torch.patches import traceable
 from gkviz.frontends.torch.provenance import line_among
 from gkviz.frontends.torch.structures import take_apart
-from gkviz.ir.dtypes import as_dtype
 from gkviz.ir.sizes import is_unknown, is_unknown_name
-from gkviz.ir.trace import parameter_names
-from gkviz.ir.trees import Tree, entries
 from gkviz.ir.types import TensorType, size_names, substitute
+from gkviz.tracing.trace import parameter_names
 
 # PyTorch traces a named size with a number in mind, and modules differ in what suits them. Each
 # trial is the number for the first name, and how much more each further name gets.

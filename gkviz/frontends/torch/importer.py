@@ -15,6 +15,9 @@ import torch
 from torch.fx import GraphModule, map_arg
 from torch.fx import Node as FxNode
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.backends import as_array
+from gkviz.base.trees import flatten
 from gkviz.errors import GkvizError, ModelError
 from gkviz.frontends.torch.converters import convert
 from gkviz.frontends.torch.decompose import decomposition
@@ -22,13 +25,11 @@ from gkviz.frontends.torch.functional import AUTOCAST, GRAD_MODE
 from gkviz.frontends.torch.provenance import scope_of, source_of
 from gkviz.frontends.torch.sizes import SYMBOLIC, Inexpressible, Sizes
 from gkviz.frontends.torch.variables import variable_names
-from gkviz.ir import dtypes
 from gkviz.ir.builder import Builder
-from gkviz.ir.opaque import opaque
 from gkviz.ir.records import Node
-from gkviz.ir.tensor import Tensor, as_array, type_of, value_of
-from gkviz.ir.trees import flatten
 from gkviz.ir.types import TensorType
+from gkviz.tracing.opaque import opaque
+from gkviz.tracing.tensor import Tensor, type_of, value_of
 
 Known = dict[FxNode, Any]  # each node's result: a tensor, a number, a size, or a list of those
 _WRAPPERS = {GRAD_MODE: 1, AUTOCAST: 4}  # where the wrapped graph is among the arguments

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch.fx import Node as FxNode
 
-from gkviz.ir.source import Source, source_at
+from gkviz.base.source import Source, source_at
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n +(?!File ")(.*))?')
 _LIBRARY = re.compile(

@@ -18,19 +18,20 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node as FxNode
 
+from gkviz.arrays.backends import as_array
+from gkviz.base.trees import Tree
 from gkviz.errors import ModelError, listing
-from gkviz.frontends.files import AGAIN
+from gkviz.files.formats import AGAIN
 from gkviz.frontends.torch.exporting import Exported, export, guards
 from gkviz.frontends.torch.functional import functional
 from gkviz.frontends.torch.importer import Importer
 from gkviz.frontends.torch.structures import take_apart
 from gkviz.ir.builder import live_nodes
-from gkviz.ir.graph import Graph
-from gkviz.ir.parameters import Held
+from gkviz.ir.graph import Graph, finish
+from gkviz.ir.parameters import Stored
 from gkviz.ir.signature import Argument, Signature
-from gkviz.ir.tensor import Tensor, as_array, as_tensor, value_of
-from gkviz.ir.torch_tensors import torch_type
-from gkviz.ir.trees import Tree
+from gkviz.ir.types import array_type
+from gkviz.tracing.tensor import Tensor, as_tensor, value_of
 
 
 def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any) -> Graph:
@@ -182,7 +183,7 @@ def _build(exported: Exported) -> Graph:
             if path.isidentifier() and not (value.name or value.is_constant):
                 importer.names.keep(value, importer.names.claim(path))
         importer.nodes = live_nodes(importer.nodes, outputs)
-        return importer.finish(outputs, exported.structure, signature=signature)
+        return finish(importer, outputs, exported.structure, signature=signature)
 
 
 def _stored(importer: Importer, exported: Exported, program: ExportedProgram) -> dict[FxNode, Any]:
@@ -191,7 +192,7 @@ def _stored(importer: Importer, exported: Exported, program: ExportedProgram) ->
     parameters = {}
     for name in dict.fromkeys(exported.parameters.values()):
         tensor = state[exported.prefix + name]
-        parameters[name] = Tensor(importer.parameter(name, torch_type(tensor), stored_copy(tensor)))
+        parameters[name] = Tensor(importer.parameter(name, array_type(tensor), stored_copy(tensor)))
     known: dict[FxNode, Any] = {}
     nodes = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
@@ -206,9 +207,9 @@ def _stored(importer: Importer, exported: Exported, program: ExportedProgram) ->
     return known
 
 
-def stored_copy(parameter: torch.Tensor) -> Held:
+def stored_copy(parameter: torch.Tensor) -> Stored:
     if parameter.is_meta or isinstance(parameter, torch._subclasses.FakeTensor):
-        return torch_type(parameter)
+        return array_type(parameter)
     array = as_array(parameter).copy()
     array.flags.writeable = False
     return array

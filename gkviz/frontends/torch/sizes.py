@@ -11,8 +11,8 @@ import numpy as np
 import sympy
 import torch
 
+from gkviz.arrays.dtypes import as_dtype
 from gkviz.errors import GkvizError
-from gkviz.ir.dtypes import as_dtype
 from gkviz.ir.shapes import require_at_most, require_equal
 from gkviz.ir.sizes import Polynomial, Size, never_negative, symbol, unknown_size
 from gkviz.ir.types import TensorType, size_names, substitute

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gkviz.ir.trees import LEAF, Tree, entries
+from gkviz.base.trees import LEAF, Tree, entries
 from gkviz.ir.types import TensorType
 
 _LEAVES = (torch.Tensor, torch.SymInt, torch.SymFloat, np.ndarray, TensorType)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import CATEGORIES
 from gkviz.errors import DTypeError, GkvizError
-from gkviz.ir import dtypes
-from gkviz.ir.apply import convert
-from gkviz.ir.dtypes import CATEGORIES
-from gkviz.ir.tensor import Tensor, as_tensor, value_of
 from gkviz.ops.aten.schemas import Device, Operand, ScalarType, schema
 from gkviz.ops.conversions import to_device
+from gkviz.tracing.apply import convert
+from gkviz.tracing.tensor import Tensor, as_tensor, value_of
 
 
 def require_strided(layout: Any) -> None:

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError
-from gkviz.ir import dtypes
-from gkviz.ir.apply import convert
-from gkviz.ir.builder import current_builder
-from gkviz.ir.define import composite
+from gkviz.ir.active import current_builder
 from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
 from gkviz.ir.shapes import require_shape
-from gkviz.ir.tensor import Tensor
 from gkviz.ops import activations, random, rectifiers
 from gkviz.ops.aten.conversions import gradient_in, require_strided
 from gkviz.ops.aten.schemas import Device, Floats, Scalar, ScalarType, as_floats, schema
@@ -19,6 +16,9 @@ from gkviz.ops.complex_numbers import conj
 from gkviz.ops.conversions import to_device
 from gkviz.ops.creation import ones_like
 from gkviz.ops.logic import where
+from gkviz.tracing.apply import convert
+from gkviz.tracing.define import composite
+from gkviz.tracing.tensor import Tensor
 
 
 @schema("aten::silu")

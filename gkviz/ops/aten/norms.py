@@ -6,15 +6,12 @@ never change here, so these return just ATen's outputs; `gk.batch_norm` returns 
 
 from __future__ import annotations
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.errors import GkvizError, ShapeError
-from gkviz.ir import dtypes
-from gkviz.ir.apply import convert
-from gkviz.ir.builder import current_builder
-from gkviz.ir.define import composite
-from gkviz.ir.dtypes import DType
+from gkviz.ir.active import current_builder
 from gkviz.ir.shapes import require_shape
 from gkviz.ir.sizes import Shape
-from gkviz.ir.tensor import Tensor
 from gkviz.ops import norms
 from gkviz.ops.aten.conversions import gradient_in
 from gkviz.ops.aten.schemas import Floats, Ints, Mask, schema
@@ -22,6 +19,9 @@ from gkviz.ops.creation import zeros
 from gkviz.ops.elementary import rsqrt
 from gkviz.ops.reductions import Axes, mean, sum
 from gkviz.ops.views import expand_dims
+from gkviz.tracing.apply import convert
+from gkviz.tracing.define import composite
+from gkviz.tracing.tensor import Tensor
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import CATEGORIES, Category
 from gkviz.errors import DTypeError, GkvizError
-from gkviz.ir import dtypes
-from gkviz.ir.define import Function, composite
-from gkviz.ir.dtypes import CATEGORIES, Category
 from gkviz.ir.op import no_gradient
 from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, NUMERIC
-from gkviz.ir.tensor import Tensor, as_tensor, is_number
 from gkviz.ops import activations, arithmetic, elementary, logic, rounding
 from gkviz.ops.aten.schemas import Floats, Operand, Scalar, schema
+from gkviz.tracing.define import Function, composite
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number
 
 _UNARY = {
     "abs": arithmetic.abs,

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from gkviz.ir import dtypes
-from gkviz.ir.apply import convert
-from gkviz.ir.define import Function
+from gkviz.arrays import dtypes
 from gkviz.ir.shapes import as_shape
-from gkviz.ir.tensor import Tensor
 from gkviz.ops import arithmetic, ordering, reductions
 from gkviz.ops.aten.schemas import Floats, Ints, ScalarType, Sizes, as_floats, schema
 from gkviz.ops.unbroadcasting import unbroadcast
+from gkviz.tracing.apply import convert
+from gkviz.tracing.define import Function
+from gkviz.tracing.tensor import Tensor
 
 
 def _axis(dim: Ints | None) -> Any:

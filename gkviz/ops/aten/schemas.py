@@ -14,15 +14,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.errors import DTypeError, GkvizError
-from gkviz.ir import dtypes
-from gkviz.ir.define import Function, function
-from gkviz.ir.dtypes import DType
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.shapes import as_size, as_tuple
 from gkviz.ir.sizes import Polynomial, Shape
-from gkviz.ir.tensor import Tensor, as_tensor, is_number, type_of
 from gkviz.ir.types import as_device
+from gkviz.tracing.define import Function, function
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number, type_of
 
 Operand: TypeAlias = Any  # a tensor, or a number that stays weak
 Scalar: TypeAlias = Any  # a number or a 0-d tensor

@@ -5,9 +5,9 @@ from __future__ import annotations
 from gkviz.errors import ShapeError
 from gkviz.ir.shapes import normalize_axes, normalize_axis, require_different
 from gkviz.ir.sizes import product
-from gkviz.ir.tensor import Tensor
 from gkviz.ops import views
 from gkviz.ops.aten.schemas import Ints, Sizes, schema
+from gkviz.tracing.tensor import Tensor
 
 
 def _dim(x: Tensor, dim: int) -> int:

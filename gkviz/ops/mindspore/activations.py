@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from gkviz.ir.dtypes import is_float
+from gkviz.arrays.dtypes import is_float
 from gkviz.ir.promotion import INT_TO_FLOAT, NUMERIC
-from gkviz.ir.tensor import Tensor
 from gkviz.ops import activations as native
 from gkviz.ops.complex_numbers import conj
 from gkviz.ops.mindspore.define import REAL, also_named, mindspore_op, require_alike
 from gkviz.ops.rounding import clip
+from gkviz.tracing.tensor import Tensor
 
 _FAST_GELU_SLOPE = 1.702
 _FAST_GELU_IS_STRAIGHT = 500  # its slope is 0 or 1 beyond, where 1.702 * x might overflow

@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError, ShapeError
-from gkviz.ir import dtypes
 from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, NUMERIC
 from gkviz.ir.shapes import broadcast_shapes, normalize_axis, replaced, require_equal, require_shape
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.arithmetic import add, maximum, square
 from gkviz.ops.complex_numbers import conj
 from gkviz.ops.creation import zeros_like
@@ -22,6 +21,7 @@ from gkviz.ops.reductions import mean, sum
 from gkviz.ops.scans import cumsum
 from gkviz.ops.slicing import narrow, place
 from gkviz.ops.unbroadcasting import unbroadcast
+from gkviz.tracing.tensor import Tensor
 
 
 @mindspore_op("Abs", NUMERIC)

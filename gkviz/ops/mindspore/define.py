@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gkviz.errors import DTypeError, TraceError
-from gkviz.ir.define import ALL, Function, composite, function, register
 from gkviz.ir.op import Op
 from gkviz.ir.promotion import INT_TO_FLOAT, Promotion
 from gkviz.ir.shapes import require_shape
-from gkviz.ir.tensor import Tensor, as_tensor
+from gkviz.tracing.define import ALL, Function, composite, function, register
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 PREFIX = "mindspore::"
 REAL = INT_TO_FLOAT.real
@@ -65,7 +65,8 @@ def also_named(name: str, op: Op) -> Op:
     """The same op under an older spelling, which MindSpore's tables treat as another op."""
     assert op.body is not None
     twin = mindspore_op(name, op.promotion)(op.body)
-    twin.rule = op.rule
+    if op.rule:
+        twin.gradient(op.rule)
     return twin
 
 

@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
+from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError, listing
-from gkviz.ir import dtypes
-from gkviz.ir.define import composite, primitive
 from gkviz.ir.op import Kind
-from gkviz.ir.tensor import Tensor, as_tensor, type_of
 from gkviz.ir.types import TensorType
 from gkviz.ops.arithmetic import add
 from gkviz.ops.creation import arange, zeros, zeros_like
@@ -37,6 +35,8 @@ from gkviz.ops.recurrences import (
 )
 from gkviz.ops.reductions import sum
 from gkviz.ops.slicing import concatenate, narrow, place
+from gkviz.tracing.define import composite, primitive
+from gkviz.tracing.tensor import Tensor, as_tensor, type_of
 
 _SATURATED = 1e30  # its sigmoid is exactly 1
 _CHOICES = {"direction": ["UNIDIRECTIONAL"], "activation": ["tanh"], "gate_order": ["rzh", "zrh"]}

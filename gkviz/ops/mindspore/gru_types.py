@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.errors import DTypeError, ShapeError
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
 from gkviz.ir.shapes import require_at_most, require_shape
 from gkviz.ir.sizes import Size, is_unknown
 from gkviz.ir.types import TensorType

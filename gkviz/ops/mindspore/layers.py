@@ -5,12 +5,11 @@ from __future__ import annotations
 from numbers import Integral, Real
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError, GkvizError, ShapeError, did_you_mean
-from gkviz.ir import dtypes
 from gkviz.ir.promotion import NUMERIC
 from gkviz.ir.shapes import as_shape, normalize_axis, require_shape
 from gkviz.ir.sizes import Shape
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ops import random
 from gkviz.ops.activations import log_softmax
 from gkviz.ops.elementary import exp, rsqrt
@@ -18,6 +17,7 @@ from gkviz.ops.losses import binary_cross_entropy_with_logits, logistic_slope
 from gkviz.ops.mindspore.define import REAL, attribute, front, mindspore_op, node, require_alike
 from gkviz.ops.norms import layer_norm, through_statistics
 from gkviz.ops.reductions import Axes, count, mean, sum, var
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 _CHANNEL_AXES = {"NCHW": 1, "NCDHW": 1, "NHWC": -1}
 

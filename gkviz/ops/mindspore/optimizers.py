@@ -5,13 +5,13 @@ With nothing written in place there is nothing to lock, so `use_locking` makes n
 
 from __future__ import annotations
 
+from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError
-from gkviz.ir import dtypes
 from gkviz.ir.shapes import require_stretches
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.elementary import sqrt
 from gkviz.ops.logic import where
 from gkviz.ops.mindspore.define import mindspore_op, require_alike
+from gkviz.tracing.tensor import Tensor
 
 Three = tuple[Tensor, Tensor, Tensor]
 

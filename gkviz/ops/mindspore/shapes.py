@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError, ShapeError
-from gkviz.ir import dtypes
-from gkviz.ir.define import register
 from gkviz.ir.promotion import COMMON
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.shapes import (
@@ -20,13 +19,14 @@ from gkviz.ir.shapes import (
     require_shape,
 )
 from gkviz.ir.sizes import Shape, Size
-from gkviz.ir.tensor import Tensor, as_tensor, is_number
 from gkviz.ops.creation import arange, full, ones_like, zeros_like
 from gkviz.ops.logic import where
 from gkviz.ops.mindspore.define import PREFIX, attribute, front, mindspore_op, node
 from gkviz.ops.rearranging import tile
 from gkviz.ops.slicing import take_ranges
 from gkviz.ops.views import broadcast_to, expand_dims, squeeze, transpose
+from gkviz.tracing.define import register
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number
 
 
 @mindspore_op("IdentityMath")

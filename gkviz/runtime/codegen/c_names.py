@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 
 COUNTERS = ["i", "j", "k", *(f"i{depth}" for depth in range(3, 80))]
 

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.ir.names import Namer
 from gkviz.runtime.codegen.c_names import c_type, identifier
 from gkviz.runtime.codegen.loops import Accumulate, Buffer, Let, Loop, Reduce, Statement, Store

@@ -9,8 +9,8 @@ from functools import partial
 import ml_dtypes
 import numpy as np
 
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.runtime.codegen.scalars import Var, call, combine, constant, select
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 
 # For floats, for signed integers, and for unsigned integers and bools.
 _BINARY = {

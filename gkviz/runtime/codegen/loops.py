@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from gkviz.ir.dtypes import DType
+from gkviz.arrays.dtypes import DType
 from gkviz.runtime.codegen.scalars import Index, Var
 
 

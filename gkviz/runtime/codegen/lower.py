@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from gkviz.arrays import dtypes
+from gkviz.base.quiet import quiet
 from gkviz.fusion.kernels import Kernel, read, written
-from gkviz.fusion.placement import Placement
-from gkviz.ir import dtypes
+from gkviz.fusion.placement import IndexingMap
 from gkviz.ir.op import Kind
-from gkviz.ir.quiet import quiet
 from gkviz.ir.records import Node, Value
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import substitute
@@ -137,10 +137,10 @@ class _Lowering:
     def attr(self, node: Node, name: str) -> Any:
         return substitute(node.attrs[name], self.sizes)
 
-    def _position(self, place: Placement) -> Position:
+    def _position(self, place: IndexingMap) -> Position:
         return tuple(self.loops[loop] if isinstance(loop, int) else Index() for loop in place)
 
-    def _unread_reduction(self, node: Node, place: Placement, buffer: Buffer) -> Result:
+    def _unread_reduction(self, node: Node, place: IndexingMap, buffer: Buffer) -> Result:
         position, shape = self._position(place), self.shape(node.inputs[0])
         kept = [axis for axis in range(len(shape)) if axis not in node.attrs["axis"]]
         index = address(

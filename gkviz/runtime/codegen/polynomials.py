@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.runtime.codegen.scalars import Var, call, constant, select
 
 # ln 2 in two parts. The first is so short that its product with an exponent is exact.

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.runtime.codegen.c_names import COUNTERS, HELPERS, RESERVED, c_type, comment
 from gkviz.runtime.codegen.c_printer import ATOM, UNARY, CPrinter, Text, folding, needed
 from gkviz.runtime.codegen.loops import Loop, Program, Reduce, Store

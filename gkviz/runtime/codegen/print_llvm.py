@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gkviz.ir import dtypes
+from gkviz.arrays import dtypes
 from gkviz.runtime.codegen.llvm_ops import (
     Emitter,
     Register,

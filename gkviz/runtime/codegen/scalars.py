@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
-from gkviz.ir.quiet import quiet
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
+from gkviz.base.quiet import quiet
 
 
 def _operator(op: str, *, swapped: bool = False, gives: DType | None = None) -> Callable[..., Var]:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.runtime.codegen.indices import row_major
 from gkviz.runtime.codegen.loops import (
     Accumulate,

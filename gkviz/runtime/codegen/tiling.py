@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from gkviz.ir import dtypes
+from gkviz.arrays import dtypes
 from gkviz.runtime.codegen.lower import Dataflow, Result
 from gkviz.runtime.codegen.scalars import Var, in_order
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.debug.previews import Preview
+from gkviz.debug.profiling.previews import Preview
 from gkviz.errors import counted
 from gkviz.views.markup import Markup, join, tag
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import gkviz as gk
 from tests.frontends.onnx.checks import assert_as_in_onnxruntime, normal, parse
-from tests.frontends.saved.checks import reopened
+from tests.saved.checks import reopened
 
 END = 2**63 - 1
 COMPUTED = {"K": "Identity(K)", "-K": "Neg(K)", "K-T": "Sub(K, T)", "T-1": "Sub(T, one)"}

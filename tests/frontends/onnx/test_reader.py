@@ -10,7 +10,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import gkviz as gk
-from gkviz.frontends import files
+from gkviz.files import formats
 from tests.frontends.onnx.checks import LINEAR, normal, one_node, parse
 
 X, W = normal(1, 1000), normal(1000, 1000)
@@ -171,7 +171,7 @@ def calling(levels, times, last="Neg"):
     ("model", "cause"),
     [
         (calling(3, 1, "my.F0"), "recursive function"),
-        (calling(files.MAX_NESTING + 1, 1), "more than 64 levels of nesting"),
+        (calling(formats.MAX_NESTING + 1, 1), "more than 64 levels of nesting"),
         (calling(40, 2), "more than 2,000,000 nodes"),
     ],
     ids=["recursion", "nesting", "nodes"],
@@ -182,14 +182,14 @@ def test_the_limits_hold_before_anything_is_inlined(model, cause):
 
 
 def test_nesting_up_to_the_limit_works():
-    graph = gk.from_onnx(calling(files.MAX_NESTING, 1))
+    graph = gk.from_onnx(calling(formats.MAX_NESTING, 1))
     assert graph(np.float32([1, 2]))[0].tolist() == [-1, -2]
 
 
 def test_subgraphs_nested_too_deep_are_refused(tmp_path):
     model = parse(LINEAR)
     graph = model.graph
-    for _ in range(files.MAX_NESTING + 1):
+    for _ in range(formats.MAX_NESTING + 1):
         graph = graph.node.add(op_type="If").attribute.add(name="then_branch").g
     graph.node.add(op_type="Neg")
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())

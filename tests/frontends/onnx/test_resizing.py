@@ -8,7 +8,7 @@ import torch
 
 import gkviz as gk
 from tests.frontends.onnx.checks import assert_as_in_onnxruntime, normal, one_node
-from tests.frontends.saved.checks import reopened
+from tests.saved.checks import reopened
 
 TRANSFORMATIONS = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric"
 ROUNDINGS = ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]

@@ -6,7 +6,7 @@ import pytest
 
 import gkviz as gk
 from gkviz import cli
-from gkviz.frontends.files import ONNX_TEXTS
+from gkviz.files.formats import ONNX_TEXTS
 from tests.frontends.onnx.checks import LINEAR, parse
 
 pytestmark = pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")

@@ -3,7 +3,7 @@
 import numpy as np
 
 import gkviz as gk
-from gkviz.ir.trees import flatten
+from gkviz.base.trees import flatten
 from gkviz.runtime.codegen.indices import row_major
 from gkviz.runtime.executable import runner_of
 from gkviz.runtime.gpu_steps import RawKernelStep

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from gkviz.runtime.backends import unavailable
+from gkviz.arrays.backends import unavailable
 
 
 @pytest.fixture

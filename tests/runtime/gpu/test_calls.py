@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import gkviz as gk
-from gkviz.ir.progress import listening
-from gkviz.runtime.backends import backend_of
+from gkviz.arrays.backends import backend_of
+from gkviz.base.progress import listening
 from tests.benchmarks import gpu as benchmark
 from tests.benchmarks.workloads import workloads
 from tests.ops.harness import normal

@@ -9,7 +9,7 @@ from gkviz import ops
 from gkviz.frontends.onnx.converters.define import CONVERTERS, UnsupportedError, choose, converts
 from gkviz.frontends.onnx.converters.layers import gemm, layer_norm, rms_norm
 from gkviz.frontends.onnx.converters.windows import conv
-from gkviz.ir.tensor import Tensor
+from gkviz.tracing.tensor import Tensor
 
 # For each activation that is folded into another op, its attributes in the order given.
 _ACTIVATIONS = {

@@ -56,7 +56,7 @@ class Call:
     attrs: Mapping[str, Any]
     outputs: int
 
-    def decisive(self, operands: Sequence[Operand]) -> tuple[int, ...]:
+    def static(self, operands: Sequence[Operand]) -> tuple[int, ...]:
         """The positions of the operands that have to be known."""
         kinds = self._kinds(len(operands))
         return tuple(i for i, x in enumerate(operands) if x is not None and kinds[i] == "Known")

@@ -6,7 +6,7 @@ from typing import Any
 
 from gkviz import ops
 from gkviz.frontends.onnx.converters.define import converts
-from gkviz.ir.tensor import Tensor
+from gkviz.tracing.tensor import Tensor
 
 
 @converts("RandomNormal", "RandomNormalLike")

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gkviz import ops
+from gkviz.arrays import dtypes
 from gkviz.errors import ShapeError
 from gkviz.frontends.onnx.converters.define import Known, UnsupportedError, choose, converts
 from gkviz.frontends.onnx.known import Operand, number
-from gkviz.ir import dtypes
 from gkviz.ir.shapes import normalize_axis, require_equal, require_shape
 from gkviz.ir.sizes import product
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.creation import positions
 from gkviz.ops.indexing import gather, scatter_add
+from gkviz.tracing.tensor import Tensor
 
 
 @converts("Gather")

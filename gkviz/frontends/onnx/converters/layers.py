@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz import ops
+from gkviz.arrays import dtypes
 from gkviz.frontends.onnx.converters.define import UnsupportedError, converts
-from gkviz.ir import dtypes
 from gkviz.ir.shapes import normalize_axis, require_equal, require_stretches
 from gkviz.ir.sizes import Size
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.activations import precise_log_softmax
 from gkviz.ops.lengths import vector_norm
 from gkviz.ops.norms import standardize
 from gkviz.ops.windows import Window, windows
+from gkviz.tracing.tensor import Tensor
 
 _NO_CLASS = -(2**62)  # an `ignore_index` that no label has
 

@@ -10,6 +10,8 @@ import ml_dtypes
 import numpy as np
 
 from gkviz import ops
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.frontends.onnx.converters.define import (
     Converter,
     Known,
@@ -18,9 +20,7 @@ from gkviz.frontends.onnx.converters.define import (
     converts,
 )
 from gkviz.frontends.onnx.known import Operand, number
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
-from gkviz.ir.tensor import Tensor
+from gkviz.tracing.tensor import Tensor
 
 _UNDER_THE_SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN Less "

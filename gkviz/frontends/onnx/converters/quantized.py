@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from gkviz import ops
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.frontends.onnx.converters.define import UnsupportedError, converts
 from gkviz.frontends.onnx.converters.pointwise import cast
 from gkviz.frontends.onnx.converters.windows import conv
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
 from gkviz.ir.shapes import normalize_axis
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.slicing import narrow
+from gkviz.tracing.tensor import Tensor
 
 
 def _spread(v: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 from gkviz import ops
 from gkviz.frontends.onnx.converters.define import UnsupportedError, choose, converts
 from gkviz.ir.shapes import require_equal
-from gkviz.ir.tensor import Tensor
+from gkviz.tracing.tensor import Tensor
 
 State = tuple[Tensor, ...]
 # From a direction's number, its steps and its first state to its outputs and its last state.

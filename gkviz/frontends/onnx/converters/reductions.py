@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from gkviz import ops
+from gkviz.arrays import dtypes
 from gkviz.frontends.onnx.converters.define import Converter, Known, converts
 from gkviz.frontends.onnx.converters.pointwise import divide
 from gkviz.frontends.onnx.converters.shapes import flatten
 from gkviz.frontends.onnx.known import number, numbers
-from gkviz.ir import dtypes
 from gkviz.ir.shapes import normalize_axes, normalize_axis, replaced
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.activations import precise_log_softmax
 from gkviz.ops.creation import positions
 from gkviz.ops.lengths import vector_norm
 from gkviz.ops.reductions import Axes, count
 from gkviz.ops.slicing import narrow
+from gkviz.tracing.tensor import Tensor
 
 
 def _reduction(native: Converter) -> Converter:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from gkviz import ops
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import FLOAT32, DType
 from gkviz.errors import ShapeError
 from gkviz.frontends.onnx.converters.define import Known, UnsupportedError, choose, converts
 from gkviz.frontends.onnx.known import numbers
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import FLOAT32, DType
 from gkviz.ir.shapes import normalize_axes
 from gkviz.ir.sizes import Size, scaled_size
-from gkviz.ir.tensor import Tensor
+from gkviz.tracing.tensor import Tensor
 
 _KEYS = -0.75  # the usual free parameter of Keys' cubic kernel
 _TIE = 1e-6  # a coordinate this near to the middle of two elements counts as halfway

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from gkviz import ops
+from gkviz.arrays import dtypes
 from gkviz.frontends.onnx.converters.define import Known, choose, converts
 from gkviz.frontends.onnx.converters.resizing import cubic
 from gkviz.frontends.onnx.known import numbers
-from gkviz.ir import dtypes
 from gkviz.ir.sizes import Size
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.creation import positions
 from gkviz.ops.indexing import gather
+from gkviz.tracing.tensor import Tensor
 
 
 def _mirrored(at: Tensor, low: Any, high: Any) -> Tensor:

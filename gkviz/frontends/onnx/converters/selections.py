@@ -10,7 +10,7 @@ import numpy as np
 from gkviz import ops
 from gkviz.frontends.onnx.converters.define import Known, converts
 from gkviz.frontends.onnx.known import numbers, operand_type
-from gkviz.ir.tensor import Tensor
+from gkviz.tracing.tensor import Tensor
 
 
 def _concrete(known: np.ndarray) -> np.ndarray:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from gkviz import ops
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.errors import ShapeError
 from gkviz.frontends.onnx.clamping import taken
 from gkviz.frontends.onnx.converters.define import Known, choose, converts
 from gkviz.frontends.onnx.known import Operand, number, numbers, operand_type, sizes_array
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
 from gkviz.ir.shapes import (
     broadcast_shapes,
     normalize_axes,
@@ -23,8 +23,8 @@ from gkviz.ir.shapes import (
     require_equal,
 )
 from gkviz.ir.sizes import Size, never_negative, product
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.slicing import Range, narrow, take_ranges
+from gkviz.tracing.tensor import Tensor
 
 
 @converts("Identity")

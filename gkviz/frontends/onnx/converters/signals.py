@@ -6,9 +6,9 @@ from gkviz import ops
 from gkviz.frontends.onnx.converters.define import Known, converts
 from gkviz.frontends.onnx.known import number
 from gkviz.ir.shapes import normalize_axis
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.fourier import fourier
 from gkviz.ops.windows import Window, windows
+from gkviz.tracing.tensor import Tensor
 
 
 @converts("DFT")

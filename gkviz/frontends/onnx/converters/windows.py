@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from gkviz import ops
+from gkviz.arrays import dtypes
 from gkviz.frontends.onnx.converters.define import Known, UnsupportedError, choose, converts
 from gkviz.frontends.onnx.converters.indexing import scatter
 from gkviz.frontends.onnx.known import numbers
-from gkviz.ir import dtypes
 from gkviz.ir.shapes import require_at_most
 from gkviz.ir.sizes import Shape, Size, never_negative, product
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.lengths import vector_norm
 from gkviz.ops.windows import Window, overlap_add, windows
+from gkviz.tracing.tensor import Tensor
 
 Ints = Sequence[int]
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz import ops
+from gkviz.arrays import dtypes
 from gkviz.frontends.torch.converters.registry import converter, converters
-from gkviz.ir import dtypes
-from gkviz.ir.define import Function
-from gkviz.ir.tensor import Tensor, as_tensor
 from gkviz.ir.types import TensorType
+from gkviz.tracing.define import Function
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 
 def _filled(value: int) -> Function:

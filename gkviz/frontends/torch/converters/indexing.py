@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from gkviz import ops
+from gkviz.arrays import dtypes
 from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.frontends.torch.converters.shapes import along
-from gkviz.ir import dtypes
-from gkviz.ir.tensor import Tensor, as_tensor, value_of
 from gkviz.ops.creation import positions
 from gkviz.ops.indexing import gather, scatter_add
 from gkviz.ops.slicing import narrow, slice_range, take_ranges
+from gkviz.tracing.tensor import Tensor, as_tensor, value_of
 
 
 def _index(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:

@@ -12,9 +12,9 @@ from gkviz.frontends.torch.converters.indexing import written
 from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.sizes import product
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.aten.norms import norm_statistics
 from gkviz.ops.indexing import scatter_add
+from gkviz.tracing.tensor import Tensor
 
 _BAG_MODES = ("sum", "mean", "amax")
 

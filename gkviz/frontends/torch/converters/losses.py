@@ -6,8 +6,8 @@ from typing import Any
 
 from gkviz import ops
 from gkviz.frontends.torch.converters.registry import converter, converters
-from gkviz.ir.define import Function
-from gkviz.ir.tensor import Tensor
+from gkviz.tracing.define import Function
+from gkviz.tracing.tensor import Tensor
 
 _REDUCTIONS = ("none", "mean", "sum")
 

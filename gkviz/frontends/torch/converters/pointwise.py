@@ -8,7 +8,7 @@ from typing import Any
 from gkviz import ops
 from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.ir.registry import FUNCTIONS
-from gkviz.ir.tensor import Tensor, as_tensor
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 _SAME_NAME = """
     abs arccos arccosh arcsin arcsinh arctan arctan2 arctanh angle ceil celu copysign deg2rad exp2

@@ -10,13 +10,13 @@ import numpy as np
 from gkviz import ops
 from gkviz.errors import ShapeError
 from gkviz.frontends.torch.converters.registry import converter, converters
-from gkviz.ir.define import Function
 from gkviz.ir.registry import FUNCTIONS
-from gkviz.ir.tensor import Tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops.creation import positions
 from gkviz.ops.lengths import vector_norm
 from gkviz.ops.ordering import max_with_index
+from gkviz.tracing.define import Function
+from gkviz.tracing.tensor import Tensor
 
 
 def _axes(x: Tensor, dim: Any) -> Any:

@@ -15,10 +15,10 @@ from typing import Any
 import torch
 from torch.fx import Node as FxNode
 
+from gkviz.arrays.dtypes import as_dtype
 from gkviz.frontends.torch.sizes import Sizes
-from gkviz.ir.define import Function
-from gkviz.ir.dtypes import as_dtype
 from gkviz.ir.registry import FUNCTIONS
+from gkviz.tracing.define import Function
 
 _CONVERTERS: dict[str, Function] = {}
 # A value has no memory to lay out, and a graph runs wherever its arrays are.

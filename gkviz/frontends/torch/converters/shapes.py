@@ -10,9 +10,9 @@ from gkviz import ops
 from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.sizes import Shape, Size, product
-from gkviz.ir.tensor import Tensor
 from gkviz.ir.types import TensorType
 from gkviz.ops.slicing import narrow
+from gkviz.tracing.tensor import Tensor
 
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 

@@ -13,7 +13,7 @@ from gkviz import ops
 from gkviz.frontends.torch.converters.indexing import written
 from gkviz.frontends.torch.converters.registry import converter
 from gkviz.ir.sizes import Shape, Size, never_negative
-from gkviz.ir.tensor import Tensor, as_tensor
+from gkviz.tracing.tensor import Tensor, as_tensor
 
 
 @converter("as_strided", "prims::as_strided")

@@ -7,12 +7,12 @@ from typing import Any
 
 from gkviz import ops
 from gkviz.frontends.torch.converters.registry import converter, converters
-from gkviz.ir.define import Function
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.sizes import Shape
-from gkviz.ir.tensor import Tensor
 from gkviz.ops.convolution import conv_input_grad, conv_weight_grad
 from gkviz.ops.indexing import row_indices, scatter_add
+from gkviz.tracing.define import Function
+from gkviz.tracing.tensor import Tensor
 
 _SMOOTH = {"linear1d": "linear", "bilinear2d": "bilinear", "trilinear3d": "trilinear"}
 

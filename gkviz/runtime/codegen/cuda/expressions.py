@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abc import ABC
 
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.runtime.codegen.c_names import c_type
 from gkviz.runtime.codegen.c_printer import ATOM, INFIX, UNARY, CPrinter, Text
 from gkviz.runtime.codegen.cuda.words import HALVES, RESERVED, identifier

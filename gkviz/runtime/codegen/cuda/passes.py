@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gkviz.ir import dtypes
+from gkviz.arrays import dtypes
 from gkviz.runtime.codegen.cuda.stages import Stage
 from gkviz.runtime.codegen.loops import Accumulate, Let, Loop, Reduce, Statement, Store
 from gkviz.runtime.codegen.lower import Result

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gkviz.ir import dtypes
+from gkviz.arrays import dtypes
 from gkviz.runtime.codegen.cuda.geometry import Geometry, deal
 from gkviz.runtime.codegen.indices import row_major
 from gkviz.runtime.codegen.loops import Buffer

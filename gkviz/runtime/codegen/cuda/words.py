@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gkviz.ir import dtypes
-from gkviz.ir.dtypes import DType
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.runtime.codegen import c_names
 
 # For each half type: its name, and the functions from it to float and back.

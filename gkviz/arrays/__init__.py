@@ -1,0 +1,1 @@
+"""Dtypes, and the arrays of NumPy, CuPy and PyTorch."""

@@ -1,0 +1,41 @@
+"""The one place where layers reach upward, so that a result can run, show and save itself."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any, Self
+
+
+def _late(module: str, name: str) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return getattr(importlib.import_module(module), name)(*args, **kwargs)
+
+    return call
+
+
+call = _late("gkviz.tracing.graph_calls", "call_graph")
+run = _late("gkviz.runtime.interpreter", "run")
+run_plan = _late("gkviz.runtime.executable", "run_plan")
+kernel_source = _late("gkviz.runtime.listing", "kernel_source")
+progress_bar = _late("gkviz.widgets.progress_bar", "progress_bar")
+display = _late("gkviz.widgets.explore", "display")
+explore = _late("gkviz.widgets.explore", "explore")
+to_graphviz = _late("gkviz.views.digraph", "to_graphviz")
+save = _late("gkviz.saved.writer", "save")
+reduce = _late("gkviz.saved.pickling", "reduce")
+
+
+class Immutable:
+    """A frozen dataclass that is or holds nodes. It is its own copy, and pickles as one whole."""
+
+    __slots__ = ()
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce(self)

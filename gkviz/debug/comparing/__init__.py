@@ -1,0 +1,1 @@
+"""Finding the first value that differs between two runs."""

@@ -1,0 +1,266 @@
+"""`gk.compare`: the first value that differs between two graphs, plans or back ends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gkviz.arrays import dtypes
+from gkviz.arrays.backends import as_array, to_host
+from gkviz.arrays.torch_tensors import is_torch_tensor
+from gkviz.debug.comparing.tolerance import Difference, Tolerance, distance, epsilon, magnitudes
+from gkviz.debug.finding import Fact, Finding
+from gkviz.debug.matching.matcher import counterparts
+from gkviz.debug.matching.namesakes import paired_outputs
+from gkviz.debug.trial import Trial, graph_of
+from gkviz.debug.wording import (
+    element_text,
+    first_index,
+    node_text,
+    not_checked,
+    number_text,
+    place_facts,
+    share_text,
+)
+from gkviz.errors import GkvizError, counted, listing
+from gkviz.fusion.plan import Plan
+from gkviz.ir.graph import Graph, random_key
+from gkviz.ir.records import Value
+from gkviz.runtime.arguments import backend_for, read_key
+
+_KEPT_BYTES = 512 << 20  # of the first program's values at a time; more take further runs
+_NOISE_RUNS = 3
+_MOST_NOISE = 20  # times the relative tolerance, for a result of size 1 or less
+
+Verdicts = dict[Value, Difference | None]  # for each value of the second that has a counterpart
+
+
+def compare(
+    a: Graph | Plan,
+    b: Graph | Plan,
+    /,
+    *args: Any,
+    backend: str | tuple[str | None, str | None] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    key: Any = None,
+    **by_name: Any,
+) -> Finding:
+    """Run two graphs or plans on the same arrays. If a result differs, name where it starts.
+
+    `backend` is one name, or one for each. The tolerances default to what rounding explains in
+    each dtype; given one, floats of different precision are compared by value. The finding's node
+    lies in `b`.
+    """
+    first, second = _trials(a, b, args, by_name, backend, key)
+    tolerance = Tolerance.of(rtol, atol, first.graph, second.graph)
+    outputs = paired_outputs(first.graph, second.graph)
+    with np.errstate(all="ignore"):
+        results = first.results(), second.results()
+        differing = _differing_results(first, second, results, outputs, tolerance)
+        if not differing and len(first.graph.outputs) == len(second.graph.outputs):
+            return _agreement(second, results[1], tolerance)
+        if not differing:
+            counts = [counted(len(trial.graph.outputs), "result") for trial in (first, second)]
+            return second.finding(False, f"The first gives {counts[0]}, the second {counts[1]}.")
+        pairs = counterparts(first.graph, second.graph)
+        verdicts = _verdicts(first, second, pairs, tolerance)
+    for (i, j), difference in differing.items():
+        result = second.graph.outputs[j]
+        pairs[result], verdicts[result] = first.graph.outputs[i], difference
+    starts = [second.graph.outputs[j] for _, j in differing]
+    return _report(first, second, pairs, verdicts, _suspects(second.graph, starts, verdicts))
+
+
+def _agreement(trial: Trial, results: list[np.ndarray], tolerance: Tolerance) -> Finding:
+    """NaN agrees with NaN and inf with inf, but that says nothing of the numbers behind them."""
+    gaps = []
+    for value, result in zip(trial.graph.outputs, results, strict=True):
+        if not result.size:
+            gaps.append(f"{value.name}: it has no elements")
+        elif (mask := ~np.isfinite(result)).any():
+            element = element_text(value.name, first_index(mask))
+            share = share_text(int(mask.sum()), mask.size)
+            gaps.append(f"{element}{share}: it is not finite in either")
+    is_default = tolerance.rtol is None and tolerance.atol is None
+    within = "rounding" if is_default else "the tolerance given"
+    title = f"The two agree on {counted(len(results), 'result')}, within {within}."
+    return trial.finding(True, title, facts=tuple(not_checked(gaps)))
+
+
+def _trials(
+    a: Any, b: Any, args: tuple[Any, ...], by_name: Mapping[str, Any], backend: Any, key: Any
+) -> tuple[Trial, Trial]:
+    graphs = graph_of(a, "gk.compare"), graph_of(b, "gk.compare")
+    backends = backend if isinstance(backend, tuple | list) else (backend, backend)
+    if len(backends) != 2:
+        remedy = "Write backend='numpy' or backend=('numpy', 'cupy')."
+        raise GkvizError(f"backend={backend!r} is neither one name nor two", remedy)
+    known = [_names_taken(graph) for graph in graphs]
+    drawing = max(graphs, key=lambda graph: graph.is_random)
+    drawn = read_key(random_key(drawing, args, key), drawing)
+    trials = []
+    for side, (thing, graph) in enumerate(zip((a, b), graphs, strict=True)):
+        only_the_others = known[1 - side] - known[side]
+        own = {name: x for name, x in by_name.items() if name not in only_the_others}
+        given = graph.name_arguments(args, own, key)
+        given = {name: _converted(x, graph[name]) for name, x in given.items()}
+        backend_for(graph, given, backends[side])  # refuses before the other one has run
+        trials.append(Trial(thing, given, drawn, backends[side]))
+    return trials[0], trials[1]
+
+
+def _names_taken(graph: Graph) -> set[str]:
+    """What a call of the graph may give by name."""
+    arguments = {argument.name for argument in graph.signature.arguments}
+    return arguments | {value.name for value in (*graph.inputs, *graph.weights)}
+
+
+def _converted(array: Any, value: Value) -> Any:
+    """Floats take the input's dtype, so that one model can be compared in two precisions."""
+    array = as_array(array) if is_torch_tensor(array) and array.is_cpu else array
+    dtype = getattr(array, "dtype", None)
+    is_float = isinstance(dtype, np.dtype) and dtypes.CATEGORIES.get(dtype) == dtypes.Category.FLOAT
+    return (
+        array.astype(value.dtype, copy=False)
+        if is_float and dtypes.is_float(value.dtype)
+        else array
+    )
+
+
+def _differing_results(
+    first: Trial,
+    second: Trial,
+    both: tuple[list[np.ndarray], list[np.ndarray]],
+    outputs: list[tuple[int, int]],
+    tolerance: Tolerance,
+) -> dict[tuple[int, int], Difference]:
+    ours, theirs = both
+    found = {(i, j): d for i, j in outputs if (d := tolerance.difference(ours[i], theirs[j]))}
+    if tolerance.rtol is not None or tolerance.atol is not None:
+        return found
+    # A result that cancels to zero, as a key bias's gradient does, is all rounding error. What
+    # rounding can do to it shows when the inputs change in their last bits.
+    limits = {
+        (i, j): _MOST_NOISE * tolerance.relative(ours[i].dtype) * max(1, magnitudes(ours[i]).max())
+        for (i, j), difference in found.items()
+        if difference.index is not None
+    }
+    doubtful = [pair for pair, limit in limits.items() if found[pair].largest <= limit]
+    for seed in range(_NOISE_RUNS):
+        for side, (trial, results) in enumerate([(first, ours), (second, theirs)]):
+            nudged = _nudged(trial, seed).results() if doubtful else []
+            for pair in list(doubtful):
+                moved = magnitudes(distance(results[pair[side]], nudged[pair[side]])).max()
+                if not tolerance.difference(ours[pair[0]], theirs[pair[1]], 8 * moved):
+                    doubtful.remove(pair)
+                    del found[pair]
+    return found
+
+
+def _nudged(trial: Trial, seed: int) -> Trial:
+    rng, (_, arrays) = np.random.default_rng(seed), trial.on_host()
+    given = {value.name: array for value, array in arrays.items()}
+    for name, array in given.items():
+        if dtypes.is_inexact(array.dtype):
+            factors = 1 + epsilon(array.dtype) * rng.integers(-2, 3, array.shape)
+            given[name] = np.asarray(array * factors).astype(array.dtype)
+    backend = backend_for(trial.graph, trial.given, trial.backend).name
+    return replace(trial, given=given, backend=backend)
+
+
+def _verdicts(
+    first: Trial, second: Trial, pairs: Mapping[Value, Value], tolerance: Tolerance
+) -> Verdicts:
+    """Compare every pair. Each round keeps as many of the first's values as the budget allows."""
+    verdicts: Verdicts = {}
+    pending = dict(pairs)
+    kept: dict[Value, np.ndarray] = {}
+    wanted: set[Value] = set()
+    room = 0
+
+    def keep(value: Value, array: Any) -> None:
+        nonlocal room
+        if value in wanted and room > 0:
+            kept[value] = to_host(array).copy()
+            room -= kept[value].nbytes
+
+    def judge(value: Value, array: Any) -> None:
+        if pending.get(value) in kept:
+            verdicts[value] = tolerance.difference(kept[pending.pop(value)], to_host(array))
+
+    while pending:
+        wanted, room, count = set(pending.values()), _KEPT_BYTES, len(pending)
+        kept.clear()
+        for trial, see in ((first, keep), (second, judge)):
+            for value, array in _starting_values(trial):
+                see(value, array)
+            trial.watch(see)
+        assert len(pending) < count
+    return verdicts
+
+
+def _starting_values(trial: Trial) -> Iterator[tuple[Value, np.ndarray]]:
+    interpreter, arrays = trial.on_host()
+    yield from arrays.items()
+    for value in trial.graph.values.values():
+        if value.is_constant:
+            yield value, interpreter.as_array(interpreter.read(value, {}), value)
+
+
+def _suspects(graph: Graph, results: list[Value], verdicts: Verdicts) -> list[Value]:
+    """The differing values that lead to these results past no value that agrees, in order."""
+    behind = set(results)
+    for node in reversed(graph.nodes):
+        if not behind.isdisjoint(node.outputs):
+            behind.update(v for v in node.inputs if verdicts.get(v, True))
+    read = (
+        v for n in graph.nodes if not behind.isdisjoint(n.outputs) for v in (*n.inputs, *n.outputs)
+    )
+    return [v for v in dict.fromkeys((*read, *results)) if v in behind and verdicts.get(v)]
+
+
+def _report(
+    first: Trial,
+    second: Trial,
+    pairs: Mapping[Value, Value],
+    verdicts: Verdicts,
+    suspects: list[Value],
+) -> Finding:
+    graph, value = second.graph, suspects[0]
+    difference, other = verdicts[value], pairs[value]
+    assert difference is not None
+    node = graph.producers.get(value) or next(iter(graph.readers.get(value, ())), None)
+    name = value.name
+    if value not in graph.producers:
+        kind = (
+            "parameter" if value in graph.weights else "constant" if value.is_constant else "input"
+        )
+        name = f"The {kind} {name}"
+    facts: list[Fact] = []
+    for label, trial, own, type in zip(
+        ("First", "Second"), (first, second), (other, value), difference.types, strict=True
+    ):
+        maker = trial.graph.producers.get(own)
+        facts.append((label, f"{own.name}: {type}" + (f", from {maker.op}" if maker else "")))
+    if difference.index is None:
+        title = "{} differs first: it is {} in the first and {} in the second.".format(
+            name, *difference.types
+        )
+    else:
+        numbers = " against ".join(map(number_text, difference.numbers))
+        title = f"{name} differs first: {element_text(value.name, difference.index)} is {numbers}."
+        count = f"{difference.count:,} of {difference.size:,}, by up to {difference.largest:.3g}"
+        facts += [("Elements off", count), ("Allowed here", f"{difference.allowed:.3g}")]
+    if node:
+        if value not in graph.producers:
+            facts.append(("First read by", node_text(node)))
+        facts += place_facts([node])
+    results = [v.name for v in suspects if v in graph.results]
+    facts.append(("Results off", listing(results)))
+    if difference.is_precision:
+        facts.append(("Try", "To compare two precisions by value, give rtol= or atol=."))
+    return second.finding(False, title, node=node, index=difference.index, facts=tuple(facts))

@@ -1,0 +1,116 @@
+"""What is known so far about which nodes and values of two graphs belong together."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gkviz.debug.matching.namesakes import are_from_files, file_node, file_op
+from gkviz.ir.graph import Graph
+from gkviz.ir.op import cache_key
+from gkviz.ir.records import Node, Role, Value
+
+_REPEATS = (Role.COPY, Role.RECOMPUTE)
+
+
+@dataclass(eq=False)
+class Group:
+    before: list[Node]
+    after: list[Node]
+    why: str = ""
+
+    @property
+    def sides(self) -> tuple[list[Node], list[Node]]:
+        return self.before, self.after
+
+
+@dataclass
+class Side:
+    """One of the two graphs."""
+
+    graph: Graph
+    fused: Mapping[Node, str]  # parts of a file's node, which must not be matched one by one
+    groups: dict[Node, Group] = field(default_factory=dict)
+    links: dict[Value, Value] = field(default_factory=dict)  # to the other graph's values
+
+    def __post_init__(self) -> None:
+        self.originals: dict[Value, Value] = {}  # for what a copy or a recomputation gives
+        for node in self.graph.nodes:
+            if (origin := node.origin) and origin.parent and origin.role in _REPEATS:
+                for value, first in zip(node.outputs, origin.parent.outputs, strict=True):
+                    if first.name in self.graph:
+                        self.originals[value] = self.graph[first.name]
+        self._constants: dict[Value, Hashable] = {}
+        self._signatures: dict[Node, Hashable] = {}
+
+    def left(self) -> list[Node]:
+        """The nodes that are in no group yet, in order."""
+        return [node for node in self.graph.nodes if node not in self.groups]
+
+    def operands(self, node: Node) -> list[Value]:
+        return [self.originals.get(value, value) for value in node.inputs]
+
+    def label(self, node: Node) -> Hashable:
+        """What two nodes must share to be the same op, whatever their attributes."""
+        return node.op, self.fused.get(node)
+
+    def signature(self, node: Node) -> Hashable:
+        """All that a node is, apart from where its operands come from."""
+        if node not in self._signatures:
+            constants = tuple(self._constant(v) if v.is_constant else None for v in node.inputs)
+            attrs = repr(shown_attrs(node))  # a file's attributes need not be hashable
+            self._signatures[node] = self.label(node), attrs, constants, node.absent
+        return self._signatures[node]
+
+    def _constant(self, value: Value) -> Hashable:
+        if value not in self._constants:
+            is_array = isinstance(value.data, np.ndarray)
+            self._constants[value] = hash(cache_key(value.data)) if is_array else repr(value.data)
+        return self._constants[value]
+
+
+Likeness = Callable[[Side, Node], Hashable]  # what two nodes must share to be paired
+
+
+class Pairing:
+    def __init__(self, before: Graph, after: Graph) -> None:
+        self.old = Side(before, _fused_in_file(before, after))
+        self.new = Side(after, _fused_in_file(after, before))
+        self.sides = self.old, self.new
+
+    def link(self, old: Value, new: Value) -> None:
+        """Note that two values correspond, unless one of them has a partner already."""
+        if old not in self.old.links and new not in self.new.links:
+            self.old.links[old], self.new.links[new] = new, old
+
+    def pair(self, old: Node, new: Node) -> None:
+        """Match two nodes. That outweighs any earlier guess about their results."""
+        self.join([old], [new])
+        for a, b in zip(old.outputs, new.outputs, strict=False):
+            if a in self.old.links:
+                del self.new.links[self.old.links.pop(a)]
+            if b in self.new.links:
+                del self.old.links[self.new.links.pop(b)]
+            self.link(a, b)
+
+    def join(self, before: Iterable[Node], after: Iterable[Node], why: str = "") -> None:
+        group = Group(list(before), list(after), why)
+        self.old.groups.update(dict.fromkeys(group.before, group))
+        self.new.groups.update(dict.fromkeys(group.after, group))
+
+
+def shown_attrs(node: Node) -> dict[str, object]:
+    return {name: node.attrs[name] for name in sorted(node.attrs) if not name.startswith("_")}
+
+
+def _fused_in_file(graph: Graph, other: Graph) -> dict[Node, str]:
+    """The ops of each file's node that became several and that `other` lacks, with its type."""
+    if not are_from_files(graph, other):
+        return {}
+    sizes = Counter(map(file_node, graph.nodes))
+    known = set(map(file_op, other.nodes))
+    found = ((node, file_op(node)) for node in graph.nodes if sizes[file_node(node)] > 1)
+    return {n: its[0] for n, its in found if its and its not in known and its[1] not in other}

@@ -1,0 +1,1 @@
+"""Finding where a NaN or an infinity came from."""

@@ -1,0 +1,237 @@
+"""`gk.find_nan`: the first op behind a result that is NaN or infinite."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from gkviz.arrays import dtypes
+from gkviz.arrays.backends import to_host
+from gkviz.debug.finding import Fact, Finding, Index
+from gkviz.debug.nan.trail import Slot, Step, Suspect, Trail, dropped_by_gradient
+from gkviz.debug.trial import Trial
+from gkviz.debug.wording import (
+    differentiated,
+    element_text,
+    first_index,
+    node_text,
+    number_text,
+    place_facts,
+)
+from gkviz.fusion.plan import Plan
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Value, as_written
+from gkviz.runtime.arguments import backend_for
+
+_LOGARITHMS = ("log", "log2", "log10", "log1p")
+_HAVE_POLES = (*_LOGARITHMS, "rsqrt", "arctanh", "digamma", "polygamma")
+_AVERAGES = ("mean", "var", "cross_entropy", "nll_loss")
+_DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
+
+
+def find_nan(thing: Graph | Plan, /, *args: Any, key: Any = None, **by_name: Any) -> Finding:
+    """Name the first op, element and operands behind a result that is NaN or infinite.
+
+    What never reaches a result, such as a causal mask or a branch that `where` drops, is no fault.
+    """
+    return first_non_finite(Trial.of(thing, args, by_name, key, "gk.find_nan"))
+
+
+def first_non_finite(trial: Trial) -> Finding:
+    if all(np.isfinite(result).all() for result in trial.results()):
+        return trial.finding(True, f"Every result of {trial.graph.name} is finite.")
+    stored: dict[Value, np.ndarray] = {}
+    is_on_host = backend_for(trial.graph, trial.given, trial.backend).xp is np
+    if isinstance(trial.thing, Plan) or not is_on_host:
+        trial.watch(lambda value, array: stored.update({value: to_host(array).copy()}))
+    interpreter, arrays = trial.on_host()
+    trail = Trail(trial.graph, interpreter, stored)
+    with np.errstate(all="ignore"):
+        trail.record(arrays)
+        suspects = trail.suspects()
+        if not suspects:
+            return _returned_as_given(trial, trail)
+        has_masked_row = any(map(_is_masked_row, suspects))
+        faults = (s for s in suspects if not _is_deliberate(s, has_masked_row))
+        return _report(trial, trail, next(faults, suspects[0]))
+
+
+def _is_deliberate(suspect: Suspect, has_masked_row: bool) -> bool:
+    """Whether these are infinities that someone put there, as a mask or a starting value."""
+    step, slot = suspect.step, suspect.slot
+    found, array = slot.array[suspect.mask], slot.array
+    if np.isnan(found).any() or _overflowed_literal(slot):
+        return False
+    if slot.value.is_constant or (slot.maker and _is_filled_in(step)):
+        return True
+    masks_a_row = has_masked_row and bool(np.all(found == -np.inf))
+    if slot.maker:
+        return masks_a_row and step.application.name in _LOGARITHMS
+    return masks_a_row or bool(np.all((array == 0) | (array == -np.inf)) and np.any(array == 0))
+
+
+def _is_filled_in(step: Step) -> bool:
+    """Whether a step's non-finite elements are an attribute of its own, as `full`'s are."""
+    attrs = step.application.attrs
+    return not np.isfinite(attrs.get("fill", attrs.get("value", 0)) * 1.0)
+
+
+def _overflowed_literal(slot: Slot) -> bool:
+    data = slot.value.data
+    return isinstance(data, int | float) and abs(data) < np.inf
+
+
+def _is_masked_row(suspect: Suspect) -> bool:
+    """Whether a row's maximum, which is -inf, is subtracted from the row."""
+    step = suspect.step
+    if step.application.name != "sub" or suspect.slot not in step.results:
+        return False
+    peak, shape = step.operands[1], suspect.slot.array.shape
+    if np.broadcast_to(peak.array, shape)[suspect.index] != -np.inf:
+        return False
+    while (maker := peak.maker) and (maker.application.only_copies or not maker.application.op):
+        peak = maker.operands[0]
+    return maker is not None and maker.application.name == "max"
+
+
+def _report(trial: Trial, trail: Trail, suspect: Suspect) -> Finding:
+    step, slot, index = suspect.step, suspect.slot, suspect.index
+    node, found = step.path[0], number_text(slot.array[index])
+    element = element_text(slot.value.name, index)
+    who = node_text(as_written(node))
+    if forward := differentiated(node):
+        who = f"{who}, in the gradient of {node_text(forward)},"
+    count = f"{np.count_nonzero(~np.isfinite(slot.array)):,} of {slot.array.size:,} are not finite"
+    facts = [("Element", f"{element} = {found}; {count}")]
+    if slot.maker is None:
+        title, remedy = _blame_given(trial.graph, slot, element, found, who)
+    else:
+        cause, remedy = _diagnosis(trial, suspect)
+        title = f"{who} gives {found}{f' at {list(index)}' if index else ''}: {cause}."
+        facts += _operand_facts(step, slot, index)
+    facts += [*place_facts(step.path), *_onward_facts(trail, suspect), ("Try", remedy)]
+    return trial.finding(False, title, node=node, index=index, facts=tuple(facts))
+
+
+def _blame_given(graph: Graph, slot: Slot, element: str, found: str, who: str) -> tuple[str, str]:
+    value = slot.value
+    if _overflowed_literal(slot):
+        title = f"{who} reads {value.data}, which overflows {value.dtype} and becomes {found}."
+        return title, f"Use a number within ±{_largest(value)}, or a wider dtype."
+    if value.is_constant:
+        what = f"the number {found}" if value.is_literal else f"{element}, which is {found}"
+        return f"{who} reads {what}, and it reaches a result.", "Use a finite number there."
+    kind = "parameter" if value in graph.weights else "input"
+    title = f"The {kind} {element} is {found}, and {who} is the first to pass it on."
+    return title, f"Look at where {value.name} comes from: it is not finite before the graph runs."
+
+
+def _returned_as_given(trial: Trial, trail: Trail) -> Finding:
+    slot = next(slot for slot in trail.results if slot.marks is not None)
+    index = first_index(slot.marks)
+    element, found = element_text(slot.value.name, index), number_text(slot.array[index])
+    title = f"{element} is {found} before any op runs, and is returned as it is."
+    return trial.finding(False, title, index=index)
+
+
+def _largest(value: Value) -> str:
+    return f"{float(ml_dtypes.finfo(dtypes.real_dtype(value.dtype)).max):.5g}"
+
+
+def _diagnosis(trial: Trial, suspect: Suspect) -> tuple[str, str]:
+    """Why the step made this element, and what to try."""
+    step, slot, index = suspect.step, suspect.slot, suspect.index
+    application, name = step.application, step.application.name
+    if application.op is None:
+        where = "in its kernel" if isinstance(trial.thing, Plan) else "on the GPU"
+        return (
+            f"that happens only {where}, not op by op with NumPy",
+            "Sums there may go in another order, and overflow: scale down, or use a wider dtype.",
+        )
+    if _is_masked_row(suspect):
+        return (
+            "a whole row is -inf, as when every position is masked",
+            "Leave one position of each row unmasked, or mask with a large finite number.",
+        )
+    if np.broadcast_to(dropped_by_gradient(step), slot.array.shape)[index]:
+        return (
+            "the gradient that arrives is 0, but the local derivative is not finite",
+            "A zero gradient, as for the branch that `where` drops, does not cancel it. "
+            "Make the operand safe before the op, as in sqrt(where(x > 0, x, 1)).",
+        )
+    if _is_filled_in(step):
+        return "that is the number it fills in", "Use a finite number there."
+    read = [operand.array[mask] for operand, mask in step.behind(slot, index)]
+    if any(np.isinf(x).any() for x in read):
+        return (
+            f"{name} has no value for an infinite operand here",
+            "Select with `where` instead of computing with the infinity, or use a finite number.",
+        )
+    divides = name in _DIVISIONS and not read[1].any()
+    if divides and step.path[-2:][0].op in _AVERAGES:
+        return (
+            "it divides by zero, as it has no elements to average",
+            "Look for an empty axis, labels that are all ignored, or a ddof as large as the axis.",
+        )
+    forward = differentiated(step.path[0])
+    steep = forward and f"Keep the operand of {forward.op} from where its slope is not finite."
+    if divides or (name == "pow" and not read[0].any()):
+        remedy = steep or "Keep the divisor from zero, as by adding a small epsilon."
+        return "it divides by zero", remedy
+    is_pole = name in _HAVE_POLES or (name == "lgamma" and read[0].max() <= 0)
+    mixes = not application.is_pointwise or name == "cast"
+    if is_pole or (np.isnan(slot.array[index]) and not mixes):
+        operands = " and ".join(number_text(x[0]) for x in read)
+        return (
+            f"{name} is not defined at {operands}",
+            steep or f"Clip the operand to where {name} is finite.",
+        )
+    stable = ", or a stable op such as gk.logsumexp" if name == "exp" else ""
+    return (
+        f"{name} overflows {slot.value.dtype}, whose largest number is {_largest(slot.value)}",
+        f"Scale the operands down, or use a wider dtype{stable}.",
+    )
+
+
+def _operand_facts(step: Step, slot: Slot, index: Index) -> list[Fact]:
+    facts = []
+    for operand, mask in step.behind(slot, index):
+        if not mask.any():
+            continue
+        sizes = np.nan_to_num(np.abs(operand.array).astype(float), nan=np.inf, posinf=np.inf)
+        at = first_index(np.where(mask, sizes, -1))
+        text = number_text(operand.array[at])
+        if not operand.value.is_literal:
+            text = f"{element_text(operand.value.name, at)} = {text}"
+        if (count := np.count_nonzero(mask)) > 1:
+            text += f", the largest of the {count:,} elements that it reads"
+        if not np.isfinite(operand.array[at]) and operand.maker:
+            text += f", from {node_text(as_written(_first_maker(operand, at).path[0]))}"
+        facts.append(("Op by op" if step.application.op is None else "Operand", text))
+    return facts
+
+
+def _first_maker(slot: Slot, index: Index) -> Step:
+    """The step where one non-finite element entered, whether or not it has a mark."""
+    assert slot.maker is not None
+    step: Step = slot.maker
+    while True:
+        bad = ((x, mask & ~np.isfinite(x.array)) for x, mask in step.behind(slot, index))
+        earlier = next(((x, mask) for x, mask in bad if mask.any()), None)
+        if earlier is None or earlier[0].maker is None:
+            return step
+        slot, index, step = earlier[0], first_index(earlier[1]), earlier[0].maker
+
+
+def _onward_facts(trail: Trail, suspect: Suspect) -> list[Fact]:
+    slot, index, facts = suspect.slot, suspect.index, []
+    for step, following, at in trail.onward(suspect):
+        if np.isnan(following.array[at]) and not np.isnan(slot.array[index]):
+            facts.append(("Becomes NaN in", node_text(as_written(step.path[0]))))
+        slot, index = following, at
+    if slot in trail.results:
+        name = trail.graph.outputs[trail.results.index(slot)].name
+        facts.append(("Reaches", f"{element_text(name, index)} = {number_text(slot.array[index])}"))
+    return facts

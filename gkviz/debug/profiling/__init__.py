@@ -1,0 +1,1 @@
+"""Measuring a run: its times, its memory and its values."""

@@ -1,0 +1,117 @@
+"""Running a graph once, and keeping of each value only as much as a card can show."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gkviz.arrays import dtypes
+from gkviz.arrays.backends import to_host
+from gkviz.base import hooks
+from gkviz.errors import GkvizError
+from gkviz.fusion.plan import Plan
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Value
+from gkviz.runtime.interpreter import prepare, running
+
+if TYPE_CHECKING:
+    from gkviz.runtime.steps import Run, Step
+
+CORNER = (6, 6)  # elements shown as numbers
+PATCH = (24, 48)  # and as colours
+
+
+@dataclass(frozen=True)
+class Preview:
+    """Statistics of a whole array, and the top left of its first matrix."""
+
+    shape: tuple[int, ...]
+    corner: np.ndarray  # 2-d, whatever the rank
+    patch: np.ndarray  # the same, as int8 parts of `scale`; -128 for what is not finite
+    low: float  # these three are of the finite elements; for complex ones, of their magnitudes
+    high: float
+    mean: float
+    nans: int
+    infinities: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def scale(self) -> float:
+        return max(abs(self.low), abs(self.high)) or 1.0
+
+
+@dataclass(frozen=True)
+class Previews:
+    by_value: Mapping[Value, Preview]
+    error: GkvizError | None = None  # what stopped the run, which leaves later values out
+
+
+def preview_values(graph: Graph, given: Mapping[str, Any], backend: str, key: Any) -> Previews:
+    found: dict[Value, Preview] = {}
+    try:
+        interpreter, arrays = prepare(graph, given, backend, key)
+        with running(graph):
+            for value in graph.values.values():
+                if value not in graph.producers and not value.is_literal:
+                    array = interpreter.as_array(interpreter.read(value, arrays), value)
+                    found[value] = preview(interpreter.xp, array)
+            for node in interpreter.walk(graph, arrays, label="Computing values"):
+                for value in node.outputs:
+                    array = interpreter.as_array(arrays[value], value)
+                    found[value] = preview(interpreter.xp, array)
+    except GkvizError as error:
+        return Previews(found, error.with_traceback(None))  # the frames hold arrays
+    return Previews(found)
+
+
+def preview_written(plan: Plan, given: Mapping[str, Any], backend: str, key: Any) -> Previews:
+    """What the kernels leave in memory, as their own code computes it."""
+    found: dict[Value, Preview] = {}
+
+    def watch(step: Step, run: Run) -> None:
+        step.run(run)
+        found.update((v, preview(run.interpreter.xp, run.array(v))) for v in step.writes)
+
+    try:
+        hooks.run_plan(plan, given, backend, key, watcher=watch)
+    except GkvizError as error:
+        return Previews(found, error.with_traceback(None))
+    return Previews(found)
+
+
+def preview(xp: Any, array: Any) -> Preview:
+    """The statistics are computed where the array is, so only the patch leaves a GPU."""
+    shape = tuple(array.shape)
+    if 0 in shape:
+        return Preview(shape, np.zeros((0, 0)), np.zeros((0, 0), np.int8), 0, 0, 0, 0, 0)
+    matrix = array[(0,) * (len(shape) - 2)] if len(shape) > 1 else array.reshape(1, -1)
+    part = to_host(matrix[: PATCH[0], : PATCH[1]])
+    # A broadcast repeats its elements, perhaps beyond what memory could hold.
+    distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+    numbers, repeats = _real(distinct), math.prod(shape) // distinct.size
+    finite = xp.isfinite(numbers)
+    nans = infinities = 0
+    if not bool(finite.all()):
+        nans, infinities = int(xp.isnan(numbers).sum()), int(xp.isinf(numbers).sum())
+        numbers = numbers[finite]
+    low = high = mean = 0.0
+    if numbers.size:
+        low, high = float(numbers.min()), float(numbers.max())
+        mean = float(numbers.mean(dtype=dtypes.FLOAT64))
+    shades = _real(part).astype(dtypes.FLOAT64) / (max(abs(low), abs(high)) or 1) * 127
+    patch = np.where(np.isfinite(shades), np.rint(shades), -128).astype(np.int8)
+    corner = part[: CORNER[0], : CORNER[1]].copy()
+    return Preview(shape, corner, patch, low, high, mean, nans * repeats, infinities * repeats)
+
+
+def _real(array: Any) -> Any:
+    if dtypes.is_complex(array.dtype):
+        return abs(array)
+    return array.astype(dtypes.compute_dtype(array.dtype), copy=False)

@@ -1,0 +1,1 @@
+"""Telling what a file is, opening it within limits, and writing one safely."""

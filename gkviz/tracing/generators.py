@@ -1,0 +1,107 @@
+"""Finding the random generators that a function can reach, and the lines that drew from them."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import pickle
+import random
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice, pairwise
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from gkviz.base.source import Source, source_at
+
+_MOST_OBJECTS = 2000  # the nearest ones, so that a trace does not walk the whole heap
+_MOST_ITEMS = 200  # of one container
+_LIBRARIES = {"gkviz", "numpy", "scipy", "torch", *sys.stdlib_module_names}
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+
+Named = tuple[str, Any]  # an object, after the variable or attribute that holds it
+
+
+class Reach:
+    """The generators in a function's arguments, globals and closure, and in what those hold."""
+
+    def __init__(self, *roots: Any) -> None:
+        self._codes: list[CodeType] = []
+        self._generators: list[tuple[str, Any, bytes, bool]] = []  # name, it, state, by a method
+        pending, seen = deque[Named](("", root) for root in roots), dict[int, Any]()
+        while pending and len(seen) < _MOST_OBJECTS:
+            name, thing = pending.popleft()
+            is_method = type(thing) in (MethodType, BuiltinMethodType)
+            owner = thing.__self__ if is_method else thing
+            if (state := _state(owner)) is not None:
+                self._generators.append((name, owner, state, is_method))
+            elif id(thing) not in seen:
+                seen[id(thing)] = thing
+                pending.extend(self._held_by(name, thing))
+
+    def _held_by(self, name: str, thing: Any) -> Iterable[Named]:
+        kind = type(thing)
+        if kind is dict:
+            items = list(islice(thing.items(), _MOST_ITEMS))
+            return [(key if type(key) is str else name, item) for key, item in items]
+        if kind in (list, tuple):
+            return [(name, item) for item in thing[:_MOST_ITEMS]]
+        if kind is MethodType:
+            return [(name, thing.__func__), (name, thing.__self__)]
+        if kind is functools.partial:
+            return [(name, thing.func), (name, thing.args), (name, thing.keywords)]
+        if kind is FunctionType:
+            is_users = is_users_module(thing.__globals__.get("__name__"))
+            return self._variables_of(thing) if is_users else []
+        classes = [c for c in kind.__mro__ if is_users_module(getattr(c, "__module__", "builtins"))]
+        own = [vars(thing)] if classes and kind.__dictoffset__ else []
+        return [item for attributes in (*own, *map(vars, classes)) for item in attributes.items()]
+
+    def _variables_of(self, function: FunctionType) -> Iterator[Named]:
+        codes, variables = [function.__code__], function.__globals__
+        for code in codes:  # it grows by the functions defined inside
+            codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+            yield from ((name, variables[name]) for name in code.co_names if name in variables)
+        self._codes += codes
+        for name, cell in zip(codes[0].co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # it is not assigned yet
+                yield name, cell.cell_contents
+        positional = codes[0].co_varnames[: codes[0].co_argcount]
+        yield from zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False)
+        yield from (function.__kwdefaults__ or {}).items()
+
+    def draws(self, seeded: list[Any]) -> Iterator[tuple[Source, str]]:
+        """For each generator that has moved on since, a line that uses it, and its name there."""
+        for name, generator, state, is_method in self._generators:
+            if generator not in seeded and _state(generator) != state:
+                uses = list(self._uses(name))
+                calls = [use for use in uses if is_method or hasattr(generator, use[1])]
+                if uses and not any(method == "seed" for _, method in calls):
+                    line, method = (calls or uses)[0]
+                    yield line, f"{name}.{method}" if calls and not is_method else name
+
+    def _uses(self, name: str) -> Iterator[tuple[Source, str]]:
+        """Each line that reads this name, with the attribute that it then takes, if any."""
+        for code in self._codes:
+            for load, following in pairwise(dis.get_instructions(code)):
+                loaded = load.argval[-1:] if isinstance(load.argval, tuple) else (load.argval,)
+                if "LOAD" in load.opname and loaded == (name,) and load.positions:
+                    line = source_at(code.co_filename, load.positions.lineno or code.co_firstlineno)
+                    yield line, following.argval if following.opname in _ATTRIBUTE_LOADS else ""
+
+
+def is_users_module(module: Any) -> bool:
+    return str(module).partition(".")[0] not in _LIBRARIES
+
+
+def _state(thing: Any) -> bytes | None:
+    """All that a generator's next numbers depend on, or `None` for anything else."""
+    if issubclass(type(thing), np.random.Generator):
+        return pickle.dumps(thing.bit_generator.state)
+    if issubclass(type(thing), np.random.RandomState):
+        return pickle.dumps(thing.get_state(legacy=False))
+    return pickle.dumps(thing.getstate()) if type(thing) is random.Random else None

@@ -1,0 +1,100 @@
+"""Calling a graph: on arrays it runs, and on traced values its nodes are recorded again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from gkviz.arrays.dtypes import CATEGORIES
+from gkviz.base import hooks
+from gkviz.base.source import user_source
+from gkviz.errors import GkvizError
+from gkviz.ir.active import active_builder
+from gkviz.ir.builder import Builder
+from gkviz.ir.graph import Graph, random_key
+from gkviz.ir.records import Value
+from gkviz.ir.registry import FUNCTIONS
+from gkviz.ir.replay import carried, replay_all
+from gkviz.ir.signature import match_types
+from gkviz.ir.symbolic import Symbolic
+from gkviz.ir.types import substitute
+from gkviz.tracing.calls import name_after_variables
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number, number_dtype, value_of
+
+
+def call_graph(
+    graph: Graph,
+    caller: FrameType,
+    args: tuple[Any, ...],
+    by_name: Mapping[str, Any],
+    backend: str | None,
+    key: Any,
+    run: Callable[..., Any] | None = None,
+) -> Any:
+    """Run or inline the graph for the code running in `caller`. A plan brings its own `run`."""
+    try:
+        if not isinstance(by_name, Mapping):
+            raise GkvizError("run takes a dict of arrays by name", "Or call the graph itself.")
+        given = graph.name_arguments(args, by_name, key)
+        key, builder = random_key(graph, args, key), active_builder()
+        if builder is None or _has_one_answer(graph, given, key):
+            return run(given, backend, key) if run else hooks.run(graph, given, backend, key)
+        result = inline_call(builder, graph, given, key)
+    except GkvizError as error:
+        error.blame(place=user_source(caller))
+        raise
+    name_after_variables(builder, result, caller)
+    return result
+
+
+def _has_one_answer(graph: Graph, given: Mapping[str, Any], key: Any) -> bool:
+    """Whether a call inside a trace can be computed now, and its result kept as a constant.
+
+    Plain arrays are not enough: the outer graph is to have the parameters and the draws.
+    """
+    traced = any(isinstance(x, Tensor | Symbolic) for x in (*given.values(), key))
+    reads_parameters = not graph.parameters.keys() <= given.keys()
+    return not (traced or reads_parameters or (graph.is_random and key is None))
+
+
+def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: Any) -> Any:
+    """Record a call of `graph` in the trace that is under way."""
+    if key is not None and graph.is_random:
+        remedy = (
+            "Give the key to the outer graph's call, or pass key= to the random ops themselves."
+        )
+        raise GkvizError("a graph called inside a trace draws from the outer call's key", remedy)
+    values = {
+        graph[name]: _argument(builder, thing, graph[name])
+        for name, thing in given.items()
+        if thing is not None or name not in graph.cotangents
+    }
+    sizes = match_types((old, new.type) for old, new in values.items())
+    for value in graph.inputs:
+        wanted = substitute(value.type, sizes)
+        if value not in values:  # a cotangent given as None
+            values[value] = value_of(FUNCTIONS["zeros"](wanted.dims, value.dtype))
+        elif wanted.sizes not in (None, values[value].type.sizes):  # equal by a constraint only
+            values[value] = value_of(FUNCTIONS["reshape"](Tensor(values[value]), wanted.dims))
+    shared = {id(held): value for value, held in builder.weights.items()}
+    for value in graph.weights:
+        held = graph.parameters.held[value.name]
+        if value not in values:
+            values[value] = shared.get(id(held)) or builder.parameter(value.name, value.type, held)
+    stream = builder.new_stream() if graph.is_random else ()
+    replay_all(builder, graph, values, sizes, stream, builder.names.wish)
+    for alias in graph.aliases:
+        builder.names.alias(alias, carried(builder, graph[alias], values, sizes))
+    outputs = (carried(builder, value, values, sizes) for value in graph.outputs)
+    return graph.structure.build(Tensor(value, builder) for value in outputs)
+
+
+def _argument(builder: Builder, thing: Any, wanted: Value) -> Value:
+    """A Python number takes the input's dtype, unless it is of a higher kind: 1.5 for an int."""
+    typeless = is_number(thing) and not isinstance(thing, np.generic)
+    if typeless and CATEGORIES[number_dtype(thing)] <= CATEGORIES[wanted.dtype]:
+        return builder.literal(thing, wanted.dtype)
+    return value_of(as_tensor(thing))

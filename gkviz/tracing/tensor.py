@@ -1,0 +1,343 @@
+"""The stand-in for an array that a function handles while it is traced."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from gkviz.arrays import dtypes
+from gkviz.arrays.backends import as_array
+from gkviz.arrays.dtypes import DType
+from gkviz.arrays.gpu import is_on_gpu
+from gkviz.arrays.torch_tensors import is_torch_tensor
+from gkviz.base.source import user_source
+from gkviz.errors import DTypeError, GkvizError, TraceError, did_you_mean
+from gkviz.ir.active import active_builder, current_builder
+from gkviz.ir.builder import Builder
+from gkviz.ir.records import Value
+from gkviz.ir.registry import FUNCTIONS, PUBLIC
+from gkviz.ir.shapes import normalize_axes
+from gkviz.ir.sizes import Polynomial, Shape, Size, product
+from gkviz.ir.symbolic import Formula, Symbolic
+from gkviz.ir.types import TensorType, array_type
+
+NUMBERS = (bool, int, float, complex, np.number, np.bool_, Symbolic)
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+
+
+class MissingAttributeError(TraceError, AttributeError):
+    """A traced value has no method or attribute of this name."""
+
+
+def _call(
+    name: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    spelling: str = "",
+    caller: FrameType | None = None,
+) -> Any:
+    """Call the function `name` for `caller`, or for whoever called the method that called this."""
+    if name not in FUNCTIONS:
+        hint = did_you_mean(name, FUNCTIONS)
+        raise _refusal(
+            f"{spelling or name} is not supported on traced values",
+            args,
+            "Write it with supported ops, or compute it before tracing and pass the result in."
+            + (f" {hint}" if hint.startswith("Did") else ""),
+        )
+    callee: Any = FUNCTIONS[name]
+    return callee.invoke(spelling, caller or sys._getframe(2), args, kwargs)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return _call(name, args, kwargs)
+
+    method.__doc__ = f"The same as `gk.{name}`."
+    return method
+
+
+def _reflected(name: str) -> Callable[..., Any]:
+    def method(self: Tensor, other: Any) -> Any:
+        return _call(name, (other, self), {})
+
+    return method
+
+
+def _as_users_write(name: str) -> str:
+    if hasattr(np, name):
+        return f"np.{name}"
+    return f"gk.{name}" if name in PUBLIC else f"gk.op({name!r})"
+
+
+def _refusal(problem: str, operands: Sequence[Any], remedy: str) -> GkvizError:
+    described = [describe(operand) for operand in operands if isinstance(operand, Tensor)]
+    error = TraceError(f"{problem} ({', '.join(described)})" if described else problem, remedy)
+    error.blame(place=user_source())
+    note_failure(error, "error", operands)
+    return error
+
+
+def note_failure(error: GkvizError, op: str, operands: Sequence[Any]) -> None:
+    """Tell the trace which call `error` came from, so that it can be drawn up to there."""
+    if builder := active_builder():
+        traced = [x._value for x in operands if isinstance(x, Tensor) and x._builder is builder]
+        builder.failed_call = error, op, traced, builder.scope
+
+
+def call_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any], caller: FrameType
+) -> Any:
+    """`np.add(...)`, `np.add.reduce(...)` or the like, for the code running in `caller`."""
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    if "out" in options:
+        raise _refusal(
+            f"np.{name} cannot write a traced result into an existing array",
+            inputs,
+            "Write `a = a + b` in place of `a += b`, and leave out `out=`.",
+        )
+    first = inputs[0]
+    is_one_int = isinstance(first, np.ndarray) and first.ndim == 0 and first.dtype.kind in "iu"
+    if is_one_int and ufunc in _COMPARISONS:
+        # NumPy hands `np.int64(300) == x` over as a 0-d array, which could wrap around.
+        inputs = (first[()], *inputs[1:])
+    spelling = f"np.{name}" if hasattr(np, ufunc.__name__) else name  # else it may be SciPy's
+    is_plain = name in FUNCTIONS and method == "__call__"
+    return _call(name, inputs, options, "" if is_plain else spelling, caller)
+
+
+Symbolic.with_arrays = call_ufunc
+
+
+class Tensor:
+    """A traced value: it has a shape and a dtype but no data, and using it records a node.
+
+    It has an ndarray's operators, indexing and usual methods.
+    """
+
+    __slots__ = ("_builder", "_value")
+
+    def __init__(self, value: Value, builder: Builder | None = None) -> None:
+        self._value = value
+        self._builder = builder or current_builder()
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.type.dims
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype
+
+    @property
+    def device(self) -> str:
+        return self._value.device
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+    T = property(_method("transpose"))
+    mT = property(_method("matrix_transpose"))
+    real = property(_method("real"))
+    imag = property(_method("imag"))
+
+    __add__, __radd__ = _method("add"), _reflected("add")
+    __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
+    __divmod__, __rdivmod__ = _method("divmod"), _reflected("divmod")
+    __round__ = _method("round")
+    __pow__, __rpow__ = _method("power"), _reflected("power")
+    __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
+    __and__, __rand__ = _method("bitwise_and"), _reflected("bitwise_and")
+    __or__, __ror__ = _method("bitwise_or"), _reflected("bitwise_or")
+    __xor__, __rxor__ = _method("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _method("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _method("right_shift"), _reflected("right_shift")
+    __neg__, __pos__ = _method("negative"), _method("positive")
+    __abs__, __invert__ = _method("abs"), _method("invert")
+    __lt__, __le__ = _method("less"), _method("less_equal")
+    __gt__, __ge__ = _method("greater"), _method("greater_equal")
+    __eq__, __ne__ = _method("equal"), _method("not_equal")
+    __hash__ = object.__hash__
+    __getitem__ = _method("getitem")
+
+    all, any = _method("all"), _method("any")
+    argmax, argmin, argsort = _method("argmax"), _method("argmin"), _method("argsort")
+    astype, clip, copy = _method("astype"), _method("clip"), _method("copy")
+    conj, conjugate = _method("conj"), _method("conj")
+    cumprod, cumsum = _method("cumprod"), _method("cumsum")
+    diagonal, dot, trace = _method("diagonal"), _method("dot"), _method("trace")
+    flatten, ravel = _method("ravel"), _method("ravel")
+    max, min, mean = _method("max"), _method("min"), _method("mean")
+    prod, sum, std, var = _method("prod"), _method("sum"), _method("std"), _method("var")
+    repeat, round, take = _method("repeat"), _method("round"), _method("take")
+    squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return _call("reshape", (self, shape[0] if len(shape) == 1 else shape), options)
+
+    def transpose(self, *axes: Any, **options: Any) -> Any:
+        return _call("transpose", (self, axes[0] if len(axes) == 1 else axes or None), options)
+
+    if not TYPE_CHECKING:  # or a type checker would let any attribute pass
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            remedy = did_you_mean(name, (known for known in dir(self) if known[0] != "_"))
+            if name in FUNCTIONS:
+                remedy = f"Call the function: {_as_users_write(name)}(x)."
+            error = MissingAttributeError(f"the traced {describe(self)} has no .{name}", remedy)
+            error.blame(place=user_source())
+            raise error
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise _refusal("a 0-d value has no length", [self], "Use it as it is.")
+        size = self.shape[0]
+        if isinstance(size, Polynomial):
+            remedy = "Use .shape[0], which may be symbolic, or trace with a number for this size."
+            raise _refusal(f"len() and loops need a number, not the size {size}", [self], remedy)
+        return size
+
+    def __iter__(self) -> Iterator[Tensor]:
+        caller = user_source()
+        with current_builder().stamping(source=caller):
+            return iter([self[index] for index in range(len(self))])
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return call_ufunc(ufunc, method, inputs, options, sys._getframe(1))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        if name in ("shape", "ndim"):
+            return getattr(self, name)
+        if name == "size":
+            axis = args[1] if len(args) > 1 else kwargs.get("axis")
+            return product(self.shape[i] for i in normalize_axes(axis, self.ndim))
+        return _call(name, args, kwargs, f"np.{name}")
+
+    def __bool__(self) -> NoReturn:
+        raise _refusal(
+            "cannot branch on a traced value: it has no data yet",
+            [self],
+            "Use gk.where(condition, a, b) in place of `if`, and & | ~ in place of and, or, not.",
+        )
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise _refusal(
+            "cannot assign into a traced value: values never change",
+            [self],
+            "Build a new one with gk.where(mask, new, old) or gk.concatenate.",
+        )
+
+    def _needs_data(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _refusal(
+            "cannot turn a traced value into a number or a NumPy array: it has no data yet",
+            [self],
+            "Keep to gk.* and np.* functions (np.exp, not math.exp; np.stack, not np.array; "
+            "gk.take(array, index), not array[index]), or return it and call the graph.",
+        )
+
+    __array__ = __float__ = __int__ = __index__ = __complex__ = item = tolist = _needs_data
+
+    def __format__(self, number_format: str) -> str:
+        return self._needs_data() if number_format else repr(self)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {describe(self)}>"
+
+
+def describe(operand: Any) -> str:
+    """An operand as error messages show it: `h: float32[B, 64]`."""
+    if isinstance(operand, np.ndarray) or is_on_gpu(operand):
+        return f"an array {operand.dtype}[{', '.join(map(str, operand.shape))}]"
+    if not isinstance(operand, Tensor):
+        return repr(operand)
+    return f"{operand._builder.names.label(operand._value)}: {type_of(operand)}"
+
+
+def type_of(tensor: Tensor) -> TensorType:
+    return tensor._value.type
+
+
+def literal_of(tensor: Tensor) -> Any:
+    """The number that a tensor stands for if it is a literal, else `None`."""
+    return tensor._value.data if tensor._value.is_literal else None
+
+
+def value_of(tensor: Tensor) -> Value:
+    """The value behind a tensor, which must belong to the graph being built."""
+    if tensor._builder is not current_builder():
+        raise TraceError(
+            f"{describe(tensor)} belongs to another trace",
+            "Pass it as an argument; a traced value cannot be captured or kept for later.",
+        )
+    return tensor._value
+
+
+def number_dtype(number: Any) -> DType:
+    """The dtype that a number has on its own."""
+    if isinstance(number, np.generic):
+        return dtypes.as_dtype(number.dtype)
+    if isinstance(number, Symbolic):
+        return dtypes.FLOAT64 if isinstance(number, Formula) else dtypes.INT64
+    if isinstance(number, int) and not -(2**63) <= number < 2**64:
+        raise DTypeError(f"{number} does not fit in 64 bits", "Write it as a float.")
+    return np.asarray(number).dtype
+
+
+def is_number(thing: Any) -> bool:
+    """Whether `thing` is a Python, NumPy or symbolic scalar."""
+    return isinstance(thing, NUMBERS) or (
+        isinstance(thing, np.generic) and thing.dtype in dtypes.CATEGORIES
+    )
+
+
+def as_tensor(thing: Any) -> Tensor:
+    """A tensor as it is; an array, a list or a number as a constant of the graph being built."""
+    if isinstance(thing, Tensor):
+        return thing
+    builder = current_builder()
+    if is_number(thing):
+        number = thing.item() if isinstance(thing, np.generic) else thing
+        return Tensor(builder.literal(number, number_dtype(thing)), builder)
+    if isinstance(thing, TensorType):
+        remedy = "Give specs to gk.trace, and use ops inside the function that it traces."
+        raise DTypeError("a spec has no data to compute with", remedy)
+    if isinstance(thing, list | tuple) and any(isinstance(x, Tensor | Symbolic) for x in thing):
+        return FUNCTIONS["stack"](thing)
+    if builder.borrows and is_on_gpu(thing):  # a constant's data would have to be on the host
+        builder.on_gpu[builder.input("x", array_type(thing)).name] = thing
+        return Tensor(builder.inputs[-1], builder)
+    if builder.borrows and isinstance(thing, list | tuple) and any(map(is_on_gpu, thing)):
+        return FUNCTIONS["stack"](thing)
+    return Tensor(builder.constant(as_array(thing)), builder)
+
+
+def is_example(thing: Any) -> bool:
+    if isinstance(thing, np.generic | type):
+        return False
+    return isinstance(thing, TensorType) or hasattr(thing, "__array__") or is_on_gpu(thing)
+
+
+def example_type(thing: Any) -> TensorType:
+    if isinstance(thing, TensorType):
+        return thing.with_fresh_unknowns()
+    if isinstance(thing, Tensor):
+        return type_of(thing)
+    if is_torch_tensor(thing):
+        return array_type(thing)
+    return array_type(thing, "cuda") if is_on_gpu(thing) else array_type(as_array(thing))

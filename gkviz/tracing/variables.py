@@ -1,0 +1,85 @@
+"""Which variable the result of a running call is assigned to, read from the caller's bytecode."""
+
+from __future__ import annotations
+
+import bisect
+import dis
+from functools import lru_cache
+from types import CodeType, FrameType
+
+from gkviz.base.source import is_users, package_of
+
+_STORES = ("STORE_FAST", "STORE_NAME", "STORE_DEREF", "STORE_GLOBAL")
+_RETURNED = ("<returned>",)
+
+
+def variable_holding(thing: object, frame: FrameType) -> str:
+    """The name under which the user's code in `frame` knows `thing`, if it has one."""
+    if not is_users(frame):
+        return ""
+    known = {name: frame.f_globals.get(name) for name in frame.f_code.co_names}
+    known |= {} if frame.f_locals is frame.f_globals else frame.f_locals
+    return next((name for name, held in known.items() if held is thing), "")
+
+
+def assigned_names(frame: FrameType | None) -> tuple[tuple[str, ...], FrameType | None]:
+    """The variable, or unpacked variables, that the call now running in `frame` is assigned to.
+
+    A result that is returned at once takes its name from the caller, so the frame that assigns
+    comes back too. This reads bytecode, not source, so it also works where there is none: at a
+    bare prompt and under `exec`.
+    """
+    while frame and package_of(frame) != "gkviz":
+        names = _fate(frame.f_code, frame.f_lasti) if is_users(frame) else _RETURNED
+        if names != _RETURNED:
+            return names, frame
+        frame = frame.f_back
+    return (), None
+
+
+@lru_cache(maxsize=256)
+def _instructions(code: CodeType) -> tuple[list[dis.Instruction], list[int]]:
+    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+    return instructions, [instruction.offset for instruction in instructions]
+
+
+@lru_cache(maxsize=8192)
+def _fate(code: CodeType, offset: int) -> tuple[str, ...]:
+    """Follow the result of the instruction at `offset` on the stack until something takes it."""
+    instructions, offsets = _instructions(code)
+    position = bisect.bisect_right(offsets, offset)
+    if instructions[position - 1].opname == "PRECALL":  # Python 3.11 calls built-ins from here
+        position += 1
+    depth = 0
+    while position < len(instructions):
+        instruction = instructions[position]
+        name, argument = instruction.opname, instruction.argval
+        position += 1
+        if name == "JUMP_FORWARD":
+            position = bisect.bisect_left(offsets, argument)
+        elif stored := _stored_names(instruction):
+            if depth < len(stored):
+                return (stored[depth],)
+            depth += dis.stack_effect(instruction.opcode, instruction.arg)
+        elif name == "SWAP":
+            depth = {0: argument - 1, argument - 1: 0}.get(depth, depth)
+        elif name == "COPY" and depth == argument - 1:
+            depth = 0
+        elif name == "UNPACK_SEQUENCE" and depth == 0:
+            stores = [_stored_names(i) or ("_",) for i in instructions[position:][:argument]]
+            return tuple(variable for names in stores for variable in names)[:argument]
+        elif name == "RETURN_VALUE":
+            return _RETURNED if depth == 0 else ()
+        else:
+            depth += dis.stack_effect(instruction.opcode, instruction.arg)
+            if depth <= 0 or "JUMP" in name:
+                return ()
+    return ()
+
+
+def _stored_names(instruction: dis.Instruction) -> tuple[str, ...]:
+    if instruction.opname == "STORE_FAST_STORE_FAST":
+        return tuple(instruction.argval)
+    if instruction.opname == "STORE_FAST_LOAD_FAST":
+        return (instruction.argval[0],)
+    return (instruction.argval,) if instruction.opname in _STORES else ()
