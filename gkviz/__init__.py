@@ -10,8 +10,8 @@ from gkviz.expander.expand import expand as expand
 from gkviz.expander.policy import Policy as Policy
 from gkviz.frontends.inductor import from_inductor as from_inductor
 from gkviz.frontends.torch import from_torch as from_torch
+from gkviz.fusion.fuse import fuse as fuse
 from gkviz.fusion.plan import Plan as Plan
-from gkviz.fusion.plan import fuse as fuse
 from gkviz.gradient.joint import grad as grad
 from gkviz.gradient.joint import vjp as vjp
 from gkviz.ir.graph import Graph as Graph

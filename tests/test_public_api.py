@@ -17,9 +17,8 @@ from gkviz.debug.finding import Finding
 from gkviz.debug.matching.diff import Change, Diff, Match
 from gkviz.debug.profiling.report import Profile, Row
 from gkviz.expander.decision import Decision
-from gkviz.frontends.inductor.explain import Reason, Verdict
-from gkviz.frontends.inductor.plan import GraphBreak, InductorKernel, InductorPlan
 from gkviz.fusion.kernels import Kernel
+from gkviz.fusion.plan import GraphBreak
 from gkviz.fusion.reasons import Code, Explanation
 from gkviz.ir.op import Op
 from gkviz.ir.types import TensorType
@@ -32,7 +31,7 @@ TOOLKIT = ["explore", "trace", "spec", "scope", "key", "op", "composite", "from_
 TOOLKIT += ["load", "grad", "vjp", "Policy", "expand", "fuse", "from_inductor", "profile"]
 TOOLKIT += ["find_nan", "gradcheck", "compare", "diff", "explored"]
 CLASSES = [gk.Graph, gk.Node, gk.Value, Source, TensorType, Op, gk.Policy, Decision, gk.Plan]
-CLASSES += [Kernel, Explanation, InductorPlan, InductorKernel, Verdict, GraphBreak]
+CLASSES += [Kernel, Explanation, GraphBreak]
 CLASSES += [Finding, Profile, Row, Diff, Match]
 CALLED = {gk.Graph: ["__call__", "__getitem__", "__contains__"], gk.Plan: ["__call__"]}
 CALLED |= {Diff: ["__getitem__"], Finding: ["__bool__"]}
@@ -70,7 +69,7 @@ def today():
         assert thing is not None or name in getattr(cls, "__dataclass_fields__", ()), name
         yield f"{cls.__name__}.{name}{signature(thing) if inspect.isfunction(thing) else ''}"
     yield from (f"view {view}" for view in [*VIEWS, "diff"])
-    yield from (f"code {code}" for code in [*Code, *Reason])
+    yield from (f"code {code}" for code in Code)
     yield from (f"match {kind}" for kind in Change)
     commands = cli._parser()._subparsers._group_actions[0].choices
     for name, parser in commands.items():

@@ -6,7 +6,8 @@ from typing import Any
 
 from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError
-from gkviz.fusion.plan import Plan, fuse
+from gkviz.fusion.fuse import fuse
+from gkviz.fusion.plan import Plan
 from gkviz.gradient.joint import grad, vjp
 from gkviz.ir.estimate import DEFAULT_SIZE, Estimate
 from gkviz.ir.graph import Graph
@@ -80,8 +81,8 @@ def _joint(graph: Graph) -> Graph:
 def _boundaries(plan: Plan, estimate: Estimate) -> list[Report]:
     position = {kernel: index for index, kernel in enumerate(plan.kernels)}
     found = []
-    for (first, second), (a, b) in plan.explainer.crossings.items():
-        why = plan.explainer.explain(a, b, estimate)
+    for (first, second), (a, b) in plan.links.crossings.items():
+        why = plan.explain_nodes(a, b, estimate)
         if why.code is not None:
             ends = {"from": position[first], "to": position[second]}
             found.append(

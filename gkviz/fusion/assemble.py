@@ -1,46 +1,100 @@
-"""From a partition to a graph in kernel order, in which every node is in exactly one kernel."""
+"""From groups to a graph in kernel order, with a copy of an op for each further kernel."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gkviz.fusion.facts import Facts
+from gkviz.fusion.groups import Group
 from gkviz.fusion.kernels import Domain, Kernel
-from gkviz.fusion.legality import LoopNest
 from gkviz.ir.graph import Graph
 from gkviz.ir.names import Namer
 from gkviz.ir.records import Node, Origin, Role, Value
 
 
-def assemble(nests: Sequence[LoopNest], facts: Facts) -> tuple[Graph, list[Kernel], set[Node]]:
-    """The graph, its kernels and the copied nodes. The first kernel with a node keeps its name."""
-    graph = facts.graph
-    namer = Namer([*graph.values, *graph.aliases, *graph.nodes_by_name])
-    seen: set[Node] = set()
-    copied: set[Node] = set()
-    parts: list[tuple[tuple[Node, ...], Domain | None]] = []
-    for nest in nests:
-        local: dict[Value, Value] = {}  # this kernel's own copies of values
-        nodes: dict[Node, Node] = {}
-        for old in reversed(nest.nodes):
-            node = old
-            if not local.keys().isdisjoint(old.inputs):
-                node = replace(node, inputs=tuple(local.get(value, value) for value in old.inputs))
-            if old in seen:
-                name = namer.claim(f"{old.name}_copy")
-                local[old.outputs[0]] = result = replace(old.outputs[0], name=name, named=False)
-                node = replace(
-                    node, outputs=(result,), name=name, origin=Origin(old, "fuse", Role.COPY)
-                )
-            if old in facts.copied:
-                if node.stage != nest.last.stage:  # a copy belongs to the pass that reads it
-                    node = replace(node, stage=nest.last.stage)
-                seen.add(old)
-                copied.add(node)
-            nodes[old] = node
-        roots = {nodes[root]: place for root, place in nest.roots.items()}
-        domain = None if nest.call else Domain(nest.loops, nest.reduced, roots)
-        parts.append((tuple(nodes.values()), domain))
-    ordered = replace(graph, nodes=tuple(node for members, _ in parts for node in members))
-    return ordered, [Kernel(index, *part, ordered) for index, part in enumerate(parts)], copied
+def assemble(graph: Graph, groups: Sequence[Group]) -> tuple[Graph, tuple[Kernel, ...]]:
+    """The graph and its kernels. A copied op keeps its name in the first kernel that stores it."""
+    assembly = _Assembly(graph, groups)
+    members = [assembly.kernel(index) for index in range(len(groups))]
+    assembly.add_loose(list(assembly.loose))
+    ordered = replace(graph, nodes=tuple(assembly.nodes))
+    return ordered, tuple(
+        Kernel(index, tuple(nodes.values()), _renamed(group.domain, nodes), ordered, group.foreign)
+        for index, (group, nodes) in enumerate(zip(groups, members, strict=True))
+    )
+
+
+def _renamed(domain: Domain | None, nodes: Mapping[Node, Node]) -> Domain | None:
+    return domain and replace(domain, roots={nodes[n]: at for n, at in domain.roots.items()})
+
+
+class _Assembly:
+    def __init__(self, graph: Graph, groups: Sequence[Group]) -> None:
+        self.graph, self.groups = graph, groups
+        self.namer = Namer([*graph.values, *graph.aliases, *graph.nodes_by_name])
+        self.nodes: list[Node] = []
+        self.holders: dict[Node, list[int]] = {}
+        for index, group in enumerate(groups):
+            for node in group.nodes:
+                self.holders.setdefault(node, []).append(index)
+        # Another compiler may leave ops out of its kernels. They come in when first read.
+        self.loose = {node: i for i, node in enumerate(graph.nodes) if node not in self.holders}
+        self.versions: dict[Value, dict[int, Value]] = {}  # of a copied value, by its kernel
+
+    def kernel(self, index: int) -> dict[Node, Node]:
+        members = {}
+        for node in self.groups[index].nodes:
+            self.add_loose(self._makers(node) if self.loose else [])
+            members[node] = self._placed(node, index)
+            self.nodes.append(members[node])
+        return members
+
+    def _makers(self, node: Node) -> list[Node]:
+        return list(filter(None, map(self.graph.producers.get, node.inputs)))
+
+    def add_loose(self, wanted: list[Node]) -> None:
+        found = {}
+        while wanted:
+            if (node := wanted.pop()) in self.loose:
+                found[self.loose.pop(node)] = node
+                wanted += self._makers(node)
+        self.nodes += (self._reading(found[position], None) for position in sorted(found))
+
+    def _placed(self, old: Node, index: int) -> Node:
+        node, holders = self._reading(old, index), self.holders[old]
+        if node.stage != self.groups[index].stage:  # a copy belongs to the pass that reads it
+            node = replace(node, stage=self.groups[index].stage)
+        if len(holders) == 1:
+            return node
+        if index != max(holders, key=lambda holder: old in self.groups[holder].stored):
+            names = [old.name, *(value.name for value in old.outputs[1:])]
+            outputs = tuple(
+                replace(value, name=self.namer.claim(f"{name}_copy"), named=False)
+                for value, name in zip(old.outputs, names, strict=True)
+            )
+            origin = Origin(old, "fuse", Role.COPY)
+            node = replace(node, outputs=outputs, name=outputs[0].name, origin=origin)
+        for value, version in zip(old.outputs, node.outputs, strict=True):
+            self.versions.setdefault(value, {})[index] = version
+        return node
+
+    def _reading(self, node: Node, index: int | None) -> Node:
+        if self.versions.keys().isdisjoint(node.inputs):
+            return node
+        return replace(node, inputs=tuple(self._version(value, index) for value in node.inputs))
+
+    def _version(self, value: Value, index: int | None) -> Value:
+        """A kernel's own version of a value, or else that of a kernel whose buffers it reads."""
+        versions = self.versions.get(value)
+        if versions is None:
+            return value
+        if index is not None and index in versions:
+            return versions[index]
+        foreign = None if index is None else self.groups[index].foreign
+        reads = foreign.reads if foreign else ()
+
+        def rank(holder: int) -> tuple[bool, ...]:
+            stores = self.graph.producers[value] in self.groups[holder].stored
+            return holder in reads and stores, stores, holder in reads
+
+        return versions[max(versions, key=rank)]

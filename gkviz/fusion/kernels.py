@@ -24,7 +24,28 @@ class Domain:
     roots: Mapping[Node, IndexingMap]
 
 
-@public("nodes kind source")
+@dataclass(frozen=True)
+class Foreign:
+    """What another compiler says of one of its kernels."""
+
+    name: str  # as in its logs: op3_op4
+    pattern: str
+    loops: str
+    bytes: int
+    code: str
+    language: str
+    unit: int = 0  # which of the graphs that it compiled apart the kernel is from
+    reads: frozenset[int] = frozenset()  # the kernels whose buffers it reads
+
+    @property
+    def is_library(self) -> bool:
+        return self.pattern in (LIBRARY_CALL, PICK, NO_CODE)
+
+
+LIBRARY_CALL, PICK, NO_CODE = "library call", "result of a call", "no code"
+
+
+@public("nodes kind bytes source")
 @dataclass(frozen=True, eq=False, repr=False)
 class Kernel(hooks.Immutable):
     """Nodes that run as one: a generated loop nest, or one call into the array library."""
@@ -33,21 +54,40 @@ class Kernel(hooks.Immutable):
     nodes: tuple[Node, ...]
     domain: Domain | None  # none for a library call
     graph: Graph
+    foreign: Foreign | None = None
 
     @property
     def kind(self) -> str:
-        return "generated" if self.domain else "library"
+        is_generated = not self.foreign.is_library if self.foreign else self.domain
+        return "generated" if is_generated else "library"
 
     @property
     def only_views(self) -> bool:
         """Whether it computes nothing, so that strides can stand in for it."""
-        return is_only_views(self.nodes)
+        return self.pattern in (PICK, NO_CODE) if self.foreign else is_only_views(self.nodes)
+
+    @property
+    def bytes(self) -> int:
+        """What it reads and writes: by its compiler's count, or from shapes as last called."""
+        return self.moved(Estimate.of(self.graph))
+
+    def moved(self, estimate: Estimate) -> int:
+        return self.foreign.bytes if self.foreign else traffic(self.graph, self.nodes, estimate)
+
+    @property
+    def main_op(self) -> Node:
+        """The op by which to speak of it. A library call may have views and scaling around it."""
+        light = (Kind.VIEW, Kind.POINTWISE)
+        heavy = (node for node in self.nodes if node.definition.kind not in light)
+        return next(heavy, self.nodes[-1]) if self.foreign else self.nodes[-1]
 
     @property
     def pattern(self) -> str:
         """How it loops, in a few words."""
+        if self.foreign:
+            return self.foreign.pattern
         if self.domain is None or self.only_views:
-            return "view" if self.only_views else "library call"
+            return "view" if self.only_views else LIBRARY_CALL
         domain = self.domain
         if not any(node.definition.kind is Kind.REDUCTION for node in self.nodes):
             return "elementwise"
@@ -58,7 +98,12 @@ class Kernel(hooks.Immutable):
         return "row by row" if list(domain.loops)[-1] in domain.reduced else "column by column"
 
     def source(self, language: str = "c") -> str:
-        """The kernel's code: a "c" listing to read, or the "llvm" IR or "cuda" C that runs."""
+        """The kernel's code: a "c" listing to read, or the "llvm" IR or "cuda" C that runs.
+
+        Another compiler's is in one language, whichever is asked for.
+        """
+        if self.foreign and language in ("c", "cpp", "cuda", "llvm", "triton"):
+            return self.foreign.code
         return str(hooks.kernel_source(self, language))
 
     def __repr__(self) -> str:

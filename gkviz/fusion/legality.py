@@ -44,8 +44,8 @@ class LoopNest:
         ] = {}  # the unread members; for a reduction, its operand's
         self.call: Refusal | None = None  # set if this is a library call and has no loops
         self._reads: dict[Value, IndexingMap | Refusal] = {}  # where members read each operand
-        # Taking just the tail of a row kernel through a reshape would break that kernel up, so
-        # only a merge of whole kernels may cross one.
+        # Do not fuse across a reshape one op at a time: in `softmax(x).reshape(-1) + 1` that would
+        # pull softmax's division away from its sum. Whole kernels may merge across it later.
         self._crosses_maps = whole
 
     @staticmethod

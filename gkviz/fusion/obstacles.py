@@ -1,42 +1,40 @@
-"""What keeps two of gkviz's own kernels apart: the questions that merging asks, asked again.
+"""What keeps two of gkviz's own kernels apart.
 
-They are put to the final kernels, because a refusal from earlier in the partitioning goes stale.
+For a pair that the partitioner never tried, the questions that merging asks are asked now.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from gkviz.errors import listing
-from gkviz.fusion.explain import Explainer
-from gkviz.fusion.legality import NOT_MERGED, stage_refusal
+from gkviz.fusion.legality import NOT_MERGED, LoopNest, stage_refusal
 from gkviz.fusion.reasons import Code, Refusal
-from gkviz.fusion.remedies import Change, remedy, splits_ending
+from gkviz.fusion.remedies import Variation, remedy, splits_ending
 from gkviz.ir.records import Node, uncopied
 
 if TYPE_CHECKING:
     from gkviz.fusion.plan import Plan
 
 
-class NestExplainer(Explainer):
-    def __init__(self, plan: Plan) -> None:
-        super().__init__(plan.graph, plan.kernels)
-        self.plan = plan
+@dataclass(frozen=True)
+class NestJudge:
+    nests: Sequence[LoopNest]  # of each kernel
 
-    def remedy(self, a: Node, b: Node, why: Refusal | None = None) -> str:
-        return remedy(self.plan, *self.in_order(a, b), why)
+    def remedy(self, plan: Plan, a: Node, b: Node, why: Refusal | None) -> str:
+        return remedy(plan, a, b, why)
 
-    def why_apart(self, a: Node, b: Node) -> Refusal:
+    def obstacle(self, plan: Plan, a: Node, b: Node) -> Refusal:
         """The user's options get the blame only if the two share a kernel without them."""
-        a, b = self.in_order(a, b)
-        here, plan = self._obstacle(a, b), self.plan
-        if plan.merge and not plan.split:
+        here, options = self._obstacle(plan, a, b), plan.options
+        if options.merge and not options.split:
             return here
         names = uncopied(a).name, uncopied(b).name
-        free = plan.changed(Change(split=(), merge=True))
+        free = plan.changed(Variation(split=(), merge=True))
         if not free.joins(*names):
-            there = free.explainer.why_apart(*(free.graph.nodes_by_name[name] for name in names))
+            there = free.why_apart(*(free.graph.nodes_by_name[name] for name in names))
             if here.code is there.code:
                 return here
             return replace(
@@ -44,23 +42,24 @@ class NestExplainer(Explainer):
             )
         if plan.joins(*names):  # the question is about one copy of an op that has several
             return here
-        if not plan.merge:
+        if not options.merge:
             return NOT_MERGED
-        where = listing(splits_ending(plan, a) or plan.split_names)
+        where = listing(splits_ending(plan, a) or options.split)
         return Refusal(Code.USER_SPLIT, f"split= asks for a kernel to end at {where}.")
 
-    def _obstacle(self, a: Node, b: Node) -> Refusal:
-        first, second = self.kernel_of[a], self.kernel_of[b]
-        ours, theirs = self.plan.nests[first.index], self.plan.nests[second.index]
+    def _obstacle(self, plan: Plan, a: Node, b: Node) -> Refusal:
+        first, second = plan.links.kernel_of[a], plan.links.kernel_of[b]
+        ours, theirs = self.nests[first.index], self.nests[second.index]
         # What no option can change comes first: expanding an op will not join it to a product.
         calls = [nest.call for nest in (ours, theirs) if nest.call]
         across = [stage_refusal(a, b)] if a.stage != b.stage else []
         barriers = sorted([*calls, *across], key=lambda why: why.code is Code.NOT_EXPANDED)
-        if refusal := barriers[0] if barriers else self.cycle(a, b):
+        if refusal := barriers[0] if barriers else plan.links.cycle(a, b):
             return refusal
-        if isinstance(merged := ours.merged(theirs), Refusal):
+        merged = plan.refusals.get((first.index, second.index)) or ours.merged(theirs)
+        if isinstance(merged, Refusal):
             return merged
-        if self.share_a_tensor(first, second):
+        if plan.links.share_a_tensor(first, second):
             evidence = "Nothing forbids it, but the search for merges ended before finding it."
             return Refusal(Code.SEARCH_BUDGET, evidence)
         evidence = "Their kernels share no tensor with an axis, so one would move as many bytes."

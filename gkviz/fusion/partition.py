@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 
 from gkviz.base.progress import tracked
 from gkviz.fusion.facts import Facts
+from gkviz.fusion.groups import Group, Partition
+from gkviz.fusion.kernels import Domain
 from gkviz.fusion.legality import MAX_OPS, LoopNest
+from gkviz.fusion.obstacles import NestJudge
 from gkviz.fusion.reasons import Refusal
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
@@ -18,30 +21,45 @@ NEIGHBOURS = 8  # of the kernels that read a tensor, the earlier ones that each 
 
 
 @dataclass(eq=False)
-class _Group:
+class _Growing:
     nest: LoopNest
     position: int  # groups can run in the order of their positions
-    before: set[_Group] = field(default_factory=set)
-    after: set[_Group] = field(default_factory=set)
-    merged_into: _Group | None = None
+    before: set[_Growing] = field(default_factory=set)
+    after: set[_Growing] = field(default_factory=set)
+    merged_into: _Growing | None = None
 
-    def current(self) -> _Group:
+    def current(self) -> _Growing:
         group = self
         while group.merged_into:
             group = group.merged_into
         return group
 
 
-_Homes = dict[Node, list[_Group]]  # the groups that compute each node: several, if it is copied
+_Homes = dict[Node, list[_Growing]]  # the groups that compute each node: several, if it is copied
 
 
-def partition(graph: Graph, facts: Facts) -> list[LoopNest]:
-    """The kernels of `graph`, in an order in which they can run. They share the copied nodes."""
+Tried = dict[tuple[LoopNest, LoopNest], Refusal | None]
+
+
+def partition(graph: Graph, split: Iterable[Value], merge: bool) -> Partition:
+    """gkviz's own partitioner. `split` holds the values that must end a kernel."""
+    facts = Facts(graph, split, merge)
     homes = _sweep(graph, facts)
-    if facts.merge:
-        _merge(graph, homes, facts)
-    groups = {group for listed in homes.values() for group in listed if not group.merged_into}
-    return [group.nest for group in sorted(groups, key=lambda group: group.position)]
+    tried = _merge(graph, homes, facts) if merge else {}
+    left = {group for listed in homes.values() for group in listed if not group.merged_into}
+    nests = [group.nest for group in sorted(left, key=lambda group: group.position)]
+    index = {nest: position for position, nest in enumerate(nests)}
+    refusals = {
+        (index[first], index[second]): why
+        for (first, second), why in tried.items()
+        if why and first in index and second in index
+    }
+    return Partition(list(map(_group, nests)), refusals, NestJudge(nests))
+
+
+def _group(nest: LoopNest) -> Group:
+    domain = None if nest.call else Domain(nest.loops, nest.reduced, nest.roots)
+    return Group(list(reversed(nest.nodes)), nest.last.stage, domain)
 
 
 def _sweep(graph: Graph, facts: Facts) -> _Homes:
@@ -60,20 +78,20 @@ def _sweep(graph: Graph, facts: Facts) -> _Homes:
         elif _may_copy(node, readers, facts, can_join=False):
             homes[node] = _copy_into(readers, node, facts)
         else:
-            own = _Group(LoopNest(facts), position)
+            own = _Growing(LoopNest(facts), position)
             own.nest.admit(node)
             homes[node] = [_feeding(own, readers)]
     return homes
 
 
-def _copy_into(readers: list[_Group], node: Node, facts: Facts) -> list[_Group]:
+def _copy_into(readers: list[_Growing], node: Node, facts: Facts) -> list[_Growing]:
     facts.copied.add(node)
     for group in readers:
         group.nest.admit(node)
     return readers
 
 
-def _feeding(home: _Group, readers: list[_Group]) -> _Group:
+def _feeding(home: _Growing, readers: list[_Growing]) -> _Growing:
     """`home`, with an edge to each of the other groups that read from it."""
     for reader in readers:
         home.after.add(reader)
@@ -81,67 +99,70 @@ def _feeding(home: _Group, readers: list[_Group]) -> _Group:
     return home
 
 
-def _readers(graph: Graph, homes: _Homes, values: Iterable[Value]) -> list[_Group]:
+def _readers(graph: Graph, homes: _Homes, values: Iterable[Value]) -> list[_Growing]:
     """The groups that read these values, earliest first."""
     groups = {g for v in values for reader in graph.readers.get(v, ()) for g in homes[reader]}
     return sorted(groups, key=lambda group: group.position)
 
 
-def _may_copy(node: Node, readers: list[_Group], facts: Facts, *, can_join: bool) -> bool:
+def _may_copy(node: Node, readers: list[_Growing], facts: Facts, *, can_join: bool) -> bool:
     has_room = all(len(group.nest.nodes) < MAX_OPS for group in readers)
     return has_room and facts.copying_saves(node, len(readers), can_join_one=can_join)
 
 
-def _merge(graph: Graph, homes: _Homes, facts: Facts) -> None:
+def _merge(graph: Graph, homes: _Homes, facts: Facts) -> Tried:
     """Merge groups that pass or share a tensor, the largest tensors first.
 
     A merge can make an earlier refusal stale, so the pairs are gone through until none merges.
     """
-    tried: set[tuple[LoopNest, LoopNest]] = set()
+    tried: Tried = {}
     pairs, merges = list(dict.fromkeys(_candidates(graph, homes, facts))), True
     while merges:
         merges = False
         for pair in tracked(pairs, "Merging kernels"):
             first, second = sorted((group.current() for group in pair), key=lambda g: g.position)
             if first is not second and (first.nest, second.nest) not in tried:
-                tried.add((first.nest, second.nest))
-                merges |= _merge_two(first, second)
+                nests = first.nest, second.nest
+                tried[nests] = _merge_two(first, second)
+                merges |= first.merged_into is not None
+    return tried
 
 
-def _merge_two(first: _Group, second: _Group) -> bool:
+def _merge_two(first: _Growing, second: _Growing) -> Refusal | None:
+    """Merge them if they can be. A cycle is not recorded, as a later merge may end it."""
     later = _between(first, second, "after")
     earlier = None if later is None else _between(second, first, "before")
     if later is None or earlier is None:
-        return False
+        return None
     nest = first.nest.merged(second.nest)
     if isinstance(nest, Refusal):
-        return False
+        return nest
     first.merged_into, second.nest = second, nest
     _absorb(second, first, earlier, later)
-    return True
+    return None
 
 
-def _candidates(graph: Graph, homes: _Homes, facts: Facts) -> Iterator[tuple[_Group, _Group]]:
+def _candidates(graph: Graph, homes: _Homes, facts: Facts) -> Iterator[tuple[_Growing, _Growing]]:
     """The pairs of generated kernels, within one pass, that a merge would spare some traffic."""
     for value in sorted(graph.readers, key=lambda value: -facts.bytes(value)):
         maker = graph.producers.get(value)
         if value.is_literal or maker in facts.copied:
             continue
         readers = [group for group in _readers(graph, homes, [value]) if not group.nest.call]
-        pairs: list[tuple[_Group, _Group]] = []
+        pairs: list[tuple[_Growing, _Growing]] = []
         if maker and not homes[maker][0].nest.call:
             pairs += ((homes[maker][0], reader) for reader in readers)
         if value.type.sizes:  # reading a scalar twice costs nothing
             for gap in range(1, min(NEIGHBOURS + 1, len(readers))):
                 pairs += zip(readers, readers[gap:], strict=False)
-            alike: dict[Hashable, list[_Group]] = {}  # however many others come between them
+            alike: dict[Hashable, list[_Growing]] = {}  # however many others come between them
             for reader in readers:
                 alike.setdefault(tuple(reader.nest.loops.values()), []).append(reader)
             pairs += (pair for groups in alike.values() for pair in itertools.pairwise(groups))
         yield from ((a, b) for a, b in pairs if a.nest.last.stage == b.nest.last.stage)
 
 
-def _between(start: _Group, end: _Group, direction: str) -> list[_Group] | None:
+def _between(start: _Growing, end: _Growing, direction: str) -> list[_Growing] | None:
     """The groups positioned between these two that can be reached from `start`.
 
     `None` if one of them leads on to `end`, which forbids the merge, or if the budget runs out.
@@ -150,7 +171,7 @@ def _between(start: _Group, end: _Group, direction: str) -> list[_Group] | None:
     found, pending, budget = {start}, [start], SEARCH_BUDGET
     while pending:
         group = pending.pop()
-        neighbours: set[_Group] = getattr(group, direction)
+        neighbours: set[_Growing] = getattr(group, direction)
         budget -= len(neighbours)
         if budget < 0 or (group is not start and end in neighbours):
             return None
@@ -160,7 +181,9 @@ def _between(start: _Group, end: _Group, direction: str) -> list[_Group] | None:
     return sorted(found - {start}, key=lambda group: group.position)
 
 
-def _absorb(group: _Group, other: _Group, earlier: list[_Group], later: list[_Group]) -> None:
+def _absorb(
+    group: _Growing, other: _Growing, earlier: list[_Growing], later: list[_Growing]
+) -> None:
     """Fold `other` into `group`, and deal out the positions again so that the order still holds."""
     positions = sorted(g.position for g in (other, group, *earlier, *later))
     del positions[len(earlier)]

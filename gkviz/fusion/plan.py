@@ -1,31 +1,28 @@
-"""`fuse`, and the plan that it returns."""
+"""The one record of a graph in kernels, whichever compiler chose them."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from gkviz.base import hooks
 from gkviz.base.public import public
+from gkviz.base.source import Source
 from gkviz.errors import GkvizError
-from gkviz.expander.expand import expand
 from gkviz.expander.policy import Policy
-from gkviz.expander.simplify import simplify
 from gkviz.fusion.assemble import assemble
-from gkviz.fusion.explain import Explainer
-from gkviz.fusion.facts import Facts
+from gkviz.fusion.groups import Judge, Partition
+from gkviz.fusion.kernel_graph import KernelGraph
 from gkviz.fusion.kernels import Kernel
-from gkviz.fusion.legality import LoopNest
-from gkviz.fusion.obstacles import NestExplainer
-from gkviz.fusion.partition import partition
-from gkviz.fusion.reasons import Code, Explanation
-from gkviz.fusion.remedies import Change
-from gkviz.ir.builder import live_nodes
+from gkviz.fusion.reasons import Code, Explanation, Refusal
+from gkviz.fusion.remedies import Variation
+from gkviz.ir.builder import frozen
 from gkviz.ir.estimate import Estimate
-from gkviz.ir.graph import Graph, require_graph
+from gkviz.ir.graph import Graph
+from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value
 from gkviz.ir.rewrite import collector_paused
 from gkviz.ir.signature import Signature
@@ -35,53 +32,56 @@ Reference = str | Node | Value
 _CHANGES_KEPT = 4  # the plans that a plan holds on to, of those made to try a remedy
 
 
-@collector_paused()
-def fuse(
-    graph: Graph,
-    policy: Policy | None = None,
-    split: Reference | Iterable[Reference] = (),
-    merge: bool = True,
-) -> Plan:
-    """Expand and simplify `graph`, and partition it into kernels.
+class Options(NamedTuple):
+    """The arguments of `gk.fuse`."""
 
-    `split` names values that must end a kernel. `merge=False` gives one kernel per op.
-    """
-    expanded = expand(require_graph(graph, "gk.fuse"), policy)
-    simple = simplify(expanded)
-    references: Any = (
-        split if isinstance(split, Iterable) and not isinstance(split, str) else [split]
-    )
-    asked = [expanded[name_of(end)] for end in references]
-    ends = [simple[value.name] for value in asked if value.name in simple]  # the rest is dead code
-    plan = partitioned(graph, expanded, simple, frozenset(ends), merge=bool(merge))
-    return replace(plan, policy=policy)
+    policy: Policy | None = None
+    split: tuple[str, ...] = ()
+    merge: bool = True
 
 
-def partitioned(
-    original: Graph, expanded: Graph, simplified: Graph, split: frozenset[Value], *, merge: bool
-) -> Plan:
-    facts = Facts(simplified, split, merge)
-    nests = tuple(partition(simplified, facts))
-    graph, kernels, copied = assemble(nests, facts)
-    stages = original, expanded, simplified
-    return Plan(graph, tuple(kernels), *stages, split, merge, frozenset(copied), nests=nests)
+@public("reason source")
+class GraphBreak(NamedTuple):
+    """A place where another compiler stopped tracing, and left some code to Python."""
+
+    reason: str  # in its own words
+    source: Source | None
+
+    def __str__(self) -> str:
+        return f"{self.reason}, at {self.source}" if self.source else self.reason
 
 
-@public("graph kernels boundaries explain run to_graphviz")
+@public("graph kernels boundaries explain run to_graphviz original eliminated graph_breaks")
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan(hooks.Immutable):
     """A graph of primitives in kernels. It is called like the graph that it was made from."""
 
     graph: Graph  # its nodes are in kernel order
     kernels: tuple[Kernel, ...]
+    refusals: Mapping[tuple[int, int], Refusal]  # as the partitioner recorded them
+    judge: Judge
     original: Graph
     expanded: Graph
     simplified: Graph
-    split: frozenset[Value]
-    merge: bool
-    copied: frozenset[Node]
-    policy: Policy | None = None
-    nests: tuple[LoopNest, ...] = ()  # what the partitioner found for each kernel
+    eliminated: Mapping[Node, str]  # the ops that are in no kernel, and why
+    compiler: str = "gkviz"
+    options: Options = Options()  # noqa: RUF009
+    fuse: Callable[..., Plan] | None = None  # what made it, if gkviz did and so can run it
+    graph_breaks: tuple[GraphBreak, ...] = ()
+    repeats: tuple[int, ...] = ()  # how often each of the graphs between those breaks ran
+
+    @staticmethod
+    def of(
+        found: Partition,
+        original: Graph,
+        expanded: Graph,
+        simplified: Graph,
+        eliminated: Mapping[Node, str],
+        **fields: Any,
+    ) -> Plan:
+        """The plan for a partition of `simplified`."""
+        parts = *assemble(simplified, found.groups), found.refusals, found.judge
+        return Plan(*parts, original, expanded, simplified, frozen(eliminated), **fields)
 
     def __call__(
         self,
@@ -93,7 +93,7 @@ class Plan(hooks.Immutable):
         **by_name: Any,
     ) -> Any:
         """Run the kernels, on `threads` threads or on all the CPUs that the process may use."""
-        run = partial(hooks.run_plan, self, threads=threads)
+        run = self._executor(threads)
         return hooks.call(self.original, sys._getframe(1), args, by_name, backend, key, run)
 
     def run(
@@ -104,49 +104,56 @@ class Plan(hooks.Immutable):
         threads: int | None = None,
     ) -> Any:
         """Call the plan with any input or parameter given by name."""
-        run = partial(hooks.run_plan, self, threads=threads)
+        run = self._executor(threads)
         return hooks.call(self.original, sys._getframe(1), (), mapping, backend, key, run)
 
+    def _executor(self, threads: int | None) -> Callable[..., Any]:
+        self.require_runnable()
+        return partial(hooks.run_plan, self, threads=threads)
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.fuse is None
+
     def require_runnable(self) -> None:
-        """A plan of another compiler's kernels raises here."""
+        if self.is_foreign:
+            raise GkvizError(
+                f"a plan from {self.compiler} is to look at, and cannot run",
+                "Run torch.compile(module), or gk.fuse(gk.from_torch(module, *args)).",
+            )
 
     @property
     def signature(self) -> Signature:
         return self.graph.signature
 
-    @property
-    def split_names(self) -> tuple[str, ...]:
-        return tuple(sorted(value.name for value in self.split))
+    @cached_property
+    def links(self) -> KernelGraph:
+        return KernelGraph(self.graph, self.kernels)
 
     @cached_property
-    def explainer(self) -> Explainer:
-        return NestExplainer(self)
-
-    @cached_property
-    def changed(self) -> Callable[[Change], Plan]:
+    def changed(self) -> Callable[[Variation], Plan]:
         """Gives the plan of the same graph with other options."""
-
-        @lru_cache(_CHANGES_KEPT)
-        def plan_with(change: Change) -> Plan:
-            return fuse(
-                self.original.bind(**dict(change.sizes)) if change.sizes else self.original,
-                change.policy or self.policy,
-                self.split_names if change.split is None else change.split,
-                self.merge if change.merge is None else change.merge,
+        fuse, graph, (policy, split, merge) = self.fuse, self.original, self.options
+        assert fuse is not None
+        return lru_cache(_CHANGES_KEPT)(
+            lambda change: fuse(
+                graph.bind(**dict(change.sizes)) if change.sizes else graph,
+                change.policy or policy,
+                split if change.split is None else change.split,
+                merge if change.merge is None else change.merge,
             )
-
-        return plan_with
+        )
 
     def joins(self, a: Reference, b: Reference) -> bool:
         first, second = self.node(a), self.node(b)
-        return bool(first and second and self.explainer.shared_kernel(first, second))
+        return bool(first and second and self.links.shared_kernel(first, second))
 
     @property
     @collector_paused()
     def boundaries(self) -> list[Explanation]:
         """For each pair of kernels that pass a value: the code, the evidence and the bytes."""
-        estimate, ends = Estimate.of(self.graph), self.explainer.crossings.values()
-        return [self.explainer.explain(a, b, estimate) for a, b in ends]
+        estimate = Estimate.of(self.graph)
+        return [self.explain_nodes(a, b, estimate) for a, b in self.links.crossings.values()]
 
     def explain(self, a: Reference, b: Reference) -> Explanation:
         """Whether two ops share a kernel and, if not, why. They may be from any earlier stage."""
@@ -154,25 +161,50 @@ class Plan(hooks.Immutable):
         if first is None or second is None:
             why = self.why_no_node(a if first is None else b)
             return Explanation(name_of(a), name_of(b), Code.NO_KERNEL, why)
-        explanation = self.explainer.explain(first, second, Estimate.of(self.graph))
+        explanation = self.explain_nodes(first, second, Estimate.of(self.graph))
         return replace(explanation, a=name_of(a), b=name_of(b))
 
+    def explain_nodes(self, a: Node, b: Node, estimate: Estimate) -> Explanation:
+        """Whether two of this plan's nodes, or any copies of them, share a kernel."""
+        remedy = partial(self.judge.remedy, self, *self.links.in_order(a, b))
+        if kernel := self.links.shared_kernel(a, b):
+            where = f"Both are in kernel {kernel.index} ({kernel.pattern})."
+            return Explanation(a.name, b.name, None, where, find_remedy=partial(remedy, None))
+        why = self.why_apart(a, b)
+        lazy = why.find_path, partial(remedy, why)
+        cost = self.links.cost(a, b, estimate)
+        return Explanation(a.name, b.name, why.code, why.evidence, *cost, *lazy, why.quote)
+
+    def why_apart(self, a: Node, b: Node) -> Refusal:
+        return self.judge.obstacle(self, *self.links.in_order(a, b))
+
     def node(self, reference: Reference) -> Node | None:
-        """The node of this plan that gives the result of a node, value or name, if one does."""
+        """The node in a kernel that gives the result of a node, value or name, if one does."""
         name = name_of(reference)
         if name not in self.graph:
-            self.expanded[name]  # raises if no stage knows the name
+            self._maker(name)  # raises if no graph knows the name
             return None
-        return self.graph.producers.get(self.graph[name])
+        node = work = self.graph.producers.get(self.graph[name])
+        if self.is_foreign and name in self.original:
+            # A call may end in views, which go with whichever kernel reads them.
+            call = self.original.producers.get(self.original[name])
+            while work and work.definition.kind is Kind.VIEW and call in work.lineage():
+                work = self.graph.producers.get(work.inputs[0])
+            node = work if work and call in work.lineage() else node
+        return node if node in self.links.kernel_of else None
+
+    def _maker(self, name: str) -> Node | None:
+        graph = next((g for g in (self.graph, self.expanded) if name in g), self.original)
+        return graph.producers.get(graph[name])
 
     def why_no_node(self, reference: Reference) -> str:
         name = name_of(reference)
-        if name not in self.graph:
-            needed = live_nodes(self.expanded.nodes, self.expanded.outputs)
-            if self.expanded.producers.get(self.expanded[name]) in needed:
-                return f"{name} is in no kernel: simplification removed it, with what read it."
-            return f"{name} is in no kernel: no output depends on it, so it was removed."
-        kind = "a constant" if self.graph[name].is_constant else "an input or a parameter"
+        if maker := self._maker(name):
+            reasons = (why for node, why in self.eliminated.items() if node.name == maker.name)
+            why = next(reasons, f"{self.compiler} computes it only as a part of other ops.")
+            return f"{name} is in no kernel. {why}"
+        is_constant = name not in self.graph or self.graph[name].is_constant
+        kind = "a constant" if is_constant else "an input or a parameter"
         return f"{name} is in no kernel: it stands for {kind}, which nothing computes."
 
     def to_graphviz(self) -> Any:
@@ -180,10 +212,14 @@ class Plan(hooks.Immutable):
         return hooks.to_graphviz(self.graph, self.kernels)
 
     def __str__(self) -> str:
-        return "\n".join([repr(self), *(f"  {repr(kernel)[1:-1]}" for kernel in self.kernels)])
+        kernels = (f"  {repr(kernel)[1:-1]}" for kernel in self.kernels)
+        return "\n".join(
+            [repr(self), *kernels, *(f"  graph break: {b}" for b in self.graph_breaks)]
+        )
 
     def __repr__(self) -> str:
-        return f"<Plan {self.graph.name}: {len(self.kernels)} kernels>"
+        whose = f" from {self.compiler}" if self.is_foreign else ""
+        return f"<Plan {self.graph.name}: {len(self.kernels)} kernels{whose}>"
 
     def _ipython_display_(self) -> None:
         hooks.display(self)

@@ -30,6 +30,8 @@ class Code(StrEnum):
     SEARCH_BUDGET = "SEARCH_BUDGET"
     NO_GAIN = "NO_GAIN"
     NO_KERNEL = "NO_KERNEL"
+    GRAPH_BREAK = "GRAPH_BREAK"
+    DECLINED = "DECLINED"
 
     @property
     def label(self) -> str:
@@ -107,7 +109,7 @@ MEANINGS = {
     Code.DTYPE: Meaning(
         "dtype",
         UNSUPPORTED,
-        "One of them works on complex or float8 values, or on float16 without hardware for it.",
+        "One of them works on complex or float8 values.",
         "Generated kernels work on real dtypes, such as float32.",
     ),
     Code.STAGE: Meaning(
@@ -147,6 +149,16 @@ MEANINGS = {
         MOOT,
         "One of them is not computed: it was removed, or is an input or a constant.",
     ),
+    Code.GRAPH_BREAK: Meaning(
+        "graph break",
+        UNSUPPORTED,
+        "Another compiler has them in different graphs.",
+    ),
+    Code.DECLINED: Meaning(
+        "declined",
+        UNPROFITABLE,
+        "Another compiler declined, for a reason of its own or for none that is known.",
+    ),
 }
 
 
@@ -160,9 +172,10 @@ class Refusal:
     code: Code
     evidence: str
     find_path: Callable[[], Path] = tuple  # for a cycle: from one kernel to the other
+    quote: str = ""  # what another compiler said itself, where the evidence is gkviz's
 
 
-@public("a b fused code evidence path bytes remedy")
+@public("a b fused code evidence path bytes remedy inductor")
 @dataclass(frozen=True, repr=False)
 class Explanation:
     """The answer to "why are these two apart?". It prints as prose.
@@ -179,6 +192,7 @@ class Explanation:
     cost: str = ""  # the same, in a sentence
     find_path: Callable[[], Path] = field(default=tuple, compare=False)
     find_remedy: Callable[[], str] = field(default=str, compare=False)
+    inductor: str = ""  # what Inductor logged, if the plan is its own
 
     @property
     def fused(self) -> bool:
@@ -201,9 +215,11 @@ class Explanation:
     def __repr__(self) -> str:
         if self.code is None:
             return f"{self.a} and {self.b} are fused. {self.evidence}"
+        verdict = "" if self.inductor else f" ({self.code.verdict})"
         lines = [
-            f"{self.a} and {self.b} are not fused: {self.code} ({self.code.verdict}).",
-            self.evidence,
+            f"{self.a} and {self.b} are not fused: {self.code}{verdict}.",
+            self.inductor,
+            self.evidence and "gkviz finds: " * bool(self.inductor) + self.evidence,
         ]
         if self.path:
             lines.append("Blocking path: " + " -> ".join(node.name for node in self.path))

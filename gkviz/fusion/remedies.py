@@ -23,7 +23,7 @@ _OF_WHOLE_KERNELS = (Code.CYCLE, Code.DOMAIN, Code.INDEX_MAP, Code.REDUCE_AXES, 
 
 
 @dataclass(frozen=True)
-class Change:
+class Variation:
     """Other arguments for `gk.fuse`, and sizes to bind first. `None` leaves one as it is."""
 
     policy: Policy | None = None
@@ -57,35 +57,39 @@ def remedy(plan: Plan, a: Node, b: Node, why: Refusal | None) -> str:
 
 def splits_ending(plan: Plan, node: Node) -> list[str]:
     """The names in `split=` that end the kernel of this node."""
-    made = (value for member in plan.explainer.kernel_of[node].nodes for value in member.outputs)
-    return sorted(value.name for value in plan.split.intersection(made))
+    made = (value for member in plan.links.kernel_of[node].nodes for value in member.outputs)
+    return sorted({value.name for value in made}.intersection(plan.options.split))
 
 
-def _split_after(plan: Plan, node: Node) -> Change:
-    return Change(split=(*plan.split_names, uncopied(node).outputs[0].name))
+def _split_after(plan: Plan, node: Node) -> Variation:
+    return Variation(split=(*plan.options.split, uncopied(node).outputs[0].name))
 
 
-def _parting(plan: Plan, a: Node, b: Node) -> Iterator[Change]:
+def _parting(plan: Plan, a: Node, b: Node) -> Iterator[Variation]:
     yield from (_split_after(plan, node) for node in (a, b))
-    yield Change(merge=False)
+    yield Variation(merge=False)
 
 
-def _joining(plan: Plan, a: Node, b: Node, why: Refusal) -> Iterator[Change]:
+def _joining(plan: Plan, a: Node, b: Node, why: Refusal) -> Iterator[Variation]:
     """The least changes first: each alone, and then with the user's cuts taken back as well."""
-    uncut = Change(split=() if plan.split else None, merge=None if plan.merge else True)
+    uncut = Variation(
+        split=() if plan.options.split else None, merge=None if plan.options.merge else True
+    )
     if why.code is Code.USER_SPLIT:
         ends = splits_ending(plan, a)
-        if plan.merge and ends:
-            yield Change(split=tuple(name for name in plan.split_names if name not in ends))
+        if plan.options.merge and ends:
+            yield Variation(split=tuple(name for name in plan.options.split if name not in ends))
         yield uncut
         return
-    change = Change()
+    change = Variation()
     if why.code is Code.UNPROVED_DIMS:
         sizes = Estimate.default(plan.original).sizes
-        change = Change(sizes=tuple((name, int(sizes[name])) for name in plan.original.size_names))
+        change = Variation(
+            sizes=tuple((name, int(sizes[name])) for name in plan.original.size_names)
+        )
     elif why.code in (Code.NOT_EXPANDED, Code.CYCLE):
-        change = Change(policy=_opening(plan, [a, b, *why.find_path()]))
-    if change != Change():
+        change = Variation(policy=_opening(plan, [a, b, *why.find_path()]))
+    if change != Variation():
         yield change
         yield replace(change, split=uncut.split, merge=uncut.merge)
     if why.code in _OF_WHOLE_KERNELS:  # the obstacle may lie in what comes after them
@@ -94,10 +98,10 @@ def _joining(plan: Plan, a: Node, b: Node, why: Refusal) -> Iterator[Change]:
 
 def _opening(plan: Plan, nodes: list[Node]) -> Policy | None:
     """A policy that expands the library calls which hold these nodes, if all are composites."""
-    kernel_of = plan.explainer.kernel_of
+    kernel_of = plan.links.kernel_of
     kernels = dict.fromkeys(kernel_of[node] for node in nodes if node in kernel_of)
     calls = [kernel.nodes[-1] for kernel in kernels if kernel.kind == "library"]
-    policy, default = plan.policy or Policy(), Policy()
+    policy, default = plan.options.policy or Policy(), Policy()
     if not calls or any(node.primitive or is_opaque(node) for node in calls):
         return None
     for node in calls:

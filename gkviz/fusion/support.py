@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import platform
-
-from numpy._core._multiarray_umath import __cpu_features__
-
 from gkviz.arrays import dtypes
 from gkviz.fusion.reasons import Code, Refusal
 from gkviz.ir.op import Kind
@@ -52,13 +48,5 @@ def _has_scalar_form(node: Node) -> bool:
     return node.op not in NO_SCALAR_FORM and OPS.get(node.op) is node.definition
 
 
-def converts_float16() -> bool:
-    """Whether this CPU has instructions for float16. Without them LLVM would call missing code."""
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return not is_x86 or bool(__cpu_features__.get("F16C"))
-
-
 def _is_supported(dtype: dtypes.DType) -> bool:
-    if dtype == dtypes.FLOAT16:
-        return converts_float16()
     return not dtypes.is_complex(dtype) and dtype not in dtypes.FLOAT8S

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -45,7 +44,7 @@ _ARITHMETIC = (Kind.POINTWISE, Kind.REDUCTION, Kind.LIBRARY)
 
 @public("name gradient")
 @dataclass(frozen=True, eq=False, repr=False)
-class Op(ABC):
+class Op:
     """An op. Called like a function: operands first, then attributes.
 
     A primitive has `infer(*types, **attrs)` and `array(xp, *arrays, **attrs)`. A composite has
@@ -75,15 +74,15 @@ class Op(ABC):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.invoke(self.name, sys._getframe(1), args, kwargs)
 
-    @abstractmethod
     def invoke(
         self, spelling: str, caller: FrameType, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         """Trace or compute a call that the code running in `caller` makes."""
+        raise NotImplementedError  # the tracer, which makes every op, supplies these two
 
-    @abstractmethod
     def traced_body(self, operands: Sequence[Value | None], attrs: Mapping[str, Any]) -> Graph:
         """A composite's body as a graph, for the types of these operands."""
+        raise NotImplementedError
 
     def gradient(self, rule: Rule) -> Rule:
         """Decorator that sets this op's gradient rule, `rule(g, y, *inputs, **attrs)`."""

@@ -44,11 +44,11 @@ def resized_regions(builder: Builder, node: Node, sizes: Mapping[str, Size]) -> 
     """A region shares the sizes of the graph around it, so it takes their new values too."""
     if not (node.regions and sizes):
         return list(node.regions)
-    keys = [(region, *sizes.items()) for region in node.regions]
-    for key in keys:
-        if key not in builder.resized:
-            builder.resized[key] = with_sizes(key[0], sizes)
-    return [builder.resized[key] for key in keys]
+    given = tuple(sizes.items())
+    for region in node.regions:
+        if (region, given) not in builder.resized:
+            builder.resized[region, given] = with_sizes(region, sizes)
+    return [builder.resized[region, given] for region in node.regions]
 
 
 def carried(

@@ -69,8 +69,8 @@ def _verify_types(node: Node) -> None:
     with Builder("verify") as scratch:
         scratch.device = node.outputs[0].device
         recorded = [value.type for value in node.outputs]
-        own = {"regions": node.regions, "declared": recorded}
-        again, _ = emit(scratch, node.definition, node.operands, node.attrs, **own)
+        op, regions = node.definition, node.regions
+        again, _ = emit(scratch, op, node.operands, node.attrs, regions=regions, declared=recorded)
     inferred = [value.type for value in again.outputs]
     if recorded != inferred:
         raise InvalidGraphError(f"{node.name} is recorded as {recorded} but infers as {inferred}")

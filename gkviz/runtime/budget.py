@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import accumulate
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -16,12 +15,13 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value
 from gkviz.ir.sizes import Size
+from gkviz.ir.types import substitute
+from gkviz.runtime.liveness import finished_after, touched_by
 
 ALWAYS_THERE = 1 << 28  # bytes: for less, the system is not asked
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _SMALLER = "Use smaller sizes. Everything but running works on specs, with no memory."
-# NumPy raises a plain ValueError for a shape that no array can have.
-_PAST_NUMPY = re.compile(r"(array|iterator) is too (big|large)|[Mm]aximum (allowed|supported) ")
+_MOST_AXES, _MOST_BYTES = 64, 2**63 - 1  # of any array in NumPy
 
 _fitting: WeakKeyDictionary[Graph, set[Hashable]] = WeakKeyDictionary()
 
@@ -36,24 +36,19 @@ def live_bytes(graph: Graph, steps: Sequence[Sequence[Node]], estimate: Estimate
     Inputs and parameters do not count, nor does a value that stays within its step. A view takes
     no memory, but keeps what it views.
     """
-    base: dict[Value, Value] = {}
-    made: dict[Value, int] = {}
-    last: dict[Value, int] = {}
-    for index, nodes in enumerate(steps):
-        for node in nodes:
-            last.update((base.get(value, value), index) for value in node.inputs)
-            for value in node.outputs:
-                if links := viewed(node, value):
-                    base[value] = base.get(links[-1], links[-1])
-                else:
-                    made[value] = index
-    last.update((base.get(value, value), len(steps)) for value in graph.outputs)
-    changes = [0] * (len(steps) + 2)
-    for value, first in made.items():
-        if last.get(value, first) > first:
-            changes[first] += estimate.bytes(value)
-            changes[last[value] + 1] -= estimate.bytes(value)
-    return list(accumulate(changes))[: len(steps)]
+    bases: dict[Value, Value] = {}
+    for node in (node for nodes in steps for node in nodes):
+        views = ((value, viewed(node, value)) for value in node.outputs)
+        bases.update((value, bases.get(links[-1], links[-1])) for value, links in views if links)
+    finished = finished_after(list(map(touched_by, steps)), graph.outputs, bases)
+    held: dict[Value, int] = {}
+    live, total = [], 0
+    for nodes, done in zip(steps, finished, strict=True):
+        made = {value for node in nodes for value in node.outputs if value not in bases}
+        held.update(new := {value: estimate.bytes(value) for value in made.difference(done)})
+        live.append(total := total + sum(new.values()))
+        total -= sum(held.pop(value, 0) for value in done)
+    return live
 
 
 def peak_bytes(graph: Graph, estimate: Estimate) -> int:
@@ -87,6 +82,7 @@ def require_room(graph: Graph, sizes: Mapping[str, Size], kernels: Sequence[Kern
     if run in fitting:  # a plan keeps its memory between calls, which would then count twice
         return
     estimate = Estimate(sizes, "as given", unknown=0)
+    _require_possible(graph.name, graph.values.values(), sizes)
     unread = (graph[name] for name in graph.parameters.unread())
     steps = [kernel.nodes for kernel in kernels]
     if steps:  # a view that is returned has to be copied
@@ -100,10 +96,21 @@ def require_room(graph: Graph, sizes: Mapping[str, Size], kernels: Sequence[Kern
 def require_room_for(node: Node) -> None:
     """The same for one node, whose shapes were found only once its operands were there."""
     estimate = Estimate({}, "as given", unknown=0)
+    _require_possible("it", node.outputs, {})
     if node.body:
         require_memory("it", peak_bytes(node.body, estimate))
     elif node.definition.kind is not Kind.VIEW:
         require_memory("it", sum(map(estimate.bytes, node.outputs)))
+
+
+def _require_possible(name: str, values: Iterable[Value], sizes: Mapping[str, Size]) -> None:
+    """NumPy refuses such a shape even for a view, or for an array with no elements."""
+    for type in {value.type for value in values}:
+        shape = substitute(type.sizes, sizes) or ()
+        span = math.prod(size for size in shape if isinstance(size, int) and size)
+        if len(shape) > _MOST_AXES or span * type.dtype.itemsize > _MOST_BYTES:
+            problem = f"running {name} needs an array that cannot be had: {substitute(type, sizes)}"
+            raise OutOfMemoryError(problem, _SMALLER)
 
 
 @contextmanager
@@ -113,9 +120,7 @@ def within_memory(name: str) -> Iterator[None]:
         yield
     except GkvizError:
         raise
-    except (MemoryError, ValueError) as error:
-        if isinstance(error, ValueError) and not _PAST_NUMPY.match(str(error)):
-            raise
+    except MemoryError as error:
         problem = f"running {name} needs an array that cannot be had: {error}"
         raise OutOfMemoryError(problem, _SMALLER) from error
 

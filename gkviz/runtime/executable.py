@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gkviz.arrays.backends import backend_of
 from gkviz.base.quiet import quiet
 from gkviz.fusion.kernels import Kernel, view_chain
 from gkviz.fusion.plan import Plan
@@ -18,28 +19,37 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.records import Value
 from gkviz.ir.sizes import Size
 from gkviz.runtime.budget import within_memory
-from gkviz.runtime.gpu_steps import GpuExecutable
+from gkviz.runtime.gpu_steps import RawKernelStep
 from gkviz.runtime.interpreter import Interpreter, prepare
-from gkviz.runtime.memory import Buffer, Layout, allocate
-from gkviz.runtime.steps import GeneratedStep, Run, step_for
+from gkviz.runtime.liveness import finished_after
+from gkviz.runtime.memory import Layout, Placed, allocate
+from gkviz.runtime.steps import GeneratedStep, MatmulStep, Run, Step, has_empty_value
 from gkviz.runtime.threads import blas, thread_count
 
 SIZES_KEPT = 16  # sets of sizes, per plan
 
-Watcher = Callable[[Any, Any], None]  # given a Step and its Run, or a GpuStep and its GpuRun
+Watcher = Callable[[Step, Run], None]
+
+
+def step_for(kernel: Kernel, sizes: Mapping[str, Size], xp: Any) -> Step:
+    if kernel.only_views or has_empty_value(kernel, sizes):  # there is no loop to generate
+        return Step(kernel, sizes)
+    if kernel.kind == "generated":
+        return GeneratedStep(kernel, sizes) if xp is np else RawKernelStep(kernel, sizes, xp)
+    return (MatmulStep if xp is np and MatmulStep.suits(kernel, sizes) else Step)(kernel, sizes)
 
 
 class Executable:
     """A plan at one set of sizes: a step per kernel, and a place for each value that they pass."""
 
     def __init__(
-        self, graph: Graph, kernels: tuple[Kernel, ...], sizes: Mapping[str, Size]
+        self, graph: Graph, kernels: Sequence[Kernel], sizes: Mapping[str, Size], xp: Any
     ) -> None:
         self.graph, self.sizes = graph, sizes
-        self.steps = [step_for(kernel, sizes) for kernel in kernels]
-        self.constants = {
-            v: Buffer.of(v.data) for v in graph.values.values() if isinstance(v.data, np.ndarray)
-        }
+        self.steps = [step_for(kernel, sizes, xp) for kernel in kernels]
+        arrays = (v for v in graph.values.values() if isinstance(v.data, np.ndarray))
+        # On a GPU a view, like a read-only array, tells whoever would return it to make a copy.
+        self.constants = {v: Placed.of(backend_of(xp).resident(v.data).view()) for v in arrays}
         # A view that a step only makes strides for keeps the memory of what it views.
         self.bases: dict[Value, Value] = {}
         for step in self.steps:
@@ -47,22 +57,14 @@ class Executable:
                 stored = (v for v in view_chain(graph, value)[1:] if v in step.reads)
                 source = next(stored, value)
                 self.bases[value] = self.bases.get(source, source)
-        self.uses_library = not all(isinstance(step, GeneratedStep) for step in self.steps)
-        self.finished = self._last_uses()
+        self.uses_blas = xp is np and not all(
+            isinstance(step, GeneratedStep) for step in self.steps
+        )
+        touched = [(*step.reads, *step.writes) for step in self.steps]
+        self.finished = finished_after(touched, graph.outputs, self.bases)
         self.shapes = {value: step.shape(value) for step in self.steps for value in step.planned}
         self.offsets: dict[Value, int] = {}
         self.arena_bytes = self._lay_out()
-
-    def _last_uses(self) -> list[list[Value]]:
-        needed = {*self.graph.outputs, *(self.bases.get(v, v) for v in self.graph.outputs)}
-        finished = []
-        for step in reversed(self.steps):
-            touched = dict.fromkeys(
-                [*step.reads, *(self.bases.get(v, v) for v in step.reads), *step.writes]
-            )
-            finished.append([value for value in touched if value not in needed])
-            needed.update(touched)
-        return finished[::-1]
 
     def _lay_out(self) -> int:
         """Place the intermediates. What the caller gets is allocated afresh by every call."""
@@ -86,16 +88,16 @@ class Executable:
         arrays: Mapping[Value, Any],
         interpreter: Interpreter,
         threads: int,
-        arena: Buffer,
+        arena: Placed,
         watcher: Watcher | None,
     ) -> list[np.ndarray]:
-        def place(value: Value) -> Buffer:
+        def place(value: Value) -> Placed:
             offset = self.offsets.get(value)
             block = arena if offset is not None else allocate(self.bytes(value))
             array = np.ndarray(self.shapes[value], value.dtype, block.array, offset or 0)
-            return Buffer(array, block.address + (offset or 0))
+            return Placed(array, block.address + (offset or 0))
 
-        memory = self.constants | {value: Buffer.of(array) for value, array in arrays.items()}
+        memory = self.constants | {value: Placed.of(array) for value, array in arrays.items()}
         run = Run(memory, interpreter, threads, arena, place)
         for step, finished in zip(self.steps, self.finished, strict=True):
             if watcher:
@@ -110,6 +112,10 @@ class Executable:
         """The outputs. The caller may write to them, so they must share memory with nothing."""
         results: list[np.ndarray] = []
         taken = {id(array) for array in arguments.values()}
+        if run.interpreter.xp is not np:
+            arrays = {value: buffer.array for value, buffer in run.memory.items()}
+            outputs = [run.interpreter.read(value, arrays) for value in self.graph.outputs]
+            return run.interpreter.hand_over(self.graph, outputs, taken)
         for value in self.graph.outputs:
             if value.is_literal:
                 results.append(np.asarray(run.interpreter.read(value, {})).astype(value.dtype))
@@ -131,18 +137,14 @@ class Runner:
     def __init__(self, plan: Plan) -> None:
         graph, kernels = plan.graph, plan.kernels  # holding the plan itself would keep it alive
         self.executable = lru_cache(SIZES_KEPT)(
-            lambda sizes: Executable(graph, kernels, dict(sizes))
+            lambda sizes, xp, device: Executable(graph, kernels, dict(sizes), xp)
         )
-        self._on_gpu = lru_cache(SIZES_KEPT)(
-            lambda sizes, cupy: GpuExecutable(graph, kernels, dict(sizes), cupy)
-        )
-        self._spare: list[Buffer] = []
+        self._spare: list[Placed] = []
 
-    def at(self, sizes: Mapping[str, Size]) -> Executable:
-        return self.executable(tuple(sorted(sizes.items())))
-
-    def on_gpu(self, interpreter: Interpreter) -> GpuExecutable:
-        return self._on_gpu(tuple(sorted(interpreter.sizes.items())), interpreter.xp)
+    def at(self, interpreter: Interpreter) -> Executable:
+        xp = interpreter.xp
+        device = None if xp is np else xp.cuda.runtime.getDevice()  # which has the constants
+        return self.executable(tuple(sorted(interpreter.sizes.items())), xp, device)
 
     def run(
         self,
@@ -152,16 +154,15 @@ class Runner:
         watcher: Watcher | None,
     ) -> list[Any]:
         """The plan's outputs, on the interpreter's back end."""
-        if interpreter.xp is not np:
-            return self.on_gpu(interpreter).run(interpreter, arrays, watcher)
-        executable = self.at(interpreter.sizes)
+        executable = self.at(interpreter)
+        threads = threads if interpreter.xp is np else 1
         arena = self._take_arena(executable.arena_bytes)
         run = partial(executable.run, arrays, interpreter, threads, arena, watcher)
-        results = blas.single(run) if executable.uses_library else run()
+        results = blas.single(run) if executable.uses_blas else run()
         self._spare[:] = [arena]  # not after an error: a helper thread may still be writing to it
         return results
 
-    def _take_arena(self, size: int) -> Buffer:
+    def _take_arena(self, size: int) -> Placed:
         try:
             arena = self._spare.pop()
         except IndexError:

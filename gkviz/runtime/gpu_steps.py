@@ -1,75 +1,40 @@
-"""Running a plan on a GPU: each generated kernel as a `cupy.RawKernel`, and the rest op by op.
+"""Running a generated kernel on a GPU, as a `cupy.RawKernel`.
 
-CuPy's pool hands freed memory on to the next kernel, so there is no memory plan here.
+CuPy's pool hands freed memory on to the next kernel, so nothing here is in the memory plan.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from gkviz.fusion.kernels import Kernel, read, written
-from gkviz.ir.graph import Graph
-from gkviz.ir.records import Node, Value
+from gkviz.fusion.kernels import Kernel
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import substitute
 from gkviz.runtime.codegen.cuda.launches import launches
 from gkviz.runtime.codegen.cuda.print_cuda import OPTIONS, function_names, print_cuda
 from gkviz.runtime.codegen.cuda.stages import Stages, stage
 from gkviz.runtime.codegen.lower import lower
-from gkviz.runtime.interpreter import Interpreter, last_uses
-from gkviz.runtime.steps import LAYOUTS_KEPT, has_empty_value
+from gkviz.runtime.memory import Placed
+from gkviz.runtime.steps import LAYOUTS_KEPT, Run, Step
 
 _KERNELS_KEPT = 1024
 
-Arrays = dict[Value, Any]
 
-
-@dataclass
-class GpuRun:
-    """The state of one call."""
-
-    interpreter: Interpreter
-    memory: Arrays
-
-    def array(self, value: Value) -> Any:
-        return self.interpreter.read(value, self.memory)
-
-
-class GpuStep:
-    """Runs a kernel op by op with CuPy, which is how products get to cuBLAS."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
-        self.reads = read(kernel.nodes)
-        self.writes = written(kernel.graph, kernel.nodes)
-        self.temporary_bytes = 0  # what its last run needed besides, as far as it could see
-
-    def run(self, run: GpuRun) -> None:
-        arrays = self.evaluate(run, self.kernel.nodes)
-        run.memory.update((value, arrays[value]) for value in self.writes)
-
-    def evaluate(self, run: GpuRun, nodes: Sequence[Node]) -> Arrays:
-        arrays = {value: run.array(value) for value in self.reads}
-        for node in nodes:
-            run.interpreter.step(node, arrays)
-        return arrays
-
-
-class RawKernelStep(GpuStep):
+class RawKernelStep(Step):
     """Launches CUDA C that was printed for these sizes and the operands' strides."""
 
     def __init__(self, kernel: Kernel, sizes: Mapping[str, Size], cupy: Any) -> None:
-        super().__init__(kernel)
+        super().__init__(kernel, sizes)
         self.operand_types, self._results = (
             [(tuple(substitute(value.type.dims, sizes)), value.dtype) for value in values]
             for values in (self.reads, self.writes)
         )
         self.code = lru_cache(LAYOUTS_KEPT)(lambda strides: _code(cupy, kernel, sizes, strides))
 
-    def run(self, run: GpuRun) -> None:
+    def run(self, run: Run) -> None:
         cupy = run.interpreter.xp
         operands = [run.array(value) for value in self.reads]
         # CuPy passes bare pointers: a mismatch would read outside the arrays.
@@ -86,7 +51,7 @@ class RawKernelStep(GpuStep):
             function(launch.grid, launch.block, launch.arguments)
         if any(flags):  # reading it waits for the GPU
             self.evaluate(run, self.kernel.nodes)  # raises, and names the index and the line
-        run.memory.update(zip(self.writes, results, strict=True))
+        run.memory.update(zip(self.writes, map(Placed.of, results), strict=True))
 
 
 def _is_aligned(array: Any) -> bool:
@@ -116,42 +81,3 @@ def _raw_kernels(cupy: Any, source: _Source) -> list[Any]:
     text = print_cuda(source.stages, source.name)
     names = function_names(source.stages, source.name)
     return [cupy.RawKernel(text, name, options=OPTIONS) for name in names]
-
-
-class GpuExecutable:
-    """A plan at one set of sizes: a step per kernel."""
-
-    def __init__(
-        self, graph: Graph, kernels: Sequence[Kernel], sizes: Mapping[str, Size], cupy: Any
-    ) -> None:
-        self.graph = graph
-        self.steps = [
-            RawKernelStep(kernel, sizes, cupy)
-            if kernel.kind == "generated"
-            and not (kernel.only_views or has_empty_value(kernel, sizes))
-            else GpuStep(kernel)
-            for kernel in kernels
-        ]
-        after = dict(zip(graph.nodes, last_uses(graph), strict=True))
-        self.finished = [
-            [v for node in step.kernel.nodes for v in after[node] if v in step.reads]
-            for step in self.steps
-        ]
-
-    def run(
-        self,
-        interpreter: Interpreter,
-        arguments: Mapping[Value, Any],
-        watcher: Callable[[GpuStep, GpuRun], None] | None = None,
-    ) -> list[Any]:
-        """The graph's outputs. A `watcher` gets to run each step itself."""
-        run = GpuRun(interpreter, dict(arguments))
-        for step, finished in zip(self.steps, self.finished, strict=True):
-            if watcher:
-                watcher(step, run)
-            else:
-                step.run(run)
-            for value in finished:
-                del run.memory[value]
-        results = [run.array(value) for value in self.graph.outputs]
-        return interpreter.hand_over(self.graph, results, set(map(id, arguments.values())))

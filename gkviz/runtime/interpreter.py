@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -26,9 +25,9 @@ from gkviz.ir.sizes import Size
 from gkviz.ir.types import TensorType, substitute
 from gkviz.runtime.arguments import backend_for, read_arguments, read_key
 from gkviz.runtime.budget import require_room_for, within_memory
+from gkviz.runtime.liveness import last_uses
 
 _NUMBERS_KEPT = 1024
-_last_uses: WeakKeyDictionary[Graph, list[list[Value]]] = WeakKeyDictionary()
 
 
 def prepare(
@@ -190,16 +189,3 @@ class Interpreter:
 def _held(key: Any, number: Any, dtype: DType) -> np.ndarray:
     """One array for each number, so that it goes to a GPU once and not at every use."""
     return np.asarray(number).astype(dtype)
-
-
-def last_uses(graph: Graph) -> list[list[Value]]:
-    """For each node, the values that nothing needs once it has run."""
-    if graph not in _last_uses:
-        needed = set(graph.outputs)
-        finished = []
-        for node in reversed(graph.nodes):
-            touched = dict.fromkeys((*node.inputs, *node.outputs))
-            finished.append([v for v in touched if v not in needed and not v.is_constant])
-            needed.update(touched)
-        _last_uses[graph] = finished[::-1]
-    return _last_uses[graph]

@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import bisect
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 
 
-class Buffer(NamedTuple):
+class Placed(NamedTuple):
     """An array with its address, which costs more to ask NumPy for than to call a kernel."""
 
     array: np.ndarray
     address: int
 
     @staticmethod
-    def of(array: np.ndarray) -> Buffer:
-        return Buffer(array, array.__array_interface__["data"][0])
+    def of(array: Any) -> Placed:
+        """One on a GPU needs no address here."""
+        return Placed(
+            array, array.__array_interface__["data"][0] if isinstance(array, np.ndarray) else 0
+        )
 
 
-def allocate(size: int) -> Buffer:
+def allocate(size: int) -> Placed:
     """`size` bytes that start on a cache line."""
-    raw, start = Buffer.of(np.empty(size + ALIGNMENT, np.uint8))
+    raw, start = Placed.of(np.empty(size + ALIGNMENT, np.uint8))
     skip = -start % ALIGNMENT
-    return Buffer(raw[skip : skip + size], start + skip)
+    return Placed(raw[skip : skip + size], start + skip)
 
 
 class Layout:

@@ -24,7 +24,7 @@ from gkviz.runtime.codegen.lower import lower
 from gkviz.runtime.codegen.print_llvm import print_llvm
 from gkviz.runtime.codegen.schedule import schedule
 from gkviz.runtime.interpreter import Interpreter
-from gkviz.runtime.memory import Buffer, allocate
+from gkviz.runtime.memory import Placed, allocate
 from gkviz.runtime.threads import blas, helpers
 
 LAYOUTS_KEPT = 8  # sets of operand strides, per kernel and sizes
@@ -36,11 +36,11 @@ _PRODUCTS_PER_THREAD = 1 << 21  # the same for a matmul, in multiplications
 class Run:
     """The state of one call."""
 
-    memory: dict[Value, Buffer]
+    memory: dict[Value, Placed]
     interpreter: Interpreter
     threads: int
-    arena: Buffer
-    place: Callable[[Value], Buffer]  # the memory that was planned for a value
+    arena: Placed
+    place: Callable[[Value], Placed]  # the memory that was planned for a value
 
     def array(self, value: Value) -> np.ndarray:
         return self.memory[value].array
@@ -69,8 +69,9 @@ class Step:
         for value in self.writes:
             array = arrays[value]
             # The plan has not kept the operand's memory for a result that is secretly a view.
-            escapes = not self.kernel.only_views and np.may_share_memory(array, run.arena.array)
-            run.memory[value] = Buffer.of(array.copy() if escapes else array)
+            may_escape = run.arena.array.size and not self.kernel.only_views
+            escapes = may_escape and np.may_share_memory(array, run.arena.array)
+            run.memory[value] = Placed.of(array.copy() if escapes else array)
 
     def evaluate(self, run: Run, nodes: Sequence[Node]) -> dict[Value, Any]:
         arrays = {value: run.array(value) for value in self.reads}
@@ -80,7 +81,7 @@ class Step:
         reshapes = [
             (arrays[n.outputs[0]], arrays.get(n.inputs[0]))
             for n in nodes
-            if n.primitive == "reshape"
+            if n.primitive == "reshape" and run.interpreter.xp is np
         ]
         self.temporary_bytes = sum(
             new.nbytes for new, old in reshapes if not np.may_share_memory(new, old)
@@ -101,7 +102,7 @@ class GeneratedStep(Step):
         operands = [run.memory[value] for value in self.reads]
         # The code trusts these blindly: a mismatch would read outside the arrays.
         assert [(x.array.shape, x.array.dtype) for x in operands] == self._expected
-        operands = [x if x.array.flags.aligned else Buffer.of(x.array.copy()) for x in operands]
+        operands = [x if x.array.flags.aligned else Placed.of(x.array.copy()) for x in operands]
         launcher = self._launcher(tuple(_element_strides(x.array) for x in operands))
         self.temporary_bytes = sum(launcher.scratch)
         results = [run.place(value) for value in self.writes]
@@ -142,7 +143,7 @@ class Launcher:
         self.table = ctypes.c_uint64 * (len(program.arguments) + 2)
         self.chunks = program.chunks
 
-    def launch(self, buffers: list[Buffer], threads: int) -> bool:
+    def launch(self, buffers: list[Placed], threads: int) -> bool:
         """Run the kernel. Returns whether every index that it read was in range."""
         scratch = [allocate(size) for size in self.scratch]
         buffers += scratch
@@ -227,11 +228,3 @@ def _parts(a: np.ndarray, b: np.ndarray, out: np.ndarray, count: int) -> list[tu
 def has_empty_value(kernel: Kernel, sizes: Mapping[str, Size]) -> bool:
     values = [value for node in kernel.nodes for value in (*node.inputs, *node.outputs)]
     return any(0 in (substitute(value.type.sizes, sizes) or ()) for value in values)
-
-
-def step_for(kernel: Kernel, sizes: Mapping[str, Size]) -> Step:
-    if has_empty_value(kernel, sizes):
-        return Step(kernel, sizes)  # with no elements there is no loop to generate
-    if kernel.kind == "generated" and not kernel.only_views:
-        return GeneratedStep(kernel, sizes)
-    return (MatmulStep if MatmulStep.suits(kernel, sizes) else Step)(kernel, sizes)

@@ -11,7 +11,7 @@ from typing import Any
 from gkviz.base.progress import tracked
 from gkviz.debug.profiling.report import time_text
 from gkviz.errors import GkvizError, counted
-from gkviz.fusion.explain import Boundary
+from gkviz.fusion.kernel_graph import Boundary
 from gkviz.fusion.kernels import Kernel, traffic, written
 from gkviz.fusion.plan import Plan
 from gkviz.fusion.reasons import Explanation
@@ -57,15 +57,14 @@ class FusionView(BeforeAfterView):
     def drawn(self) -> Plan:
         return self.plan
 
-    def moved(self, kernel: Kernel) -> int:
-        """The bytes that a kernel reads and writes."""
-        return traffic(self.plan.graph, kernel.nodes, self.subject.estimate)
+    def moved(self, kernels: Iterable[Kernel]) -> int:
+        return sum(kernel.moved(self.subject.estimate) for kernel in kernels)
 
     def summary(self) -> list[str]:
         graph, estimate = self.plan.simplified, self.subject.estimate
         kinds = Counter(kernel.kind for kernel in self.plan.kernels)
         unfused = sum(traffic(graph, [node], estimate) for node in graph.nodes)
-        fused = sum(map(self.moved, self.plan.kernels))
+        fused = self.moved(self.plan.kernels)
         expanded, left = len(self.plan.expanded.nodes), len(graph.nodes)
         steps = [
             counted(len(self.graph.nodes), "op"),
@@ -119,7 +118,7 @@ class FusionView(BeforeAfterView):
 
     @cached_property
     def _costs(self) -> dict[Boundary, int]:
-        cost, estimate = self.plan.explainer.cost, self.subject.estimate
+        cost, estimate = self.plan.links.cost, self.subject.estimate
         return {key: cost(*ends, estimate)[0] for key, ends in self.after.boundaries.items()}
 
     @cached_property
@@ -176,7 +175,7 @@ class FusionView(BeforeAfterView):
         if first is None or second is None:
             lacking = things[first is not None]
             return Focus(self._why_no_node(lacking), selected)
-        why = self.plan.explainer.explain(first, second, self.subject.estimate)
+        why = self.plan.explain_nodes(first, second, self.subject.estimate)
         if why.code is None:
             title = tag("h3", f"{a} and {b} are fused")
             earlier = min(first, second, key=self.plan.graph.nodes.index)
@@ -235,7 +234,7 @@ class FusionView(BeforeAfterView):
         """A kernel, with the buttons that would change it at `node`."""
         graph = self.plan.graph
         stored = [cards.value_link(graph, value) for value in written(graph, kernel.nodes)]
-        moved = bytes_text(self.moved(kernel))
+        moved = bytes_text(kernel.moved(self.subject.estimate))
         is_generated = kernel.kind == "generated"
         return cards.section(
             f"Kernel {kernel.index} · {kernel.pattern}",

@@ -8,15 +8,15 @@ from typing import Any
 
 from gkviz.base.progress import tracked
 from gkviz.errors import counted
-from gkviz.frontends.inductor.explain import Verdict
-from gkviz.frontends.inductor.plan import InductorKernel, InductorPlan
-from gkviz.fusion.explain import Boundary
+from gkviz.frontends.inductor.explain import foreign_of, logged
+from gkviz.fusion.kernel_graph import Boundary
 from gkviz.fusion.kernels import Kernel
+from gkviz.fusion.plan import Plan
 from gkviz.fusion.reasons import Explanation
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
-from gkviz.ir.records import Node, Value
+from gkviz.ir.records import Node, Value, uncopied
 from gkviz.views.fusion_view import FusionView
 from gkviz.views.labels import node_label
 from gkviz.views.markup import Markup, join, tag
@@ -33,7 +33,7 @@ from gkviz.views.view import Focus, Sheet, Spot
 class Compiled(Subject):
     """A program that another compiler has been through, so that no stage is left to make."""
 
-    def __init__(self, plan: InductorPlan) -> None:
+    def __init__(self, plan: Plan) -> None:
         super().__init__(Given.of(plan))
         self.plan = plan
 
@@ -50,17 +50,12 @@ class InductorView(FusionView):
         "Click a call to find its kernels and their code. Shift-click a second one to ask why they "
         "are apart. Click a boundary for its reason."
     )
-    plan: InductorPlan
+    plan: Plan
 
     def make_diagrams(self) -> list[Diagram]:
-        assert isinstance(self.subject.plan, InductorPlan)
         self.plan = self.subject.plan
         self.after = Scheduled(self.plan)
         return [Traced(self.plan), self.after]
-
-    def moved(self, kernel: Kernel) -> int:
-        assert isinstance(kernel, InductorKernel)
-        return kernel.bytes
 
     def summary(self) -> list[str]:
         kernels, breaks = self.plan.kernels, self.plan.graph_breaks
@@ -102,14 +97,14 @@ class InductorView(FusionView):
             for each in plan.graph_breaks[: cards.MOST_ROWS]
         ]
         hidden = len(plan.graph_breaks) - len(places)
-        repeats = [f"Graph {i} ran {n:,} times." for i, n in enumerate(plan.runs) if n > 1]
+        repeats = [f"Graph {i} ran {n:,} times." for i, n in enumerate(plan.repeats) if n > 1]
         return cards.section(
             "Graph breaks",
             places,
             hidden > 0 and cards.sentence(f"And {hidden:,} more."),
             places
             and cards.quiet(
-                f"Dynamo made {counted(len(plan.runs), 'graph')}. What runs outside them is not "
+                f"Dynamo made {counted(len(plan.repeats), 'graph')}. What runs outside them is not "
                 "drawn, and its results come in as inputs."
             ),
             repeats and cards.quiet(" ".join(repeats), " Only a graph's first run is drawn."),
@@ -117,7 +112,7 @@ class InductorView(FusionView):
 
     def spots(self, thing: Any) -> list[Spot]:
         """An op is wherever it is repeated, and a library call stands for the ops in it."""
-        copies = self.plan.explainer.copies.get(thing.name, ())
+        copies = self.plan.links.copies.get(thing.name, ())
         repeats = [spot for copy in copies for spot in super(InductorView, self).spots(copy)]
         spots = super().spots(thing)
         if thing.name not in self.graph:
@@ -143,23 +138,26 @@ class InductorView(FusionView):
             columns = ["kernels", "from", "to", "cost", "reason", "Inductor logged", "gkviz finds"]
             return Sheet("Boundaries, costliest first", Table(columns, rows, "row"))
         kernel = self.plan.kernels[which[1]]
-        return Sheet(_title(kernel), listing(kernel.source(), kernel.facts.language))
+        return Sheet(_title(kernel), listing(kernel.source(), foreign_of(kernel).language))
 
-    def _kernel_row(self, kernel: InductorKernel) -> Row:
+    def _kernel_row(self, kernel: Kernel) -> Row:
         computing = [node for node in kernel.nodes if node.definition.kind is not Kind.VIEW]
         calls = dict.fromkeys(self.after.composite_of(n) or n for n in computing or kernel.nodes)
-        cells: list[str | Amount] = [str(kernel.index), kernel.facts.name, kernel.stage]
+        cells: list[str | Amount] = [
+            str(kernel.index),
+            foreign_of(kernel).name,
+            kernel.nodes[-1].stage,
+        ]
         cells += [kernel.pattern, Amount(bytes_text(kernel.bytes), kernel.bytes)]
         selects = tuple(node.name for node in (computing or kernel.nodes)[-1:])
         return Row(selects, [*cells, ", ".join(map(node_label, calls))])
 
     def _boundary_row(self, boundary: Boundary) -> Row:
         row = super()._boundary_row(boundary)
-        logged = self.plan.explainer.logged(*self.after.boundaries[boundary])
-        return Row(row.selects, [*row.cells[:5], logged or "nothing", row.cells[-1]])
+        said = logged(self.plan, *self.after.boundaries[boundary])
+        return Row(row.selects, [*row.cells[:5], (said and said.quote) or "nothing", row.cells[-1]])
 
     def _reasons(self, why: Explanation) -> Markup:
-        assert isinstance(why, Verdict)
         return join(
             tag("p", tag("b", why.code), class_="gk-verdict"),
             cards.section("From Inductor", cards.sentence(why.inductor)),
@@ -191,8 +189,8 @@ class InductorView(FusionView):
         parts = self.after.parts.get(thing.name, {})
         nodes = [node for part in parts for node in self.after.nodes_in(part)]
         if not nodes:
-            name = thing.lineage()[thing in self.plan.copied].name
-            nodes = [self.plan.graph.nodes_by_name[name], *self.plan.explainer.copies.get(name, ())]
+            name = uncopied(thing).name
+            nodes = [self.plan.graph.nodes_by_name[name], *self.plan.links.copies.get(name, ())]
         holders = {self.after.kernel_of.get(node): node for node in nodes}
         return [
             (cards.link(f"kernel {kernel.index}", node.name), kernel.pattern)
@@ -201,20 +199,19 @@ class InductorView(FusionView):
         ]
 
     def _kernel_card(self, kernel: Kernel, node: Node) -> Markup:
-        assert isinstance(kernel, InductorKernel)
-        graph = f" in graph {kernel.region}" if len(self.plan.runs) > 1 else ""
+        graph = f" in graph {foreign_of(kernel).unit}" if len(self.plan.repeats) > 1 else ""
         return cards.section(
             _title(kernel),
             cards.sentence(
                 f"{counted(len(kernel.nodes), 'op')}, moving {bytes_text(kernel.bytes)}. ",
-                f"Inductor's logs call it {kernel.facts.name}{graph}.",
+                f"Inductor's logs call it {foreign_of(kernel).name}{graph}.",
             ),
             tag("pre", excerpt(_statements(kernel)), class_="gk-code gk-excerpt"),
             controls.row(controls.opener("Inductor's code", "source", kernel.index)),
         )
 
 
-def _statements(kernel: InductorKernel) -> str:
+def _statements(kernel: Kernel) -> str:
     """What a kernel computes, without the loops and checks that would fill a card."""
     lines = [line.strip() for line in kernel.source().splitlines()]
     if kernel.kind == "generated":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from gkviz.debug.matching.diff import Diff
-from gkviz.frontends.inductor.plan import InductorPlan
 from gkviz.fusion.plan import Plan
 from gkviz.views.diff_view import DiffView
 from gkviz.views.inductor_view import Compiled, InductorView
@@ -14,11 +13,11 @@ from gkviz.views.subject import Subject
 from gkviz.views.workbench import Workbench
 
 
-def workbench_for(thing: Given | Diff | InductorPlan) -> Workbench:
+def workbench_for(thing: Given | Diff | Plan) -> Workbench:
     if isinstance(thing, Diff):
         are_plans = isinstance(thing.before, Plan) and isinstance(thing.after, Plan)
         return Workbench(Pair(thing), {"diff": PlansView if are_plans else DiffView})
-    if isinstance(thing, InductorPlan):
+    if isinstance(thing, Plan):
         return Workbench(Compiled(thing), {"fusion": InductorView})
     return Workbench(Subject(thing))
 

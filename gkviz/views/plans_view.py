@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from gkviz.errors import counted
-from gkviz.frontends.inductor.plan import InductorPlan
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import bytes_text
@@ -33,21 +32,21 @@ _MOST_KERNELS = 6  # of one side, in an op's card
 
 
 def _view_of(plan: Plan) -> FusionView:
-    if isinstance(plan, InductorPlan):
+    if plan.is_foreign:
         return InductorView(Compiled(plan))
     return FusionView(Subject(Given.of(plan)))
 
 
 def _maker(plan: Plan) -> str:
-    return "Inductor" if isinstance(plan, InductorPlan) else "gkviz"
+    return plan.compiler
 
 
 def _options(plan: Plan) -> str:
     """What `gk.fuse` was given besides the graph."""
-    split = list(plan.split_names)
-    options = [repr(plan.policy)] if plan.policy else []
+    split = list(plan.options.split)
+    options = [repr(plan.options.policy)] if plan.options.policy else []
     options += [f"split={split!r}"] if split else []
-    return ", ".join(options + ["merge=False"] * (not plan.merge))
+    return ", ".join(options + ["merge=False"] * (not plan.options.merge))
 
 
 def _members(kernel: Kernel) -> frozenset[str]:
@@ -94,7 +93,7 @@ class PlansView(PairView):
 
     def summary(self) -> list[str]:
         counts = (f"{len(plan.kernels):,}" for plan in self.plans)
-        moved = (bytes_text(sum(map(view.moved, view.plan.kernels))) for view in self.views)
+        moved = (bytes_text(view.moved(view.plan.kernels)) for view in self.views)
         estimate = self.views[BEFORE].subject.estimate
         traffic = estimate.with_basis(f"memory traffic {' against '.join(moved)}")
         options = zip("AB", map(_options, self.plans), strict=True)
@@ -188,7 +187,7 @@ class PlansView(PairView):
         return join(
             cards.sentence(
                 tag("b", f"Kernel {kernel.index}"),
-                f", {kernel.pattern}, moves {bytes_text(view.moved(kernel))}: ",
+                f", {kernel.pattern}, moves {bytes_text(view.moved([kernel]))}: ",
                 separated([*links, f"{rest} more" if rest else ""], ", "),
             ),
             kernel.kind == "generated"

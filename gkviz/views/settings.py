@@ -33,8 +33,8 @@ class Settings:
         settings = Settings(backend="cupy" if on_gpu else "numpy")
         if (plan := program.plan) is None:
             return settings
-        policy, split = plan.policy or Policy(), plan.split_names
-        return replace(settings, policy=policy, split=split, merge=plan.merge, fused=True)
+        policy, split = plan.options.policy or Policy(), plan.options.split
+        return replace(settings, policy=policy, split=split, merge=plan.options.merge, fused=True)
 
     def changed(self, control: list[str], value: Any) -> Settings:
         """The settings once a control, such as `["size", "B"]`, has been given a value."""

@@ -11,7 +11,8 @@ from gkviz.arrays import dtypes
 from gkviz.debug.finding import Finding
 from gkviz.errors import GkvizError
 from gkviz.expander.expand import expand
-from gkviz.fusion.plan import Plan, fuse
+from gkviz.fusion.fuse import fuse
+from gkviz.fusion.plan import Plan
 from gkviz.gradient.joint import grad, vjp
 from gkviz.gradient.recompute import is_recomputed, with_recomputation, without_recomputation
 from gkviz.ir.graph import Graph

@@ -11,7 +11,6 @@ from gkviz.base.trees import flatten
 from gkviz.debug.finding import Finding
 from gkviz.debug.matching.diff import Diff
 from gkviz.errors import GkvizError
-from gkviz.frontends.inductor.plan import InductorPlan
 from gkviz.frontends.torch import from_torch
 from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph
@@ -34,10 +33,10 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     from gkviz.widgets.explorer import Explorer
     from gkviz.widgets.progress_bar import progress_bar
 
-    if isinstance(thing, Diff | Finding | InductorPlan) and (args or kwargs):
+    is_complete = isinstance(thing, Diff) or (isinstance(thing, Plan) and thing.is_foreign)
+    if (is_complete or isinstance(thing, Finding)) and (args or kwargs):
         raise GkvizError("that is to look at, and takes no arguments", "Explore it alone.")
     with progress_bar():
-        is_complete = isinstance(thing, Diff | InductorPlan)
         bench = workbench_for(thing if is_complete else _program(thing, args, kwargs))
     if isinstance(thing, Finding):
         bench.show(thing)

@@ -39,11 +39,11 @@ def watched(module, *args, **options):
         patch.setattr(fusion_log, "debug", lambda said, *_: seen.log.append(str(said)))
         plan = gk.from_inductor(module, *args, **options)
     check_whole(plan)
-    assert sorted(k.facts.name for k in plan.kernels) == sorted(n.name for n in seen.nodes)
-    if len(plan.runs) == 1:  # no edge is drawn that Inductor's kernels do not have
-        for first, second in plan.explainer.crossings:
-            readers = [node for node in seen.nodes if node.name == second.facts.name]
-            is_read = any(first.facts.name in node.reads for node in readers)
+    assert sorted(k.foreign.name for k in plan.kernels) == sorted(n.name for n in seen.nodes)
+    if len(plan.repeats) == 1:  # no edge is drawn that Inductor's kernels do not have
+        for first, second in plan.links.crossings:
+            readers = [node for node in seen.nodes if node.name == second.foreign.name]
+            is_read = any(first.foreign.name in node.reads for node in readers)
             assert is_read or first.stage != second.stage, (first, second)
     return plan, seen
 
@@ -138,7 +138,7 @@ def test_a_linear_and_its_gelu_stay_apart_and_inductor_says_nothing():
     why = plan.explain("up", "h")
     assert (why.fused, why.code, why.bytes) == (False, "LIBRARY_CALL", 2 * 4 * 12 * 32 * 4)
     assert "Inductor logged no reason" in str(why) and "gkviz finds: matmul" in str(why)
-    gelu = plan.explainer.kernel_of[plan.node("h")]
+    gelu = plan.links.kernel_of[plan.node("h")]
     assert gelu.bytes == 2 * 4 * 12 * 32 * 4 and ".erf()" in gelu.source()
     assert plan.explain("h", "up.weight_grad").code == "STAGE"
     assert plan.explain(plan.graph["y"], plan.original.producers[plan.original["out"]]).fused
@@ -264,7 +264,7 @@ def test_a_graph_that_runs_again_at_other_sizes_and_python_in_between():
         return x
 
     plan, _ = watched(thrice, torch.randn(64, requires_grad=True), backward=True)
-    assert plan.runs == (1, 1, 2, 2) and not plan.graph.opaque_nodes
+    assert plan.repeats == (1, 1, 2, 2) and not plan.graph.opaque_nodes
     assert [node.outputs[0].shape for node in plan.graph.nodes if node.op == "sin"] == [
         (32,),
         (16,),

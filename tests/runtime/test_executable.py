@@ -1,6 +1,7 @@
 """Calling plans: memory, caches, threads and bad arrays."""
 
 import gc
+import platform
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +11,8 @@ import pytest
 import threadpoolctl
 
 import gkviz as gk
-from gkviz.fusion import support
 from gkviz.runtime import executable, steps
+from gkviz.runtime.codegen import jit
 from gkviz.runtime.interpreter import Interpreter
 from tests.models import WIDTH, transformer_loss, transformer_params
 from tests.ops.harness import assert_matches, normal
@@ -35,7 +36,7 @@ def test_intermediates_share_one_block_that_later_calls_reuse():
     plan = gk.fuse(gk.trace(layers, x, w))
     first = plan(x, w)
     kept = first.copy()
-    assert executable.runner_of(plan).executable(()).arena_bytes == 2 * x.nbytes
+    assert executable.runner_of(plan).executable((), np, None).arena_bytes == 2 * x.nbytes
     tracemalloc.start()
     plan(x * 2, w)
     peak = tracemalloc.get_traced_memory()[1]
@@ -190,11 +191,28 @@ def test_a_bad_number_of_threads(threads):
         gk.fuse(gk.trace(gk.exp, 1.0))(1.0, threads=threads)
 
 
-def test_what_cannot_be_generated_runs_op_by_op_and_the_plan_says_so(monkeypatch):
-    monkeypatch.setattr(support, "converts_float16", lambda: False)
-    for x in (np.ones(3, "float16"), np.ones(3, "complex64")):
-        plan = gk.fuse(gk.trace(lambda x: gk.exp(-x), x))
-        assert {kernel.kind for kernel in plan.kernels} == {"library"}
-        assert plan.explain("neg", "exp").code == "DTYPE"
-        assert "No code is generated" in plan.kernels[0].source("c")
-        np.testing.assert_array_equal(plan(x), np.exp(-x), strict=True)
+def test_what_cannot_be_generated_runs_op_by_op_and_the_plan_says_so():
+    x = np.ones(3, "complex64")
+    plan = gk.fuse(gk.trace(lambda x: gk.exp(-x), x))
+    assert {kernel.kind for kernel in plan.kernels} == {"library"}
+    assert plan.explain("neg", "exp").code == "DTYPE"
+    assert "No code is generated" in plan.kernels[0].source("c")
+    np.testing.assert_array_equal(plan(x), np.exp(-x), strict=True)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it compiles for an older x86")
+def test_a_cpu_with_no_instructions_for_float16_runs_the_same_plan_op_by_op(monkeypatch):
+    monkeypatch.setattr(jit, "host", lambda: jit.Compiler("x86-64"))
+    x = np.linspace(-1, 1, 9, dtype="float16")
+    plan = gk.fuse(gk.trace(lambda x: x * x + x, x))
+    assert [kernel.kind for kernel in plan.kernels] == ["generated"]
+    with pytest.warns(UserWarning, match="kernel 0 runs op by op"):
+        np.testing.assert_array_equal(plan(x), x * x + x, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(0, 2**40, 2**40), (1,) * 65])
+def test_a_shape_that_no_array_can_have_is_refused(shape):
+    graph = gk.trace(lambda x: x.sum() + gk.broadcast_to(x[0], shape).sum(), np.ones(2))
+    for runnable in (graph, gk.fuse(graph)):
+        with pytest.raises(gk.GkvizError, match="needs an array that cannot be had"):
+            runnable(np.ones(2))

@@ -44,7 +44,7 @@ def test_a_plan_keeps_its_options_after_it_has_run(options):
     again = pickled(plan)
     np.testing.assert_equal(again(*arrays), want)
     assert repr(again.explain("h", "a")) == repr(pickled(why)) == repr(why)
-    assert again.policy == plan.policy
+    assert again.options.policy == plan.options.policy
     assert pickled(plan.kernels[1]).source() == plan.kernels[1].source()
 
 

@@ -11,9 +11,6 @@ import torch
 
 # Names that can be imported. What is reached through one of them counts as a part of it.
 NAMES = {
-    "fusion/support.py: whether the CPU converts float16": """
-        numpy._core._multiarray_umath.__cpu_features__
-    """,
     "widgets/lifetime.py: ipywidgets' hold on a widget": """
         ipywidgets.widgets.widget._instances
     """,

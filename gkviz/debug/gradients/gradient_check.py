@@ -31,7 +31,8 @@ from gkviz.ir.graph import Graph, require_graph
 from gkviz.ir.op import no_gradient
 from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.runtime.arguments import read_key
-from gkviz.runtime.interpreter import last_uses, running
+from gkviz.runtime.interpreter import running
+from gkviz.runtime.liveness import last_uses
 
 _MOST_APART = 8  # operands of one op
 

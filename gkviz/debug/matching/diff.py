@@ -14,7 +14,7 @@ from gkviz.base.public import public
 from gkviz.debug.matching.changes import changes
 from gkviz.debug.matching.matcher import match_up
 from gkviz.debug.matching.namesakes import file_node, file_op
-from gkviz.debug.matching.pairing import Group, Pairing
+from gkviz.debug.matching.pairing import Correspondence, Pairing
 from gkviz.debug.trial import graph_of
 from gkviz.debug.wording import node_text
 from gkviz.errors import counted, did_you_mean, listing
@@ -145,7 +145,7 @@ def _matches(pairing: Pairing) -> list[Match]:
     return [match for _, match in sorted(placed, key=lambda pair: pair[0])]
 
 
-def _match(group: Group, pairing: Pairing) -> Match:
+def _match(group: Correspondence, pairing: Pairing) -> Match:
     before, after = tuple(group.before), tuple(group.after)
     if len(before) == len(after) == 1:
         detail = "; ".join(changes(before[0], after[0], pairing))

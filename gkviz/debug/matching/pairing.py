@@ -17,7 +17,7 @@ _REPEATS = (Role.COPY, Role.RECOMPUTE)
 
 
 @dataclass(eq=False)
-class Group:
+class Correspondence:
     before: list[Node]
     after: list[Node]
     why: str = ""
@@ -33,7 +33,7 @@ class Side:
 
     graph: Graph
     fused: Mapping[Node, str]  # parts of a file's node, which must not be matched one by one
-    groups: dict[Node, Group] = field(default_factory=dict)
+    groups: dict[Node, Correspondence] = field(default_factory=dict)
     links: dict[Value, Value] = field(default_factory=dict)  # to the other graph's values
 
     def __post_init__(self) -> None:
@@ -97,7 +97,7 @@ class Pairing:
             self.link(a, b)
 
     def join(self, before: Iterable[Node], after: Iterable[Node], why: str = "") -> None:
-        group = Group(list(before), list(after), why)
+        group = Correspondence(list(before), list(after), why)
         self.old.groups.update(dict.fromkeys(group.before, group))
         self.new.groups.update(dict.fromkeys(group.after, group))
 

@@ -19,7 +19,8 @@ from gkviz.debug.wording import first_index
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.ir.types import substitute
-from gkviz.runtime.interpreter import Interpreter, last_uses
+from gkviz.runtime.interpreter import Interpreter
+from gkviz.runtime.liveness import last_uses
 
 
 @dataclass(eq=False)

@@ -15,18 +15,19 @@ from gkviz.arrays.backends import NUMPY, Backend
 from gkviz.base.progress import tracked
 from gkviz.debug.profiling.report import Profile, Row
 from gkviz.debug.trial import graph_of
-from gkviz.errors import listing
+from gkviz.errors import counted, listing
+from gkviz.fusion.fuse import partitioned
 from gkviz.fusion.kernels import Kernel, is_countable, traffic, written
-from gkviz.fusion.plan import Plan, partitioned
+from gkviz.fusion.plan import Options, Plan
 from gkviz.ir.estimate import Estimate, remember_call
 from gkviz.ir.graph import Graph, random_key
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Value
-from gkviz.runtime.interpreter import Interpreter, last_uses, prepare, running
+from gkviz.runtime.interpreter import Interpreter, prepare, running
+from gkviz.runtime.liveness import last_uses
 
 if TYPE_CHECKING:
     from gkviz.runtime.executable import Executable
-    from gkviz.runtime.gpu_steps import GpuExecutable, GpuRun, GpuStep
     from gkviz.runtime.steps import Run, Step
 
 _MOST_RUNS = 9
@@ -55,9 +56,8 @@ def profile(
     given, key = graph.name_arguments(args, by_name, key), random_key(graph, args, key)
     if not isinstance(thing, Plan):
         return _profile_graph(graph, *prepare(graph, given, backend, key))
-    unfused = partitioned(
-        thing.original, thing.expanded, thing.simplified, frozenset(), merge=False
-    )
+    thing.require_runnable()
+    unfused = partitioned(thing.original, thing.expanded, thing.simplified, Options(merge=False))
     before, after = (
         _profile_plan(plan, *prepare(plan.graph, given, backend, key, plan.kernels), threads)
         for plan in (unfused, thing)
@@ -120,12 +120,8 @@ def _profile_plan(
     runner, count, backend = runner_of(plan), thread_count(threads), interpreter.backend
     remember_call(plan.graph, interpreter.sizes)
     run = partial(runner.run, interpreter, arguments, count)
-    if backend is NUMPY:
-        run_once = partial(_watch_cpu, runner.at(interpreter.sizes), run, arguments)
-        where = f"{count} thread{'s' * (count > 1)}"
-    else:
-        run_once = partial(_watch_gpu, runner.on_gpu(interpreter), run, arguments)
-        where = backend.device_name()
+    run_once = partial(_watch, runner.at(interpreter), run, arguments)
+    where = counted(count, "thread") if backend is NUMPY else backend.device_name()
     measured, peak = _measure(plan.graph, backend, run_once)
     estimate = Estimate(interpreter.sizes, "as given", unknown=0)
     rows = [
@@ -142,7 +138,7 @@ def _profile_plan(
     return Profile(f"{plan.graph.name}, on {where}", tuple(rows), peak)
 
 
-def _watch_cpu(
+def _watch(
     executable: Executable, run_plan: Callable[..., list[Any]], arguments: Arrays, record: _Record
 ) -> None:
     ledger, in_arena = _Ledger(arguments.values()), 0
@@ -163,24 +159,6 @@ def _watch_cpu(
 
     returned = sum(result.nbytes for result in run_plan(watch))
     record.peak = max(record.peak, executable.arena_bytes + returned)
-
-
-def _watch_gpu(
-    executable: GpuExecutable,
-    run_plan: Callable[..., list[Any]],
-    arguments: Arrays,
-    record: _Record,
-) -> None:
-    ledger, progress = _Ledger(arguments.values()), iter(tracked(executable.finished, record.label))
-
-    def watch(step: GpuStep, run: GpuRun) -> None:
-        finished = next(progress)
-        record.time(step.run, run)
-        ledger.add(run.array(value) for value in step.writes)
-        record.live.append(ledger.bytes + step.temporary_bytes)
-        ledger.remove(run.array(value) for value in finished)
-
-    record.peak = sum(result.nbytes for result in run_plan(watch))
 
 
 def _summary(kernel: Kernel) -> str:

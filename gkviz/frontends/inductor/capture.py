@@ -32,7 +32,6 @@ from torch._inductor.virtualized import V
 
 from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError, ModelError
-from gkviz.frontends.inductor.plan import NO_CODE, PICK, Facts, GraphBreak
 from gkviz.frontends.inductor.records import (
     Address,
     Part,
@@ -44,6 +43,8 @@ from gkviz.frontends.inductor.records import (
     Unit,
 )
 from gkviz.frontends.torch.provenance import line_among, source_of
+from gkviz.fusion.kernels import NO_CODE, PICK, Foreign
+from gkviz.fusion.plan import GraphBreak
 from gkviz.ir.records import BACKWARD, FORWARD
 
 _SETTINGS = {
@@ -319,8 +320,8 @@ def _generate(lowering: GraphLowering, stage: str) -> list[Scheduled]:
             ]
             code, language = "\n".join([*called, section or "# Inductor wrote nothing."]), "python"
         size, loops = int(node.get_read_write_buffers_sizes()), _loops(node)
-        facts = Facts(name, _pattern(node), loops, size, code, language, refusals[name])
-        found.append(Scheduled(facts, tuple(map(_part, node.get_nodes()))))
+        foreign = Foreign(name, _pattern(node), loops, size, code, language)
+        found.append(Scheduled(foreign, refusals[name], tuple(map(_part, node.get_nodes()))))
     return found
 
 

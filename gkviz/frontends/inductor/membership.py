@@ -49,7 +49,7 @@ def members(unit: Unit) -> list[Members]:
     writers: dict[str, int] = {}
     for position, (kernel, own) in enumerate(zip(unit.kernels, found, strict=True)):
         for part in kernel.parts:
-            ops = search.ops(part, kernel.facts.is_library, own.ops)
+            ops = search.ops(part, kernel.foreign.is_library, own.ops)
             own.ops.update(ops)
             own.stored.update(ops[-1:])
             own.reads.update(writers[name] for name in part.reads if name in writers)
@@ -62,7 +62,7 @@ class _Search:
     def __init__(self, unit: Unit) -> None:
         self.graph = graph = unit.module.graph
         self.held = {node.name: node for node in graph.find_nodes(op="placeholder")}  # by buffer
-        parts = [(part, k.facts.is_library) for k in unit.kernels for part in k.parts]
+        parts = [(part, k.foreign.is_library) for k in unit.kernels for part in k.parts]
         self.served: set[tuple[FxNode, FxNode]] = set()  # an op, and an operand made ready for it
         self.same: dict[FxNode, FxNode] = {}  # steps whose buffers count as their op's
         self.listed = {node for part, _ in parts for node in part.origins}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import traceback
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable
 from itertools import chain
 from typing import Any
 
@@ -13,25 +13,21 @@ import torch
 
 from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError, ModelError, listing
-from gkviz.frontends.inductor.assemble import Draft, assemble
-from gkviz.frontends.inductor.membership import Members, members
-from gkviz.frontends.inductor.plan import Facts, InductorKernel, InductorPlan
-from gkviz.frontends.inductor.records import Recording, Unit
-from gkviz.frontends.inductor.wiring import BUFFER, INPUT, PARAMETER, Leaf, Wiring
+from gkviz.frontends.inductor.records import Recording
+from gkviz.frontends.inductor.wiring import BUFFER, INPUT, PARAMETER, Leaf
 from gkviz.frontends.torch.layouts import laid_out_like, reach
 from gkviz.frontends.torch.provenance import line_among
 from gkviz.frontends.torch.structures import take_apart
-from gkviz.ir.builder import frozen
+from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph
-from gkviz.ir.op import Kind
-from gkviz.ir.records import BACKWARD, FORWARD, Node, Role
+from gkviz.ir.records import BACKWARD, FORWARD
 from gkviz.ir.types import TensorType
 from gkviz.tracing.trace import parameter_names
 
 _VERSION = (2, 13)
 
 
-def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool) -> InductorPlan:
+def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool) -> Plan:
     capture = _capture()
     thing, settings = capture.uncompiled(thing)
     if not callable(thing) or isinstance(thing, type | torch.jit.ScriptModule | Graph):
@@ -47,7 +43,9 @@ def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backward: bo
     if not recording.units:
         why = listing(map(str, recording.breaks), 3) or "it found no tensor op, or is disabled"
         raise ModelError(f"torch.compile compiled nothing of {name}: {why}")
-    return _plan(name, recording, trial.leaves, returned)
+    from gkviz.frontends.inductor.partitioner import plan_of  # it needs what `_capture` checks
+
+    return plan_of(name, recording, trial.leaves, returned)
 
 
 def _capture() -> Any:
@@ -185,66 +183,3 @@ def _example(thing: Any) -> torch.Tensor:
     # Strides decide the kernels, and `clone` would close the gaps in a slice.
     memory = thing.detach().as_strided([reach(thing)], [1], 0).clone()
     return laid_out_like(thing, memory).requires_grad_(thing.requires_grad)
-
-
-def _plan(
-    name: str, recording: Recording, leaves: Mapping[Hashable, Leaf], returned: list[Hashable]
-) -> InductorPlan:
-    from gkviz.frontends.inductor.graphs import build
-
-    found: list[tuple[Unit, Facts, Members]] = []
-    firsts = {}
-    for unit in recording.units:
-        firsts[unit] = len(found)
-        found += [(unit, k.facts, own) for k, own in zip(unit.kernels, members(unit), strict=True)]
-    stored = {op for _, _, own in found for op in own.stored}
-    library = {op for _, facts, own in found if facts.is_library for op in own.stored}
-    wiring = Wiring(recording, leaves)
-    original, expanded, made = build(name, wiring, returned, stored, library)
-    drafts = [
-        Draft(
-            {node for op in own.ops for node in made[op]},
-            {node for op in own.stored for node in made[op]},
-            frozenset(firsts[unit] + position for position in own.reads),
-            unit.stage,
-        )
-        for unit, _, own in found
-    ]
-    graph, parts = assemble(expanded, drafts)
-    regions = {region: i for i, region in enumerate(wiring.regions)}
-    kernels = tuple(
-        InductorKernel(
-            i, parts[i], None, graph, facts, regions[unit.region], unit.stage, drafts[i].reads
-        )
-        for i, (unit, facts, _) in enumerate(found)
-    )
-    copied = frozenset(n for n in graph.nodes if n.origin and n.origin.role is Role.COPY)
-    return InductorPlan(
-        graph,
-        kernels,
-        original=original,
-        expanded=expanded,
-        simplified=expanded,
-        split=frozenset(),
-        merge=True,
-        copied=copied,
-        eliminated=frozen(dict(_eliminated(original, graph, kernels))),
-        graph_breaks=tuple(recording.breaks),
-        runs=tuple(region.runs.count for region in regions),
-    )
-
-
-def _eliminated(
-    original: Graph, graph: Graph, kernels: tuple[InductorKernel, ...]
-) -> Iterator[tuple[Node, str]]:
-    placed = {node for kernel in kernels for node in kernel.nodes}
-    for node in graph.nodes:
-        if node not in placed and node.definition.kind is Kind.VIEW:
-            yield node, "It is a view, for which strides are enough."
-        elif node not in placed:
-            yield node, "Inductor lowered it to nothing, or dropped it as unused."
-    lowered = {node.origin.parent for node in graph.nodes if node.origin}
-    lowered |= {n.origin.parent for n in lowered if n and n.origin and n.origin.made_by == "expand"}
-    for call in original.nodes:
-        if call not in lowered:
-            yield call, "It does nothing here, is unused, or was merged into another call's ops."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from torch.fx import GraphModule
 from torch.fx import Node as FxNode
 
 from gkviz.base.source import Source
-from gkviz.frontends.inductor.plan import Facts, GraphBreak
+from gkviz.fusion.kernels import Foreign
+from gkviz.fusion.plan import GraphBreak
 from gkviz.ir.records import FORWARD
 
 
@@ -39,7 +40,8 @@ class Place(NamedTuple):
 class Scheduled(NamedTuple):
     """One of the scheduler's final nodes."""
 
-    facts: Facts
+    foreign: Foreign
+    refusals: Mapping[str, str]  # by the other node's name; empty if it asked and logged nothing
     parts: tuple[Part, ...]
 
 

@@ -29,13 +29,21 @@ class MachineCode:
         self.bytes = 2 * len(image) + _ENGINE_BYTES  # the engine keeps the file, and a linked copy
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         # The engine would leave such a call pointing nowhere. It has to exist for this search.
-        self.missing = [s for s in external_symbols(image) if not llvm.address_of_symbol(s)]
+        self.missing = [s for s in external_symbols(image) if not _is_callable(s)]
         if not self.missing:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(image))
             self._engine.finalize_object()
             self.kernel = _Entry(self._engine.get_function_address("kernel"))
             finish = self._engine.get_function_address("finish")
             self.finish = _Entry(finish) if finish else None
+
+
+def _is_callable(symbol: str) -> bool:
+    """A CPU with no instructions for float16 gets calls, whose convention varies by system."""
+    converts_halves = symbol.startswith("__") and any(
+        part in symbol for part in ("hf", "h2f", "f2h")
+    )
+    return not converts_halves and bool(llvm.address_of_symbol(symbol))
 
 
 class Compiler:

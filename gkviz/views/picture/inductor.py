@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gkviz.errors import counted
-from gkviz.frontends.inductor.explain import main_op
-from gkviz.frontends.inductor.plan import InductorKernel, InductorPlan
 from gkviz.fusion.kernels import Kernel
+from gkviz.fusion.plan import Plan
 from gkviz.ir.op import Kind
 from gkviz.ir.opaque import is_opaque
-from gkviz.ir.records import BACKWARD, Node, Value
+from gkviz.ir.records import BACKWARD, Node, Value, uncopied
 from gkviz.views.picture.diagram import Diagram, shared_scope
 from gkviz.views.picture.faces import opaque_tags
 from gkviz.views.picture.lowered import Fused
@@ -21,7 +20,7 @@ from gkviz.views.picture.outline import Item, Link
 from gkviz.views.picture.scene import Face, Tag
 
 
-def _marks(plan: InductorPlan, item: Item) -> list[Tag]:
+def _marks(plan: Plan, item: Item) -> list[Tag]:
     thing = item.subject
     if item.children or not isinstance(thing, Node) or thing not in plan.eliminated:
         return []
@@ -30,7 +29,7 @@ def _marks(plan: InductorPlan, item: Item) -> list[Tag]:
 
 
 class Traced(Diagram):
-    def __init__(self, plan: InductorPlan) -> None:
+    def __init__(self, plan: Plan) -> None:
         self.plan = plan
         super().__init__("As Dynamo traced it", plan.original)
 
@@ -48,9 +47,9 @@ class Traced(Diagram):
 class Scheduled(Fused):
     """Unlike gkviz's own, these kernels leave some ops out, and none of them is to be run."""
 
-    plan: InductorPlan
+    plan: Plan
 
-    def __init__(self, plan: InductorPlan) -> None:
+    def __init__(self, plan: Plan) -> None:
         self._shares: dict[Kernel, Counter[Node | None]] = {}
         super().__init__(plan)
         self.outline.title = "Inductor's kernels"
@@ -69,14 +68,14 @@ class Scheduled(Fused):
     def _kernel_groups(self, kernel: Kernel) -> list[Item]:
         if kernel.kind == "generated":
             return super()._kernel_groups(kernel)
-        call = main_op(kernel)
+        call = kernel.main_op
         scopes = self.scope_groups(call.stage, shared_scope([call]))
         group = Item(f"kernel {kernel.index}", self._call_face, (call.name,), False, kernel)
         return [*scopes, group] if len(kernel.nodes) > 1 else scopes
 
     def _call_face(self, item: Item) -> Face:
-        assert isinstance(item.subject, InductorKernel)
-        call = main_op(item.subject)
+        assert isinstance(item.subject, Kernel)
+        call = item.subject.main_op
         face = self.face(self.outline.items[f"={call.name}"])
         return replace(face, lines=(*face.lines, counted(len(item.subject.nodes), "op")))
 
@@ -87,7 +86,7 @@ class Scheduled(Fused):
         if is_opaque(node):
             face = replace(face, tags=tuple(self.tags(item)), style=f"gk-{node.stage}")
         kernel = self.kernel_of.get(node)
-        if kernel is None or kernel.kind != "library" or node is not main_op(kernel):
+        if kernel is None or kernel.kind != "library" or node is not kernel.main_op:
             return face
         lines = (*face.lines, f"kernel {kernel.index} · {kernel.pattern}")
         return replace(face, lines=lines, style="gk-library")
@@ -100,7 +99,7 @@ class Scheduled(Fused):
             ops = [n.op.rpartition("::")[2] for n in nodes if n.definition.kind is not Kind.VIEW]
             said = f"{lines[-1]}: {', '.join(dict.fromkeys(ops)) or 'views'}"
             lines[-1] = textwrap.shorten(said, 36, placeholder=" …")
-            lines += ["repeated in this kernel"] * self.plan.copied.issuperset(nodes)
+            lines += ["repeated in this kernel"] * all(uncopied(node) is not node for node in nodes)
         tags = tuple(tag for tag in face.tags if tag not in opaque_tags(nodes))
         return replace(face, lines=tuple(lines), tags=tags)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gkviz.errors import counted
-from gkviz.fusion.explain import Boundary
+from gkviz.fusion.kernel_graph import Boundary
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
 from gkviz.fusion.reasons import ILLEGAL, Refusal
@@ -64,8 +64,8 @@ class Fused(Expanded):
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.kernel_of = plan.explainer.kernel_of
-        self.boundaries = plan.explainer.crossings
+        self.kernel_of = plan.links.kernel_of
+        self.boundaries = plan.links.crossings
         self._reasons: dict[Boundary, Refusal] = {}
         self._groups: dict[Kernel, list[Item]] = {}
         super().__init__("After fusion", plan.graph, plan.original)
@@ -73,7 +73,7 @@ class Fused(Expanded):
     def reason(self, boundary: Boundary) -> Refusal:
         if boundary not in self._reasons:
             ends = self.boundaries[boundary]
-            self._reasons[boundary] = self.plan.explainer.why_apart(*ends)
+            self._reasons[boundary] = self.plan.why_apart(*ends)
         return self._reasons[boundary]
 
     def groups(self, node: Node) -> list[Item]:

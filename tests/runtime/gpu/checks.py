@@ -31,7 +31,7 @@ def on_gpu(cupy, runnable, args):
 def announce(plan, args):
     """Make the plan's RawKernels for contiguous operands, for the stand-in to compile together."""
     interpreter, _ = prepare(plan.graph, plan.graph.name_arguments(tuple(args), {}), "cupy")
-    for step in runner_of(plan).on_gpu(interpreter).steps:
+    for step in runner_of(plan).at(interpreter).steps:
         if isinstance(step, RawKernelStep):
             step.code(tuple(row_major(shape) for shape, _ in step.operand_types))
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from gkviz.runtime import steps
-from gkviz.runtime.memory import ALIGNMENT, Buffer
+from gkviz.runtime.memory import ALIGNMENT, Placed
 
 _NO_ACCESS = 0
 _GUARD_BYTES = 512  # the widest vector: 64 lanes of 8 bytes
@@ -23,7 +23,7 @@ class Pages:
     def __init__(self, size, filler):
         page = mmap.PAGESIZE
         size += -size % page
-        whole, start = Buffer.of(np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8))
+        whole, start = Placed.of(np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8))
         for fence in (start, start + page + size):
             assert _mprotect(fence, page, _NO_ACCESS) == 0
         self.bytes, self.address = whole[page:-page], start + page
@@ -34,11 +34,11 @@ def fenced_input(array, at_end, filler):
     """A read-only copy with the same strides, whose last or first byte touches a fence."""
     low, high = byte_bounds(array)
     pages = Pages(high - low, filler)
-    first = Buffer.of(array).address - low + (pages.bytes.size - (high - low) if at_end else 0)
+    first = Placed.of(array).address - low + (pages.bytes.size - (high - low) if at_end else 0)
     copy = np.ndarray(array.shape, array.dtype, pages.bytes, first, array.strides)
     copy[...] = array
     assert _mprotect(pages.address, pages.bytes.size, mmap.PROT_READ) == 0
-    return Buffer.of(copy)
+    return Placed.of(copy)
 
 
 class GuardedOutput:
@@ -49,7 +49,7 @@ class GuardedOutput:
         # A large result may be stored in whole cache lines, and has to start on one.
         start = self.pages.bytes.size - size if at_end else _GUARD_BYTES
         self.start = start - start % ALIGNMENT if size > 1 << 20 else start
-        self.held = Buffer.of(self.pages.bytes[self.start : self.start + size])
+        self.held = Placed.of(self.pages.bytes[self.start : self.start + size])
 
     def changed_guards(self):
         """Their offsets from the buffer's first byte."""

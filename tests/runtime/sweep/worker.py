@@ -8,7 +8,6 @@ from unittest import mock
 
 import llvmlite.binding as llvm
 
-from gkviz.fusion import support
 from gkviz.runtime import steps
 from gkviz.runtime.codegen import jit
 from tests.runtime.sweep.fences import FencedLauncher
@@ -47,12 +46,8 @@ def _serve(connection):
     while True:
         cpu, case = connection.recv()
         compiler, problem, FencedLauncher.kernels_run = _compiler(cpu), None, 0
-        converts = support.converts_float16() and cpu not in _WITHOUT_FLOAT16
         try:
-            with (
-                mock.patch.object(jit, "host", lambda compiler=compiler: compiler),
-                mock.patch.object(support, "converts_float16", lambda converts=converts: converts),
-            ):
+            with mock.patch.object(jit, "host", lambda compiler=compiler: compiler):
                 case.check()
         except Exception as error:
             problem = "".join(traceback.format_exception_only(error)).strip()

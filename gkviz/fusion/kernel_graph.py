@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from gkviz.errors import listing
 from gkviz.fusion.kernels import Kernel, read
-from gkviz.fusion.reasons import Code, Explanation, Refusal
+from gkviz.fusion.reasons import Code, Refusal
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value, uncopied
@@ -18,8 +18,8 @@ Boundary = tuple[Kernel, Kernel]
 State = TypeVar("State", bound=Hashable)
 
 
-class Explainer:
-    """Answers for any two nodes of a partitioned graph whose nodes are in kernel order."""
+class KernelGraph:
+    """The kernels of a plan, and the edges between them."""
 
     def __init__(self, graph: Graph, kernels: Sequence[Kernel]) -> None:
         self.graph = graph
@@ -30,24 +30,6 @@ class Explainer:
             if (original := uncopied(node)) is not node:
                 self.copies.setdefault(original.name, []).append(node)
 
-    def explain(self, a: Node, b: Node, estimate: Estimate) -> Explanation:
-        """Whether two nodes, or any copies of them, share a kernel, and else why not."""
-        if kernel := self.shared_kernel(a, b):
-            where = f"Both are in kernel {kernel.index} ({kernel.pattern})."
-            return Explanation(a.name, b.name, None, where, find_remedy=partial(self.remedy, a, b))
-        why = self.why_apart(a, b)
-        cost = self.cost(a, b, estimate)
-        remedy = partial(self.remedy, a, b, why)
-        return Explanation(a.name, b.name, why.code, why.evidence, *cost, why.find_path, remedy)
-
-    def remedy(self, a: Node, b: Node, why: Refusal | None = None) -> str:
-        """What would join two nodes that are apart for `why`, or else part them."""
-        raise NotImplementedError
-
-    def why_apart(self, a: Node, b: Node) -> Refusal:
-        """The obstacle to one kernel for both, which depends on whose plan it is."""
-        raise NotImplementedError
-
     def shared_kernel(self, a: Node, b: Node) -> Kernel | None:
         ours, theirs = (
             {self.kernel_of[n] for n in (x, *self.copies.get(x.name, ()))} for x in (a, b)
@@ -57,8 +39,16 @@ class Explainer:
     def in_order(self, a: Node, b: Node) -> tuple[Node, Node]:
         return (a, b) if self.kernel_of[a].index <= self.kernel_of[b].index else (b, a)
 
-    def readers(self, node: Node) -> Iterable[Node]:
-        return (reader for value in node.outputs for reader in self.graph.readers.get(value, ()))
+    def readers(self, node: Node) -> Iterator[Node]:
+        """The readers in kernels, looking through any that another compiler has left out."""
+        pending = [node]
+        while pending:
+            for value in pending.pop().outputs:
+                for reader in self.graph.readers.get(value, ()):
+                    if reader in self.kernel_of:
+                        yield reader
+                    else:
+                        pending.append(reader)
 
     @cached_property
     def crossings(self) -> dict[Boundary, tuple[Node, Node]]:
@@ -103,7 +93,7 @@ class Explainer:
         known = self._between if pair in self.crossings else self._kernels_between([pair])
         if (third := known.get(pair)) is None:
             return None
-        blocker = self.main_op(third)
+        blocker = third.main_op
         where = "as a library call" if third.kind == "library" else "in a kernel of its own"
         return Refusal(
             Code.CYCLE,
@@ -111,10 +101,6 @@ class Explainer:
             f"that of {b.name}. One kernel holding the two would have to run before and after it.",
             partial(self._path, a, third, b),
         )
-
-    def main_op(self, kernel: Kernel) -> Node:
-        """The op by which to speak of a kernel."""
-        return kernel.nodes[-1]
 
     @cached_property
     def _between(self) -> dict[Boundary, Kernel]:
