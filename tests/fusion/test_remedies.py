@@ -106,7 +106,7 @@ def test_an_op_that_is_in_no_kernel_says_what_became_of_it():
         return b
 
     plan = gk.fuse(gk.trace(model, M))
-    for name, fate in [("dead", "no output depends on it"), ("one", "simplif"), ("x", "an input")]:
+    for name, fate in [("dead", "No output depends on it"), ("one", "simplif"), ("x", "an input")]:
         why = plan.explain(name, "b")
         assert (why.fused, why.code, why.remedy) == (False, "NO_KERNEL", "")
         assert fate in why.evidence
