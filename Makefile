@@ -27,7 +27,7 @@ lint: .venv/dev.stamp
 versions:
 	$(PYTHON) -m tests.versions $(ARGS)
 
-bench: .venv/bench.stamp
+bench: .venv/dev.stamp
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 docs: .venv/dev.stamp

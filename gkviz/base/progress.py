@@ -41,3 +41,9 @@ def _reporting(items: Collection[T], label: str, listener: Listener) -> Iterator
     for done, item in enumerate(items):
         listener(label, done, len(items))
         yield item
+
+
+def still_working(label: str) -> None:
+    """For work of no known length, such as a loop: it gives the listener a chance to stop it."""
+    if listener := _listener.get():
+        listener(label, 0, 1)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError
 from gkviz.expander.complex_arithmetic import real_arithmetic
@@ -9,10 +11,13 @@ from gkviz.expander.decision import Decision, Rule
 from gkviz.expander.limits import decide
 from gkviz.expander.policy import Policy
 from gkviz.expander.spellings import covers
+from gkviz.ir.builder import Builder
+from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph, require_graph
 from gkviz.ir.records import Node, Origin, Role, Value
 from gkviz.ir.replay import carried, replay
 from gkviz.ir.rewrite import Rewriter
+from gkviz.ir.sizes import Size, symbol
 
 
 def expand(graph: Graph, policy: Policy | None = None) -> Graph:
@@ -21,8 +26,12 @@ def expand(graph: Graph, policy: Policy | None = None) -> Graph:
     policy = Policy() if policy is None else policy
     if not isinstance(policy, Policy):
         raise GkvizError(f"{policy!r} is not a policy", "Pass gk.Policy(...), or leave it out.")
-    with _Expander(graph, policy) as expander:
-        for node in tracked(graph.nodes, "Expanding"):
+    return _expanded(graph, policy, None)
+
+
+def _expanded(graph: Graph, policy: Policy, outer: Builder | None) -> Graph:
+    with _Expander(graph, policy, outer) as expander:
+        for node in graph.nodes if outer else tracked(graph.nodes, "Expanding"):
             expander.visit(node)
         return expander.done(decisions=tuple(expander.decisions), shares=())
 
@@ -33,8 +42,8 @@ def is_expanded_by(policy: Policy, node: Node, graph: Graph) -> bool:
 
 
 class _Expander(Rewriter):
-    def __init__(self, graph: Graph, policy: Policy) -> None:
-        super().__init__(graph)
+    def __init__(self, graph: Graph, policy: Policy, outer: Builder | None) -> None:
+        super().__init__(graph, outer)
         self.policy = policy
         self.decisions: list[Decision] = []
 
@@ -43,20 +52,30 @@ class _Expander(Rewriter):
         if decision is not None:
             self.decisions.append(decision)
         if decision is None or not decision.expanded:
-            self.keep(node)
+            self.keep(self._expanded_inside(node))
             return
         origin = Origin(node, "expand", Role.EXPANSION)
         with self.stamping(source=node.source, stage=node.stage, origin=origin):
             self.replace(node, self._open(self.updated(node), node.name))
 
+    def _expanded_inside(self, node: Node) -> Node:
+        if not is_control(node):
+            return node
+        regions = tuple(_expanded(region, self.policy, self) for region in node.regions)
+        self.decisions += (decision for region in regions for decision in region.decisions)
+        return replace(node, regions=regions)
+
     def _open(self, node: Node, label: str) -> list[Value]:
         """Record a node's body. The composites inside it open too, unless they are to be kept."""
         body = node.body or real_arithmetic(node)
         values = dict(zip(body.inputs, node.passed, strict=True))
+        sizes: dict[str, Size] = {
+            name: symbol(name) for name in node.defines
+        }  # its readers have these
         for inner in body.nodes:
             device = (inner if body.changes_device else node).outputs[0].device
             with self.stamping(scope=node.scope + inner.scope, device=device):
-                copy = replay(self, inner, values, {}, node.stream or ())
+                copy = replay(self, inner, values, sizes, node.stream or ())
             decision = decide(copy, self.policy, _used(inner, body))
             if decision and (decision.expanded or _is_part_of(node, decision)):
                 self.nodes.pop()
@@ -64,6 +83,7 @@ class _Expander(Rewriter):
                 continue
             if decision is not None:
                 self.decisions.append(decision)
+            self.nodes[-1] = self._expanded_inside(copy)
             for old, new in zip(inner.outputs, copy.outputs, strict=True):
                 own = old.name if old.named else inner.op.rpartition("::")[2]
                 self.names.wish(new, f"{label}.{own}", chosen=False)

@@ -9,12 +9,16 @@ import numpy as np
 
 from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError
-from gkviz.ir.builder import live_nodes
+from gkviz.expander.trimming import trimmed
+from gkviz.ir.control import is_control
+from gkviz.ir.dependence import live_nodes
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import cache_key
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.records import Node, Role, Value
+from gkviz.ir.replay import with_sizes
 from gkviz.ir.rewrite import Rewriter
+from gkviz.ir.sizes import Size, symbol
 from gkviz.ir.types import size_names
 
 _FOLD_LIMIT = 4096  # elements; a larger result is cheaper to compute in a kernel than to store
@@ -25,19 +29,37 @@ def simplify(graph: Graph) -> Graph:
     with Rewriter(graph) as rewriter:
         seen: dict[Any, Node] = {}
         parts: dict[Value, tuple[Value, ...]] = {}  # what each complex value was joined from
-        for old in tracked(live_nodes(graph.nodes, graph.outputs), "Simplifying"):
+        equal_sizes: dict[str, Size] = {}
+        for old in tracked(_needed(graph), "Simplifying"):
             node = rewriter.updated(old)
             results = _unchanged_operand(node) or _part(node, parts) or _folded(node, rewriter)
             if results is None and (twin := seen.setdefault(_identity(node), node)) is not node:
                 results = list(twin.outputs)
+                for ours, theirs in zip(node.defines, twin.defines, strict=True):
+                    if ours != theirs:
+                        equal_sizes[ours] = equal_sizes[theirs] = symbol(theirs)
             if results is None:
                 rewriter.nodes.append(node)
                 if node.primitive == "complex":
                     parts[node.outputs[0]] = node.inputs
             else:
                 rewriter.replace(old, results)
+        if equal_sizes:  # as in `x[x > 0] * y[x > 0]`. Once they have one name, types change too.
+            return simplify(with_sizes(graph, equal_sizes))
         rewriter.nodes = live_nodes(rewriter.nodes, map(rewriter.current, graph.outputs))
         return rewriter.done(decisions=graph.decisions, shares=())
+
+
+def _needed(graph: Graph) -> list[Node]:
+    """The live nodes. Branches and loops are simplified inside, for the results that are used."""
+    if not graph.depth:
+        return live_nodes(graph.nodes, graph.outputs)
+    wanted, kept = set(graph.dependence.of_results(graph.outputs)), []
+    for node in reversed(graph.nodes):
+        if not wanted.isdisjoint(node.outputs):
+            kept.append(trimmed(node, wanted, simplify) if is_control(node) else node)
+            wanted.update(graph.dependence.of_node(kept[-1]))
+    return kept[::-1]
 
 
 def _identity(node: Node) -> Any:
@@ -53,7 +75,8 @@ def _identity(node: Node) -> Any:
         for value in node.operands
     )
     recomputed = any(n.origin and n.origin.role is Role.RECOMPUTE for n in node.lineage()[:2])
-    return node.definition, operands, cache_key(node.attrs), node.stream, node.stage, recomputed
+    what = node.definition, node.regions, cache_key(node.attrs)
+    return what, operands, node.stream, node.stage, recomputed
 
 
 def _unchanged_operand(node: Node) -> list[Value] | None:

@@ -19,7 +19,14 @@ def assemble(graph: Graph, groups: Sequence[Group]) -> tuple[Graph, tuple[Kernel
     assembly.add_loose(list(assembly.loose))
     ordered = replace(graph, nodes=tuple(assembly.nodes))
     return ordered, tuple(
-        Kernel(index, tuple(nodes.values()), _renamed(group.domain, nodes), ordered, group.foreign)
+        Kernel(
+            index,
+            tuple(nodes.values()),
+            _renamed(group.domain, nodes),
+            ordered,
+            group.foreign,
+            group.plans,
+        )
         for index, (group, nodes) in enumerate(zip(groups, members, strict=True))
     )
 
@@ -64,6 +71,8 @@ class _Assembly:
         node, holders = self._reading(old, index), self.holders[old]
         if node.stage != self.groups[index].stage:  # a copy belongs to the pass that reads it
             node = replace(node, stage=self.groups[index].stage)
+        if (plans := self.groups[index].plans) and node.regions:
+            node = replace(node, regions=tuple(plan.graph for plan in plans))
         if len(holders) == 1:
             return node
         if index != max(holders, key=lambda holder: old in self.groups[holder].stored):

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from gkviz.expander.expand import expand
 from gkviz.expander.policy import Policy
 from gkviz.expander.simplify import simplify
+from gkviz.fusion.groups import Group
 from gkviz.fusion.partition import partition
-from gkviz.fusion.plan import Options, Plan, Reference, name_of
-from gkviz.ir.builder import live_nodes
+from gkviz.fusion.plan import Options, Plan, Reference, find
+from gkviz.ir.control import is_control, labelled_regions, with_regions
+from gkviz.ir.dependence import live_nodes
 from gkviz.ir.graph import Graph, require_graph
 from gkviz.ir.records import Node
 from gkviz.ir.rewrite import collector_paused
@@ -31,15 +34,39 @@ def fuse(
     simple = simplify(expanded)
     several = isinstance(split, Iterable) and not isinstance(split, str)
     references: Any = split if several else [split]
-    asked = (expanded[name_of(end)].name for end in references)
-    ends = {simple[name].name for name in asked if name in simple}  # the rest is dead code
+    places = [find(end, graph, expanded) for end in references]
+    left = dict(with_regions(simple))  # the rest is dead code
+    ends = {path + left[path][name].name for path, name in places if name in left.get(path, ())}
     return partitioned(graph, expanded, simple, Options(policy, tuple(sorted(ends)), bool(merge)))
 
 
-def partitioned(original: Graph, expanded: Graph, simple: Graph, options: Options) -> Plan:
-    found = partition(simple, map(simple.__getitem__, options.split), options.merge)
-    eliminated = _eliminated(expanded, simple)
-    return Plan.of(found, original, expanded, simple, eliminated, options=options, fuse=fuse)
+def partitioned(
+    original: Graph,
+    expanded: Graph,
+    simple: Graph,
+    options: Options,
+    path: str = "",
+    outermost: Graph | None = None,
+) -> Plan:
+    """The plan of a graph, or of the region at `path` in the `outermost` graph."""
+    outermost = outermost or original
+    names = (end[len(path) :] for end in options.split if end.startswith(path))
+    found = partition(simple, (simple[name] for name in names if name in simple), options.merge)
+
+    def planned_inside(group: Group) -> Group:
+        if not is_control(node := group.nodes[-1]):
+            return group
+        opened = expanded.nodes_by_name[node.name]
+        written = original.nodes_by_name.get(node.name, opened)  # else it was in a composite
+        stages = zip(written.regions, opened.regions, labelled_regions(node), strict=True)
+        plans = (
+            partitioned(a, b, c, options, path + step, outermost) for a, b, (step, c) in stages
+        )
+        return replace(group, plans=tuple(plans))
+
+    found = found._replace(groups=list(map(planned_inside, found.groups)))
+    fields = {"options": options, "fuse": fuse, "path": path, "outermost": outermost}
+    return Plan.of(found, original, expanded, simple, _eliminated(expanded, simple), **fields)
 
 
 def _eliminated(expanded: Graph, simple: Graph) -> dict[Node, str]:

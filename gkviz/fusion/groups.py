@@ -23,6 +23,7 @@ class Group:
     domain: Domain | None = None
     foreign: Foreign | None = None
     stored: Set[Node] = frozenset()  # the copied ops whose results it writes for others to read
+    plans: tuple[Plan, ...] = ()  # for the regions of its branch or loop
 
 
 class Judge(Protocol):

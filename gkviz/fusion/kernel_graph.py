@@ -41,6 +41,7 @@ class KernelGraph:
 
     def readers(self, node: Node) -> Iterator[Node]:
         """The readers in kernels, looking through any that another compiler has left out."""
+        yield from self.graph.size_readers.get(node, ())
         pending = [node]
         while pending:
             for value in pending.pop().outputs:
@@ -94,7 +95,11 @@ class KernelGraph:
         if (third := known.get(pair)) is None:
             return None
         blocker = third.main_op
-        where = "as a library call" if third.kind == "library" else "in a kernel of its own"
+        where = (
+            f"as a {third.pattern if third.plans else 'library call'}"
+            if third.kind == "library"
+            else "in a kernel of its own"
+        )
         return Refusal(
             Code.CYCLE,
             f"{blocker.name} ({blocker.op}) runs {where}, after the kernel of {a.name} and before "

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from gkviz.base import hooks
 from gkviz.base.public import public
 from gkviz.fusion.placement import IndexingMap
+from gkviz.ir.control import is_control, trips
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value
 from gkviz.ir.sizes import Size
+from gkviz.ir.types import substitute
+
+if TYPE_CHECKING:
+    from gkviz.fusion.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,7 @@ class Kernel(hooks.Immutable):
     domain: Domain | None  # none for a library call
     graph: Graph
     foreign: Foreign | None = None
+    plans: tuple[Plan, ...] = ()  # if its last node is a branch or a loop: one for each region
 
     @property
     def kind(self) -> str:
@@ -72,6 +79,9 @@ class Kernel(hooks.Immutable):
         return self.moved(Estimate.of(self.graph))
 
     def moved(self, estimate: Estimate) -> int:
+        if self.plans:
+            each = [sum(kernel.moved(estimate) for kernel in plan.kernels) for plan in self.plans]
+            return through_regions(self.nodes[-1], each, estimate)
         return self.foreign.bytes if self.foreign else traffic(self.graph, self.nodes, estimate)
 
     @property
@@ -86,6 +96,8 @@ class Kernel(hooks.Immutable):
         """How it loops, in a few words."""
         if self.foreign:
             return self.foreign.pattern
+        if self.plans:
+            return "branch" if self.nodes[-1].op == "cond" else "loop"
         if self.domain is None or self.only_views:
             return "view" if self.only_views else LIBRARY_CALL
         domain = self.domain
@@ -166,6 +178,9 @@ def traffic(graph: Graph, nodes: Sequence[Node], estimate: Estimate) -> int:
     """
     if is_only_views(nodes):
         return 0
+    if is_control(last := nodes[-1]):
+        each = [sum(traffic(g, [inner], estimate) for inner in g.nodes) for g in last.regions]
+        return through_regions(last, each, estimate)
     needed = set(written(graph, nodes))
     results = [
         value
@@ -178,9 +193,23 @@ def traffic(graph: Graph, nodes: Sequence[Node], estimate: Estimate) -> int:
     return sum(reads.values()) + sum(map(estimate.bytes, results))
 
 
+def through_regions(node: Node, costs: Sequence[int], estimate: Estimate) -> int:
+    """From the cost of each region to its node's: the dearer branch's, or every iteration's."""
+    if node.op == "cond":
+        return max(costs)
+    count = substitute(trips(node), estimate.sizes)
+    tests = costs[0] if node.op == "while_loop" else 0  # the test runs once more than the body
+    return sum(costs) * (count if isinstance(count, int) else estimate.unknown) + tests
+
+
 def is_countable(nodes: Sequence[Node], estimate: Estimate) -> bool:
-    """Whether `traffic` can go by shapes: not where the data decides a rank or a size."""
-    return all(estimate.knows(value) for node in nodes for value in (*node.inputs, *node.outputs))
+    """Whether `traffic` can go by shapes: not where the data decides a size, or what runs."""
+    return all(
+        estimate.knows(value) for node in nodes for value in (*node.inputs, *node.outputs)
+    ) and all(
+        node.op == "scan" and is_countable(node.regions[0].nodes, estimate)
+        for node in filter(is_control, nodes)
+    )
 
 
 def _bytes_read(

@@ -69,7 +69,7 @@ def _sweep(graph: Graph, facts: Facts) -> _Homes:
     """
     homes: _Homes = {}
     for position, node in tracked(list(enumerate(graph.nodes))[::-1], "Fusing"):
-        readers = _readers(graph, homes, node.outputs)
+        readers = _readers(graph, homes, node.outputs, graph.size_readers.get(node, ()))
         shared = len(readers) > 1
         if facts.is_free_view(node) or (shared and _may_copy(node, readers, facts, can_join=True)):
             homes[node] = _copy_into(readers, node, facts)
@@ -99,9 +99,12 @@ def _feeding(home: _Growing, readers: list[_Growing]) -> _Growing:
     return home
 
 
-def _readers(graph: Graph, homes: _Homes, values: Iterable[Value]) -> list[_Growing]:
-    """The groups that read these values, earliest first."""
-    groups = {g for v in values for reader in graph.readers.get(v, ()) for g in homes[reader]}
+def _readers(
+    graph: Graph, homes: _Homes, values: Iterable[Value], others: Iterable[Node] = ()
+) -> list[_Growing]:
+    """The groups that read these values or hold the `others`, earliest first."""
+    nodes = itertools.chain(others, *(graph.readers.get(value, ()) for value in values))
+    groups = {group for node in nodes for group in homes[node]}
     return sorted(groups, key=lambda group: group.position)
 
 

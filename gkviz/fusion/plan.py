@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 from gkviz.base import hooks
 from gkviz.base.public import public
 from gkviz.base.source import Source
-from gkviz.errors import GkvizError
+from gkviz.errors import GkvizError, did_you_mean
 from gkviz.expander.policy import Policy
 from gkviz.fusion.assemble import assemble
 from gkviz.fusion.groups import Judge, Partition
 from gkviz.fusion.kernel_graph import KernelGraph
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.reasons import Code, Explanation, Refusal
-from gkviz.fusion.remedies import Variation
+from gkviz.fusion.remedies import Variation, no_option
 from gkviz.ir.builder import frozen
+from gkviz.ir.control import how_often, locate, with_regions
 from gkviz.ir.estimate import Estimate
-from gkviz.ir.graph import Graph
+from gkviz.ir.graph import Graph, UnknownNameError
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value
 from gkviz.ir.rewrite import collector_paused
@@ -67,6 +68,8 @@ class Plan(hooks.Immutable):
     compiler: str = "gkviz"
     options: Options = Options()  # noqa: RUF009
     fuse: Callable[..., Plan] | None = None  # what made it, if gkviz did and so can run it
+    path: str = ""  # if it is a region's: `h/body/`. The names in `options` have their paths.
+    outermost: Graph | None = None  # what `fuse` was given
     graph_breaks: tuple[GraphBreak, ...] = ()
     repeats: tuple[int, ...] = ()  # how often each of the graphs between those breaks ran
 
@@ -131,17 +134,35 @@ class Plan(hooks.Immutable):
         return KernelGraph(self.graph, self.kernels)
 
     @cached_property
+    def parts(self) -> Mapping[str, Plan]:
+        """The plans of its regions at any depth, by their paths."""
+        inner = (plan for kernel in self.kernels for plan in kernel.plans)
+        return {
+            path: part for plan in inner for path, part in [(plan.path, plan), *plan.parts.items()]
+        }
+
+    def part(self, path: str) -> Plan:
+        if path != self.path and path not in self.parts:
+            raise GkvizError(f"{path[:-1]} is in no kernel, as no output depends on it")
+        return self.parts.get(path, self)
+
+    @cached_property
     def changed(self) -> Callable[[Variation], Plan]:
-        """Gives the plan of the same graph with other options."""
-        fuse, graph, (policy, split, merge) = self.fuse, self.original, self.options
-        assert fuse is not None
+        """Gives the plan of the same graph or region with other options."""
+        fuse, graph, path, (policy, split, merge) = (
+            self.fuse,
+            self.outermost,
+            self.path,
+            self.options,
+        )
+        assert fuse is not None and graph is not None
         return lru_cache(_CHANGES_KEPT)(
             lambda change: fuse(
                 graph.bind(**dict(change.sizes)) if change.sizes else graph,
                 change.policy or policy,
                 split if change.split is None else change.split,
                 merge if change.merge is None else change.merge,
-            )
+            ).part(path)
         )
 
     def joins(self, a: Reference, b: Reference) -> bool:
@@ -153,27 +174,46 @@ class Plan(hooks.Immutable):
     def boundaries(self) -> list[Explanation]:
         """For each pair of kernels that pass a value: the code, the evidence and the bytes."""
         estimate = Estimate.of(self.graph)
-        return [self.explain_nodes(a, b, estimate) for a, b in self.links.crossings.values()]
+        own = [self.explain_nodes(a, b, estimate) for a, b in self.links.crossings.values()]
+        return own + [
+            b for kernel in self.kernels for plan in kernel.plans for b in plan.boundaries
+        ]
 
     def explain(self, a: Reference, b: Reference) -> Explanation:
         """Whether two ops share a kernel and, if not, why. They may be from any earlier stage."""
-        first, second = self.node(a), self.node(b)
-        if first is None or second is None:
-            why = self.why_no_node(a if first is None else b)
-            return Explanation(name_of(a), name_of(b), Code.NO_KERNEL, why)
-        explanation = self.explain_nodes(first, second, Estimate.of(self.graph))
+        places = [find(end, self.original, self.expanded, self.graph) for end in (a, b)]
+        answer, found = partial(Explanation, name_of(a), name_of(b)), []
+        for path, name in places:
+            if path and self.path + path not in self.parts:
+                why = (
+                    f"{name} is in no kernel. No output depends on {path[:-1]}, so it was removed."
+                )
+                return answer(Code.NO_KERNEL, why)
+            plan = self.part(self.path + path)
+            if (node := plan.node(name)) is None:
+                return answer(Code.NO_KERNEL, plan.why_no_node(name))
+            found.append(node)
+        if places[0][0] != places[1][0]:
+            where = (
+                f"{name} is {f'in {path[:-1]}' if path else 'outside'}" for path, name in places
+            )
+            remedy = partial(no_option, "joins", Code.CONTROL_FLOW)
+            return answer(Code.CONTROL_FLOW, f"{', and '.join(where)}.", find_remedy=remedy)
+        explanation = plan.explain_nodes(found[0], found[1], Estimate.of(plan.graph))
         return replace(explanation, a=name_of(a), b=name_of(b))
 
     def explain_nodes(self, a: Node, b: Node, estimate: Estimate) -> Explanation:
         """Whether two of this plan's nodes, or any copies of them, share a kernel."""
         remedy = partial(self.judge.remedy, self, *self.links.in_order(a, b))
+        names = self.path + a.name, self.path + b.name
         if kernel := self.links.shared_kernel(a, b):
-            where = f"Both are in kernel {kernel.index} ({kernel.pattern})."
-            return Explanation(a.name, b.name, None, where, find_remedy=partial(remedy, None))
+            of = f" of {self.path[:-1]}" if self.path else ""
+            where = f"Both are in kernel {kernel.index}{of} ({kernel.pattern})."
+            return Explanation(*names, None, where, find_remedy=partial(remedy, None))
         why = self.why_apart(a, b)
         lazy = why.find_path, partial(remedy, why)
         cost = self.links.cost(a, b, estimate)
-        return Explanation(a.name, b.name, why.code, why.evidence, *cost, *lazy, why.quote)
+        return Explanation(*names, why.code, why.evidence, *cost, *lazy, why.quote)
 
     def why_apart(self, a: Node, b: Node) -> Refusal:
         return self.judge.obstacle(self, *self.links.in_order(a, b))
@@ -212,14 +252,21 @@ class Plan(hooks.Immutable):
         return hooks.to_graphviz(self.graph, self.kernels)
 
     def __str__(self) -> str:
-        kernels = (f"  {repr(kernel)[1:-1]}" for kernel in self.kernels)
-        return "\n".join(
-            [repr(self), *kernels, *(f"  graph break: {b}" for b in self.graph_breaks)]
-        )
+        breaks = (f"  graph break: {graph_break}" for graph_break in self.graph_breaks)
+        return "\n".join([repr(self), *self._lines("  "), *breaks])
+
+    def _lines(self, indent: str) -> Iterator[str]:
+        for kernel in self.kernels:
+            yield indent + repr(kernel)[1:-1]
+            for index, plan in enumerate(kernel.plans):
+                yield f"{indent}  {plan.path[:-1]}, {how_often(kernel.nodes[-1], index)}:"
+                yield from plan._lines(indent + "    ")
 
     def __repr__(self) -> str:
         whose = f" from {self.compiler}" if self.is_foreign else ""
-        return f"<Plan {self.graph.name}: {len(self.kernels)} kernels{whose}>"
+        inner = sum(len(plan.kernels) for plan in self.parts.values())
+        more = f", and {inner} in their regions" if self.parts else ""
+        return f"<Plan {self.graph.name}: {len(self.kernels)} kernels{whose}{more}>"
 
     def _ipython_display_(self) -> None:
         hooks.display(self)
@@ -231,3 +278,17 @@ def name_of(reference: Reference) -> str:
             f"{reference!r} is not a node, a value or a name", "Write 'h' or graph['h']."
         )
     return reference if isinstance(reference, str) else reference.name
+
+
+def find(reference: Reference, *stages: Graph) -> tuple[str, str]:
+    """The path to the region that has this at any of a graph's `stages`, and its name there."""
+    name = name_of(reference)
+    for wanted in (reference, name):
+        places = [place for graph in stages if (place := locate(graph, wanted))]
+        if places:
+            return min(places, key=lambda place: bool(place[0]))
+    last = stages[-1]
+    known = [
+        path + name for path, part in with_regions(last) for name in (*part.values, *part.aliases)
+    ]
+    raise UnknownNameError(f"{last.name} has no value called {name!r}", did_you_mean(name, known))

@@ -20,6 +20,7 @@ class Code(StrEnum):
     REDUCE_AXES = "REDUCE_AXES"
     UNPROVED_DIMS = "UNPROVED_DIMS"
     LIBRARY_CALL = "LIBRARY_CALL"
+    CONTROL_FLOW = "CONTROL_FLOW"
     OPAQUE = "OPAQUE"
     NOT_EXPANDED = "NOT_EXPANDED"
     DTYPE = "DTYPE"
@@ -94,6 +95,12 @@ MEANINGS = {
         UNSUPPORTED,
         "One of them is left to the array library.",
         "Nothing but views of its operands joins a library call.",
+    ),
+    Code.CONTROL_FLOW: Meaning(
+        "control flow",
+        ILLEGAL,
+        "One of them is a branch or a loop, or they are not in the same region of one.",
+        "The ops of a kernel all run equally often: write both in one region, or both outside.",
     ),
     Code.OPAQUE: Meaning(
         "opaque",

@@ -51,18 +51,21 @@ def remedy(plan: Plan, a: Node, b: Node, why: Refusal | None) -> str:
             with suppress(GkvizError):
                 if plan.changed(change).joins(*names) == wants_joined:
                     return f"{change} {verb} them."
-    needed = MEANINGS[why.code].needs if why else ""
-    return f"No option was found that {verb} them. {needed}".strip()
+    return no_option(verb, why.code if why else None)
+
+
+def no_option(verb: str, code: Code | None) -> str:
+    return f"No option was found that {verb} them. {MEANINGS[code].needs if code else ''}".strip()
 
 
 def splits_ending(plan: Plan, node: Node) -> list[str]:
     """The names in `split=` that end the kernel of this node."""
     made = (value for member in plan.links.kernel_of[node].nodes for value in member.outputs)
-    return sorted({value.name for value in made}.intersection(plan.options.split))
+    return sorted({plan.path + value.name for value in made}.intersection(plan.options.split))
 
 
 def _split_after(plan: Plan, node: Node) -> Variation:
-    return Variation(split=(*plan.options.split, uncopied(node).outputs[0].name))
+    return Variation(split=(*plan.options.split, plan.path + uncopied(node).outputs[0].name))
 
 
 def _parting(plan: Plan, a: Node, b: Node) -> Iterator[Variation]:
@@ -83,10 +86,9 @@ def _joining(plan: Plan, a: Node, b: Node, why: Refusal) -> Iterator[Variation]:
         return
     change = Variation()
     if why.code is Code.UNPROVED_DIMS:
-        sizes = Estimate.default(plan.original).sizes
-        change = Variation(
-            sizes=tuple((name, int(sizes[name])) for name in plan.original.size_names)
-        )
+        whole = plan.outermost or plan.original
+        sizes = Estimate.default(whole).sizes
+        change = Variation(sizes=tuple((name, int(sizes[name])) for name in whole.size_names))
     elif why.code in (Code.NOT_EXPANDED, Code.CYCLE):
         change = Variation(policy=_opening(plan, [a, b, *why.find_path()]))
     if change != Variation():

@@ -18,6 +18,10 @@ def stands_alone(node: Node) -> Refusal | None:
     kind = node.definition.kind
     if is_opaque(node):
         return Refusal(Code.OPAQUE, f"{node.name} ({node.op}) is opaque. {why_opaque(node)}")
+    if kind is Kind.CONTROL:
+        what = "a branch" if node.op == "cond" else "a loop"
+        evidence = f"{node.name} ({node.op}) is {what}, whose regions have kernels of their own."
+        return Refusal(Code.CONTROL_FLOW, evidence)
     if node.has_unknown_rank:
         evidence = f"The rank of {node.name} is unknown until the call, so it has no loops yet."
         return Refusal(

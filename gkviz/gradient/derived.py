@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gkviz.gradient.parts import extended, joint_of
 from gkviz.ir.active import current_builder
-from gkviz.ir.builder import live_nodes
+from gkviz.ir.control import is_control
+from gkviz.ir.dependence import live_nodes
 from gkviz.ir.emit import emit
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind, Op
@@ -49,7 +50,9 @@ class DerivedGradients:
         body, passed = node.body, node.passed
         seeds = {i: value_of(g) for i, g in enumerate(upstream) if g is not None}
         wrt = tuple(i for i, value in enumerate(passed) if value in active)
-        parts = self._parts(body, tuple((i, g.type) for i, g in seeds.items()), wrt)
+        # The forward part of a loop may come to define a size, which two nodes cannot share.
+        split = self._split if body.depth else self._parts
+        parts = split(body, tuple((i, g.type) for i, g in seeds.items()), wrt)
         if not parts.wanted:
             return node, []
         if parts.forward:
@@ -68,8 +71,8 @@ class DerivedGradients:
     def _split(
         self, body: Graph, seeds: tuple[tuple[int, TensorType], ...], wrt: tuple[int, ...]
     ) -> _Parts:
-        """The backward part computes again what it needs, unless that takes a product."""
-        joint = joint_of(self._sweep, body, dict(seeds), wrt)
+        """The backward part computes again what it needs, unless that takes a product or a loop."""
+        joint = joint_of(self._sweep, body, [(body.outputs[i], type) for i, type in seeds], wrt)
         results = list(joint.gradients.values())
         again = (node for node in live_nodes(joint.graph.nodes, results) if node.stage == FORWARD)
         reads = joint.reads(joint.worth_keeping() if any(map(_is_dear, again)) else set())
@@ -80,4 +83,8 @@ class DerivedGradients:
 
 
 def _is_dear(node: Node) -> bool:
-    return node.primitive == "matmul" or bool(node.body and any(map(_is_dear, node.body.nodes)))
+    return (
+        node.primitive == "matmul"
+        or is_control(node)
+        or bool(node.body and any(map(_is_dear, node.body.nodes)))
+    )

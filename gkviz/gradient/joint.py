@@ -9,17 +9,19 @@ from typing import Any
 from gkviz.arrays import dtypes
 from gkviz.base.trees import LEAF, Tree
 from gkviz.errors import GradientError
-from gkviz.gradient.parts import forward_part
+from gkviz.gradient.parts import forward_part, seed_for, seed_name
 from gkviz.gradient.recompute import with_recomputation
 from gkviz.gradient.rules import Rule, read_overrides
 from gkviz.gradient.sweep import Sweep
-from gkviz.ir.builder import frozen, live_nodes
+from gkviz.ir.builder import frozen
+from gkviz.ir.dependence import live_nodes
 from gkviz.ir.graph import Graph, require_graph
 from gkviz.ir.records import Origin, Role, Value
 from gkviz.ir.rewrite import Rewriter, collector_paused
 from gkviz.ir.signature import Argument, Signature
-from gkviz.ops.creation import ones, zeros_like
-from gkviz.tracing.calls import run_or_defer
+from gkviz.ir.sizes import unknown_size
+from gkviz.ir.types import TensorType, size_names
+from gkviz.ops.creation import ones
 from gkviz.tracing.tensor import Tensor, value_of
 
 Names = str | Value | Iterable[str | Value] | None
@@ -56,20 +58,27 @@ def vjp(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rule
     require_graph(graph, "gk.vjp")
     with forward_part(graph) as joint:
         uses = Counter(graph.outputs)
-        cotangents = []
-        for y in graph.outputs:
-            # The cotangent is the whole gradient only of an output that has no other use.
-            suffix = "cotangent" if y in graph.readers or uses[y] > 1 else "grad"
-            cotangents.append(joint.input(f"{y.name}_{suffix}", y.type))
+        cotangents = [
+            joint.input(seed_name(graph, y, uses[y]), _as_given(graph, y.type))
+            for y in graph.outputs
+        ]
         names = tuple(value.name for value in cotangents)
         joint.names.reserve(argument.name for argument in graph.signature.arguments)
         argument = Argument(joint.names.claim("cotangent"), graph.structure, names)
         pairs = zip(graph.outputs, cotangents, strict=True)
-        seeds = [(y, Tensor(g)) for y, g in pairs if dtypes.is_inexact(y.dtype)]
+        seeds = [(y, seed_for(y, g)) for y, g in pairs if dtypes.is_inexact(y.dtype)]
         signature = Signature((*graph.signature.arguments, argument))
         return _add_backward(
             joint, seeds, wrt, recompute, rules, cotangents=names, signature=signature
         )
+
+
+def _as_given(graph: Graph, type: TensorType) -> TensorType:
+    """A size that the data defines is unknown when the graph is called, and checked later."""
+    late = set(graph.defined_sizes)
+    return type.with_shape(
+        type.sizes and [n if late.isdisjoint(size_names(n)) else unknown_size() for n in type.sizes]
+    )
 
 
 @collector_paused()
@@ -87,9 +96,7 @@ def _add_backward(
     ledger = sweep.backward(joint.nodes[: len(graph.nodes)], seeds, targets.values())
     forward = joint.nodes[: len(graph.nodes)]  # some now return more, for the backward pass
     for value in targets.values():
-        if value not in ledger.gradients:
-            with joint.stamping(origin=Origin(None, "grad", Role.ZERO, value.name)):
-                ledger.add(value, run_or_defer("zeros_like", zeros_like, [Tensor(value)], {}))
+        ledger.add_zeros_unless_reached(value)
     results = [value_of(ledger.gradients[value]) for value in targets.values()]
     joint.nodes = forward + live_nodes(joint.nodes[len(forward) :], results)
     live = {*results, *joint.inputs, *(value for node in joint.nodes for value in node.outputs)}

@@ -17,9 +17,10 @@ from gkviz.ir.active import current_builder
 from gkviz.ir.names import Namer
 from gkviz.ir.records import Node, Origin, Role, Share, Value
 from gkviz.ops.conversions import to_device
-from gkviz.ops.creation import full
+from gkviz.ops.creation import full, zeros_like
 from gkviz.ops.unbroadcasting import unbroadcast
 from gkviz.ops.views import broadcast_to
+from gkviz.tracing.calls import run_or_defer
 from gkviz.tracing.tensor import Tensor, as_tensor, is_number, type_of, value_of
 
 
@@ -57,6 +58,11 @@ class Ledger:
         self.gradients[value] = total
         self._entries.append(_Entry(value, origin, *map(value_of, (g, share, total))))
 
+    def add_zeros_unless_reached(self, value: Value) -> None:
+        if value not in self.gradients:
+            with _serving(value, Role.ZERO, None):
+                self.add(value, zeros_for(value))
+
     def name(self, names: Namer, live: Collection[Value]) -> tuple[dict[str, str], list[Share]]:
         """Name the `live` gradients. Returns each one's name by its value's, and their shares.
 
@@ -92,6 +98,12 @@ class Ledger:
             if is_summed and not returned.name and returned not in named:
                 call(returned, f"{record.name}_unsummed", value)
         return gradients, shares
+
+
+def zeros_for(value: Value) -> Tensor:
+    """Zeros of a value's type. At unknown rank, that has to read the value."""
+    zeros: Tensor = run_or_defer("zeros_like", zeros_like, [Tensor(value)], {})
+    return zeros
 
 
 def _serving(value: Value, role: Role, node: Node | None) -> AbstractContextManager[None]:

@@ -46,7 +46,7 @@ def cheaper_to_recompute(joint: Graph, estimate: Estimate) -> list[Value]:
 
 def _is_cheap(node: Node) -> bool:
     """Whether a node makes no library call, such as a matmul. At unknown rank nobody can tell."""
-    if node.has_unknown_rank or node.definition.kind is Kind.LIBRARY:
+    if node.has_unknown_rank or node.definition.kind in (Kind.LIBRARY, Kind.CONTROL):
         return False
     return node.body is None or all(map(_is_cheap, node.body.nodes))
 

@@ -6,18 +6,21 @@ compute again for itself.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from gkviz.ir.active import current_builder
-from gkviz.ir.builder import live_nodes
+from gkviz.ir.builder import Builder, frozen
+from gkviz.ir.dependence import live_nodes
 from gkviz.ir.emit import emit
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Origin, Role, Value
 from gkviz.ir.rewrite import Rewriter, cut
 from gkviz.ir.types import TensorType
+from gkviz.ops.views import reshape
 from gkviz.tracing.tensor import Tensor, value_of
 
 if TYPE_CHECKING:
@@ -35,33 +38,37 @@ class Joint:
 
     def reads(self, residuals: Set[Value] = frozenset()) -> list[Value]:
         """Those of the region's inputs and of the `residuals` that the backward pass needs."""
-        results = list(self.gradients.values())
+        needs = self.graph.dependence
+        results = needs.of_results(self.gradients.values())
         nodes = live_nodes(self.graph.nodes, results, residuals)
-        read = {*results, *(value for node in nodes for value in node.inputs)}
+        read = {*results, *(value for node in nodes for value in needs.of_node(node))}
         read -= {value for node in nodes for value in node.outputs}
         made = (value for node in self.graph.nodes for value in node.outputs)
         return [value for value in (*self.region.inputs, *made) if value in read]
 
-    def worth_keeping(self, constant: Iterable[Value] = ()) -> set[Value]:
+    def worth_keeping(
+        self, constant: Iterable[Value] = (), can_keep: Callable[[Node], bool] = bool
+    ) -> set[Value]:
         """The forward values but for views, and for what follows from the `constant` ones alone."""
         kept: set[Value] = set()
         changing = set(self.region.inputs).difference(constant)
         for node in self.graph.nodes:
-            is_free = node.definition.kind is Kind.VIEW
-            if node.stage == FORWARD and not (
-                changing.isdisjoint(node.inputs) and node.stream is None
-            ):
+            changes = node.stream is not None or not changing.isdisjoint(node.inputs)
+            if node.stage == FORWARD and changes:
                 changing.update(node.outputs)
-                kept.update(v for v in node.outputs if not is_free and v.type.sizes is not None)
+                is_ranked = all(value.type.sizes is not None for value in node.outputs)
+                if is_ranked and node.definition.kind is not Kind.VIEW and can_keep(node):
+                    kept.update(node.outputs)
         return kept
 
     def forward(self, residuals: Sequence[Value]) -> Graph:
-        return cut(self.graph, self.region.inputs, [*self.region.outputs, *residuals])
+        part = cut(self.graph, self.region.inputs, [*self.region.outputs, *residuals])
+        return replace(part, constraints=self.region.constraints)
 
     def backward(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
         part = cut(self.graph, inputs, outputs)
         nodes = tuple(_again(node) if node.stage == FORWARD else node for node in part.nodes)
-        return replace(part, name=f"{part.name}_grad", nodes=nodes)
+        return replace(part, name=f"{part.name}_grad", nodes=nodes, gradients=self.graph.gradients)
 
 
 def _again(node: Node) -> Node:
@@ -71,23 +78,60 @@ def _again(node: Node) -> Node:
 
 
 def joint_of(
-    sweep: Sweep, region: Graph, seeds: Mapping[int, TensorType], wrt: Sequence[int]
+    sweep: Sweep,
+    region: Graph,
+    seeds: Sequence[tuple[Value, TensorType]],
+    wrt: Sequence[int],
+    *,
+    complete: bool = False,
 ) -> Joint:
-    """Differentiate a region's outputs at the positions `seeds`, for its inputs at `wrt`."""
-    with forward_part(region) as joint:
+    """Differentiate a region for its inputs at `wrt`, given a gradient for each of the `seeds`.
+
+    If it is to be `complete`, as a branch's or a loop's is, each of those inputs gets a gradient,
+    if only of zeros, and gradients are named after their values.
+    """
+
+    def name_for(y: Value, uses: int) -> str:
+        if not complete:
+            return f"{y.name}_grad"
+        is_total = y in region.inputs and y not in region.results  # a loop adds to it
+        return f"{y.name}_grad_so_far" if is_total else seed_name(region, y, uses)
+
+    with forward_part(region, current_builder()) as joint:
         forward, targets = list(joint.nodes), [region.inputs[i] for i in wrt]
-        given = [joint.input(f"{region.outputs[i].name}_grad", type) for i, type in seeds.items()]
-        pairs = [(region.outputs[i], Tensor(g)) for i, g in zip(seeds, given, strict=True)]
+        uses = Counter(value for value, _ in seeds)
+        given = [joint.input(name_for(y, uses[y]), type) for y, type in seeds]
+        pairs = [(y, seed_for(y, g)) for (y, _), g in zip(seeds, given, strict=True)]
         ledger = sweep.backward(forward, pairs, targets)
+        for value in targets if complete else ():
+            ledger.add_zeros_unless_reached(value)
         reached = ((i, ledger.gradients.get(v)) for i, v in zip(wrt, targets, strict=True))
         gradients = {i: value_of(g) for i, g in reached if g is not None}
-        graph = joint.done([*region.outputs, *gradients.values()])
+        live = {*given, *(value for node in joint.nodes for value in node.outputs)}
+        names = ledger.name(joint.names, live)[0] if complete else {}
+        graph = joint.done([*region.outputs, *gradients.values()], gradients=frozen(names))
     return Joint(graph, region, tuple(given), gradients)
 
 
-def forward_part(graph: Graph) -> Rewriter:
+def seed_name(graph: Graph, y: Value, seeds: int) -> str:
+    """What is given for `y` is its whole gradient only if it has no other use."""
+    is_part = y in graph.readers or seeds > 1
+    return f"{y.name}_{'cotangent' if is_part else 'grad'}"
+
+
+def seed_for(y: Value, given: Value) -> Tensor:
+    """The gradient that is `given` for `y`, whose caller may know its sizes by other names."""
+    with current_builder().stamping(origin=Origin(None, "grad", Role.SEED, y.name)):
+        return shaped_like(Tensor(given), y)
+
+
+def shaped_like(g: Tensor, value: Value) -> Tensor:
+    return g if value.type.sizes is None else reshape(g, value.type.sizes)
+
+
+def forward_part(graph: Graph, outer: Builder | None = None) -> Rewriter:
     """A builder that has a graph's nodes, and takes those of its backward pass."""
-    joint = Rewriter(graph)
+    joint = Rewriter(graph, outer)
     # To a second differentiation, the first one's backward pass is just more of the forward.
     joint.nodes = [n if n.stage == FORWARD else replace(n, stage=FORWARD) for n in graph.nodes]
     joint.stage = BACKWARD
@@ -96,10 +140,14 @@ def forward_part(graph: Graph) -> Rewriter:
 
 def extended(node: Node, regions: Sequence[Graph], labels: Sequence[str]) -> Node:
     """`node` with regions that also return residuals, and one more result for each label."""
-    builder = current_builder()
-    made, _ = emit(builder, node.definition, node.operands, node.attrs, "", (), regions=regions)
+    builder, types = current_builder(), [value.type for value in node.outputs]
+    op, operands = node.definition, node.operands
+    made, _ = emit(builder, op, operands, node.attrs, "", (), regions=regions, declared=types)
     builder.nodes.pop()
     more = made.outputs[len(node.outputs) :]
     for value, label in zip(more, labels, strict=True):
         builder.names.wish(value, f"{builder.names.label(node.outputs[0])}.{label}", chosen=False)
-    return replace(node, outputs=(*node.outputs, *more), regions=made.regions, body=made.body)
+    outputs = (*node.outputs, *more)
+    return replace(
+        node, outputs=outputs, regions=made.regions, body=made.body, defines=made.defines
+    )

@@ -8,6 +8,7 @@ from typing import Any
 
 from gkviz.arrays import dtypes
 from gkviz.errors import GradientError, did_you_mean
+from gkviz.ir.control import all_nodes
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Op
 from gkviz.ir.records import Node, Value
@@ -25,7 +26,7 @@ def read_overrides(graph: Graph, rules: Any) -> dict[str, Rule]:
     """What a user passed as `rules=`, by the op names that nodes have: `mul` for `multiply`."""
     if not isinstance(rules, Mapping | None):
         raise GradientError("rules must be a dict", "Write rules={'tanh': rule}.")
-    known = {*OPS, *USER_OPS, *(node.op for node in graph.nodes)} if rules else set()
+    known = {*OPS, *USER_OPS, *(node.op for node in all_nodes(graph))} if rules else set()
     overrides = {}
     for name, rule in (rules or {}).items():
         name = "pow" if name == "power" else name

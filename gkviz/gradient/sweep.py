@@ -13,11 +13,13 @@ from typing import Any
 from gkviz.arrays import dtypes
 from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError, GradientError
+from gkviz.gradient.control import ControlGradients
 from gkviz.gradient.deferred import deferred_gradients
 from gkviz.gradient.derived import DerivedGradients
 from gkviz.gradient.ledger import Ledger
 from gkviz.gradient.rules import Rule, call_rule
 from gkviz.ir.active import current_builder
+from gkviz.ir.control import is_control
 from gkviz.ir.op import Kind, Op, no_gradient
 from gkviz.ir.opaque import is_opaque, refuse_opaque
 from gkviz.ir.records import Node, Origin, Role, Value
@@ -32,6 +34,7 @@ class Sweep:
     def __init__(self, overrides: Mapping[str, Rule]) -> None:
         self.overrides = overrides
         self._derived = DerivedGradients(self)
+        self._control = ControlGradients(self)
 
     def rule_for(self, op: Op) -> Rule | None:
         return self.overrides.get(op.name, op.rule)
@@ -66,6 +69,9 @@ class Sweep:
         rule = self.rule_for(node.definition)
         if rule is no_gradient:
             return []
+        if rule is None and is_control(node):
+            ledger.extended[node], pairs = self._control.apply(node, upstream, active)
+            return pairs
         if rule is None and node.definition.kind is not Kind.COMPOSITE:
             raise GradientError(
                 "it has no gradient rule",

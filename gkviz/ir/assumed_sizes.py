@@ -9,7 +9,7 @@ from dataclasses import replace
 from gkviz.errors import ShapeError
 from gkviz.ir.constraints import Constraint
 from gkviz.ir.sizes import Size
-from gkviz.ir.types import size_names, substitute
+from gkviz.ir.types import substitute
 
 _MOST_TRIES = 5000  # polynomial equations can be too hard, and a count of bytes must not hang
 _SMALL = 64  # every size up to this is tried
@@ -21,7 +21,7 @@ def allowed_sizes(
 ) -> dict[str, int] | None:
     """Sizes near the `wished` ones that break no constraint, or `None` if none were found."""
     sizes = dict(wished)
-    for names, group in _groups(c for c in constraints if _names(c) <= wished.keys()):
+    for names, group in _groups(c for c in constraints if c.names <= wished.keys()):
         if _narrowed(group, sizes) is None:
             if (found := _search(group, {name: wished[name] for name in names})) is None:
                 return None
@@ -29,17 +29,13 @@ def allowed_sizes(
     return sizes
 
 
-def _names(constraint: Constraint) -> frozenset[str]:
-    return size_names((constraint.left, constraint.right))
-
-
 def _groups(constraints: Iterable[Constraint]) -> list[tuple[frozenset[str], list[Constraint]]]:
     """Constraints that share no name, even through others, can be met one group at a time."""
     groups: dict[frozenset[str], list[Constraint]] = {}
     for constraint in constraints:
-        linked = [names for names in groups if names & _names(constraint)]
+        linked = [names for names in groups if names & constraint.names]
         members = [member for names in linked for member in groups.pop(names)]
-        groups[_names(constraint).union(*linked)] = [*members, constraint]
+        groups[constraint.names.union(*linked)] = [*members, constraint]
     return list(groups.items())
 
 
@@ -79,9 +75,9 @@ def _choices(
     constraints: list[Constraint], chosen: dict[str, int], wished: Mapping[str, int]
 ) -> Iterator[tuple[list[Constraint], dict[str, int]]]:
     """The numbers to try for the most constrained name, from the nearest to the one wished for."""
-    fewest: frozenset[str] = min(map(_names, constraints), key=len)
+    fewest: frozenset[str] = min((constraint.names for constraint in constraints), key=len)
     name = min(fewest)
-    own = [constraint for constraint in constraints if name in _names(constraint)]
+    own = [constraint for constraint in constraints if name in constraint.names]
     wish = max(wished[name], 1)
     written = {n for c in own for side in (c.left, c.right) for n in _numbers_in(side)}
     divisors = {n for c in own for side in (c.left, c.right) for n in _divisors_in(side)}

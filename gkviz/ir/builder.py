@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from types import MappingProxyType
@@ -16,7 +16,7 @@ from gkviz.ir.active import ACTIVE
 from gkviz.ir.constraints import Constraint, Relation
 from gkviz.ir.names import Namer
 from gkviz.ir.parameters import Parameters, Stored
-from gkviz.ir.records import FORWARD, Node, Origin, Value
+from gkviz.ir.records import FORWARD, Node, Origin, Value, sizes_in
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import TensorType
 
@@ -25,11 +25,24 @@ if TYPE_CHECKING:
 
 
 class Builder:
-    """Collects nodes. Inside `with builder:`, ops record themselves here."""
+    """Collects nodes. Inside `with builder:`, ops record themselves here.
 
-    def __init__(self, name: str, taken: Iterable[str] = (), *, copies: bool = True) -> None:
+    A region has its own names for values, and shares those for sizes with the `outer` builder.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        taken: Iterable[str] = (),
+        *,
+        copies: bool = True,
+        outer: Builder | None = None,
+    ) -> None:
         self.name = name
+        self.outer = outer
         self.names = Namer(taken)
+        self.size_names: Namer = outer.size_names if outer else Namer()
+        self.selections: dict[Value, tuple[int, Node]] = {}  # each mask's `nonzero`, and its place
         self.inputs: list[Value] = []
         self.weights: dict[Value, Stored] = {}
         self.nodes: list[Node] = []
@@ -75,6 +88,24 @@ class Builder:
     def captured(self, array: Any) -> Value | None:
         """The constant that stands for an array, if there is one yet."""
         return self._captured.get(id(array), (None, None))[1]
+
+    @property
+    def host(self) -> Builder:
+        """The builder that holds the parameters. A region takes them as operands."""
+        return self
+
+    def reaching(self, owner: Builder, value: Value) -> Value | None:
+        """What stands here for a value of `owner`'s, or `None` if that is out of reach."""
+        return value if owner is self else None
+
+    def sizes_in_use(self) -> frozenset[str]:
+        around = self.outer.sizes_in_use() if self.outer else frozenset[str]()
+        return around | sizes_in(self.inputs)
+
+    def define_size(self, wish: str) -> str:
+        """A name that no size has yet, here or in the graphs around."""
+        self.size_names.reserve(self.sizes_in_use())
+        return self.size_names.claim(wish)
 
     def input(self, name: str, type: TensorType) -> Value:
         if self.device == "cpu":
@@ -148,19 +179,6 @@ class Builder:
             "constraints": tuple(self.constraints),
             "aliases": frozen(aliases),
         }
-
-
-def live_nodes(
-    nodes: Sequence[Node], needed: Iterable[Value], given: Set[Value] = frozenset()
-) -> list[Node]:
-    """The nodes that it takes to compute the `needed` values from the `given` ones, in order."""
-    wanted = set(needed)
-    kept = []
-    for node in reversed(nodes):
-        if any(value in wanted and value not in given for value in node.outputs):
-            wanted.update(node.inputs)
-            kept.append(node)
-    return kept[::-1]
 
 
 def frozen(mapping: Mapping[Any, Any]) -> Mapping[Any, Any]:

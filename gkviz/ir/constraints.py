@@ -32,6 +32,10 @@ class Constraint:
     op: str = field(default="", compare=False)
     source: Source | None = field(default=None, compare=False)
 
+    @property
+    def names(self) -> frozenset[str]:
+        return size_names((self.left, self.right))
+
     def holds(self) -> bool | None:
         """True or False where that can be proved, and `None` where it depends on the call."""
         left, right = self.left, self.right
@@ -67,7 +71,7 @@ class Constraint:
             self, left=substitute(self.left, sizes), right=substitute(self.right, sizes)
         )
         if filled.holds() is False:
-            names = sorted(size_names((self.left, self.right)) & sizes.keys())
+            names = sorted(self.names & sizes.keys())
             values = [f"{name}={sizes[name]}" for name in names if not is_unknown_name(name)]
             need = f"{self.op or 'the graph'} needs {self}"
             need += f", but was given {listing(values)}" if values else ""

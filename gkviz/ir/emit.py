@@ -13,8 +13,8 @@ from gkviz.ir.builder import Builder, frozen
 from gkviz.ir.notes import explain
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.records import Node, Value
-from gkviz.ir.sizes import unknown_size
-from gkviz.ir.types import TensorType, size_names
+from gkviz.ir.sizes import name_of_size, symbol, unknown_size, wish_of
+from gkviz.ir.types import TensorType, size_names, substitute
 
 if TYPE_CHECKING:
     from gkviz.ir.graph import Graph
@@ -39,21 +39,29 @@ def emit(
 ) -> tuple[Node, Tree]:
     """Record `op` on values whose dtypes are settled. Also returns how its results nest.
 
-    The node owns the `regions`. An op with no type rule and no body gives the `declared` types.
+    The node owns the `regions`. An op with no type rule and no body gives the `declared` types;
+    any other takes from them only the names of the sizes that it defines.
     """
     inputs = tuple(value for value in operands if value is not None)
     try:
         types, structure, body = _infer(op, operands, attrs, regions, declared)
     except UnknownRankError:
         (types, structure), body = _probe(op, operands, attrs), None
+    if body and body.defines_sizes and not regions:  # they differ from one call to the next
+        body = body.with_new_sizes(builder)
+        types, regions = [value.type for value in body.outputs], [body]
+    defines = body.defined_sizes if body else ()
+    if op.kind in (Kind.LIBRARY, Kind.CONTROL):
+        types, defines = _name_new_sizes(builder, types, regions, declared)
     for constraint in body.constraints if body else ():
         builder.require(constraint)
     # At unknown rank there is no body yet to tell whether a user's op draws random numbers.
     is_users = op.kind is Kind.COMPOSITE and not op.builtin
-    may_draw = body.is_random if body else (op.primitive == "call_key" or is_users)
+    inner = [body] if body else regions
+    may_draw = any(g.is_random for g in inner) if inner else op.primitive == "call_key" or is_users
     if stream is None and may_draw:
         stream = builder.new_stream()
-    if not (op.primitive == "to_device" or (body and body.changes_device)):
+    if not (op.primitive == "to_device" or any(graph.changes_device for graph in inner)):
         device = builder.device if all(v.is_constant for v in inputs) else _common_device(inputs)
         types = [t if t.device == device else replace(t, device=device) for t in types]
     node = Node(
@@ -69,6 +77,7 @@ def emit(
         body=body,
         stream=stream,
         regions=tuple(regions),
+        defines=defines,
     )
     builder.nodes.append(node)
     for value in node.outputs:
@@ -93,10 +102,30 @@ def _infer(
         body = regions[0] if regions else op.traced_body(operands, attrs)
         return [value.type for value in body.outputs], body.structure, body
     assert op.infer is not None
-    result = op.infer(*(value and value.type for value in operands), **attrs)
+    given = {**attrs, "regions": regions} if op.kind is Kind.CONTROL else attrs
+    result = op.infer(*(value and value.type for value in operands), **given)
     if isinstance(result, TensorType):
         return [result], LEAF, None
     return *flatten(result, lambda part: isinstance(part, TensorType)), None
+
+
+def _name_new_sizes(
+    builder: Builder,
+    types: Sequence[TensorType],
+    regions: Sequence[Graph],
+    declared: Sequence[TensorType],
+) -> tuple[Sequence[TensorType], tuple[str, ...]]:
+    """`types` with a name for each size that the node defines, and those names."""
+    names: dict[str, str] = {}
+    for position, type in enumerate(types):
+        known = declared[position].sizes or () if position < len(declared) else ()
+        for axis, size in enumerate(type.sizes or ()):
+            if (wish := wish_of(size)) and name_of_size(size) not in names:
+                builder.size_names.reserve(name for g in regions for name in g.all_sizes)
+                name = name_of_size(known[axis]) if axis < len(known) else ""
+                names[name_of_size(size)] = name or builder.define_size(wish)
+    sizes = {placeholder: symbol(name) for placeholder, name in names.items()}
+    return [substitute(type, sizes) for type in types], tuple(names.values())
 
 
 def _common_device(inputs: Sequence[Value]) -> str:

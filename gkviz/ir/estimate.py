@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from gkviz.ir.assumed_sizes import allowed_sizes
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import Value
+from gkviz.ir.records import Value, sizes_in
 from gkviz.ir.sizes import Size, is_unknown_name
 from gkviz.ir.types import TensorType, size_names, substitute
 
@@ -49,7 +49,7 @@ class Estimate:
 
     def fitted_to(self, graph: Graph) -> Estimate:
         """These sizes as far as `graph` has them and allows them, and assumed ones for the rest."""
-        names = sorted(size_names(tuple(value.type for value in graph.inputs)))
+        names = sorted(sizes_in(graph.inputs).union(graph.defined_sizes))
         known = {name: size for name, size in self.sizes.items() if isinstance(size, int)}
         wished = {name: known.get(name, DEFAULT_SIZE) for name in names}
         sizes = allowed_sizes(graph.constraints, wished)

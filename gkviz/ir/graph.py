@@ -19,10 +19,12 @@ from gkviz.base.trees import Tree
 from gkviz.errors import GkvizError, ShapeError, did_you_mean
 from gkviz.ir.builder import Builder, frozen
 from gkviz.ir.constraints import Constraint
+from gkviz.ir.control import is_control, locate
+from gkviz.ir.dependence import Dependence
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.parameters import OnGpu, Parameters
 from gkviz.ir.printer import as_python
-from gkviz.ir.records import BACKWARD, Node, Share, Value
+from gkviz.ir.records import BACKWARD, Node, Share, Value, sizes_in
 from gkviz.ir.replay import with_sizes
 from gkviz.ir.signature import Signature, check_names, match_types
 from gkviz.ir.sizes import is_unknown_name
@@ -83,6 +85,8 @@ class Graph(hooks.Immutable):
             return self.nodes_by_name[name].outputs[0]
         if value is None:
             hint = did_you_mean(name, [*self.values, *self.aliases])
+            if inside := self.depth and locate(self, name):
+                hint = f"It is inside {inside[0][:-1]}: return it from there, or see node.regions."
             raise UnknownNameError(f"{self.name} has no value called {name!r}", hint)
         return value
 
@@ -99,6 +103,10 @@ class Graph(hooks.Immutable):
             if not isinstance(size, Integral) or isinstance(size, bool) or size < 0:
                 raise ShapeError(f"{name}={size!r} is not a size", "Bind it to an int >= 0.")
         return with_sizes(self, {name: int(size) for name, size in sizes.items()})
+
+    def with_new_sizes(self, builder: Builder) -> Graph:
+        """The same graph, in which each size that a node defines has a name new to `builder`."""
+        return with_sizes(self, {}, builder)
 
     def with_parameters(self, parameters: Mapping[str, Any]) -> Graph:
         """The same graph with other arrays for some of its parameters."""
@@ -169,19 +177,61 @@ class Graph(hooks.Immutable):
         return tuple(sorted(name for name in names if not is_unknown_name(name)))
 
     @cached_property
+    def defined_sizes(self) -> tuple[str, ...]:
+        """The sizes that its own nodes define. Those defined in a branch or a loop stay there."""
+        return tuple(dict.fromkeys(name for node in self.nodes for name in node.defines))
+
+    @cached_property
+    def defines_sizes(self) -> bool:
+        """Whether a node does at any depth."""
+        inner = (region for node in self.nodes for region in node.regions)
+        return bool(self.defined_sizes) or any(region.defines_sizes for region in inner)
+
+    @cached_property
+    def free_sizes(self) -> frozenset[str]:
+        """The sizes that it takes from its inputs, or from the graph around it."""
+        read = (*(node.sizes_read for node in self.nodes), *(c.names for c in self.constraints))
+        return sizes_in((*self.inputs, *self.outputs)).union(*read) - {*self.defined_sizes}
+
+    @cached_property
+    def all_sizes(self) -> frozenset[str]:
+        inner = (region.all_sizes for node in self.nodes for region in node.regions)
+        return self.free_sizes.union(self.defined_sizes, *inner)
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        return Dependence(self.nodes)
+
+    @cached_property
+    def size_readers(self) -> Mapping[Node, list[Node]]:
+        """For each node that defines a size, the nodes that have to wait for that."""
+        readers: dict[Node, list[Node]] = {}
+        for node in self.nodes if self.defined_sizes else ():
+            for value in self.dependence.for_sizes(node):
+                readers.setdefault(self.producers[value], []).append(node)
+        return frozen(readers)
+
+    @cached_property
+    def depth(self) -> int:
+        """How deep its branches and loops nest; 0 if it has none."""
+        inner = (is_control(node) + g.depth for node in self.nodes for g in node.subgraphs)
+        return max(inner, default=0)
+
+    @cached_property
     def is_random(self) -> bool:
         return any(node.stream is not None for node in self.nodes)
 
     @cached_property
     def opaque_nodes(self) -> tuple[Node, ...]:
+        """Those that any run meets. One in a branch or a loop matters only if that is entered."""
         inner = {node.body for node in self.nodes if node.body}
         return (*filter(is_opaque, self.nodes), *(n for body in inner for n in body.opaque_nodes))
 
     @cached_property
     def changes_device(self) -> bool:
-        return any(
-            n.body.changes_device if n.body else n.primitive == "to_device" for n in self.nodes
-        )
+        inner = (graph for node in self.nodes for graph in node.subgraphs)
+        moves = any(node.primitive == "to_device" for node in self.nodes)
+        return moves or any(graph.changes_device for graph in inner)
 
     def __str__(self) -> str:
         return as_python(self)

@@ -24,6 +24,8 @@ def explain(
     given = [value.dtype for value in operands if value is not None and not value.weak]
     if op.is_declared:
         return settled
+    if op.kind is Kind.CONTROL:
+        return f"The {'branches give' if op.name == 'cond' else 'body gives'} {dtype}."
     if op.primitive == "cast":
         return settled or f"Converted from {given[0]} to {dtype}."
     if op.promotion is not None:

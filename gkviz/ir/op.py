@@ -35,6 +35,7 @@ class Kind(Enum):
     GATHER = "gather"  # copied from positions that other operands hold
     REDUCTION = "reduction"  # each from a whole row along the attribute `axis`
     LIBRARY = "library"  # left to the array library: matmul, sort
+    CONTROL = "control"  # whatever its regions give, run as often as its operands decide
     COMPOSITE = "composite"  # whatever its body is
     OPAQUE = "opaque"  # unknown: an imported op that has types and no meaning
 
@@ -47,7 +48,8 @@ _ARITHMETIC = (Kind.POINTWISE, Kind.REDUCTION, Kind.LIBRARY)
 class Op:
     """An op. Called like a function: operands first, then attributes.
 
-    A primitive has `infer(*types, **attrs)` and `array(xp, *arrays, **attrs)`. A composite has
+    A primitive has `infer(*types, **attrs)` and `array(xp, *arrays, **attrs)`; a branch or a loop
+    has no `array`, and its `infer` also gets `regions=`. A composite has
     `body(*tensors, **attrs)`, and `infer` only if it knows better than probing what to do with
     an unknown rank. With neither, whoever makes a node declares its types or gives its body.
     `rule(g, y, *inputs, **attrs)` gives a gradient or `None` per input, and alone can be set later.

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import keyword
 import re
+import textwrap
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gkviz.ir.control import labelled_regions
 from gkviz.ir.names import Namer
 from gkviz.ir.op import cache_key
 from gkviz.ir.records import FORWARD, Node, Value
@@ -22,8 +24,11 @@ INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _INDENT = "    "
 
 
-def as_python(graph: Graph) -> str:
-    """The graph as a Python function, one line a node, with each type in a comment."""
+def as_python(graph: Graph, name: str = "") -> str:
+    """The graph as a Python function, one line a node, with each type in a comment.
+
+    The regions of a branch or a loop are functions inside it.
+    """
     namer = Namer(["gk"])
     plain_first = sorted(graph.values.values(), key=lambda value: not value.name.isidentifier())
     variables = {v: namer.claim(_identifier(v.name)) for v in plain_first if not v.is_literal}
@@ -35,14 +40,14 @@ def as_python(graph: Graph) -> str:
         parts = [str(v.type) if variables[v] == v.name else repr(v) for v in values]
         return "  # " + printable(", ".join(parts))
 
-    lines = [f"def {_identifier(graph.name)}("]
+    lines = [f"def {name or _identifier(graph.name)}("]
     lines += [f"{_INDENT}{variables[value]},{comment(value)}" for value in graph.inputs]
     lines += [f"{_INDENT}{variables[v]},{comment(v)}, a parameter" for v in graph.weights]
     lines.append("):")
     lines += [f"{_INDENT}# requires {printable(str(rule))}" for rule in graph.constraints]
     lines += [
-        f"{_INDENT}{name} = {_constant(value.data)}{comment(value)}"
-        for value, name in variables.items()
+        f"{_INDENT}{variable} = {_constant(value.data)}{comment(value)}"
+        for value, variable in variables.items()
         if value.is_constant
     ]
     scope: tuple[str, ...] = ()
@@ -51,11 +56,15 @@ def as_python(graph: Graph) -> str:
         if node.stage != stage:
             lines += ["", f"{_INDENT}# {node.stage}"]
             scope, stage = (), node.stage
-        for depth, name in enumerate(node.scope, 1):
+        for depth, part in enumerate(node.scope, 1):
             if node.scope[:depth] != scope[:depth]:
-                lines.append(f"{_INDENT * depth}with gk.scope({name!r}):")
+                lines.append(f"{_INDENT * depth}with gk.scope({part!r}):")
         scope = node.scope
-        lines.append(_INDENT * (len(scope) + 1) + statement(node, spell) + comment(*node.outputs))
+        indent, line = _INDENT * (len(scope) + 1), statement(node, spell)
+        if regions := {namer.claim(_identifier(p)): g for p, g in labelled_regions(node)}:
+            lines += (textwrap.indent(as_python(g, own), indent) for own, g in regions.items())
+            line = f"{line[:-1]}, regions=[{', '.join(regions)}])"
+        lines.append(indent + line + comment(*node.outputs))
     result = graph.structure.build(Verbatim(spell(value)) for value in graph.outputs)
     return "\n".join([*lines, f"{_INDENT}return {result!r}"])
 

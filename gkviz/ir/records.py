@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from gkviz.base.hooks import Immutable
 from gkviz.base.public import public
 from gkviz.base.source import Source
 from gkviz.ir.sizes import Size
-from gkviz.ir.types import TensorType
+from gkviz.ir.types import TensorType, size_names
 
 if TYPE_CHECKING:
     from gkviz.ir.graph import Graph
@@ -115,8 +115,9 @@ class Node(Immutable):
     absent: tuple[int, ...] = ()  # positions of the optional operands that were left out
     body: Graph | None = None  # a composite's, for these types; none at unknown rank
     stream: tuple[int, ...] | None = None  # which random numbers of the call's key it draws
-    # The graphs that it owns. A composite owns its body if no Python could trace that again.
+    # The graphs that it owns: a branch's or a loop's, or a body that no Python could trace again.
     regions: tuple[Graph, ...] = ()
+    defines: tuple[str, ...] = ()  # the sizes that are known only once it has run
 
     @property
     def op(self) -> str:
@@ -141,6 +142,18 @@ class Node(Immutable):
         return [value for value in self.inputs if not value.weak]
 
     @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        """The graphs that run when it does: its body, or its regions."""
+        return (self.body,) if self.body else self.regions
+
+    @property
+    def sizes_read(self) -> frozenset[str]:
+        """The names of the sizes that must be known before it runs."""
+        given = sizes_in(self.inputs) | size_names(tuple(self.attrs.values()))
+        inner = (region.free_sizes for region in self.regions)
+        return given.union(sizes_in(self.outputs).difference(self.defines), *inner)
+
+    @property
     def has_unknown_rank(self) -> bool:
         return any(value.type.sizes is None for value in (*self.inputs, *self.outputs))
 
@@ -154,6 +167,11 @@ class Node(Immutable):
     def __repr__(self) -> str:
         inputs = ", ".join(value.name for value in self.inputs)
         return f"<Node {', '.join(map(repr, self.outputs))} = {self.op}({inputs})>"
+
+
+def sizes_in(values: Iterable[Value]) -> frozenset[str]:
+    """The names in the shapes of these values, and in those that are symbolic numbers."""
+    return size_names(tuple((value.type, value.data) for value in values))
 
 
 def lowered_from(node: Node) -> list[Node]:

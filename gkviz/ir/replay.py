@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gkviz.errors import GkvizError
-from gkviz.ir.builder import Builder
+from gkviz.errors import GkvizError, ShapeError
+from gkviz.ir.builder import Builder, frozen
+from gkviz.ir.constraints import Constraint
 from gkviz.ir.emit import emit
 from gkviz.ir.records import BACKWARD, Node, Role, Value
+from gkviz.ir.registry import OPS
 from gkviz.ir.rewrite import Rewriter
-from gkviz.ir.sizes import Size
+from gkviz.ir.sizes import Size, name_of_size, symbol
 from gkviz.ir.types import substitute
 
 if TYPE_CHECKING:
@@ -22,10 +24,15 @@ def replay(
     builder: Builder,
     node: Node,
     values: dict[Value, Value],
-    sizes: Mapping[str, Size],
+    sizes: dict[str, Size],
     stream: tuple[int, ...] = (),
 ) -> Node:
-    """Apply a node's op again, to the `values` that stand for its inputs, and add its results."""
+    """Apply a node's op again, to the `values` that stand for its inputs, and add its results.
+
+    The sizes that it defines are added to `sizes`, under new names unless they are there already.
+    """
+    sizes.update({n: symbol(builder.define_size(n)) for n in node.defines if n not in sizes})
+    is_declared = node.definition.is_declared or node.defines
     copy, _ = emit(
         builder,
         node.definition,
@@ -34,21 +41,46 @@ def replay(
         node.outputs[0].note,
         None if node.stream is None else stream + node.stream,
         regions=resized_regions(builder, node, sizes),
-        declared=[substitute(v.type, sizes) for v in node.outputs if node.definition.is_declared],
+        declared=[substitute(value.type, sizes) for value in node.outputs if is_declared],
     )
     values.update(zip(node.outputs, copy.outputs, strict=True))
+    # Branches that differed in a size may agree now, and then the node no longer defines it.
+    for old, new in zip(node.outputs, copy.outputs, strict=True) if node.defines else ():
+        pairs = zip(map(name_of_size, old.type.sizes or ()), new.type.sizes or (), strict=False)
+        sizes.update((name, size) for name, size in pairs if name in node.defines)
     return copy
 
 
 def resized_regions(builder: Builder, node: Node, sizes: Mapping[str, Size]) -> list[Graph]:
-    """A region shares the sizes of the graph around it, so it takes their new values too."""
-    if not (node.regions and sizes):
-        return list(node.regions)
-    given = tuple(sizes.items())
+    """A region shares the sizes of the graph around it, so it takes their new values too.
+
+    A branch that does not fit them becomes one that fails, since it may never be taken.
+    """
+    resized: list[Graph | GkvizError] = []
     for region in node.regions:
-        if (region, given) not in builder.resized:
-            builder.resized[region, given] = with_sizes(region, sizes)
-    return [builder.resized[region, given] for region in node.regions]
+        key = region, tuple(sizes.items())
+        try:
+            if (sizes or region.defines_sizes) and key not in builder.resized:
+                builder.resized[key] = with_sizes(region, sizes, builder)
+            resized.append(builder.resized.get(key, region))
+        except ShapeError as error:
+            resized.append(error)
+    sound = [region for region in resized if not isinstance(region, GkvizError)]
+    faults = [error for error in resized if isinstance(error, GkvizError)]
+    if faults and not (sound and node.op == "cond"):
+        raise faults[0]
+    return [failing(sound[0], r) if isinstance(r, GkvizError) else r for r in resized]
+
+
+def failing(other: Graph, error: GkvizError) -> Graph:
+    """A branch that raises `error` if it is taken, with the inputs and types of the `other`."""
+    empty = dict.fromkeys(other.defined_sizes, 0)
+    with Rewriter(other) as branch:
+        branch.constraints = {}
+        types = [substitute(value.type, empty) for value in other.outputs]
+        note = "It has the type of the other branch."
+        node, _ = emit(branch, OPS["fail"], [], {"problem": str(error)}, note, declared=types)
+        return branch.done(node.outputs, aliases=frozen({}), gradients=frozen({}))
 
 
 def carried(
@@ -69,14 +101,13 @@ def replay_all(
     builder: Builder,
     graph: Graph,
     values: dict[Value, Value],
-    sizes: Mapping[str, Size],
+    sizes: dict[str, Size],
     stream: tuple[int, ...],
     name: Callable[..., None],
 ) -> None:
     """Replay a whole graph, each node with its own scope, source, stage and origin."""
-    for constraint in graph.constraints:
-        with builder.stamping(calling=constraint.op, source=constraint.source):
-            builder.require(constraint.given(sizes))
+    late = set(graph.defined_sizes)  # a constraint on these waits for their new names
+    _require(builder, (c for c in graph.constraints if late.isdisjoint(c.names)), sizes)
     copies: dict[str, Node] = {}
     for node in graph.nodes:
         origin = node.origin
@@ -96,12 +127,25 @@ def replay_all(
             name(new, old.name, chosen=old.named)
         if node.name != node.outputs[0].name:
             name(copy, node.name)
+    _require(builder, (c for c in graph.constraints if not late.isdisjoint(c.names)), sizes)
 
 
-def with_sizes(graph: Graph, sizes: Mapping[str, Size]) -> Graph:
-    """`graph` with `sizes` in place of those names, and every type inferred again."""
-    with Rewriter(graph) as rewriter:
-        values = rewriter.replaced
+def _require(builder: Builder, rules: Iterable[Constraint], sizes: Mapping[str, Size]) -> None:
+    for constraint in rules:
+        with builder.stamping(calling=constraint.op, source=constraint.source):
+            builder.require(constraint.given(sizes))
+
+
+class _Resizer(Rewriter):
+    def sizes_in_use(self) -> frozenset[str]:
+        """It keeps no node, so the sizes that they define may have the same names again."""
+        return Builder.sizes_in_use(self)
+
+
+def with_sizes(graph: Graph, given: Mapping[str, Size], outer: Builder | None = None) -> Graph:
+    """`graph` with the `given` sizes in place of those names, and every type inferred again."""
+    with _Resizer(graph, outer) as rewriter:
+        values, sizes = rewriter.replaced, dict(given)
         values.update(
             (v, v) for v in graph.values.values() if v.is_constant or v in rewriter.weights
         )

@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gkviz.base.trees import flat_tuple
-from gkviz.ir.builder import Builder, frozen, live_nodes
+from gkviz.ir.builder import Builder, frozen
+from gkviz.ir.dependence import live_nodes
 from gkviz.ir.records import Node, Value
 from gkviz.ir.signature import Signature
 
@@ -38,8 +39,9 @@ class Rewriter(Builder):
     Records are immutable, so whatever a pass leaves alone is shared with the old graph.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph.name, [*graph.values, *graph.aliases, *graph.nodes_by_name])
+    def __init__(self, graph: Graph, outer: Builder | None = None) -> None:
+        taken = [*graph.values, *graph.aliases, *graph.nodes_by_name]
+        super().__init__(graph.name, taken, outer=outer)
         self.graph = graph
         self.inputs = list(graph.inputs)
         self.device = next((v.device for v in graph.inputs if v.device != "cpu"), "cpu")
@@ -47,6 +49,9 @@ class Rewriter(Builder):
         self.constraints = dict.fromkeys(graph.constraints)
         self._streams = 1 + max((node.stream[0] for node in graph.nodes if node.stream), default=-1)
         self.replaced: dict[Value, Value] = {}
+
+    def sizes_in_use(self) -> frozenset[str]:
+        return super().sizes_in_use() | self.graph.all_sizes
 
     def current(self, value: Value) -> Value:
         """What stands for a value of the old graph in the new one."""
@@ -81,7 +86,8 @@ class Rewriter(Builder):
 def cut(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
     """The part of a graph that computes a tuple of its values from some others."""
     nodes = live_nodes(graph.nodes, outputs, set(inputs))
-    names = {value.name for value in inputs} | {v.name for node in nodes for v in node.outputs}
+    touched = (value for node in nodes for value in (*node.inputs, *node.outputs))
+    names = {value.name for value in (*inputs, *touched, *outputs)}
     return replace(
         graph,
         inputs=tuple(inputs),

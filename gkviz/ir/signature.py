@@ -13,7 +13,7 @@ from gkviz.errors import DTypeError, GkvizError, ShapeError, did_you_mean, listi
 from gkviz.ir.constraints import Constraint, Relation
 from gkviz.ir.records import Value
 from gkviz.ir.shapes import require_equal
-from gkviz.ir.sizes import Polynomial, Size, is_unknown_name, symbol
+from gkviz.ir.sizes import Polynomial, Size, is_unknown_name, name_of_size, symbol
 from gkviz.ir.types import TensorType, size_names, substitute
 
 _PLAIN = int | float | str | None
@@ -164,7 +164,7 @@ def _mismatch(value: Value, given: TensorType) -> str:
 
 
 def _is_compound(size: Size) -> bool:
-    return isinstance(size, Polynomial) and (size.atom is None or size.atom.kind != "name")
+    return isinstance(size, Polynomial) and not name_of_size(size)
 
 
 def _solve(wanted: Size, found: Size, sizes: Mapping[str, Size]) -> dict[str, Size]:

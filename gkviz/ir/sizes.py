@@ -24,6 +24,7 @@ Size: TypeAlias = "int | Polynomial"
 Shape: TypeAlias = "tuple[Size, ...]"
 
 _UNKNOWN_MARK = "\0"  # starts the name of an unknown size; `spec` takes no such name
+_NEW_MARK = "\1"  # starts the name that a type rule gives to a size that its node defines
 _unknown_count = itertools.count()
 _MOST_CASES = 4  # mins and maxes in one sum: each doubles the work of a proof
 _SIMPLE_DENOMINATOR = 128
@@ -165,6 +166,23 @@ def is_unknown_name(name: str) -> bool:
 
 def is_unknown(size: Size) -> bool:
     return isinstance(size, Polynomial) and any(map(is_unknown_name, size.names))
+
+
+def new_size(wish: str, number: int = 0) -> Polynomial:
+    """For a type rule: a size that only running the node tells. `emit` gives it its name."""
+    return symbol(f"{_NEW_MARK}{number} {wish}")
+
+
+def wish_of(size: Size) -> str:
+    """The name that a `new_size` wishes for; "" for any other size."""
+    name = name_of_size(size)
+    return name.partition(" ")[2] if name.startswith(_NEW_MARK) else ""
+
+
+def name_of_size(size: Size) -> str:
+    """The name that `size` consists of, or "" if it is a number or a formula."""
+    atom = size.atom if isinstance(size, Polynomial) else None
+    return atom.text if atom and atom.kind == "name" else ""
 
 
 def product(sizes: Iterable[Size]) -> Size:

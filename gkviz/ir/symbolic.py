@@ -41,7 +41,7 @@ class Symbolic:
         error = TraceError(
             f"cannot {wish}: {self} is not known until the graph is called",
             "Use gk functions, which take symbolic sizes (gk.arange(T), gk.ones((T, T)), "
-            "T ** 0.5), or trace with a number for this size.",
+            "T ** 0.5), or trace with a number for a size that an input has.",
         )
         error.blame(place=user_source())
         return error

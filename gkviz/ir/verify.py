@@ -33,7 +33,7 @@ def verify_order_and_names(graph: Graph) -> Graph:
             raise InvalidGraphError(f"{reader} reads {value.name} before it is defined")
 
     for node in graph.nodes:
-        for value in node.inputs:
+        for value in graph.dependence.of_node(node):
             require_defined(value, node.name)
         if not defined.isdisjoint(node.outputs):
             raise InvalidGraphError(f"a result of {node.name} is defined twice")
@@ -55,7 +55,7 @@ def verify_order_and_names(graph: Graph) -> Graph:
 
 
 def verify_regions(node: Node) -> None:
-    """A composite's own body takes the types of its operands, and no parameter."""
+    """No region has parameters, and a composite's own body takes the types of its operands."""
     if any(region.weights for region in node.regions):
         raise InvalidGraphError(f"a region of {node.name} has parameters")
     if node.regions and node.body:

@@ -18,6 +18,7 @@ from gkviz.ops.bias_gelu import bias_gelu as bias_gelu
 from gkviz.ops.complex_numbers import *
 from gkviz.ops.complex_numbers import complex as complex
 from gkviz.ops.contraction import *
+from gkviz.ops.control.functions import *
 from gkviz.ops.conversions import *
 from gkviz.ops.convolution import *
 from gkviz.ops.creation import *
@@ -34,6 +35,7 @@ from gkviz.ops.logic import *
 from gkviz.ops.losses import *
 from gkviz.ops.matrices import *
 from gkviz.ops.matrix_product import *
+from gkviz.ops.nonzero import *
 from gkviz.ops.norms import *
 from gkviz.ops.ordering import *
 from gkviz.ops.padding import *
@@ -49,6 +51,7 @@ from gkviz.ops.reductions import *
 from gkviz.ops.resizing import *
 from gkviz.ops.rounding import *
 from gkviz.ops.scans import *
+from gkviz.ops.selecting import *
 from gkviz.ops.slicing import *
 from gkviz.ops.stacking import *
 from gkviz.ops.statistics import *

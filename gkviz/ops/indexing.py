@@ -22,6 +22,7 @@ from gkviz.ir.sizes import Polynomial, Shape, Size
 from gkviz.ir.types import TensorType
 from gkviz.ops import long_sums
 from gkviz.ops.creation import positions
+from gkviz.ops.nonzero import true_positions
 from gkviz.ops.slicing import Range, from_the_front, slice_range, take_ranges
 from gkviz.ops.views import along, moveaxis, reshape
 from gkviz.tracing.define import composite, function, primitive, publish
@@ -171,9 +172,14 @@ def getitem(x: Any, index: Any) -> Tensor:
         if part is None or part is Ellipsis:
             shape += [1] if part is None else []
             continue
-        if isinstance(part, bool):  # a mask over a new axis of size 1
+        if isinstance(part, bool) or _is_mask(part):  # a mask over a new axis of size 1
             advanced.append(position)
-            arrays[len(shape)] = as_tensor(np.flatnonzero(part))
+            is_traced = isinstance(part, Tensor)
+            arrays[len(shape)] = (
+                true_positions(reshape(part, 1))[0]
+                if is_traced
+                else as_tensor(np.flatnonzero(part))
+            )
             shape.append(1)
             continue
         size = x.shape[len(ranges)]
@@ -215,7 +221,7 @@ def _require_in_range(indices: Tensor, size: Size, axis: int) -> None:
 
 
 def _read_index(index: tuple[Any, ...], shape: Shape) -> list[Any]:
-    """One part per axis (a size, a slice or a tensor), with `None`, `...` and bools among them."""
+    """One part per axis (a size, a slice or a tensor), with `None`, `...` and 0-d masks between."""
     parts = [_read_part(part) for part in index]
     widths = [_width(part) for part in parts]
     ellipses = sum(part is Ellipsis for part in parts)
@@ -232,24 +238,32 @@ def _read_index(index: tuple[Any, ...], shape: Shape) -> list[Any]:
         if part is Ellipsis:
             width = len(shape) - sum(widths)
             result += [Ellipsis, *[slice(None)] * width]
-        elif isinstance(part, np.ndarray):
+        elif _is_mask(part) and width:
             require_shape(part.shape, shape[axis : axis + width], "the mask")
-            result += map(as_tensor, np.nonzero(part))
+            result += (
+                true_positions(part)
+                if isinstance(part, Tensor)
+                else map(as_tensor, np.nonzero(part))
+            )
         else:
             result.append(part)
         axis += width
     return result
 
 
+def _is_mask(part: Any) -> bool:
+    return isinstance(part, np.ndarray | Tensor) and part.dtype == dtypes.BOOL
+
+
 def _width(part: Any) -> int:
     """How many axes an index uses up, counting none for `...`."""
-    if isinstance(part, np.ndarray):
-        return part.ndim
+    if _is_mask(part):
+        return int(part.ndim)
     return 0 if part is None or part is Ellipsis or isinstance(part, bool) else 1
 
 
 def _read_part(part: Any) -> Any:
-    """One index as `None`, `...`, a bool, a slice, a size, an integer tensor or a bool array."""
+    """One index as `None`, `...`, a bool, a slice, a size, an integer tensor or a mask."""
     if part is None or part is Ellipsis or isinstance(part, bool | slice):
         return part
     if isinstance(part, float | str):
@@ -263,13 +277,7 @@ def _read_part(part: Any) -> Any:
     if not traced and as_array(part).dtype == dtypes.BOOL:
         mask = as_array(part)
         return mask if mask.ndim else bool(mask)
-    tensor = _index_array(part)
-    if tensor.dtype == dtypes.BOOL:
-        raise TraceError(
-            "the shape of x[mask] would depend on the data of a traced mask",
-            "Keep the shape with gk.where(mask, x, 0).",
-        )
-    return tensor
+    return _index_array(part)
 
 
 def _index_array(indices: Any) -> Tensor:

@@ -12,6 +12,7 @@ from gkviz.ir.promotion import COMPARISON, INTEGER, INTEGRAL, SELECTION
 from gkviz.ir.types import TensorType
 from gkviz.ops import exact
 from gkviz.ops.complex_numbers import imag
+from gkviz.ops.nonzero import nonzero
 from gkviz.ops.pointwise import binary, broadcast_type, from_module, unary
 from gkviz.tracing.define import composite, function, primitive, publish
 from gkviz.tracing.tensor import Tensor, as_tensor
@@ -134,9 +135,9 @@ def _(g: Tensor, y: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> Any:
 
 
 @function
-def where(condition: Any, x: Any, y: Any) -> Tensor:
-    """`x` where `condition` is true or non-zero, and `y` elsewhere."""
-    return _where(_truth(condition), x, y)
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    """`x` where `condition` is true or non-zero, and `y` elsewhere. With neither, `nonzero`."""
+    return nonzero(condition) if x is None and y is None else _where(_truth(condition), x, y)
 
 
 publish(

@@ -44,13 +44,13 @@ def key(seed: int) -> np.ndarray:
     return _splitmix(np, np.uint64(int(seed) % 2**64), np.uint64(0))
 
 
-def _stream_key(xp: Any, *, key: Any, stream: tuple[int, ...]) -> Any:
+def stream_key(xp: Any, *, key: Any, stream: tuple[int, ...]) -> Any:
     for number in stream:
         key = _splitmix(xp, key, xp.uint64(number))
     return key
 
 
-@primitive(Kind.SOURCE, _stream_key)
+@primitive(Kind.SOURCE, stream_key)
 def call_key() -> TensorType:
     """A key of this node's own, derived from the key that the graph is called with."""
     return KEY

@@ -54,9 +54,11 @@ def live_bytes(graph: Graph, steps: Sequence[Sequence[Node]], estimate: Estimate
 def peak_bytes(graph: Graph, estimate: Estimate) -> int:
     """The most that is held at once when the graph runs op by op, its results included."""
     live = live_bytes(graph, [[node] for node in graph.nodes], estimate)
-    inner = {body: peak_bytes(body, estimate) for body in {n.body for n in graph.nodes} if body}
+    inner = {g: peak_bytes(g, estimate) for g in {g for n in graph.nodes for g in n.subgraphs}}
     peaks = (
-        held + (inner[node.body] - sum(map(estimate.bytes, node.outputs)) if node.body else 0)
+        held
+        + max((inner[g] for g in node.subgraphs), default=0)
+        - (sum(map(estimate.bytes, node.outputs)) if node.body else 0)
         for node, held in zip(graph.nodes, live, strict=True)
     )
     return max([sum(map(estimate.bytes, graph.outputs)), *peaks])

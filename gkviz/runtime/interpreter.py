@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,18 +16,27 @@ from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError
 from gkviz.fusion.kernels import Kernel
 from gkviz.ir.builder import Builder
+from gkviz.ir.constraints import Constraint
+from gkviz.ir.control import Visit, is_control, varying_sizes
 from gkviz.ir.emit import emit
 from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import cache_key
+from gkviz.ir.opaque import refuse_opaque
 from gkviz.ir.records import Node, Value, as_written
-from gkviz.ir.sizes import Size
+from gkviz.ir.sizes import Size, name_of_size
 from gkviz.ir.types import TensorType, substitute
+from gkviz.ops.random import stream_key
 from gkviz.runtime.arguments import backend_for, read_arguments, read_key
 from gkviz.runtime.budget import require_room_for, within_memory
+from gkviz.runtime.control import Call, run_control
 from gkviz.runtime.liveness import last_uses
 
 _NUMBERS_KEPT = 1024
+_TEST_STREAM = 2**32  # no node has this number, so a loop's test draws other numbers than its body
+
+# Runs a region on these arrays, with the settings of that visit.
+Enter: TypeAlias = "Callable[[Interpreter, Graph, list[Any]], list[Any]]"
 
 
 def prepare(
@@ -43,7 +52,7 @@ def prepare(
     """
     chosen = backend_for(graph, given, backend)
     arrays, sizes = read_arguments(graph, given, chosen, kernels)
-    return Interpreter(chosen.xp, sizes, read_key(key, graph)), arrays
+    return Interpreter(chosen.xp, sizes, read_key(key, graph), graph.constraints), arrays
 
 
 @contextmanager
@@ -74,11 +83,13 @@ def _owns_its_memory(array: Any) -> bool:
 
 @dataclass(frozen=True)
 class Interpreter:
-    """One call's settings: the array module, the sizes and the key."""
+    """The settings of one call, or of one visit to a region: the array module, sizes and key."""
 
     xp: Any
-    sizes: Mapping[str, Size]
+    sizes: dict[str, Size]  # a node that defines one adds it
     key: np.ndarray
+    constraints: Sequence[Constraint] = ()  # some wait for those sizes
+    visits: tuple[Visit, ...] = ()  # the branches and iterations that it is in, outermost first
 
     @property
     def backend(self) -> Backend:
@@ -104,16 +115,73 @@ class Interpreter:
             for value in finished:
                 del arrays[value]
 
-    def step(self, node: Node, arrays: dict[Value, Any], stream: tuple[int, ...] = ()) -> None:
-        """Evaluate one node, and add its results to `arrays`."""
+    def step(
+        self,
+        node: Node,
+        arrays: dict[Value, Any],
+        stream: tuple[int, ...] = (),
+        enter: Enter | None = None,
+    ) -> None:
+        """Evaluate one node, and add its results to `arrays`.
+
+        A branch or a loop runs each region with `enter`, or else op by op. It stacks a result in
+        the array that is there for it already, if one is.
+        """
         try:
             operands = [(value, self.read(value, arrays)) for value in node.inputs]
-            arrays.update(zip(node.outputs, self._evaluate(node, operands, stream), strict=True))
+            if is_control(node):
+                call = self._caller(stream + (node.stream or ()), enter or Interpreter.run_region)
+                given = [self.as_array(data, value) for value, data in operands]
+                results = run_control(node, given, call, self.xp, self.sizes, arrays)
+            else:
+                results = self._evaluate(node, operands, stream)
+            arrays.update(zip(node.outputs, results, strict=True))
         except GkvizError as error:
             if node.source:  # else it is inside a built-in op, which takes the blame
                 written = as_written(node)
-                error.blame(written.op, [repr(value) for value in written.inputs], node.source)
+                operands_text = [] if is_control(node) else list(map(repr, written.inputs))
+                error.blame(written.op, operands_text, node.source)
             raise
+        if node.defines:
+            self._learn_sizes(node, results)
+
+    def _learn_sizes(self, node: Node, results: Sequence[Any]) -> None:
+        for value, array in zip(node.outputs, results, strict=True):
+            names = map(name_of_size, value.type.sizes or ())
+            pairs = zip(names, getattr(array, "shape", ()), strict=False)
+            self.sizes.update((name, size) for name, size in pairs if name in node.defines)
+        for constraint in self.constraints:
+            if not constraint.names.isdisjoint(node.defines):
+                constraint.given(self.sizes)
+
+    def run_region(self, region: Graph, given: list[Any]) -> list[Any]:
+        results = self.run(region, dict(zip(region.inputs, given, strict=True)), ())
+        return list(map(self.as_array, results, region.outputs))
+
+    def _caller(self, stream: tuple[int, ...], enter: Enter) -> Call:
+        """What enters the regions of one node, for one run of it."""
+        varying: dict[int, dict[str, tuple[int, int]]] = {}
+
+        def call(visit: Visit, given: list[Any]) -> list[Any]:
+            region, is_first = visit.node.regions[visit.region], visit.region not in varying
+            if is_first:
+                varying[visit.region] = varying_sizes(visit.node, region)
+            own = {name: given[i].shape[axis] for name, (i, axis) in varying[visit.region].items()}
+            key = _key_for(visit, self.key, stream) if region.is_random else self.key
+            settings = self.sizes | own, key, region.constraints, (*self.visits, visit)
+            inner = type(self)(self.xp, *settings)
+            try:
+                if is_first or own:
+                    refuse_opaque(region.opaque_nodes, "run", "The graph can still be drawn.")
+                    for constraint in region.constraints:
+                        constraint.given(inner.sizes)
+                    remember_call(region, inner.sizes)
+                return enter(inner, region, given)
+            except GkvizError as error:
+                error.blame(place=f"in {visit}")
+                raise
+
+        return call
 
     def read(self, value: Value, arrays: Mapping[Value, Any]) -> Any:
         """The array of a value, or the number of a literal."""
@@ -151,6 +219,8 @@ class Interpreter:
             node = self.with_known_ranks(node, operands)
             if self.xp is np:
                 require_room_for(node)
+            if node.body and node.defines:  # these names mean nothing to the graph around it
+                self = replace(self, sizes={}, constraints=node.body.constraints)
         if node.body is not None:
             pairs = zip(node.inputs, operands, strict=True)
             tensors = [data for value, (_, data) in pairs if not value.weak]
@@ -171,6 +241,8 @@ class Interpreter:
 
     def with_known_ranks(self, node: Node, operands: list[tuple[Value, Any]]) -> Node:
         """The node as it would have been traced with these very arrays, checks included."""
+        if is_control(node):  # its regions find the ranks for themselves
+            return node
         data = dict(operands)
 
         def concrete(position: int, value: Value) -> Value:
@@ -182,6 +254,7 @@ class Interpreter:
         given = [value and concrete(i, value) for i, value in enumerate(node.operands)]
         attrs = {name: substitute(attr, self.sizes) for name, attr in node.attrs.items()}
         with Builder(node.op) as scratch:
+            scratch.size_names.reserve(self.sizes)
             return emit(scratch, node.definition, given, attrs)[0]
 
 
@@ -189,3 +262,11 @@ class Interpreter:
 def _held(key: Any, number: Any, dtype: DType) -> np.ndarray:
     """One array for each number, so that it goes to a GPU once and not at every use."""
     return np.asarray(number).astype(dtype)
+
+
+def _key_for(visit: Visit, key: np.ndarray, stream: tuple[int, ...]) -> np.ndarray:
+    """Each iteration draws its own numbers, and the same ones again for its gradient."""
+    stream += () if visit.iteration is None else (visit.iteration,)
+    return np.asarray(
+        stream_key(np, key=key, stream=stream + (_TEST_STREAM,) * (visit.label == "test"))
+    )

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gkviz.errors import GkvizError
 from gkviz.fusion.kernels import Kernel, read, written
 from gkviz.fusion.support import stands_alone
-from gkviz.ir.estimate import Estimate
+from gkviz.ir.control import how_often
+from gkviz.ir.estimate import DEFAULT_SIZE, Estimate
 from gkviz.ir.printer import statement
 from gkviz.ir.types import substitute
 from gkviz.runtime.codegen.c_names import comment
@@ -26,6 +29,12 @@ def kernel_source(kernel: Kernel, language: str, estimate: Estimate | None = Non
         problem = f"there is no {language!r} source for a kernel"
         raise GkvizError(problem, "Ask for 'cuda', 'c' or 'llvm'.")
     estimate = estimate or Estimate.of(kernel.graph)
+    if kernel.plans:
+        return _of_regions(kernel, language, estimate)
+    if missing := kernel.graph.free_sizes.union(kernel.graph.defined_sizes) - estimate.sizes.keys():
+        used = missing & {name for node in kernel.nodes for name in node.sizes_read}
+        assumed = {**estimate.sizes, **dict.fromkeys(sorted(used), DEFAULT_SIZE)}
+        estimate = Estimate(assumed, "assumed") if used else estimate
     try:
         for constraint in kernel.graph.constraints:
             constraint.given(estimate.sizes)
@@ -58,6 +67,18 @@ def kernel_source(kernel: Kernel, language: str, estimate: Estimate | None = Non
     if language == "llvm":
         return _commented(remarks, language) + print_llvm(program)
     return print_c(program, f"kernel_{kernel.index}", remarks)
+
+
+def _of_regions(kernel: Kernel, language: str, estimate: Estimate) -> str:
+    """A branch or a loop has no code but that of the kernels in its regions."""
+    parts = [_commented([f"kernel {kernel.index}: {statement(kernel.nodes[-1])}"], language)]
+    for index, plan in enumerate(kernel.plans):
+        heading = f"{plan.path[:-1]} runs {how_often(kernel.nodes[-1], index)}"
+        parts.append(_commented([heading], language))
+        called = Estimate.of(plan.graph)
+        both = replace(estimate, sizes={**called.sizes, **estimate.sizes})
+        parts += (kernel_source(inner, language, both) for inner in plan.kernels)
+    return "\n".join(parts)
 
 
 def _commented(remarks: list[str], language: str) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import math
+import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -40,10 +41,28 @@ class Run:
     interpreter: Interpreter
     threads: int
     arena: Placed
-    place: Callable[[Value], Placed]  # the memory that was planned for a value
+    offsets: Mapping[Value, int]  # in the arena
+    watcher: Watcher | None = None
+    # If asked for: what does each step again on the same memory, or `None` where nothing can.
+    tape: list[Callable[[], object] | None] | None = None
 
     def array(self, value: Value) -> np.ndarray:
         return self.memory[value].array
+
+    def place(self, value: Value, shape: tuple[int, ...]) -> Placed:
+        """The memory that was planned for a value, or else new memory."""
+        offset = self.offsets.get(value)
+        size = math.prod(shape) * value.dtype.itemsize
+        block, offset = (allocate(size), 0) if offset is None else (self.arena, offset)
+        return Placed(np.ndarray(shape, value.dtype, block.array, offset), block.address + offset)
+
+    def keep(self, value: Value, array: np.ndarray) -> None:
+        """Take a result from the array library, which may secretly be a view of an operand."""
+        escapes = self.arena.array.size and np.may_share_memory(array, self.arena.array)
+        self.memory[value] = Placed.of(array.copy() if escapes else array)
+
+
+Watcher: TypeAlias = "Callable[[Step, Run], None]"  # gets to run each step itself
 
 
 class Step:
@@ -53,7 +72,7 @@ class Step:
         self.kernel, self.sizes = kernel, sizes
         self.reads = read(kernel.nodes)
         self.writes = written(kernel.graph, kernel.nodes)
-        self.planned: list[Value] = []  # what it puts where the memory plan says
+        self.planned: dict[Value, tuple[int, ...]] = {}  # the shapes for the memory plan to place
         self.temporary_bytes = 0  # what its last run needed besides, as far as it could see
 
     def shape(self, value: Value) -> tuple[int, ...]:
@@ -67,11 +86,12 @@ class Step:
         if may_use_blas:
             blas.allow(1)
         for value in self.writes:
-            array = arrays[value]
-            # The plan has not kept the operand's memory for a result that is secretly a view.
-            may_escape = run.arena.array.size and not self.kernel.only_views
-            escapes = may_escape and np.may_share_memory(array, run.arena.array)
-            run.memory[value] = Placed.of(array.copy() if escapes else array)
+            if self.kernel.only_views:
+                run.memory[value] = Placed.of(arrays[value])
+            else:
+                run.keep(value, arrays[value])
+        if run.tape is not None and (self.temporary_bytes or not self.kernel.only_views):
+            run.tape.append(None)
 
     def evaluate(self, run: Run, nodes: Sequence[Node]) -> dict[Value, Any]:
         arrays = {value: run.array(value) for value in self.reads}
@@ -94,7 +114,7 @@ class GeneratedStep(Step):
 
     def __init__(self, kernel: Kernel, sizes: Mapping[str, Size]) -> None:
         super().__init__(kernel, sizes)
-        self.planned = self.writes
+        self.planned = {value: self.shape(value) for value in self.writes}
         self._expected = [(self.shape(value), value.dtype) for value in self.reads]
         self._launcher = lru_cache(LAYOUTS_KEPT)(lambda strides: _launcher(kernel, sizes, strides))
 
@@ -102,15 +122,25 @@ class GeneratedStep(Step):
         operands = [run.memory[value] for value in self.reads]
         # The code trusts these blindly: a mismatch would read outside the arrays.
         assert [(x.array.shape, x.array.dtype) for x in operands] == self._expected
-        operands = [x if x.array.flags.aligned else Placed.of(x.array.copy()) for x in operands]
-        launcher = self._launcher(tuple(_element_strides(x.array) for x in operands))
+        aligned = [x if x.array.flags.aligned else Placed.of(x.array.copy()) for x in operands]
+        launcher = self._launcher(tuple(_element_strides(x.array) for x in aligned))
         self.temporary_bytes = sum(launcher.scratch)
-        results = [run.place(value) for value in self.writes]
-        if launcher.code.missing or not launcher.launch([*operands, *results], run.threads):
-            arrays = self.evaluate(run, self.kernel.nodes)  # names a bad index, and its line
-            for value, result in zip(self.writes, results, strict=True):
-                result.array[...] = arrays[value]
+        results = [run.place(value, shape) for value, shape in self.planned.items()]
+        if launcher.code.missing or not launcher.launch([*aligned, *results], run.threads):
+            self._op_by_op(run, operands, results)
         run.memory.update(zip(self.writes, results, strict=True))
+        if run.tape is not None:
+            is_direct = not launcher.code.missing and all(map(operator.is_, aligned, operands))
+            launch = launcher.bound([*operands, *results], run.threads)
+            slowly = partial(self._op_by_op, run, operands, results)
+            run.tape.append((lambda: launch() or slowly()) if is_direct else None)
+
+    def _op_by_op(self, run: Run, operands: list[Placed], results: list[Placed]) -> None:
+        """This way, a bad index is an error that names it and its line."""
+        given = replace(run, memory=dict(zip(self.reads, operands, strict=True)))
+        arrays = self.evaluate(given, self.kernel.nodes)
+        for value, result in zip(self.writes, results, strict=True):
+            result.array[...] = arrays[value]
 
 
 def _element_strides(array: np.ndarray) -> tuple[int, ...]:
@@ -145,22 +175,29 @@ class Launcher:
 
     def launch(self, buffers: list[Placed], threads: int) -> bool:
         """Run the kernel. Returns whether every index that it read was in range."""
+        return self.bound(buffers, threads)()
+
+    def bound(self, buffers: list[Placed], threads: int) -> Callable[[], bool]:
+        """What launches the kernel on these buffers, any number of times."""
         scratch = [allocate(size) for size in self.scratch]
-        buffers += scratch
-        table = self.table(*[buffer.address for buffer in buffers])
-        threads = min(threads, self.useful_threads)
-        if threads == 1:
-            self.code.kernel(table)
-        else:
-            # The tuple keeps the buffers alive for as long as a helper is in the kernel.
-            helpers.run(
-                lambda: (self.code.kernel(table), buffers),
-                threads,
-                lambda: table[-1] == self.chunks,
-            )
-        if self.code.finish:
-            self.code.finish(table)
-        return not (self.checks_indices and scratch[0].array[0])
+        buffers = buffers + scratch
+        addresses = self.table(*[buffer.address for buffer in buffers])
+        threads, code = min(threads, self.useful_threads), self.code
+
+        def launch() -> bool:
+            table = self.table.from_buffer_copy(addresses)  # threads count their chunks in it
+            if threads == 1:
+                code.kernel(table)
+            else:
+                # The tuple keeps the buffers alive for as long as a helper is in the kernel.
+                helpers.run(
+                    lambda: (code.kernel(table), buffers), threads, lambda: table[-1] == self.chunks
+                )
+            if code.finish:
+                code.finish(table)
+            return not (self.checks_indices and scratch[0].array[0])
+
+        return launch
 
 
 class MatmulStep(Step):
@@ -171,9 +208,9 @@ class MatmulStep(Step):
 
     def __init__(self, kernel: Kernel, sizes: Mapping[str, Size]) -> None:
         super().__init__(kernel, sizes)
-        self.planned = self.writes
+        self.planned = {value: self.shape(value) for value in self.writes}
         inner = self.shape(kernel.nodes[-1].inputs[0])[-1]
-        self._products = inner * math.prod(self.shape(self.writes[0]))
+        self._products = inner * math.prod(self.shape(kernel.nodes[-1].outputs[0]))
 
     @staticmethod
     def suits(kernel: Kernel, sizes: Mapping[str, Size]) -> bool:
@@ -189,25 +226,34 @@ class MatmulStep(Step):
         *views, node = self.kernel.nodes
         arrays = self.evaluate(run, views)
         a, b = (arrays[value] for value in node.inputs)
-        run.memory[self.writes[0]] = result = run.place(self.writes[0])
-        out = result.array
+        ((value, shape),) = self.planned.items()
+        run.memory[value] = run.place(value, shape)
+        out = run.array(value)
         # One large product beats many small ones.
         if b.ndim == 2 and a.ndim > 2 and a.flags.c_contiguous:
             a, out = a.reshape(-1, a.shape[-1]), out.reshape(-1, out.shape[-1])
         threads = (
             min(run.threads, self._products // _PRODUCTS_PER_THREAD) if blas.is_settable else 1
         )
+        multiply: Callable[[], object]
         if threads <= 1:
+            multiply = partial(np.matmul, a, b, out=out)
+        else:
+            multiply = partial(_in_parallel, _parts(a, b, out, threads), threads)
+        multiply()
+        if run.tape is not None:
+            run.tape.append(None if self.temporary_bytes else multiply)
+
+
+def _in_parallel(parts: list[tuple[Any, ...]], threads: int) -> None:
+    left = iter(parts)
+
+    @quiet
+    def work() -> None:
+        for a, b, out in left:
             np.matmul(a, b, out=out)
-            return
-        parts = iter(_parts(a, b, out, threads))
 
-        @quiet
-        def work() -> None:
-            for left, right, product in parts:
-                np.matmul(left, right, out=product)
-
-        helpers.run(work, threads)
+    helpers.run(work, threads)
 
 
 def _parts(a: np.ndarray, b: np.ndarray, out: np.ndarray, count: int) -> list[tuple[Any, ...]]:

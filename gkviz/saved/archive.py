@@ -23,7 +23,7 @@ from gkviz.files import formats
 from gkviz.files.replacing import replacing
 from gkviz.ir.parameters import Unread
 
-FORMAT, VERSION = "gkviz", 1
+FORMAT, VERSION = "gkviz", 2  # the newest; a file has the oldest that can hold it
 MAX_MANIFEST = 2 << 30
 _CHUNK = 4 << 20
 _READ_AT_ONCE = 1 << 20  # arrays that total no more are not worth an open file

@@ -14,6 +14,7 @@ from gkviz.files.formats import MAX_NESTING, MAX_NODES, check_limit
 from gkviz.gradient.deferred import DeferredGradient
 from gkviz.gradient.sweep import Sweep
 from gkviz.ir.builder import Builder
+from gkviz.ir.control import is_control
 from gkviz.ir.emit import emit
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind, Op, cache_key
@@ -156,8 +157,21 @@ class OpReader:
     def __init__(self, release: str) -> None:
         self._release = release
         self.traced: dict[Op, Traced] = {}
-        self._depth: dict[Op, int] = {}
-        self._unfolded: dict[Op, int] = {}
+        self._depth: dict[Op | Graph, int] = {}
+        self._unfolded: dict[Op | Graph, int] = {}
+
+    def regions(self, op: Op) -> tuple[Graph, ...]:
+        return self.traced[op].regions if op in self.traced else ()
+
+    def count(self, graph: Graph) -> None:
+        """Keep to the limits: a few graphs that each use the last twice unfold without bound."""
+        parts = [p for n in graph.nodes for p in (n.regions if is_control(n) else [n.definition])]
+        self._depth[graph] = max(
+            (self._depth.get(p, 0) + isinstance(p, Graph) for p in parts), default=0
+        )
+        self._unfolded[graph] = sum(self._unfolded.get(part, 1) for part in parts)
+        if graph.depth:
+            check_limit(self._unfolded[graph], MAX_NODES, "nodes in its branches and loops", "it")
 
     def op(self, record: Fields) -> Op:
         makers: dict[str, Callable[[Fields], Op]] = {
@@ -217,7 +231,7 @@ class OpReader:
         forward, results = record.ref("of", Op), record.get("results", int)
         if results < 1:
             raise Malformed("an op has at least one result")
-        return self._nested(DeferredGradient(forward, results, Sweep({})).op(), [forward])
+        return self._nested(DeferredGradient(forward, results, Sweep({})).op(), forward)
 
     def _traced(self, record: Fields) -> Op:
         body = record.ref("body", Graph)
@@ -233,12 +247,11 @@ class OpReader:
             name, Kind.COMPOSITE, doc or None, signature=signature, body=case.body, builtin=builtin
         )
         self.traced[op] = case
-        return self._nested(op, [node.definition for node in body.nodes])
+        return self._nested(op, body)
 
-    def _nested(self, op: Op, inner: list[Op]) -> Op:
-        """Keep to the limits: a few bodies that each use the last twice unfold without bound."""
-        self._depth[op] = 1 + max((self._depth.get(part, 0) for part in inner), default=0)
-        self._unfolded[op] = sum(self._unfolded.get(part, 1) for part in inner)
+    def _nested(self, op: Op, inner: Op | Graph) -> Op:
+        self._depth[op] = 1 + self._depth.get(inner, 0)
+        self._unfolded[op] = self._unfolded.get(inner, 1)
         check_limit(self._depth[op], MAX_NESTING, "levels of ops within ops", "it")
         check_limit(self._unfolded[op], MAX_NODES, "nodes in one op", "it")
         return op

@@ -27,7 +27,7 @@ from gkviz.ir.symbolic import Symbolic
 from gkviz.saved.plain import read_data
 from gkviz.saved.reader import Reader
 from gkviz.saved.trees import read_tree, write_tree
-from gkviz.saved.writer import Writer, manifest_of
+from gkviz.saved.writer import Writer
 
 
 @collector_paused()
@@ -40,7 +40,7 @@ def reduce(thing: Immutable) -> tuple[Any, ...]:
     except GkvizError as error:
         error.blame(f"cannot pickle the {type(thing).__name__}")
         raise
-    return _restored, (manifest_of(writer.table.records), arrays, stream.getvalue())
+    return _restored, (writer.manifest(), arrays, stream.getvalue())
 
 
 @collector_paused()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -133,7 +133,10 @@ class Reader:
         stream = record.each("stream", int) if "stream" in record else None
         if stream and not all(0 <= number < 2**32 for number in stream):
             raise Malformed("a random stream is out of range")
-        again = self._inferred(op, operands, self._attrs(record, op), results, stream)
+        regions = (
+            record.refs("regions", Graph) if op.kind is Kind.CONTROL else self._ops.regions(op)
+        )
+        again = self._inferred(op, operands, self._attrs(record, op), results, stream, regions)
         node = Node(
             op,
             again.inputs,
@@ -148,6 +151,7 @@ class Reader:
             again.body,
             again.stream,
             again.regions,
+            again.defines,
         )
         verify_regions(node)
         if self._scratch.constraints:
@@ -175,6 +179,7 @@ class Reader:
         attrs: dict[str, Any],
         results: tuple[Value, ...],
         stream: tuple[int, ...] | None,
+        regions: Sequence[Graph],
     ) -> Node:
         if op.kind not in (Kind.COMPOSITE, Kind.OPAQUE) and None in operands:
             raise Malformed(f"{op.name} has no optional operands")
@@ -183,7 +188,6 @@ class Reader:
             raise Malformed(f"the operands of {op.name} differ in dtype")
         self._scratch.device = results[0].device
         stored = [value.type for value in results]
-        regions = self._ops.traced[op].regions if op in self._ops.traced else ()
         again, _ = emit(
             self._scratch, op, operands, attrs, "", stream, regions=regions, declared=stored
         )
@@ -216,6 +220,7 @@ class Reader:
             decisions=tuple(map(_decision, record.objects("decisions"))),
         )
         _check_interface(graph)
+        self._ops.count(graph)
         return verify_order_and_names(graph)
 
     def _parameter(self, fields: Fields) -> tuple[Value, Stored]:

@@ -19,7 +19,7 @@ from gkviz.ir.builder import Builder
 from gkviz.ir.graph import Graph, finish
 from gkviz.ir.records import Node, Value
 from gkviz.ir.replay import carried, replay_all
-from gkviz.ir.sizes import Polynomial, Size, symbol
+from gkviz.ir.sizes import Polynomial, Size, name_of_size, symbol
 from gkviz.ir.types import TensorType, size_names
 from gkviz.tracing.tensor import Tensor, as_tensor, type_of, value_of
 
@@ -62,7 +62,9 @@ class Traced:
         """The names that have to travel in the attribute `SIZES`."""
         case = (self.operands, tuple(self.attrs.values()))
         used = size_names((case, tuple(value.type for value in self.graph.outputs)))
-        return tuple(map(symbol, sorted(used - _read_off(case, case).keys())))
+        return tuple(
+            map(symbol, sorted(used - {*_read_off(case, case), *self.graph.defined_sizes}))
+        )
 
     @property
     def regions(self) -> tuple[Graph, ...]:
@@ -76,7 +78,10 @@ class Traced:
     def rule(self, graph: Graph, g: Any, y: Any, /, *operands: Any, **attrs: Any) -> Any:
         """Apply what `trace_rule` recorded."""
         given = (*g, *y, *operands) if isinstance(y, tuple) else (g, y, *operands)
-        return _replay(graph, given, self._sizes(operands, attrs))
+        results = y if isinstance(y, tuple) else (y,)  # they have the sizes that the op defines
+        then = tuple(value.type for value in self.graph.outputs)
+        sizes = _read_off(then, tuple(map(type_of, results))) | self._sizes(operands, attrs)
+        return _replay(graph, given, sizes)
 
     def _sizes(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> dict[str, Size]:
         now = tuple(type_of(x) if isinstance(x, Tensor) else x for x in operands)
@@ -93,8 +98,8 @@ def failed_rule(why: str, /, *given: Any, **attrs: Any) -> Any:
 
 def _read_off(then: Any, now: Any) -> dict[str, Size]:
     """What `now` has wherever `then` has a size that is just a name."""
-    if isinstance(then, Polynomial) and then.atom and then.atom.kind == "name":
-        return {then.atom.text: now}
+    if isinstance(then, Polynomial) and (name := name_of_size(then)):
+        return {name: now}
     if isinstance(then, TensorType) and isinstance(now, TensorType):
         return _read_off(then.sizes, now.sizes)
     if isinstance(then, tuple) and isinstance(now, tuple):
@@ -103,7 +108,7 @@ def _read_off(then: Any, now: Any) -> dict[str, Size]:
     return {}
 
 
-def _replay(graph: Graph, given: Sequence[Any], sizes: Mapping[str, Size]) -> Any:
+def _replay(graph: Graph, given: Sequence[Any], sizes: dict[str, Size]) -> Any:
     """Record `graph` on the tensors in `given`, as the Python that it came from would have."""
     builder = current_builder()
     tensors = [value_of(x) for x in given if isinstance(x, Tensor)]

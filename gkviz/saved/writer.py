@@ -13,6 +13,7 @@ from gkviz.base.source import Source
 from gkviz.errors import GkvizError
 from gkviz.files import formats
 from gkviz.ir.constraints import Constraint
+from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.parameters import Unread
@@ -40,7 +41,7 @@ def save(graph: Graph, path: Any) -> None:
         )
     writer = Writer()
     try:
-        text = manifest_of(writer.table.records, graph=writer.graph(graph))
+        text = writer.manifest(graph=writer.graph(graph))
         formats.check_limit(len(text), archive.MAX_MANIFEST, "bytes in its manifest", graph.name)
         # Whatever would keep the file from opening is found now, while the graph is still there.
         arrays = writer.table.arrays
@@ -50,17 +51,6 @@ def save(graph: Graph, path: Any) -> None:
         error.blame(f"cannot save {graph.name}")
         raise
     archive.write(file, text, arrays)
-
-
-def manifest_of(records: list[dict[str, Any]], **fields: int) -> bytes:
-    try:
-        release = version("gkviz")
-    except PackageNotFoundError:  # run from a source tree
-        release = "unknown"
-    head = {"format": archive.FORMAT, "version": archive.VERSION, "release": release}
-    head |= {"byte_order": "little", **fields}
-    lines = ",\n".join(map(json.JSONEncoder(separators=(",", ":")).encode, records))
-    return f'{json.dumps(head)[:-1]}, "records": [\n{lines}\n]}}\n'.encode()
 
 
 def _given(**fields: Any) -> dict[str, Any]:
@@ -75,6 +65,17 @@ class Writer:
         self.table = Table()
         self._written = self.table.written
         self._ops = OpWriter(self.table, self.graph)
+        self._version = 1
+
+    def manifest(self, **fields: int) -> bytes:
+        try:
+            release = version("gkviz")
+        except PackageNotFoundError:  # run from a source tree
+            release = "unknown"
+        head = {"format": archive.FORMAT, "version": self._version, "release": release}
+        head |= {"byte_order": "little", **fields}
+        lines = ",\n".join(map(json.JSONEncoder(separators=(",", ":")).encode, self.table.records))
+        return f'{json.dumps(head)[:-1]}, "records": [\n{lines}\n]}}\n'.encode()
 
     def graph(self, graph: Graph) -> int:
         if graph in self._written:
@@ -140,8 +141,11 @@ class Writer:
         attrs.pop(SIZES, None)
         if is_opaque(node):  # the first release takes the types from here
             attrs["_results"] = self.table.data(tuple(value.type for value in node.outputs))
+        if is_control(node) or node.defines:  # a reader of version 1 would ignore what it must not
+            self._version = 2
         fields = _given(
             op=self._ops.op(node),
+            regions=list(map(self.graph, node.regions)) if is_control(node) else None,
             name=node.name,
             operands=[value and self.value(value) for value in node.operands],
             results=list(map(self.value, node.outputs)),

@@ -10,10 +10,12 @@ import numpy as np
 from gkviz.arrays import dtypes
 from gkviz.base.trees import flatten
 from gkviz.errors import TraceError
-from gkviz.ir.builder import Builder, live_nodes
+from gkviz.ir.builder import Builder
+from gkviz.ir.dependence import live_nodes
 from gkviz.ir.graph import Graph, finish
 from gkviz.ir.op import Op
-from gkviz.ir.records import Value
+from gkviz.ir.records import Value, sizes_in
+from gkviz.ir.types import size_names
 from gkviz.tracing.apply import as_operand, convert
 from gkviz.tracing.tensor import Tensor, as_tensor, value_of
 
@@ -38,6 +40,9 @@ def call_body(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
 def trace_body(op: Op, operands: Sequence[Value | None], attrs: Mapping[str, Any]) -> Graph:
     parameters = [p.name for p in op.signature.parameters.values() if p.kind < p.KEYWORD_ONLY]
     with Builder(op.name) as builder:
+        builder.size_names.reserve(
+            size_names(tuple(attrs.values())) | sizes_in(filter(None, operands))
+        )
         inner = list(operands)  # a number or an absent operand reaches the body as it is
         for i, value in enumerate(operands):
             if value is not None and not value.weak:

@@ -30,7 +30,7 @@ from gkviz.tracing.apply import apply
 from gkviz.tracing.bodies import trace_body
 from gkviz.tracing.keywords import respelt
 from gkviz.tracing.tensor import Tensor, as_tensor, describe, note_failure, value_of
-from gkviz.tracing.variables import assigned_names, variable_holding
+from gkviz.tracing.variables import assigned_names, assignments, variable_holding
 
 _BODIES_KEPT = 512  # per op
 
@@ -91,7 +91,7 @@ def invoke(
     try:
         kwargs = respelt(_parameters(target), args, kwargs) if kwargs else kwargs
         if builder is None or _is_concrete(target, args, kwargs):
-            return _compute_now(name, target, args, kwargs)
+            return compute_now(name, target, args, kwargs)
         # Nodes made by a gradient rule keep the line of the op that they differentiate.
         with builder.stamping(calling=name, source=builder.source if builder.origin else source):
             result = run_or_defer(name, target, args, kwargs)
@@ -119,11 +119,10 @@ def _name_captured(builder: Builder, args: Sequence[Any], caller: FrameType) -> 
 
 def name_after_variables(builder: Builder, result: Any, caller: FrameType) -> None:
     """Name a call's results after the variables that the caller assigns them to."""
-    names, frame = assigned_names(caller)
-    results = result if isinstance(result, tuple | list) and len(names) > 1 else [result]
-    if frame is None or len(names) != len(results):
+    target, frame = assigned_names(caller)
+    if frame is None:
         return
-    for name, tensor in zip(names, results, strict=True):
+    for name, tensor in assignments(target, result):
         if not isinstance(tensor, Tensor) or name == "_":
             continue
         value = value_of(tensor)
@@ -177,7 +176,7 @@ def _run(target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, A
     return target(*args, **kwargs)
 
 
-def _compute_now(
+def compute_now(
     name: str, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     with Builder(name, copies=False) as builder:

@@ -1,4 +1,4 @@
-"""The three ways to define something built in for users to call: primitive, composite, function."""
+"""The ways to define something built in for users to call: primitive, composite, function."""
 
 from __future__ import annotations
 
@@ -36,6 +36,11 @@ def primitive(
         return _add_op(name, kind, infer, promotion=promote, promoted=promoted, **own)
 
     return define
+
+
+def control(infer: Function) -> Op:
+    """Decorator that makes a branch or a loop from its type rule. The runtime knows the rest."""
+    return _add_op(None, Kind.CONTROL, infer, infer=infer)
 
 
 @overload

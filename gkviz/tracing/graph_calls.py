@@ -79,11 +79,13 @@ def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: A
             values[value] = value_of(FUNCTIONS["zeros"](wanted.dims, value.dtype))
         elif wanted.sizes not in (None, values[value].type.sizes):  # equal by a constraint only
             values[value] = value_of(FUNCTIONS["reshape"](Tensor(values[value]), wanted.dims))
-    shared = {id(held): value for value, held in builder.weights.items()}
+    host = builder.host
+    shared = {id(held): value for value, held in host.weights.items()}
     for value in graph.weights:
         held = graph.parameters.held[value.name]
         if value not in values:
-            values[value] = shared.get(id(held)) or builder.parameter(value.name, value.type, held)
+            weight = shared.get(id(held)) or host.parameter(value.name, value.type, held)
+            values[value] = value_of(Tensor(weight, host))
     stream = builder.new_stream() if graph.is_random else ()
     replay_all(builder, graph, values, sizes, stream, builder.names.wish)
     for alias in graph.aliases:

@@ -183,6 +183,7 @@ class Tensor:
     max, min, mean = _method("max"), _method("min"), _method("mean")
     prod, sum, std, var = _method("prod"), _method("sum"), _method("std"), _method("var")
     repeat, round, take = _method("repeat"), _method("round"), _method("take")
+    nonzero = _method("nonzero")
     squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
@@ -208,7 +209,7 @@ class Tensor:
             raise _refusal("a 0-d value has no length", [self], "Use it as it is.")
         size = self.shape[0]
         if isinstance(size, Polynomial):
-            remedy = "Use .shape[0], which may be symbolic, or trace with a number for this size."
+            remedy = "Use .shape[0], which may be symbolic, and gk.scan to loop over it."
             raise _refusal(f"len() and loops need a number, not the size {size}", [self], remedy)
         return size
 
@@ -233,7 +234,8 @@ class Tensor:
         raise _refusal(
             "cannot branch on a traced value: it has no data yet",
             [self],
-            "Use gk.where(condition, a, b) in place of `if`, and & | ~ in place of and, or, not.",
+            "Use gk.where(condition, a, b) or gk.cond in place of `if`, gk.while_loop in place of "
+            "`while`, and & | ~ in place of and, or, not.",
         )
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
@@ -279,13 +281,15 @@ def literal_of(tensor: Tensor) -> Any:
 
 
 def value_of(tensor: Tensor) -> Value:
-    """The value behind a tensor, which must belong to the graph being built."""
-    if tensor._builder is not current_builder():
+    """The value behind a tensor of the graph being built. A region also reaches those around it."""
+    value = current_builder().reaching(tensor._builder, tensor._value)
+    if value is None:
         raise TraceError(
             f"{describe(tensor)} belongs to another trace",
-            "Pass it as an argument; a traced value cannot be captured or kept for later.",
+            "Pass it as an argument, or return it from its branch or loop; "
+            "a traced value cannot be captured or kept for later.",
         )
-    return tensor._value
+    return value
 
 
 def number_dtype(number: Any) -> DType:

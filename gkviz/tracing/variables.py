@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import bisect
 import dis
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
+from typing import Any, TypeAlias
 
 from gkviz.base.source import is_users, package_of
 
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_DEREF", "STORE_GLOBAL")
-_RETURNED = ("<returned>",)
+_RETURNED = "<returned>"
+
+Target: TypeAlias = "str | tuple[Target, ...]"  # what is assigned to: `h`, or `(h, c), ys`
 
 
 def variable_holding(thing: object, frame: FrameType) -> str:
@@ -22,7 +27,7 @@ def variable_holding(thing: object, frame: FrameType) -> str:
     return next((name for name, held in known.items() if held is thing), "")
 
 
-def assigned_names(frame: FrameType | None) -> tuple[tuple[str, ...], FrameType | None]:
+def assigned_names(frame: FrameType | None) -> tuple[Target, FrameType | None]:
     """The variable, or unpacked variables, that the call now running in `frame` is assigned to.
 
     A result that is returned at once takes its name from the caller, so the frame that assigns
@@ -34,7 +39,7 @@ def assigned_names(frame: FrameType | None) -> tuple[tuple[str, ...], FrameType 
         if names != _RETURNED:
             return names, frame
         frame = frame.f_back
-    return (), None
+    return "_", None
 
 
 @lru_cache(maxsize=256)
@@ -44,7 +49,7 @@ def _instructions(code: CodeType) -> tuple[list[dis.Instruction], list[int]]:
 
 
 @lru_cache(maxsize=8192)
-def _fate(code: CodeType, offset: int) -> tuple[str, ...]:
+def _fate(code: CodeType, offset: int) -> Target:
     """Follow the result of the instruction at `offset` on the stack until something takes it."""
     instructions, offsets = _instructions(code)
     position = bisect.bisect_right(offsets, offset)
@@ -59,22 +64,55 @@ def _fate(code: CodeType, offset: int) -> tuple[str, ...]:
             position = bisect.bisect_left(offsets, argument)
         elif stored := _stored_names(instruction):
             if depth < len(stored):
-                return (stored[depth],)
+                return stored[depth]
             depth += dis.stack_effect(instruction.opcode, instruction.arg)
         elif name == "SWAP":
             depth = {0: argument - 1, argument - 1: 0}.get(depth, depth)
         elif name == "COPY" and depth == argument - 1:
             depth = 0
         elif name == "UNPACK_SEQUENCE" and depth == 0:
-            stores = [_stored_names(i) or ("_",) for i in instructions[position:][:argument]]
-            return tuple(variable for names in stores for variable in names)[:argument]
+            return _unpacked(_targets(instructions[position - 1 :]))
         elif name == "RETURN_VALUE":
-            return _RETURNED if depth == 0 else ()
+            return _RETURNED if depth == 0 else "_"
         else:
             depth += dis.stack_effect(instruction.opcode, instruction.arg)
             if depth <= 0 or "JUMP" in name:
-                return ()
-    return ()
+                return "_"
+    return "_"
+
+
+def _targets(instructions: Iterable[dis.Instruction]) -> Iterator[str | int]:
+    """The variables that are stored to in a row. A number says that so many are unpacked."""
+    for instruction in instructions:
+        if instruction.opname == "UNPACK_SEQUENCE":
+            yield instruction.argval
+        elif stored := _stored_names(instruction):
+            yield from stored
+        else:
+            return
+
+
+def _unpacked(targets: Iterator[str | int]) -> Target:
+    target = next(targets, "_")
+    return target if isinstance(target, str) else tuple(_unpacked(targets) for _ in range(target))
+
+
+def unpacking_of(function: Callable[..., Any], parameter: str) -> Target:
+    """The variables into which a function unpacks a parameter, as in `h, c = state`."""
+    instructions = _instructions(function.__code__)[0] if isinstance(function, FunctionType) else []
+    for position, (first, second) in enumerate(itertools.pairwise(instructions), 1):
+        if first.argval == parameter and second.opname == "UNPACK_SEQUENCE":
+            return _unpacked(_targets(instructions[position:]))
+    return parameter
+
+
+def assignments(target: Target, result: Any) -> Iterator[tuple[str, Any]]:
+    """Each variable of `target`, with the part of `result` that it gets."""
+    if isinstance(target, str):
+        yield target, result
+    elif isinstance(result, tuple | list) and len(result) == len(target):
+        for part, item in zip(target, result, strict=True):
+            yield from assignments(part, item)
 
 
 def _stored_names(instruction: dis.Instruction) -> tuple[str, ...]:

@@ -114,7 +114,7 @@ def _profile_graph(graph: Graph, interpreter: Interpreter, arguments: Arrays) ->
 def _profile_plan(
     plan: Plan, interpreter: Interpreter, arguments: Arrays, threads: int | None
 ) -> Profile:
-    from gkviz.runtime.executable import runner_of  # loads the code generators
+    from gkviz.runtime.runner import runner_of  # loads the code generators
     from gkviz.runtime.threads import thread_count
 
     runner, count, backend = runner_of(plan), thread_count(threads), interpreter.backend

@@ -54,7 +54,8 @@ from gkviz.frontends.onnx.reader import (
 )
 from gkviz.frontends.onnx.unconverted import add_opaque, onnx_types
 from gkviz.frontends.onnx.values import Frame, ModelBuilder, declared_types
-from gkviz.ir.builder import Builder, live_nodes
+from gkviz.ir.builder import Builder
+from gkviz.ir.dependence import live_nodes
 from gkviz.ir.graph import Graph, finish
 from gkviz.ir.records import Value
 from gkviz.ir.rewrite import collector_paused

@@ -26,7 +26,7 @@ from gkviz.frontends.torch.exporting import Exported, export, guards
 from gkviz.frontends.torch.functional import functional
 from gkviz.frontends.torch.importer import Importer
 from gkviz.frontends.torch.structures import take_apart
-from gkviz.ir.builder import live_nodes
+from gkviz.ir.dependence import live_nodes
 from gkviz.ir.graph import Graph, finish
 from gkviz.ir.parameters import Stored
 from gkviz.ir.signature import Argument, Signature

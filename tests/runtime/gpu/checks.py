@@ -5,9 +5,9 @@ import numpy as np
 import gkviz as gk
 from gkviz.base.trees import flatten
 from gkviz.runtime.codegen.indices import row_major
-from gkviz.runtime.executable import runner_of
 from gkviz.runtime.gpu_steps import RawKernelStep
 from gkviz.runtime.interpreter import prepare
+from gkviz.runtime.runner import runner_of
 from tests.ops.harness import assert_matches
 
 KEY = gk.key(5)

@@ -1,0 +1,47 @@
+"""What each node has to wait for: its operands, and the nodes that define the sizes it uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence, Set
+
+from gkviz.ir.records import Node, Value, sizes_in
+
+
+class Dependence:
+    """Waiting for a size is waiting for the first result of the node that defines it.
+
+    `gk.zeros(n)` reads no tensor, yet cannot run before the `nonzero` that counts `n`.
+    """
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._definers = {name: node for node in reversed(nodes) for name in node.defines}
+
+    def for_sizes(self, node: Node) -> list[Value]:
+        if not self._definers:
+            return []
+        return [value for value in self._sources(node.sizes_read) if value not in node.outputs]
+
+    def of_node(self, node: Node) -> Sequence[Value]:
+        return (*node.inputs, *self.for_sizes(node)) if self._definers else node.inputs
+
+    def of_results(self, results: Iterable[Value]) -> list[Value]:
+        """The `results`, and what defines the sizes in them."""
+        values = list(results)
+        return values + self._sources(sizes_in(values)) if self._definers else values
+
+    def _sources(self, names: Set[str]) -> list[Value]:
+        return [self._definers[name].outputs[0] for name in sorted(names & self._definers.keys())]
+
+
+def live_nodes(
+    nodes: Sequence[Node], needed: Iterable[Value], given: Set[Value] = frozenset()
+) -> list[Node]:
+    """The nodes that it takes to compute the `needed` values from the `given` ones, in order."""
+    dependence = Dependence(nodes)
+    wanted = set(dependence.of_results(needed))
+    kept = []
+    for node in reversed(nodes):
+        if any(value in wanted and value not in given for value in node.outputs):
+            wanted.update(dependence.of_node(node))
+            kept.append(node)
+    return kept[::-1]

@@ -1,0 +1,133 @@
+"""Running a plan: choosing a step for each kernel, for the sizes of the call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from functools import lru_cache, partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gkviz.base.quiet import quiet
+from gkviz.fusion.kernels import Kernel
+from gkviz.fusion.plan import Plan
+from gkviz.ir.estimate import remember_call
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Value
+from gkviz.ir.sizes import Size
+from gkviz.runtime.budget import within_memory
+from gkviz.runtime.executable import Executable
+from gkviz.runtime.gpu_steps import RawKernelStep
+from gkviz.runtime.interpreter import Interpreter, prepare
+from gkviz.runtime.memory import Placed, allocate
+from gkviz.runtime.region_steps import ControlStep
+from gkviz.runtime.steps import GeneratedStep, MatmulStep, Run, Step, Watcher, has_empty_value
+from gkviz.runtime.threads import blas, thread_count
+
+SIZES_KEPT = 16  # sets of sizes, per plan
+
+
+def step_for(kernel: Kernel, sizes: Mapping[str, Size], xp: Any) -> Step:
+    if kernel.plans:
+        return ControlStep(kernel, sizes, xp, list(map(runner_of, kernel.plans)))
+    if kernel.only_views or has_empty_value(kernel, sizes):  # there is no loop to generate
+        return Step(kernel, sizes)
+    if kernel.kind == "generated":
+        return GeneratedStep(kernel, sizes) if xp is np else RawKernelStep(kernel, sizes, xp)
+    return (MatmulStep if xp is np and MatmulStep.suits(kernel, sizes) else Step)(kernel, sizes)
+
+
+class LateStep(Step):
+    """A kernel with sizes that the data defines. Its step is chosen once those are known."""
+
+    def __init__(self, kernel: Kernel, sizes: Mapping[str, Size], xp: Any, late: Set[str]) -> None:
+        super().__init__(kernel, sizes)
+        self._late = names = tuple(late)
+        self._step = lru_cache(SIZES_KEPT)(
+            lambda *found: step_for(kernel, {**sizes, **dict(zip(names, found, strict=True))}, xp)
+        )
+
+    def run(self, run: Run) -> None:
+        step = self._step(*(run.interpreter.sizes[name] for name in self._late))
+        step.run(run)
+        self.temporary_bytes = step.temporary_bytes
+
+
+def _executable(
+    graph: Graph, kernels: tuple[Kernel, ...], known: tuple[Any, ...], xp: Any, device: Any
+) -> Executable:
+    sizes, defined, steps = dict(known), set(graph.defined_sizes), list[Step]()
+    for kernel in kernels:
+        late = defined and defined & {name for node in kernel.nodes for name in node.sizes_read}
+        steps.append(LateStep(kernel, sizes, xp, late) if late else step_for(kernel, sizes, xp))
+    return Executable(graph, steps, xp)
+
+
+class Runner:
+    """What a plan keeps between calls: its executables, and memory that no call is using."""
+
+    def __init__(self, plan: Plan) -> None:
+        graph = plan.graph  # holding the plan itself would keep it alive
+        self._used = graph.free_sizes if plan.path or graph.defined_sizes else None
+        self.executable = lru_cache(SIZES_KEPT)(partial(_executable, graph, plan.kernels))
+        self._spare: list[Placed] = []
+
+    def at(self, interpreter: Interpreter) -> Executable:
+        xp, sizes = interpreter.xp, interpreter.sizes.items()
+        device = None if xp is np else xp.cuda.runtime.getDevice()  # which has the constants
+        known = (pair for pair in sizes if self._used is None or pair[0] in self._used)
+        return self.executable(tuple(sorted(known)), xp, device)
+
+    def run(
+        self,
+        interpreter: Interpreter,
+        arrays: Mapping[Value, Any],
+        threads: int,
+        watcher: Watcher | None,
+    ) -> list[Any]:
+        """The plan's outputs, on the interpreter's back end."""
+        executable = self.at(interpreter)
+        threads = threads if interpreter.xp is np else 1
+        arena = self.take_arena(executable)
+        run = partial(executable.run, arrays, interpreter, threads, arena, watcher)
+        results = blas.single(run) if executable.uses_blas else run()
+        self.give_back(arena)
+        return results
+
+    def take_arena(self, executable: Executable) -> Placed:
+        size = executable.arena_bytes
+        try:
+            arena = self._spare.pop()
+        except IndexError:
+            return allocate(size)
+        return arena if size <= arena.array.size <= 4 * size + (1 << 20) else allocate(size)
+
+    def give_back(self, arena: Placed) -> None:
+        """Not after an error: a helper thread may still be writing to it."""
+        self._spare[:] = [arena]
+
+
+_runners: WeakKeyDictionary[Plan, Runner] = WeakKeyDictionary()
+
+
+def runner_of(plan: Plan) -> Runner:
+    plan.require_runnable()
+    return _runners.get(plan) or _runners.setdefault(plan, Runner(plan))
+
+
+@quiet
+def run_plan(
+    plan: Plan,
+    given: Mapping[str, Any],
+    backend: str | None = None,
+    key: Any = None,
+    threads: int | None = None,
+    watcher: Watcher | None = None,
+) -> Any:
+    """Run `plan` on what is given for its inputs. A `watcher` runs each step, in regions too."""
+    graph, count = plan.graph, thread_count(threads)
+    interpreter, arrays = prepare(graph, given, backend, key, plan.kernels)
+    remember_call(graph, interpreter.sizes)
+    with within_memory(graph.name):
+        return graph.structure.build(runner_of(plan).run(interpreter, arrays, count, watcher))
