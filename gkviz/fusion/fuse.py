@@ -57,7 +57,8 @@ def partitioned(
         if not is_control(node := group.nodes[-1]):
             return group
         opened = expanded.nodes_by_name[node.name]
-        written = original.nodes_by_name.get(node.name, opened)  # else it was in a composite
+        written = original.nodes_by_name.get(node.name, opened)
+        written = written if is_control(written) else opened  # it was in a composite
         stages = zip(written.regions, opened.regions, labelled_regions(node), strict=True)
         plans = (
             partitioned(a, b, c, options, path + step, outermost) for a, b, (step, c) in stages

@@ -10,6 +10,7 @@ from gkviz.ir.op import Kind, no_gradient
 from gkviz.ir.shapes import normalize_axis
 from gkviz.ir.sizes import new_size
 from gkviz.ir.types import TensorType
+from gkviz.ops import exact
 from gkviz.ops.indexing import gather
 from gkviz.ops.nonzero import true_positions
 from gkviz.ops.slicing import stack
@@ -49,10 +50,21 @@ def extract(condition: Any, arr: Any) -> Tensor:
 
 
 def _find_unique(xp: Any, x: Any, *, axis: int, equal_nan: bool) -> Any:
-    _, first, inverse, counts = xp.unique(
-        x, True, True, True, axis if x.ndim > 1 else None, equal_nan=equal_nan
-    )
-    return first, inverse.reshape(-1), counts
+    """By stable sorts. CuPy's own `unique` sorts slices in Python, and not stably."""
+    count = x.shape[axis]
+    rows = xp.moveaxis(x, axis, 0).reshape(count, x.size // max(count, 1))
+    order = xp.arange(count)
+    for column in reversed(range(rows.shape[1])):
+        order = order[exact.argsort(xp, rows[:, column][order], 0)]
+    earlier, later = rows[order][:-1], rows[order][1:]
+    differs = earlier != later
+    if equal_nan and x.ndim == 1:  # as in NumPy, a slice that holds a NaN equals no other
+        differs = differs & (earlier == earlier)
+    is_first = xp.concatenate([xp.full(min(count, 1), True), differs.any(axis=1)])
+    (starts,) = xp.nonzero(is_first)
+    inverse = xp.zeros(count, "int64")
+    inverse[order] = xp.cumsum(is_first) - 1
+    return order[starts], inverse, xp.concatenate([starts, xp.full(1, count)])[1:] - starts
 
 
 @primitive(Kind.LIBRARY, _find_unique, gradient=no_gradient)

@@ -12,6 +12,7 @@ PARTS = {
     "kernels": [("kernels", 1), ("kernels", 2)],
     "sizes": [("kernels --other-sizes", 1), ("kernels --other-sizes", 2)],
     "step": [("step", 1), ("step", 2)],
+    "loops": [("loops", 1), ("loops", 2)],
     "first-call": [("first_call", 2)],
     "scaling": [("scaling", 1)],
     "growth": [("growth", 1)],

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import gkviz as gk
+from gkviz.ir.types import substitute
 from gkviz.ir.verify import verify
 
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "complex64": 2e-5}
@@ -102,10 +103,18 @@ def is_inexact(array):
     return array.dtype.kind in "fc"
 
 
+def data_sizes(graph, want):
+    """The number that the oracle has where a result first has a size that the data defines."""
+    shapes = zip(graph.outputs, map(to_numpy, leaves(want)), strict=True)
+    pairs = [pair for y, w in shapes for pair in zip(y.shape or (), w.shape, strict=False)]
+    return {str(size): n for size, n in reversed(pairs) if str(size) in graph.defined_sizes}
+
+
 def check_on(case, inputs, want=None):
     want = expected(case, inputs) if want is None else want
     graph = gk.trace(case.fn, *inputs)
-    inferred = [(value.dtype, value.shape) for value in graph.outputs]
+    found = data_sizes(graph, want)
+    inferred = [(value.dtype, substitute(value.shape, found)) for value in graph.outputs]
     assert inferred == [(w.dtype, w.shape) for w in map(to_numpy, leaves(want))]
     assert_all_stages(graph, inputs, want, case.tolerance)
 
@@ -142,9 +151,10 @@ def check_symbolic(case):
     graph, want = symbolic_graph(case), expected(case, case.inputs)
     sizes = {name: int(name[1:]) for name in graph.size_names}
     shapes = [to_numpy(w).shape for w in leaves(want)]
-    scope = {**sizes, "broadcast": max}
+    found = data_sizes(graph, want)
+    scope = {**sizes, **found, "broadcast": max}
     assert [tuple(eval(str(s), scope) for s in y.shape) for y in graph.outputs] == shapes
-    assert [y.shape for y in verify(graph.bind(**sizes)).outputs] == shapes
+    assert [substitute(y.shape, found) for y in verify(graph.bind(**sizes)).outputs] == shapes
     assert_all_stages(graph, case.inputs, want, case.tolerance)
     if case.gradient and any(map(is_inexact, case.inputs)):
         check_first_order(case, graph)

@@ -23,7 +23,8 @@ CASES = [case for module in MODULES for case in getattr(module, "CASES", [])]
 def nodes_in(graph):
     for node in graph.nodes:
         yield node
-        yield from nodes_in(node.body) if node.body else ()
+        for inner in node.subgraphs:
+            yield from nodes_in(inner)
 
 
 @pytest.fixture(scope="module")

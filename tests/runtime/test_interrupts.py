@@ -1,7 +1,9 @@
 """Wherever Ctrl-C lands, what the whole process shares is as it was before."""
 
+import _thread
 import itertools
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 from threadpoolctl import ThreadpoolController
 
 import gkviz as gk
+from gkviz.base.progress import listening
 from gkviz.runtime import steps
 from tests.ops.harness import normal
 
@@ -70,3 +73,33 @@ def test_an_interrupted_plan_restores_blas_and_numpy_and_runs_again(monkeypatch)
     got = pool.submit(plan, x, threads=2).result(timeout=60)
     pool.shutdown()
     np.testing.assert_allclose(got, np.cumsum(np.exp(x @ x), 0))
+
+
+def halving(x):
+    """It never ends for an infinite x."""
+    return gk.while_loop(lambda y: (y @ y).sum() > 1, lambda y: y / 2, x)
+
+
+def test_an_interrupted_loop_restores_blas_and_numpy_and_runs_again():
+    x = np.full((2, 2), 1.0)
+    plan = gk.fuse(gk.trace(halving, x))
+    assert_leaves_nothing_changed(lambda: plan(x))
+    np.testing.assert_array_equal(plan(x), x / 4)
+
+
+@pytest.mark.parametrize("stage", [lambda graph: graph, gk.fuse], ids=["graph", "plan"])
+def test_a_loop_that_never_ends_stops_on_ctrl_c_and_on_stop(stage):
+    x = np.full((2, 2), 1.0)
+    runnable, errors = stage(gk.trace(halving, x)), np.geterr()
+    runnable(x)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, _thread.interrupt_main).start()
+        runnable(x * np.inf)
+
+    def stop(label, done, total):
+        raise TimeoutError(label)
+
+    with pytest.raises(TimeoutError, match="Looping in while_loop"), listening(stop):
+        runnable(x * np.inf)
+    assert np.geterr() == errors
+    np.testing.assert_array_equal(runnable(x), x / 4)

@@ -45,4 +45,6 @@ def node_facts(node):
         source and (source, source.place, source.context),
         origin and (origin.made_by, origin.role, origin.subject, origin.reason),
         node.body and [inner.op for inner in node.body.nodes],
+        node.defines,
+        [] if node.body else list(map(facts, node.regions)),
     )

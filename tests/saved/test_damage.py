@@ -18,6 +18,7 @@ from tests.saved.checks import facts
 from tests.saved.programs import PROGRAMS
 
 KEPT = [Path(__file__).with_name("version_1") / f"{p.__name__}.gkviz" for p in PROGRAMS]
+KEPT += sorted(Path(__file__).with_name("version_2").glob("*.gkviz"))
 LAYER = KEPT[0].with_name("layer.gkviz")
 ODD = [None, True, -1, 0, 1, 2, 10**9, 2**63, 10**30, 0.5, "", "leaf", "sum", "int8", [], [[]], {}]
 ODD += [[0], [10**9] * 3, {"ref": 0}, {"ref": 5}, {"float": "nan"}, {"fixed": 1}, {"list": []}]
@@ -114,7 +115,7 @@ def first(manifest, record, **fields):
 @pytest.mark.parametrize(
     ("cause", "change"),
     [
-        ("version 2 .* newer than version 1", lambda m: m.update(version=2, records=None)),
+        ("version 3 .* newer than version 2", lambda m: m.update(version=3, records=None)),
         ("no version", lambda m: m.update(version="1")),
         ("format", lambda m: m.update(format="other")),
         ("little-endian", lambda m: m.update(byte_order="big")),
