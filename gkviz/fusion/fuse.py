@@ -75,5 +75,5 @@ def _eliminated(expanded: Graph, simple: Graph) -> dict[Node, str]:
     needed = set(live_nodes(expanded.nodes, expanded.outputs)) if gone else ()
     unread = "No output depends on it, so it was removed."
     return {
-        n: "Simplification removed it, with what read it." if n in needed else unread for n in gone
+        n: "It was simplified away, with what read it." if n in needed else unread for n in gone
     }

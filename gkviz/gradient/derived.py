@@ -28,7 +28,7 @@ def derived_op(of: Op, **fields: Any) -> Op:
 
 
 class _Parts(NamedTuple):
-    forward: Graph | None  # if it has more results than the body
+    forward: Graph | None  # if it has more results or sizes than the body
     backward: Graph
     reads: Sequence[Value]  # what `backward` takes after the gradients of the results
     wanted: Sequence[int]  # the body's inputs whose gradients it gives
@@ -77,7 +77,8 @@ class DerivedGradients:
         again = (node for node in live_nodes(joint.graph.nodes, results) if node.stage == FORWARD)
         reads = joint.reads(joint.worth_keeping() if any(map(_is_dear, again)) else set())
         residuals = [value for value in reads if value not in (*body.inputs, *body.outputs)]
-        forward = joint.forward(residuals) if residuals else None
+        counts_trips = joint.graph.defined_sizes != body.defined_sizes
+        forward = joint.forward(residuals) if residuals or counts_trips else None
         backward = joint.backward([*joint.seeds, *reads], results)
         return _Parts(forward, backward, reads, list(joint.gradients))
 

@@ -26,7 +26,7 @@ def torch_branch(x, w):
 def settle(x, w):
     def body(state):
         i, h = state
-        return i + 1, gk.sin(h @ w) + x
+        return i + 1, gk.tanh(h @ w) + x
 
     return gk.while_loop(lambda state: state[0] < 3, body, (0, x))[1]
 
@@ -34,7 +34,7 @@ def settle(x, w):
 def torch_settle(x, w):
     h = x
     for _ in range(3):
-        h = torch.sin(h @ w) + x
+        h = torch.tanh(h @ w) + x
     return h
 
 
@@ -114,7 +114,7 @@ def test_a_node_owns_closed_regions_with_the_users_names():
     assert test(0, X, W, X) == (True,)
     assert all(inner.regions == () for inner in body.nodes)
     with pytest.raises(gk.GkvizError, match="It is inside while_loop/body"):
-        graph["sin"]
+        graph["tanh"]
 
 
 def test_results_are_named_through_nested_unpacking():

@@ -168,7 +168,7 @@ test_bad_input = refusals(
     [
         (lambda x: x[:, [0, 4]], "index 4 is out of range for axis 1"),
         (lambda x: x.take(-61), "index -61 is out of range"),
-        (lambda x: x[x > 0], "traced mask"),
+        (lambda x: x[x.T > 0], "the mask"),
         (lambda x: x[[0.5]], "must be integers"),
         (lambda x: x[0, 0, 0, 0], "too many indices"),
         (lambda x: x.take(0, mode="fill"), "no mode"),

@@ -13,7 +13,7 @@ from gkviz.ir.registry import FUNCTIONS
 from gkviz.tracing.keywords import respelt
 
 OUR_OWN = {"erf", "gru", "lgamma", "logsumexp", "lstm", "rand", "randn", "rsqrt", "topk"}
-OUR_OWN |= {"stop_gradient"}
+OUR_OWN |= {"stop_gradient", "cond", "scan", "while_loop"}
 OUR_KEYWORDS = {"batch_dims", "data_format", "descending", "dropout_key", "key"}
 ALSO_OURS = {"avg_pool1d": {"divisor_override"}, "pad": {"constant_values"}}
 OTHER_DEFAULTS = {
@@ -107,3 +107,11 @@ def test_their_keywords_work_in_a_call():
 
 def test_arange_counts_down_from_an_unsigned_scalar():
     assert gk.arange(np.uint8(5), np.uint8(2), -1).tolist() == list(range(5, 2, -1))
+
+
+@pytest.mark.parametrize("name", ["scan", "while_loop"])
+def test_loops_take_what_jaxs_do(name):
+    from jax import lax
+
+    ours, theirs = (positional(inspect.signature(getattr(lib, name))) for lib in (gk, lax))
+    assert [p.default for p in ours] == [p.default for p in theirs[: len(ours)]]

@@ -11,9 +11,10 @@ import pytest
 import threadpoolctl
 
 import gkviz as gk
-from gkviz.runtime import executable, steps
+from gkviz.runtime import steps
 from gkviz.runtime.codegen import jit
 from gkviz.runtime.interpreter import Interpreter
+from gkviz.runtime.runner import SIZES_KEPT, runner_of
 from tests.models import WIDTH, transformer_loss, transformer_params
 from tests.ops.harness import assert_matches, normal
 
@@ -36,7 +37,7 @@ def test_intermediates_share_one_block_that_later_calls_reuse():
     plan = gk.fuse(gk.trace(layers, x, w))
     first = plan(x, w)
     kept = first.copy()
-    assert executable.runner_of(plan).executable((), np, None).arena_bytes == 2 * x.nbytes
+    assert runner_of(plan).executable((), np, None).arena_bytes == 2 * x.nbytes
     tracemalloc.start()
     plan(x * 2, w)
     peak = tracemalloc.get_traced_memory()[1]
@@ -120,17 +121,17 @@ def test_symbolic_sizes_specialise_in_a_bounded_cache():
     plan = gk.fuse(
         gk.trace(lambda a, b: gk.exp(a) + b, gk.spec("N", "float64"), gk.spec("M", "float64"))
     )
-    for n, m in [(3, 1), (1, 3), (0, 1), *((n, n) for n in range(executable.SIZES_KEPT + 3))]:
+    for n, m in [(3, 1), (1, 3), (0, 1), *((n, n) for n in range(SIZES_KEPT + 3))]:
         a, b = normal(n), normal(m, seed=1)
         np.testing.assert_allclose(plan(a, b), np.exp(a) + b, strict=True)
-    assert executable.runner_of(plan).executable.cache_info().currsize == executable.SIZES_KEPT
+    assert runner_of(plan).executable.cache_info().currsize == SIZES_KEPT
 
 
 def test_a_plan_takes_its_memory_with_it():
     x, w = normal(3, 13), normal(13, 13)
     plan = gk.fuse(gk.trace(layers, x, w))
     plan(x, w)
-    runner = weakref.ref(executable.runner_of(plan))
+    runner = weakref.ref(runner_of(plan))
     del plan
     gc.collect()
     assert runner() is None

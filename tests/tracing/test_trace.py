@@ -250,7 +250,7 @@ def loop(x):
         ),
         (lambda x: np.sum(x, where=x > 0), ["np.sum", "'where'", "It is called as"]),
         (lambda x: gk.gelu(None), ["gelu", "x is None", "gk.gelu(None)"]),
-        (lambda x: x[x > 0], ["traced mask", "x[x > 0]", "gk.where"]),
+        (lambda x: list(x[x > 0]), ["the size n", "list(x[x > 0])", "gk.scan"]),
         (lambda x: x.softmax(0), ["x: float32[B, 3] has no .softmax", "gk.softmax(x)"]),
         (lambda x: x.sort(), ["has no .sort", "x.sort()", "np.sort(x)"]),
         (lambda x: x.shap, ["has no .shap", "Did you mean 'shape'"]),
