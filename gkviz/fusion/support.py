@@ -10,7 +10,6 @@ from gkviz.ir.records import Node
 from gkviz.ir.registry import OPS
 
 MAX_JOINED = 8  # operands of a concat: its loop asks each of them about every element
-NO_SCALAR_FORM = frozenset({"call_key", "digamma", "polygamma"})
 
 
 def stands_alone(node: Node) -> Refusal | None:
@@ -26,15 +25,14 @@ def stands_alone(node: Node) -> Refusal | None:
     if kind is Kind.COMPOSITE:
         evidence = f"The expander kept {node.name} ({node.op}) whole, so it runs as one call."
         return Refusal(Code.NOT_EXPANDED, evidence)
-    if kind is Kind.LIBRARY or not _has_scalar_form(node):
+    unsupported = [v.dtype for v in (*node.inputs, *node.outputs) if not _is_supported(v.dtype)]
+    if kind is Kind.LIBRARY or not (unsupported or _has_scalar_form(node)):
         evidence = f"{node.name} is a {node.op}, which the array library runs on whole arrays."
         return Refusal(Code.LIBRARY_CALL, evidence)
-    for value in (*node.inputs, *node.outputs):
-        if not _is_supported(value.dtype):
-            evidence = (
-                f"{node.name} works on {value.dtype}, which kernels here cannot: it runs alone."
-            )
-            return Refusal(Code.DTYPE, evidence)
+    if unsupported:
+        dtype = unsupported[0]
+        evidence = f"{node.name} works on {dtype}, which kernels here cannot: it runs alone."
+        return Refusal(Code.DTYPE, evidence)
     if kind is Kind.MOVEMENT and len(node.inputs) > MAX_JOINED:
         evidence = f"{node.name} joins {len(node.inputs)} tensors, and a loop joins {MAX_JOINED}."
         return Refusal(Code.TOO_MANY_ARGS, evidence)
@@ -42,10 +40,10 @@ def stands_alone(node: Node) -> Refusal | None:
 
 
 def _has_scalar_form(node: Node) -> bool:
-    if node.op == "pow" and not dtypes.is_inexact(node.outputs[0].dtype):
-        exponent = node.inputs[1].data  # any other would take a loop of its own
-        return isinstance(exponent, int) and exponent >= 0
-    return node.op not in NO_SCALAR_FORM and OPS.get(node.op) is node.definition
+    op = node.definition
+    if op.kind in (Kind.SOURCE, Kind.POINTWISE):
+        return op.scalar is not None and op.scalar.applies_to(node)
+    return OPS.get(node.op) is op
 
 
 def _is_supported(dtype: dtypes.DType) -> bool:

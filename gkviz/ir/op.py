@@ -18,6 +18,7 @@ from gkviz.base.public import public
 from gkviz.errors import TraceError
 from gkviz.ir.promotion import Promotion
 from gkviz.ir.records import Value
+from gkviz.ir.scalars import ScalarForm
 
 if TYPE_CHECKING:
     from gkviz.ir.graph import Graph
@@ -62,6 +63,7 @@ class Op:
     signature: inspect.Signature
     infer: Callable[..., Any] | None = None
     array: Callable[..., Any] | None = None
+    scalar: ScalarForm | None = None  # lets a source or a pointwise primitive be fused
     body: Callable[..., Any] | None = None
     rule: Callable[..., Any] | None = None
     promotion: Promotion | None = None

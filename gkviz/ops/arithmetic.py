@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +13,8 @@ from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError
 from gkviz.ir.op import Kind
 from gkviz.ir.promotion import BOOL_TO_INT64, COMMON, INT_TO_FLOAT, NUMERIC, SELECTION
+from gkviz.ir.records import Node
+from gkviz.ir.scalars import Constant, ScalarForm, Var, call, combine, constant, select
 from gkviz.ir.types import TensorType
 from gkviz.ops.complex_numbers import imag, real
 from gkviz.ops.logic import where
@@ -47,19 +51,49 @@ def positive(x: Any) -> Tensor:
     return x
 
 
-add = binary("add", COMMON.wrapping(), array="add", gradient=lambda g, y, a, b: (g, g))
-subtract = binary("sub", NUMERIC.wrapping(), array="subtract", gradient=lambda g, y, a, b: (g, -g))
+add = binary(
+    "add",
+    COMMON.wrapping(),
+    array="add",
+    scalar=partial(combine, "sum"),
+    gradient=lambda g, y, a, b: (g, g),
+)
+subtract = binary(
+    "sub",
+    NUMERIC.wrapping(),
+    array="subtract",
+    scalar=operator.sub,
+    gradient=lambda g, y, a, b: (g, -g),
+)
 multiply = binary(
-    "mul", COMMON.wrapping(), array="multiply", gradient=lambda g, y, a, b: (g * b, g * a)
+    "mul",
+    COMMON.wrapping(),
+    array="multiply",
+    scalar=partial(combine, "prod"),
+    gradient=lambda g, y, a, b: (g * b, g * a),
 )
 divide = true_divide = binary(
-    "div", INT_TO_FLOAT, array="divide", gradient=lambda g, y, a, b: (g / b, -g * (y / b))
+    "div",
+    INT_TO_FLOAT,
+    array="divide",
+    scalar=operator.truediv,
+    gradient=lambda g, y, a, b: (g / b, -g * (y / b)),
 )
-negative = unary("neg", NUMERIC, array="negative", gradient=lambda g, y, x: -g)
-sign = unary("sign", COMMON.real, array=lambda xp, x: (x > 0).astype("int8") - (x < 0))
+negative = unary("neg", NUMERIC, array="negative", scalar=operator.neg, gradient=lambda g, y, x: -g)
+sign = unary(
+    "sign",
+    COMMON.real,
+    array=lambda xp, x: (x > 0).astype("int8") - (x < 0),
+    scalar=lambda x: x if x.dtype == dtypes.BOOL else (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
+)
 
 
-@primitive(Kind.POINTWISE, from_module("abs"), promote=NUMERIC)
+@primitive(
+    Kind.POINTWISE,
+    from_module("abs"),
+    promote=NUMERIC,
+    scalar=lambda x: call("fabs", x) if x.is_float else select(x < 0, -x, x),
+)
 def abs(x: TensorType) -> TensorType:
     """The distance from 0."""
     return x.with_dtype(dtypes.real_dtype(x.dtype))
@@ -104,12 +138,14 @@ maximum = binary(
     "maximum",
     SELECTION.real,
     array="maximum",
+    scalar=partial(combine, "max"),
     gradient=lambda g, y, a, b: _winner_takes(g, a < b, b < a, a == b),
 )
 minimum = binary(
     "minimum",
     SELECTION.real,
     array="minimum",
+    scalar=partial(combine, "min"),
     gradient=lambda g, y, a, b: _winner_takes(g, a > b, b > a, a == b),
 )
 
@@ -119,6 +155,27 @@ def _raise(xp: Any, x: Any, p: Any) -> Any:
         return xp.power(x, p)
     # NumPy refuses negative integer powers. PyTorch truncates them: only 1 and -1 survive.
     return xp.where((p < 0) & (xp.abs(x) != 1), 0, xp.power(x, xp.where(p < 0, p % 2, p)))
+
+
+def _raise_scalar(x: Var, p: Var) -> Var:
+    n = p.number if isinstance(p, Constant) else None
+    if not x.is_float or n in (-2, -1, 0, 1, 2, 3, 4):
+        assert n is not None
+        return 1 / _repeated(x, int(-n)) if n < 0 else _repeated(x, int(n))
+    return call("sqrt", x) if n == 0.5 else call("pow", x, p)
+
+
+def _repeated(x: Var, n: int) -> Var:
+    if n <= 1:
+        return x if n else constant(1, x.dtype)
+    half = _repeated(x, n // 2)
+    return half * half * x if n % 2 else half * half
+
+
+def _needs_no_loop(node: Node) -> bool:
+    """A power of an integer is repeated multiplication, so its exponent has to be known."""
+    p = node.inputs[1].data
+    return dtypes.is_inexact(node.outputs[0].dtype) or (isinstance(p, int) and p >= 0)
 
 
 def _power_gradient(g: Tensor, y: Tensor, x: Tensor, p: Tensor) -> Any:
@@ -139,7 +196,13 @@ def _any_power_gradient(g: Tensor, y: Tensor, x: Tensor, p: Tensor) -> Any:
     return dx, g * where((x == 0) & finite_at_0, 0, y * np.log(x))
 
 
-_pow = binary("pow", NUMERIC.wrapping(1), array=_raise, gradient=_power_gradient)
+_pow = binary(
+    "pow",
+    NUMERIC.wrapping(1),
+    array=_raise,
+    scalar=ScalarForm(_raise_scalar, applies_to=_needs_no_loop),
+    gradient=_power_gradient,
+)
 
 
 @function

@@ -7,6 +7,7 @@ from typing import Any
 from gkviz.arrays import dtypes
 from gkviz.ir.op import Kind
 from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, promote_types
+from gkviz.ir.scalars import constant
 from gkviz.ir.types import TensorType
 from gkviz.ops.pointwise import broadcast_type, from_module, unary
 from gkviz.tracing.define import function, primitive, publish
@@ -34,13 +35,15 @@ def complex(real: TensorType, imag: TensorType) -> TensorType:
     return broadcast_type(promote_types(real.dtype, dtypes.COMPLEX64), real, imag)
 
 
-@primitive(Kind.POINTWISE, from_module("real"), gradient=lambda g, y, x: complex(g, 0))
+@primitive(
+    Kind.POINTWISE, from_module("real"), scalar=lambda x: x, gradient=lambda g, y, x: complex(g, 0)
+)
 def _real(x: TensorType) -> TensorType:
     """The real part."""
     return x.with_dtype(dtypes.real_dtype(x.dtype))
 
 
-@primitive(Kind.POINTWISE, from_module("imag"))
+@primitive(Kind.POINTWISE, from_module("imag"), scalar=lambda x: constant(0, x.dtype))
 def imag(x: TensorType) -> TensorType:
     """The imaginary part, which for real numbers is 0."""
     return x.with_dtype(dtypes.real_dtype(x.dtype))
@@ -51,7 +54,7 @@ def _(g: Tensor, y: Tensor, x: Tensor) -> Tensor | None:
     return complex(0, g) if dtypes.is_complex(x.dtype) else None
 
 
-_conj = unary("conj", COMMON, array="conj", gradient=lambda g, y, x: conj(g))
+_conj = unary("conj", COMMON, array="conj", scalar=lambda x: x, gradient=lambda g, y, x: conj(g))
 
 
 @function

@@ -12,6 +12,7 @@ from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import DType, as_dtype
 from gkviz.errors import DTypeError, ShapeError
 from gkviz.ir.op import Kind
+from gkviz.ir.scalars import ScalarForm, constant
 from gkviz.ir.shapes import as_shape
 from gkviz.ir.sizes import Polynomial, Shape, Size
 from gkviz.ir.types import TensorType
@@ -26,13 +27,21 @@ __all__ = ["arange", "full", "full_like", "ones", "ones_like", "zeros", "zeros_l
 _SINGLE_PRECISION = {dtypes.FLOAT64: dtypes.FLOAT32, dtypes.COMPLEX128: dtypes.COMPLEX64}
 
 
-@primitive(Kind.SOURCE, lambda xp, *, shape, value, dtype: exact.full(xp, shape, value, dtype))
+@primitive(
+    Kind.SOURCE,
+    lambda xp, *, shape, value, dtype: exact.full(xp, shape, value, dtype),
+    scalar=lambda *, shape, value, dtype: constant(value, dtype),
+)
 def _full(*, shape: Shape, value: Any, dtype: DType) -> TensorType:
     """One number everywhere."""
     return TensorType(shape, dtype)
 
 
-@primitive(Kind.SOURCE, lambda xp, *, size: xp.arange(size))
+@primitive(
+    Kind.SOURCE,
+    lambda xp, *, size: xp.arange(size),
+    scalar=ScalarForm(lambda position, *, size: position, takes_position=True),
+)
 def _iota(*, size: Size) -> TensorType:
     """0, 1, 2 and so on, up to `size`."""
     return TensorType((size,), dtypes.INT64)

@@ -11,6 +11,7 @@ from gkviz.errors import GkvizError
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.registry import OPS
+from gkviz.ir.scalars import call
 from gkviz.ir.types import TensorType
 from gkviz.ops.arithmetic import abs, maximum
 from gkviz.ops.logic import where
@@ -59,8 +60,8 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
 def _analytic(name: str, gradient: Function) -> Op:
-    """A function of a real or complex number that the array module has under the same name."""
-    return unary(name, INT_TO_FLOAT, array=name, gradient=gradient)
+    """A function of a real or complex number that NumPy and C have. C's `arcsin` is `asin`."""
+    return unary(name, INT_TO_FLOAT, array=name, scalar=name.replace("arc", "a"), gradient=gradient)
 
 
 exp = _analytic("exp", lambda g, y, x: g * y)
@@ -75,6 +76,7 @@ rsqrt = unary(
     "rsqrt",
     INT_TO_FLOAT,
     array=lambda xp, x: 1 / xp.sqrt(x),
+    scalar=lambda x: 1 / call("sqrt", x),
     gradient=lambda g, y, x: -0.5 * g * y * y * y,
 )
 
@@ -132,11 +134,14 @@ def _arctan2_gradient(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
     return g * (b / radius / radius), -g * (a / radius / radius)
 
 
-arctan2 = atan2 = binary("arctan2", INT_TO_FLOAT.real, array="arctan2", gradient=_arctan2_gradient)
+arctan2 = atan2 = binary(
+    "arctan2", INT_TO_FLOAT.real, array="arctan2", scalar="atan2", gradient=_arctan2_gradient
+)
 hypot = binary(
     "hypot",
     INT_TO_FLOAT.real,
     array="hypot",
+    scalar="hypot",
     gradient=lambda g, y, a, b: (g * (a / y), g * (b / y)),
 )
 
@@ -144,12 +149,14 @@ erf = unary(
     "erf",
     INT_TO_FLOAT.real,
     array=special("erf"),
+    scalar="erf",
     gradient=in_float32(lambda g, y, x: g * (_ERF_SLOPE * exp(-(x * x)))),
 )
 erfc = unary(
     "erfc",
     INT_TO_FLOAT.real,
     array=special("erfc"),
+    scalar="erfc",
     gradient=in_float32(lambda g, y, x: g * (-_ERF_SLOPE * exp(-(x * x)))),
 )
 lgamma = unary(
@@ -157,12 +164,14 @@ lgamma = unary(
     INT_TO_FLOAT.real,
     # At -inf SciPy gives -inf, where C and PyTorch give inf.
     array=lambda xp, x: xp.where(xp.isinf(x), xp.inf, special("gammaln")(xp, x)),
+    scalar="lgamma",
     gradient=lambda g, y, x: g * digamma(x),
 )
 digamma: Op = unary(
     "digamma",
     INT_TO_FLOAT.real,
     array=special("digamma"),
+    scalar=None,
     gradient=lambda g, y, x: g * polygamma(1, x),
 )
 

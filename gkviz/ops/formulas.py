@@ -7,6 +7,7 @@ from typing import Any
 
 from gkviz.arrays import dtypes
 from gkviz.ir.promotion import COMMON, COMPARISON, INT_TO_FLOAT
+from gkviz.ir.scalars import call, constant
 from gkviz.ops.complex_numbers import imag, real
 from gkviz.ops.elementary import arctan2, log, sin
 from gkviz.ops.logic import isnan, where
@@ -32,8 +33,15 @@ __all__ = [
     "sinc",
 ]
 
-signbit = unary("signbit", COMPARISON.real, array="signbit")
-cbrt = unary("cbrt", INT_TO_FLOAT.real, array="cbrt", gradient=lambda g, y, x: g / (3 * y * y))
+signbit = unary(
+    "signbit",
+    COMPARISON.real,
+    array="signbit",
+    scalar=lambda x: (call("copysign", constant(1, x.dtype), x) if x.is_float else x) < 0,
+)
+cbrt = unary(
+    "cbrt", INT_TO_FLOAT.real, array="cbrt", scalar="cbrt", gradient=lambda g, y, x: g / (3 * y * y)
+)
 
 
 @composite(promote=INT_TO_FLOAT.real)

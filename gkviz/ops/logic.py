@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError
-from gkviz.ir.op import Kind
+from gkviz.ir.op import Kind, Op
 from gkviz.ir.promotion import COMPARISON, INTEGER, INTEGRAL, SELECTION
+from gkviz.ir.scalars import Var, call, constant, select
 from gkviz.ir.types import TensorType
 from gkviz.ops import exact
 from gkviz.ops.complex_numbers import imag
@@ -43,15 +47,24 @@ __all__ = [
     "where",
 ]
 
-equal = binary("eq", COMPARISON, array="equal")
-not_equal = binary("ne", COMPARISON, array="not_equal")
-less = binary("lt", COMPARISON.real, array="less")
-less_equal = binary("le", COMPARISON.real, array="less_equal")
-greater = binary("gt", COMPARISON.real, array="greater")
-greater_equal = binary("ge", COMPARISON.real, array="greater_equal")
-isnan = unary("isnan", COMPARISON, array="isnan")
-isinf = unary("isinf", COMPARISON, array="isinf")
-isfinite = unary("isfinite", COMPARISON, array="isfinite")
+equal = binary("eq", COMPARISON, array="equal", scalar=Var.equals)
+not_equal = binary("ne", COMPARISON, array="not_equal", scalar=Var.differs)
+less = binary("lt", COMPARISON.real, array="less", scalar=operator.lt)
+less_equal = binary("le", COMPARISON.real, array="less_equal", scalar=operator.le)
+greater = binary("gt", COMPARISON.real, array="greater", scalar=operator.gt)
+greater_equal = binary("ge", COMPARISON.real, array="greater_equal", scalar=operator.ge)
+
+
+def _float_test(name: str, test: Callable[[Var], Var], of_integers: bool) -> Op:
+    def scalar(x: Var) -> Var:
+        return test(x) if x.is_float else constant(of_integers, dtypes.BOOL)
+
+    return unary(name, COMPARISON, array=name, scalar=scalar)
+
+
+isnan = _float_test("isnan", lambda x: x.differs(x), False)
+isinf = _float_test("isinf", lambda x: call("fabs", x).equals(math.inf), False)
+isfinite = _float_test("isfinite", lambda x: call("fabs", x) < math.inf, True)
 
 
 @composite(promote=COMPARISON.real)
@@ -86,12 +99,27 @@ def isclose(
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 
-bitwise_and = binary("bitwise_and", INTEGRAL.wrapping(), array="bitwise_and")
-bitwise_or = binary("bitwise_or", INTEGRAL.wrapping(), array="bitwise_or")
-bitwise_xor = binary("bitwise_xor", INTEGRAL.wrapping(), array="bitwise_xor")
-invert = unary("invert", INTEGRAL, array="invert")
-left_shift = binary("left_shift", INTEGER.wrapping(1), array=exact.left_shift)
-right_shift = binary("right_shift", INTEGER, array=exact.right_shift)
+def _shift(direction: Callable[[Var, Var], Var], a: Var, b: Var) -> Var:
+    """A shift by the whole width or more pushes every bit out."""
+    last = 8 * a.dtype.itemsize - 1
+    in_range = (b >= 0) & (b <= last)
+    shifted = direction(a, select(in_range, b, last))
+    return select(in_range, shifted, direction(shifted, constant(1, a.dtype)))
+
+
+bitwise_and = binary("bitwise_and", INTEGRAL.wrapping(), array="bitwise_and", scalar=operator.and_)
+bitwise_or = binary("bitwise_or", INTEGRAL.wrapping(), array="bitwise_or", scalar=operator.or_)
+bitwise_xor = binary("bitwise_xor", INTEGRAL.wrapping(), array="bitwise_xor", scalar=operator.xor)
+invert = unary("invert", INTEGRAL, array="invert", scalar=operator.invert)
+left_shift = binary(
+    "left_shift",
+    INTEGER.wrapping(1),
+    array=exact.left_shift,
+    scalar=partial(_shift, operator.lshift),
+)
+right_shift = binary(
+    "right_shift", INTEGER, array=exact.right_shift, scalar=partial(_shift, operator.rshift)
+)
 
 
 def _truth(x: Any) -> Tensor:
@@ -122,7 +150,7 @@ def logical_not(x: Tensor) -> Tensor:
     return ~_truth(x)
 
 
-@primitive(Kind.POINTWISE, from_module("where"), promote=SELECTION, promoted=(1, 2))
+@primitive(Kind.POINTWISE, from_module("where"), promote=SELECTION, promoted=(1, 2), scalar=select)
 def _where(condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
     """`a` where the condition holds, and `b` elsewhere."""
     return broadcast_type(a.dtype, condition, a, b)

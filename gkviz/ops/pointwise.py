@@ -1,4 +1,4 @@
-"""How pointwise primitives are defined: one line each, from a formula and its derivative."""
+"""How pointwise primitives are defined: from an array form, a scalar form and a derivative."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from gkviz.arrays.dtypes import DType
 from gkviz.ir.active import current_builder
 from gkviz.ir.op import Kind, Op, no_gradient
 from gkviz.ir.promotion import Promotion
+from gkviz.ir.scalars import Scalar
 from gkviz.ir.shapes import broadcast_shapes
 from gkviz.ir.types import TensorType
 from gkviz.tracing.apply import convert
@@ -26,33 +27,43 @@ def broadcast_type(dtype: DType, *operands: TensorType) -> TensorType:
 
 
 def unary(
-    name: str, promote: Promotion, *, array: str | Function, gradient: Function = no_gradient
+    name: str,
+    promote: Promotion,
+    *,
+    array: str | Function,
+    scalar: Scalar | None,
+    gradient: Function = no_gradient,
 ) -> Op:
-    """A primitive of one operand. `array` may be the name of a function of the array module."""
+    """A primitive of one operand. `array` and `scalar` may name a function of NumPy and of C."""
 
     def infer(x: TensorType) -> TensorType:
         return x.with_dtype(dtypes.BOOL) if promote.compares else x
 
-    return _define(name, infer, promote, array, gradient)
+    return _define(name, infer, promote, array, scalar=scalar, gradient=gradient)
 
 
 def binary(
-    name: str, promote: Promotion, *, array: str | Function, gradient: Function = no_gradient
+    name: str,
+    promote: Promotion,
+    *,
+    array: str | Function,
+    scalar: Scalar | None,
+    gradient: Function = no_gradient,
 ) -> Op:
     """A primitive of two operands that broadcast. Its rule may ignore that they do."""
 
     def infer(a: TensorType, b: TensorType) -> TensorType:
         return broadcast_type(dtypes.BOOL if promote.compares else a.dtype, a, b)
 
-    return _define(name, infer, promote, array, gradient)
+    return _define(name, infer, promote, array, scalar=scalar, gradient=gradient)
 
 
 def _define(
-    name: str, infer: Function, promote: Promotion, array: str | Function, gradient: Function
+    name: str, infer: Function, promote: Promotion, array: str | Function, **rules: Any
 ) -> Op:
     infer.__doc__ = f"Elementwise `{array if isinstance(array, str) else name}`."
     compute = from_module(array) if isinstance(array, str) else array
-    return primitive(Kind.POINTWISE, compute, name=name, promote=promote, gradient=gradient)(infer)
+    return primitive(Kind.POINTWISE, compute, name=name, promote=promote, **rules)(infer)
 
 
 def in_float32(rule: Function) -> Function:

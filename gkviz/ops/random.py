@@ -14,6 +14,7 @@ from gkviz.arrays.dtypes import DType
 from gkviz.errors import DTypeError, GkvizError
 from gkviz.ir.op import Kind, no_gradient
 from gkviz.ir.promotion import INT_TO_FLOAT
+from gkviz.ir.scalars import ScalarForm, Var
 from gkviz.ir.shapes import as_shape
 from gkviz.ir.sizes import Shape
 from gkviz.ir.types import TensorType
@@ -73,7 +74,17 @@ def _uniform(xp: Any, key: Any, *, shape: tuple[int, ...], dtype: DType) -> Any:
     return ((words >> xp.uint64(64 - bits)) * 2.0**-bits).reshape(shape)
 
 
-@primitive(Kind.POINTWISE, _uniform)
+def _uniform_scalar(key: Var, position: Var, *, shape: Shape, dtype: DType) -> Var:
+    """Output number `position` of SplitMix64, as a fraction."""
+    z = key + (position.to(dtypes.UINT64) + 1) * _GOLDEN
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    bits = ml_dtypes.finfo(dtype).nmant + 1
+    whole = ((z ^ (z >> 31)) >> (64 - bits)).to(dtypes.INT64 if bits > 31 else dtypes.INT32)
+    return whole.to(dtypes.compute_dtype(dtype)) * 2.0**-bits
+
+
+@primitive(Kind.POINTWISE, _uniform, scalar=ScalarForm(_uniform_scalar, takes_position=True))
 def uniform(key: TensorType, *, shape: Shape, dtype: DType) -> TensorType:
     """Numbers from 0 up to but excluding 1."""
     return TensorType(shape, dtype)

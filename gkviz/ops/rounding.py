@@ -10,8 +10,9 @@ import numpy as np
 
 from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError
-from gkviz.ir.op import no_gradient
+from gkviz.ir.op import Op, no_gradient
 from gkviz.ir.promotion import COMMON, NUMERIC, SELECTION
+from gkviz.ir.scalars import Var, call, select
 from gkviz.ops import exact
 from gkviz.ops.arithmetic import maximum, minimum
 from gkviz.ops.complex_numbers import complex, imag, real
@@ -34,10 +35,17 @@ __all__ = [
     "trunc",
 ]
 
-floor = unary("floor", NUMERIC.real, array="floor")
-ceil = unary("ceil", NUMERIC.real, array="ceil")
-trunc = unary("trunc", NUMERIC.real, array="trunc")
-rint = unary("rint", NUMERIC.real, array="round")  # xp.rint would take integers through a float
+
+def _to_whole(name: str, array: str) -> Op:
+    return unary(
+        name, NUMERIC.real, array=array, scalar=lambda x: call(name, x) if x.is_float else x
+    )
+
+
+floor = _to_whole("floor", "floor")
+ceil = _to_whole("ceil", "ceil")
+trunc = _to_whole("trunc", "trunc")
+rint = _to_whole("rint", "round")  # xp.rint would take integers through a float
 
 
 @composite(promote=NUMERIC.real)
@@ -63,9 +71,48 @@ def round(x: Any, decimals: int = 0) -> Tensor:
     return _round(x, decimals=decimals)
 
 
-floor_divide = binary("floor_divide", NUMERIC.real, array=exact.floor_divide)
+def _safe_divisor(b: Var) -> Var:
+    """Dividing by 0, or the lowest integer by -1, would stop the process."""
+    return select(b.equals(0) | b.equals(-1) if b.dtype.kind == "i" else b.equals(0), 1, b)
+
+
+def _fmod(a: Var, b: Var) -> Var:
+    return call("fmod", a, b) if a.is_float else a % _safe_divisor(b)
+
+
+def _overshoots(rest: Var, b: Var) -> Var:
+    """Whether truncating rounded the quotient up, where the floor is wanted."""
+    return rest.differs(0) & ((rest < 0) ^ (b < 0))
+
+
+def _remainder(a: Var, b: Var) -> Var:
+    rest = _fmod(a, b)
+    floored = select(_overshoots(rest, b), rest + b, rest)
+    return select(rest.equals(0), call("copysign", rest, b), floored) if a.is_float else floored
+
+
+def _floor_divide(a: Var, b: Var) -> Var:
+    rest = _fmod(a, b)
+    step = _overshoots(rest, b).to(a.dtype)
+    if a.is_float:
+        quotient = (a - rest) / b - step  # a whole number, but for rounding
+        floor = call("floor", quotient)
+        whole = select(quotient - floor > 0.5, floor + 1, floor)
+        return select(
+            b.equals(0), a / b, select(quotient.equals(0), call("copysign", quotient, a / b), whole)
+        )
+    quotient = a / _safe_divisor(b) - step
+    quotient = select(b.equals(-1), -a, quotient) if a.dtype.kind == "i" else quotient
+    return select(b.equals(0), 0, quotient)
+
+
+floor_divide = binary("floor_divide", NUMERIC.real, array=exact.floor_divide, scalar=_floor_divide)
 remainder = mod = binary(
-    "remainder", NUMERIC.real, array=exact.remainder, gradient=lambda g, y, a, b: (g, -g * (a // b))
+    "remainder",
+    NUMERIC.real,
+    array=exact.remainder,
+    scalar=_remainder,
+    gradient=lambda g, y, a, b: (g, -g * (a // b)),
 )
 
 
@@ -74,7 +121,7 @@ def _fmod_gradient(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
     return g, -g * where(isnan(y), a / b, rint((a - y) / b))
 
 
-fmod = binary("fmod", NUMERIC.real, array=exact.fmod, gradient=_fmod_gradient)
+fmod = binary("fmod", NUMERIC.real, array=exact.fmod, scalar=_fmod, gradient=_fmod_gradient)
 
 
 @composite(promote=SELECTION.real)

@@ -13,9 +13,8 @@ from typing import Any
 from gkviz.fusion.kernels import Kernel
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import substitute
-from gkviz.runtime.codegen.cuda.launches import launches
+from gkviz.runtime.codegen.cuda.launches import GpuSchedule, gpu_schedule
 from gkviz.runtime.codegen.cuda.print_cuda import OPTIONS, function_names, print_cuda
-from gkviz.runtime.codegen.cuda.stages import Stages, stage
 from gkviz.runtime.codegen.lower import lower
 from gkviz.runtime.memory import Placed
 from gkviz.runtime.steps import LAYOUTS_KEPT, Run, Step
@@ -41,14 +40,16 @@ class RawKernelStep(Step):
         assert [(x.shape, x.dtype) for x in operands] == self.operand_types
         operands = [x if _is_aligned(x) else x.copy() for x in operands]
         strides = tuple(tuple([step // x.itemsize for step in x.strides]) for x in operands)
-        stages, functions = self.code(strides)
+        schedule, functions = self.code(strides)
         results = [cupy.empty(shape, dtype) for shape, dtype in self._results]
-        flags = [cupy.zeros((), bool)] if stages.checks_indices else []
-        scratch = [cupy.empty((buffer.size,), buffer.dtype) for buffer in stages.scratch]
+        flags = [cupy.zeros((), bool)] if schedule.checks_indices else []
+        scratch = [cupy.empty((buffer.size,), buffer.dtype) for buffer in schedule.scratch]
         self.temporary_bytes = sum(array.nbytes for array in scratch)
-        planned = launches(stages, [*operands, *results, *flags, *scratch])
-        for function, launch in zip(functions, planned, strict=True):
-            function(launch.grid, launch.block, launch.arguments)
+        buffers = [*schedule.inputs, *schedule.outputs, *schedule.scratch]
+        given = dict(zip(buffers, [*operands, *results, *flags, *scratch], strict=True))
+        for function, launch in zip(functions, schedule.launches, strict=True):
+            g = launch.geometry
+            function((g.blocks, g.chunks), (g.threads,), tuple(given[b] for b in launch.arguments))
         if any(flags):  # reading it waits for the GPU
             self.evaluate(run, self.kernel.nodes)  # raises, and names the index and the line
         run.memory.update(zip(self.writes, map(Placed.of, results), strict=True))
@@ -64,20 +65,22 @@ class _Source:
     """Equal for kernels that differ only in names, so that a model's layers compile once."""
 
     structure: str
-    stages: Stages = field(compare=False)
+    schedule: GpuSchedule = field(compare=False)
     name: str = field(compare=False)
 
 
 def _code(
     cupy: Any, kernel: Kernel, sizes: Mapping[str, Size], strides: Sequence[Sequence[int]]
-) -> tuple[Stages, list[Any]]:
-    stages = stage(lower(kernel, sizes, strides))
-    source = _Source(print_cuda(stages, "kernel", named=False), stages, f"kernel_{kernel.index}")
-    return stages, _raw_kernels(cupy, source)
+) -> tuple[GpuSchedule, list[Any]]:
+    schedule = gpu_schedule(lower(kernel, sizes, strides))
+    source = _Source(
+        print_cuda(schedule, "kernel", named=False), schedule, f"kernel_{kernel.index}"
+    )
+    return schedule, _raw_kernels(cupy, source)
 
 
 @lru_cache(_KERNELS_KEPT)
 def _raw_kernels(cupy: Any, source: _Source) -> list[Any]:
-    text = print_cuda(source.stages, source.name)
-    names = function_names(source.stages, source.name)
+    text = print_cuda(source.schedule, source.name)
+    names = function_names(source.schedule, source.name)
     return [cupy.RawKernel(text, name, options=OPTIONS) for name in names]

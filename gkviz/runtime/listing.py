@@ -9,13 +9,13 @@ from gkviz.ir.estimate import Estimate
 from gkviz.ir.printer import statement
 from gkviz.ir.types import substitute
 from gkviz.runtime.codegen.c_names import comment
+from gkviz.runtime.codegen.cuda.launches import gpu_schedule
 from gkviz.runtime.codegen.cuda.print_cuda import print_cuda
-from gkviz.runtime.codegen.cuda.stages import stage
-from gkviz.runtime.codegen.indices import row_major
 from gkviz.runtime.codegen.lower import lower
 from gkviz.runtime.codegen.print_c import print_c
 from gkviz.runtime.codegen.print_llvm import print_llvm
 from gkviz.runtime.codegen.schedule import schedule
+from gkviz.runtime.codegen.variables import row_major
 
 _COMMENTS = {"c": "//", "cuda": "//", "llvm": ";"}
 
@@ -53,7 +53,9 @@ def kernel_source(kernel: Kernel, language: str, estimate: Estimate | None = Non
     if flow.checks_indices:
         remarks.append(f"writes {flow.outputs[-1].name}: whether an index was out of range")
     if language == "cuda":
-        return _commented(remarks, language) + print_cuda(stage(flow), f"kernel_{kernel.index}")
+        return _commented(remarks, language) + print_cuda(
+            gpu_schedule(flow), f"kernel_{kernel.index}"
+        )
     program = schedule(flow)
     if language == "llvm":
         return _commented(remarks, language) + print_llvm(program)

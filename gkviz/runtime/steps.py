@@ -19,7 +19,7 @@ from gkviz.ir.records import Node, Value
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import substitute
 from gkviz.ops.long_sums import is_long_and_thin
-from gkviz.runtime.codegen.loops import Program
+from gkviz.runtime.codegen.loops import Schedule
 from gkviz.runtime.codegen.lower import lower
 from gkviz.runtime.codegen.print_llvm import print_llvm
 from gkviz.runtime.codegen.schedule import schedule
@@ -132,7 +132,7 @@ def _launcher(
 class Launcher:
     """The machine code of a program, and what a call of it needs."""
 
-    def __init__(self, program: Program, checks_indices: bool) -> None:
+    def __init__(self, program: Schedule, checks_indices: bool) -> None:
         from gkviz.runtime.codegen.jit import host  # loads LLVM, which a GPU can do without
 
         self.code = host().compiled(print_llvm(program))

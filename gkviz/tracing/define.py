@@ -10,6 +10,7 @@ from typing import Any, overload
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.promotion import Promotion
 from gkviz.ir.registry import FUNCTIONS, OPS, PUBLIC
+from gkviz.ir.scalars import Scalar, ScalarForm
 from gkviz.tracing.calls import invoke, new_op
 
 Function = Callable[..., Any]
@@ -23,16 +24,19 @@ def primitive(
     name: str | None = None,
     promote: Promotion | None = None,
     promoted: slice | tuple[int, ...] = ALL,
+    scalar: Scalar | None = None,
     gradient: Function | None = None,
 ) -> Callable[[Function], Op]:
     """Decorator that makes a primitive from its type rule, whose signature becomes the op's.
 
     `array(xp, *arrays, **attrs)` computes it with the array module `xp`, NumPy or CuPy.
+    `scalar` computes one element of a source or a pointwise op; without it, the op is not fused.
     `promoted` gives the positions of the operands that `promote` applies to.
     """
 
     def define(infer: Function) -> Op:
-        own = {"infer": infer, "array": array, "rule": gradient}
+        form = ScalarForm.of(scalar) if scalar else None
+        own = {"infer": infer, "array": array, "scalar": form, "rule": gradient}
         return _add_op(name, kind, infer, promotion=promote, promoted=promoted, **own)
 
     return define

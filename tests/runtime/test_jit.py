@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import gkviz as gk
-from gkviz.runtime.codegen import formulas, jit
-from gkviz.runtime.codegen.scalars import call
+from gkviz.ir.scalars import MathCall, ScalarForm
+from gkviz.runtime.codegen import jit
 from gkviz.runtime.codegen.symbols import external_symbols
 from tests.ops.harness import normal
 
@@ -97,7 +97,8 @@ def test_every_outside_function_is_found_even_those_that_llvm_adds(triple, added
 
 
 def test_a_kernel_that_calls_a_missing_function_warns_and_runs_op_by_op(monkeypatch):
-    monkeypatch.setitem(formulas.FORMULAS, "cbrt", lambda x: call("absent_cbrt", x))
+    absent = ScalarForm(lambda x: MathCall(x.dtype, "absent_cbrt", args=(x,)))
+    monkeypatch.setitem(vars(gk.cbrt), "scalar", absent)
     plan = gk.fuse(gk.trace(lambda x: (gk.cbrt(x) * 2).T @ x + 1, X))
     with pytest.warns(UserWarning, match="kernel 0 runs op by op, .* has no absent_cbrt"):
         np.testing.assert_allclose(plan(X), (np.cbrt(X) * 2).T @ X + 1)

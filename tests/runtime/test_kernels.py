@@ -10,11 +10,9 @@ import scipy.special
 from hypothesis import given, settings
 
 import gkviz as gk
-from gkviz.fusion.support import NO_SCALAR_FORM
 from gkviz.ir.op import Kind
 from gkviz.ir.registry import OPS
 from gkviz.ir.verify import verify
-from gkviz.runtime.codegen.formulas import FORMULAS
 from tests.ops.harness import assert_matches, leaves, normal
 from tests.programs import PROGRAMS, SHAPES, random_step
 from tests.runtime.listing import run_listings
@@ -22,6 +20,7 @@ from tests.runtime.listing import run_listings
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 DTYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", *FLOATS]
 KEY = gk.key(5)
+POINTWISE = [op for op in OPS.values() if op.kind is Kind.POINTWISE]
 
 
 def check(fn, args, folder=None, tolerance=1e-12):
@@ -52,7 +51,7 @@ def awkward_numbers(dtype):
 
 def every_op(a, b):
     results = [a**2, a**3] if a.dtype != bool else []
-    for op in (OPS[name] for name in FORMULAS):
+    for op in (op for op in POINTWISE if op.scalar and "dtype" not in op.signature.parameters):
         operands = (a > b, a, b) if op.name == "where" else (a, b)[: len(op.signature.parameters)]
         try:
             result = op(*operands)
@@ -92,9 +91,8 @@ def assert_same_edges(got, want):
         np.testing.assert_array_equal(*signs, err_msg=which)
 
 
-def test_every_fusible_pointwise_op_has_a_scalar_form():
-    pointwise = {name for name, op in OPS.items() if op.kind is Kind.POINTWISE}
-    assert pointwise - FORMULAS.keys() - NO_SCALAR_FORM == {"cast", "complex", "uniform"}
+def test_only_the_pointwise_ops_that_c_lacks_have_no_scalar_form():
+    assert {op.name for op in POINTWISE if not op.scalar} == {"complex", "digamma", "polygamma"}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -6,6 +6,7 @@ import re
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import DType
+from gkviz.ir.scalars import MATH_FUNCTIONS
 
 COUNTERS = ["i", "j", "k", *(f"i{depth}" for depth in range(3, 80))]
 
@@ -29,13 +30,11 @@ _KEYWORDS = """alignas alignof asm auto bool break case char const constexpr con
 double else enum extern false float for goto if inline int linux long math_errhandling nullptr
 register restrict return short signed sizeof static static_assert struct switch thread_local true
 typedef typeof union unix unsigned void volatile while"""
-_CALLED = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2
-expm1 fabs floor fmod hypot lgamma log log10 log1p log2 pow rint sin sinh sqrt tan tanh trunc"""
 RESERVED = frozenset(
     [
         *COUNTERS,
         *_KEYWORDS.split(),
-        *(name + ending for name in _CALLED.split() for ending in ("", "f")),
+        *(name + ending for name in MATH_FUNCTIONS for ending in ("", "f")),
         *(f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)),
         *(f"{verb}bfloat16" for verb in ("", "from_", "to_", "round_")),
         "round_float16",

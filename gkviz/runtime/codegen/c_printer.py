@@ -6,16 +6,25 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import DType
 from gkviz.ir.names import Namer
+from gkviz.ir.scalars import Combiner, Constant, MathCall, Operation, Rounded, Var
 from gkviz.runtime.codegen.c_names import c_type, identifier
-from gkviz.runtime.codegen.loops import Accumulate, Buffer, Let, Loop, Reduce, Statement, Store
-from gkviz.runtime.codegen.scalars import Index, Var, identity
+from gkviz.runtime.codegen.loops import Accumulate, Let, Loop, Reduce, Statement, Store
+from gkviz.runtime.codegen.variables import (
+    Buffer,
+    Index,
+    Indexed,
+    IndexValue,
+    Load,
+    Reduction,
+    identity,
+)
 
 Text = tuple[str, int]  # an expression, and how tightly it binds
 
@@ -40,7 +49,7 @@ def _mentions(statement: Statement) -> Iterator[Var]:
             yield from reduction.args
 
 
-def _all_mentions(body: list[Statement]) -> Iterator[Var]:
+def _all_mentions(body: Sequence[Statement]) -> Iterator[Var]:
     for statement in body:
         yield from _mentions(statement)
         if isinstance(statement, Loop | Reduce):
@@ -52,8 +61,9 @@ def _all_mentions(body: list[Statement]) -> Iterator[Var]:
 class CPrinter(ABC):
     """Prints statements into `lines`. A dialect says how to store, loop and reduce."""
 
-    def __init__(self, reserved: Iterable[str]) -> None:
+    def __init__(self, reserved: Iterable[str], wishes: Mapping[Var, str]) -> None:
         self.namer = Namer(reserved)
+        self.wishes = wishes
         self.names: dict[Buffer | Var, str] = {}
         self.texts: dict[Var, Text] = {}
         self.lines: list[str] = []
@@ -76,7 +86,8 @@ class CPrinter(ABC):
 
     def wish(self, thing: Buffer | Var) -> str:
         """The name that a user gave to `thing`, made harmless."""
-        return identifier(thing.name)
+        name = thing.name if isinstance(thing, Buffer) else self.wishes.get(thing)
+        return identifier(name) if name else ""
 
     def name(self, thing: Buffer | Var, default: str = "t") -> str:
         if thing not in self.names:
@@ -87,7 +98,7 @@ class CPrinter(ABC):
         """Whether the expression of `var` may stand in its place."""
         return True
 
-    def statements(self, body: list[Statement], depth: int) -> None:
+    def statements(self, body: Sequence[Statement], depth: int) -> None:
         here = Counter(var for statement in body for var in _mentions(statement))
         anywhere = Counter(_all_mentions(body))
         stored = {s.value for s in body if isinstance(s, Store) and not s.folds}
@@ -97,7 +108,9 @@ class CPrinter(ABC):
                     text = self.expression(source or var)
                     is_plain = not self.wish(var) and len(text[0]) <= _LONGEST_FOLD and not source
                     used_once = here[var] == anywhere[var] == 1
-                    folds = (is_plain and (used_once or var.index)) or (used_once and var in stored)
+                    folds = (is_plain and (used_once or isinstance(var, Indexed))) or (
+                        used_once and var in stored
+                    )
                     if folds and self.may_fold(var):
                         self.texts[var] = text
                     else:
@@ -107,22 +120,24 @@ class CPrinter(ABC):
                     self.store(statement, depth)
                 case Accumulate(var):
                     x = self.text(var.args[0])[0]
-                    self.write(depth, folding(var.detail, self.name(var), x))
+                    self.write(depth, folding(var.kind, self.name(var), x))
                 case Loop():
                     self.loop(statement, depth)
                 case Reduce():
                     self.reduce(statement, depth)
 
-    def start(self, reduction: Var, dtype: DType, depth: int) -> None:
-        """Declare the accumulator of a `reduce` variable, which may be wider than it."""
-        name, first = self.name(reduction, reduction.detail), identity(reduction.detail, dtype)
+    def start(self, reduction: Reduction, dtype: DType, depth: int) -> None:
+        """Declare the accumulator of a reduction, which may be wider than it."""
+        name, first = self.name(reduction, reduction.kind), identity(reduction.kind, dtype)
         self.write(depth, f"{c_type(dtype)} {name} = {self.text(first)[0]};")
         narrowed = f"({c_type(reduction.dtype)}){name}", UNARY
         self.texts[reduction] = (name, ATOM) if dtype == reduction.dtype else narrowed
 
     def text(self, var: Var, binding: int = 0) -> Text:
         """A variable as an operand of something that binds this tightly."""
-        text, own = _literal(var.detail, var.dtype) if var.op == "constant" else self.texts[var]
+        text, own = (
+            _literal(var.number, var.dtype) if isinstance(var, Constant) else self.texts[var]
+        )
         return (text, own) if own >= binding else (f"({text})", ATOM)
 
     def index(self, index: Index) -> Text:
@@ -135,21 +150,25 @@ class CPrinter(ABC):
         return text, _SUM if " " in text or "-" in text else ATOM
 
     def expression(self, var: Var) -> Text:
-        if var.index is not None:
-            return self.index(var.index) if var.op == "index" else self._load(var, var.index)
+        match var:
+            case IndexValue():
+                return self.index(var.index)
+            case Load():
+                return self._load(var)
+            case Rounded():
+                return self._call(f"round_{var.half}", var)
+            case MathCall():
+                return self._call(var.function + "f" * (var.dtype == dtypes.FLOAT32), var)
+        assert isinstance(var, Operation)
         text = self.operation(var)
         # C computes small integers as ints, and only a conversion makes them wrap around.
-        wraps = (
-            var.dtype.kind in "iu"
-            and var.dtype.itemsize < 4
-            and text[1] < ATOM
-            and var.op != "convert"
-        )
+        is_small = var.dtype.kind in "iu" and var.dtype.itemsize < 4
+        wraps = is_small and text[1] < ATOM and var.opcode != "convert"
         return (f"({c_type(var.dtype)})({text[0]})", UNARY) if wraps else text
 
-    def _load(self, var: Var, index: Index) -> Text:
-        buffer = var.detail
-        element: Text = f"{self.name(buffer)}[{self.index(index)[0]}]", ATOM
+    def _load(self, var: Load) -> Text:
+        buffer = var.buffer
+        element: Text = f"{self.name(buffer)}[{self.index(var.index)[0]}]", ATOM
         if buffer.dtype in dtypes.HALVES:
             element = self.widened(element[0], buffer.dtype)
         return (
@@ -158,8 +177,8 @@ class CPrinter(ABC):
             else element
         )
 
-    def operation(self, var: Var) -> Text:
-        op, args = var.op, var.args
+    def operation(self, var: Operation) -> Text:
+        op, args = var.opcode, var.args
         if op in INFIX:
             symbol, binding = INFIX[op]
             # Brackets that C does not need, but that its readers do.
@@ -180,24 +199,25 @@ class CPrinter(ABC):
         }
         if op in prefixes:
             return prefixes[op] + self.text(args[0], ATOM)[0], UNARY
-        listed = ", ".join(self.text(arg)[0] for arg in args)
         if op == "bitcast":
-            return f"BITS_AS({c_type(var.dtype)}, {c_type(args[0].dtype)}, {listed})", ATOM
-        if op in ("max", "min") or op.startswith("round_"):
-            return f"{op.upper() if op in ('max', 'min') else op}({listed})", ATOM
-        return f"{op}{'f' if var.dtype == dtypes.FLOAT32 else ''}({listed})", ATOM
+            return self._call("BITS_AS", var, c_type(var.dtype), c_type(args[0].dtype))
+        return self._call(op.upper(), var)  # MAX or MIN
+
+    def _call(self, function: str, var: Var, *types: str) -> Text:
+        return f"{function}({', '.join([*types, *(self.text(x)[0] for x in var.args)])})", ATOM
 
 
 def needed(helpers: Mapping[str, str], code: str) -> list[str]:
     """The helpers whose pattern is in `code`, or in a later helper that is needed."""
     found: list[str] = []
+    words = " ".join(set(re.findall(r"\w+(?:\(\))?", code)))  # far shorter to search
     for pattern, helper in reversed(list(helpers.items())):
-        if re.search(rf"\b{pattern}", "\n".join([code, *found])):
+        if re.search(rf"\b{pattern}", "\n".join([words, *found])):
             found.append(helper)
     return found[::-1]
 
 
-def folding(kind: str, total: str, x: str) -> str:
+def folding(kind: Combiner, total: str, x: str) -> str:
     if kind in ("sum", "prod"):
         return f"{total} {'+' if kind == 'sum' else '*'}= {x};"
     return f"{total} = {kind.upper()}({x}, {total});"

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from gkviz.runtime.codegen.scalars import Index, Var, address
+from gkviz.ir.scalars import Var
+from gkviz.runtime.codegen.variables import Index, LoopVar, address, row_major
 
 
 class SplitLoopError(Exception):
     """An index would be linear if the loop of `counter` were two, the inner one of `extent`."""
 
-    def __init__(self, counter: Var, extent: int) -> None:
+    def __init__(self, counter: LoopVar, extent: int) -> None:
         self.counter, self.extent = counter, extent
 
 
@@ -41,10 +42,10 @@ class Indexer:
         for var, factor in rest.terms:
             inner = divisor // abs(factor)
             if (
-                var.op == "counter"
+                isinstance(var, LoopVar)
                 and divisor % factor == 0
-                and inner < var.detail
-                and var.detail % inner == 0
+                and inner < var.extent
+                and var.extent % inner == 0
             ):
                 raise SplitLoopError(var, inner)
         rest += -shift * divisor
@@ -90,12 +91,3 @@ def _apart(index: Index, divisor: int) -> tuple[Index, Index]:
     """`whole` and `rest` such that `index == whole * divisor + rest`."""
     whole = Index(tuple((v, f // divisor) for v, f in index.terms if f % divisor == 0))
     return whole, Index(tuple((v, f) for v, f in index.terms if f % divisor), index.offset)
-
-
-def row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    """The strides, in elements, of a contiguous array."""
-    strides, step = [], 1
-    for size in reversed(shape):
-        strides.append(step)
-        step *= size
-    return tuple(strides[::-1])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import struct
+from functools import cache
 from typing import NamedTuple
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import DType
+from gkviz.ir.scalars import Opcode
 
 # For floats, for signed integers, and for unsigned integers and bools.
 _BINARY = {
@@ -38,6 +40,7 @@ class Register(NamedTuple):
         return f"{type_text(self.dtype, self.lanes)} {self.text}"
 
 
+@cache
 def type_text(dtype: DType, lanes: int = 1) -> str:
     scalar = _FLOATS.get(dtype) or ("i1" if dtype == dtypes.BOOL else f"i{8 * dtype.itemsize}")
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
@@ -106,7 +109,7 @@ class Emitter:
     def halves(self, x: Register) -> list[Register]:
         return [self.part(x, start, x.lanes // 2) for start in (0, x.lanes // 2)]
 
-    def apply(self, op: str, *operands: Register, dtype: DType | None = None) -> Register:
+    def apply(self, op: Opcode, *operands: Register, dtype: DType | None = None) -> Register:
         """One operation of the loop IR. The result has the last operand's dtype unless told."""
         lanes = max(x.lanes for x in operands)
         dtype = dtype or operands[-1].dtype
@@ -131,22 +134,22 @@ class Emitter:
             )
         if op == "not":
             return self.apply("xor", first, number(-1, dtype))
-        if op in ("max", "min"):
-            # This order is the CPU's own max: it gives the second operand if either is NaN.
-            wins = self.apply("gt" if op == "max" else "lt", first, x[1])
-            best = self.apply("select", wins, first, x[1])
-            return (
-                self.apply("select", self.apply("ne", first, first), first, best)
-                if is_float
-                else best
-            )
-        if op.startswith("round_"):
-            half = dtypes.as_dtype(op.removeprefix("round_"))
-            return self.widen(self.narrow(first, half), half)
-        if op in _INTRINSICS:
-            name = f"llvm.{_INTRINSICS[op]}.{suffix(dtype, lanes)}"
+        assert op in ("max", "min")
+        # This order is the CPU's own max: it gives the second operand if either is NaN.
+        wins = self.apply("gt" if op == "max" else "lt", first, x[1])
+        best = self.apply("select", wins, first, x[1])
+        return (
+            self.apply("select", self.apply("ne", first, first), first, best) if is_float else best
+        )
+
+    def math(self, function: str, *operands: Register) -> Register:
+        """A function of C's `math.h`."""
+        dtype, lanes = operands[0].dtype, max(x.lanes for x in operands)
+        x = [self.splat(operand, lanes) for operand in operands]
+        if function in _INTRINSICS:
+            name = f"llvm.{_INTRINSICS[function]}.{suffix(dtype, lanes)}"
             return self.emit(self.call(name, type_text(dtype, lanes), *x), dtype, lanes)
-        return self._libm(op + ("f" if dtype == dtypes.FLOAT32 else ""), x)
+        return self._libm(function + ("f" if dtype == dtypes.FLOAT32 else ""), x)
 
     def _libm(self, function: str, operands: list[Register]) -> Register:
         dtype, lanes = operands[0].dtype, operands[0].lanes

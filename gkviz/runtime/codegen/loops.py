@@ -1,29 +1,21 @@
-"""The statements of the loop IR. A program is one kernel at one set of sizes and strides."""
+"""The statements of the loop IR. A schedule is one kernel at one set of sizes and strides."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from gkviz.arrays.dtypes import DType
-from gkviz.runtime.codegen.scalars import Index, Var
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    """Memory that a kernel reads or writes."""
-
-    name: str
-    dtype: DType
-    size: int = 0  # in elements, where the kernel owns it
-    combines: str = ""  # for partial results, of which each chunk has its own: the reduction
+from gkviz.ir.scalars import Combiner, Var
+from gkviz.runtime.codegen.variables import Buffer, Index, Load, LoopVar, Partials, Reduction
 
 
 @dataclass(frozen=True)
 class Let:
-    """Compute `var`; or, if it was kept from an earlier pass, read it back with `source`."""
+    """Compute `var`; or, if it was kept from an earlier traversal, read it back with `source`."""
 
     var: Var
-    source: Var | None = None
+    source: Load | None = None
 
 
 @dataclass(frozen=True)
@@ -33,35 +25,31 @@ class Store:
     buffer: Buffer
     index: Index
     value: Var
-    folds: bool = False
+    folds: Combiner | None = None
 
 
 @dataclass(frozen=True)
 class Accumulate:
-    """Fold the operand of a `reduce` variable into it."""
+    """Fold the operand of a reduction into it."""
 
-    reduction: Var
+    reduction: Reduction
 
 
 @dataclass(frozen=True)
 class Loop:
     """Run `body` for each value of `counter`, `lanes` of them at a time if the target can."""
 
-    counter: Var
+    counter: LoopVar
+    body: tuple[Statement, ...]
     lanes: int = 1
     shared: bool = False  # the chunks divide its range among them
-    body: list[Statement] = field(default_factory=list)
-
-    @property
-    def extent(self) -> int:
-        return int(self.counter.detail)
 
 
 @dataclass(frozen=True)
 class Reduce:
-    """Start some `reduce` variables, each in a dtype of its own, and run the loop feeding them."""
+    """Start some reductions, each in a dtype of its own, and run the loop feeding them."""
 
-    accumulators: dict[Var, DType]
+    accumulators: Mapping[Reduction, DType]
     loop: Loop
 
 
@@ -69,18 +57,19 @@ Statement = Let | Store | Accumulate | Loop | Reduce
 
 
 @dataclass(frozen=True)
-class Program:
+class Schedule:
     """`body` runs once per chunk, in any order and on any thread. Then `finish` runs once."""
 
-    inputs: list[Buffer]
-    outputs: list[Buffer]
-    partials: list[Buffer]
-    rows: list[Buffer]  # one row of a value each, kept from one pass to the next
-    body: list[Statement]
-    finish: list[Statement]
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    partials: tuple[Partials, ...]
+    rows: tuple[Buffer, ...]  # one row of a value each, kept from one traversal to the next
+    body: tuple[Statement, ...]
+    finish: tuple[Statement, ...]
     chunks: int
     chunk_length: int  # along the shared loop
     work: int  # about how many operations it takes
+    names: Mapping[Var, str]
 
     @property
     def arguments(self) -> list[Buffer]:

@@ -6,25 +6,31 @@ A view just asks its operand for another element, which is what makes it free.
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, cast
 
 from gkviz.arrays import dtypes
-from gkviz.base.quiet import quiet
 from gkviz.fusion.kernels import Kernel, read, written
 from gkviz.fusion.placement import IndexingMap
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value
+from gkviz.ir.scalars import Combiner, Var, constant, select
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import substitute
-from gkviz.runtime.codegen import formulas
-from gkviz.runtime.codegen.indices import Indexer, SplitLoopError, row_major
-from gkviz.runtime.codegen.loops import Buffer
-from gkviz.runtime.codegen.scalars import Index, Var, address, constant, in_order, select
+from gkviz.runtime.codegen.indices import Indexer, SplitLoopError
+from gkviz.runtime.codegen.variables import (
+    Buffer,
+    Index,
+    Indexed,
+    Load,
+    LoopVar,
+    Reduction,
+    address,
+    in_order,
+    row_major,
+)
 
 Position = tuple[Index, ...]
 Strides = Sequence[int]
@@ -32,31 +38,69 @@ Strides = Sequence[int]
 OUT_OF_RANGE = "out_of_range"  # the last output of a kernel that reads at indices that are data
 
 
-@dataclass
+@dataclass(frozen=True)
 class Result:
     """What goes to an output at `index`: `value`, or its reduction over the loops that it omits."""
 
     buffer: Buffer
     index: Index
     value: Var
-    reduction: str = ""
-    loops: frozenset[Var] = frozenset()  # all those that a reduction runs in
+    reduction: Combiner | None = None
+    loops: frozenset[LoopVar] = frozenset()  # all those that a reduction runs in
+
+    @property
+    def reduced_loops(self) -> frozenset[LoopVar]:
+        return self.loops.difference(self.index.variables)
+
+    def reduced_in_row(self) -> Result:
+        """With its reduction as a part of its value, which takes the kernel's inner loops."""
+        assert self.reduction is not None
+        total = Reduction(self.value.dtype, self.reduction, args=(self.value,))
+        return Result(self.buffer, self.index, total)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Dataflow:
     """A kernel as expressions over loop counters, with no order yet."""
 
-    inputs: list[Buffer]
-    outputs: list[Buffer]
-    outer: list[Var]
-    inner: list[Var]  # the loops of the `reduce` variables
-    results: list[Result]
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    outer: tuple[LoopVar, ...]
+    inner: tuple[LoopVar, ...]  # the loops of each `Reduction`
+    results: tuple[Result, ...]
+    names: Mapping[Var, str]  # for listings
     checks_indices: bool = False  # if so, the last output and the last result are `OUT_OF_RANGE`
 
-    def variables(self) -> list[Var]:
+    @cached_property
+    def variables(self) -> tuple[Var, ...]:
         """All that the results need, each after its operands."""
-        return list(in_order(v for r in self.results for v in (r.value, *r.index.variables)))
+        return tuple(in_order(v for r in self.results for v in (r.value, *r.index.variables)))
+
+    def with_loops(self, changes: Mapping[Var, LoopVar | None]) -> Dataflow:
+        """With some counters replaced. `None` drops a loop, and its terms in every index."""
+        new: dict[Var, Var] = {old: counter for old, counter in changes.items() if counter}
+
+        def loops(old: Iterable[LoopVar]) -> tuple[LoopVar, ...]:
+            return tuple(filter(None, (changes.get(counter, counter) for counter in old)))
+
+        def index(old: Index) -> Index:
+            return Index(
+                tuple((new[var], f) for var, f in old.terms if changes.get(var, var)), old.offset
+            )
+
+        for var in self.variables:
+            args = tuple([new[arg] for arg in var.args])
+            if isinstance(var, Indexed):
+                new[var] = replace(var, args=args, index=index(var.index))
+            else:
+                new.setdefault(var, replace(var, args=args) if args else var)
+        results = tuple(
+            Result(r.buffer, index(r.index), new[r.value], r.reduction, frozenset(loops(r.loops)))
+            for r in self.results
+        )
+        names = {new[var]: name for var, name in self.names.items() if var in new}
+        outer, inner = loops(self.outer), loops(self.inner)
+        return replace(self, outer=outer, inner=inner, results=results, names=names)
 
 
 def lower(kernel: Kernel, sizes: Mapping[str, Size], strides: Sequence[Strides]) -> Dataflow:
@@ -69,12 +113,12 @@ def lower(kernel: Kernel, sizes: Mapping[str, Size], strides: Sequence[Strides])
             return lowering.dataflow()
         except SplitLoopError as split:
             loop, part = lowering.counters[split.counter]
-            extents[loop][part : part + 1] = [split.counter.detail // split.extent, split.extent]
+            extents[loop][part : part + 1] = [split.counter.extent // split.extent, split.extent]
 
 
 def _alone(reduction: Node, x: Var) -> Var:
     """The reduction of one element. A sum starts from 0, and so turns -0.0 into 0.0."""
-    return x + 0 if reduction.op == "sum" and dtypes.is_float(x.dtype) else x
+    return x + 0 if reduction.op == "sum" and x.is_float else x
 
 
 class _Lowering:
@@ -93,18 +137,19 @@ class _Lowering:
             for value, stride in zip(read(kernel.nodes), strides, strict=True)
         }
         self.indexer = Indexer()
-        self.counters: dict[Var, tuple[int, int]] = {}  # which part of which loop each is
+        self.counters: dict[LoopVar, tuple[int, int]] = {}  # which part of which loop each is
         self.loops: dict[int, Index] = {}
         for loop, parts in extents.items():
             self.loops[loop] = Index()
             for part, extent in enumerate(parts):
                 if extent > 1:
-                    counter = Var("counter", dtypes.INT64, detail=extent)
+                    counter = LoopVar(extent)
                     self.counters[counter] = (loop, part)
                     digit = self.indexer.bounded(counter, extent)
                     self.loops[loop] = self.loops[loop] * extent + digit
         self.elements: dict[tuple[Value, Position, Var | None], Var] = {}
         self.computed: dict[Value, tuple[Position, Var]] = {}
+        self.names: dict[Var, str] = {}
         self.bad_indices: list[Var] = []
 
     def dataflow(self) -> Dataflow:
@@ -126,10 +171,12 @@ class _Lowering:
             buffers.append(Buffer(OUT_OF_RANGE, dtypes.BOOL))
             any_bad = reduce(operator.or_, self.bad_indices)
             results.append(Result(buffers[-1], Index(), any_bad, "max", frozenset(self.counters)))
-        inner = [c for c, (loop, _) in self.counters.items() if loop in self.domain.reduced]
-        outer = [counter for counter in self.counters if counter not in inner]
-        inputs = [buffer for buffer, _ in self.inputs.values()]
-        return Dataflow(inputs, buffers, outer, inner, results, bool(self.bad_indices))
+        inner = tuple(c for c, (loop, _) in self.counters.items() if loop in self.domain.reduced)
+        outer = tuple(counter for counter in self.counters if counter not in inner)
+        inputs = tuple(buffer for buffer, _ in self.inputs.values())
+        return Dataflow(
+            inputs, tuple(buffers), outer, inner, tuple(results), self.names, bool(self.bad_indices)
+        )
 
     def shape(self, value: Value) -> tuple[int, ...]:
         return tuple(substitute(value.type.dims, self.sizes))
@@ -146,9 +193,15 @@ class _Lowering:
         index = address(
             [position[axis] for axis in kept], row_major([shape[axis] for axis in kept])
         )
-        loops = frozenset(counter for part in position for counter in part.variables)
+        loops = frozenset(counter for part in position for counter in part.counters)
         x = self.element(node.inputs[0], position, None)
-        return Result(buffer, index, x if self._has_row(node) else _alone(node, x), node.op, loops)
+        return Result(
+            buffer,
+            index,
+            x if self._has_row(node) else _alone(node, x),
+            cast(Combiner, node.op),
+            loops,
+        )
 
     def _has_row(self, reduction: Node) -> bool:
         return any(self.shape(reduction.inputs[0])[axis] > 1 for axis in reduction.attrs["axis"])
@@ -171,20 +224,19 @@ class _Lowering:
         elif node is None:
             buffer, strides = self.inputs[value]
             dtype, guards = dtypes.compute_dtype(value.dtype), (guard,) if guard else ()
-            var = Var("load", dtype, guards, buffer, address(position, strides))
+            var = Load(dtype, address(position, strides), buffer, args=guards)
         else:
-            var = formulas.rounded(self._compute(node, position, guard), value.dtype)
-            var.name = var.name or (value.name if value.named or var.op == "reduce" else "")
+            var = self._compute(node, position, guard).rounded(value.dtype)
+            if value.named or isinstance(var, Reduction):
+                self.names.setdefault(var, value.name)
             self.computed[value] = (position, var)
         if not value.is_literal:
             self.elements[value, position, guard] = var
         self.computed.update((view, (at, var)) for view, at in views)
         return var
 
-    @quiet
     def _number(self, number: Any, dtype: dtypes.DType) -> Var:
-        exact = np.asarray(substitute(number, self.sizes)).astype(dtype)
-        return constant(exact, dtypes.compute_dtype(dtype))
+        return constant(substitute(number, self.sizes), dtype)
 
     def _through_view(self, node: Node, position: Position) -> Position:
         operand = node.inputs[0]
@@ -203,25 +255,17 @@ class _Lowering:
         return tuple(Index() if size == 1 else index for size, index in pairs)
 
     def _compute(self, node: Node, position: Position, guard: Var | None) -> Var:
-        result = node.outputs[0]
-        if node.definition.kind is Kind.POINTWISE:
+        if form := node.definition.scalar:
             operands = []
             for value in node.inputs:
                 operands.append(self.element(value, self._aligned(value, position), guard))
-            if node.op == "uniform":
-                flat = address(position, row_major(self.shape(result))).as_var()
-                return formulas.uniform(operands[0], flat, result.dtype)
-            if node.op == "cast":
-                return formulas.cast(
-                    formulas.rounded(operands[0], node.inputs[0].dtype), result.dtype
-                )
-            return formulas.FORMULAS[node.op](*operands)
+            if node.op == "cast":  # it reads a literal in its own dtype, where others widen it
+                operands[0] = operands[0].rounded(node.inputs[0].dtype)
+            if form.takes_position:
+                operands.append(address(position, row_major(self.shape(node.outputs[0]))).as_var())
+            return form.formula(*operands, **{name: self.attr(node, name) for name in node.attrs})
         if node.definition.kind is Kind.REDUCTION:
             return self._reduction(node, position)
-        if node.op == "full":
-            return self._number(node.attrs["value"], result.dtype)
-        if node.op == "iota":
-            return position[0].as_var()
         movements = {"concat": self._concat, "gather": self._gather, "pad": self._pad}
         return movements[node.op](node, position, guard)
 
@@ -236,7 +280,8 @@ class _Lowering:
             else:
                 inside.append(Index() if size == 1 else next(along))  # a lone element has no loop
         x = self.element(operand, tuple(inside), None)
-        return Var("reduce", x.dtype, (x,), node.op) if self._has_row(node) else _alone(node, x)
+        total = Reduction(x.dtype, cast(Combiner, node.op), args=(x,))
+        return total if self._has_row(node) else _alone(node, x)
 
     def _pad(self, node: Node, position: Position, guard: Var | None) -> Var:
         operand, inside, conditions = node.inputs[0], [], []

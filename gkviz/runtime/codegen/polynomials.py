@@ -14,7 +14,7 @@ import numpy as np
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import DType
-from gkviz.runtime.codegen.scalars import Var, call, constant, select
+from gkviz.ir.scalars import Var, call, constant, select
 
 # ln 2 in two parts. The first is so short that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4
@@ -168,20 +168,22 @@ def _is_moderate(x: Var) -> Var:
     return call("fabs", x) < 1e6
 
 
-class Polynomial(NamedTuple):
+class Approximation(NamedTuple):
     formula: Callable[..., Var]
     holds_for: Callable[..., Var] | None = None  # a vector with any other lane goes to libm
 
 
-POLYNOMIALS: dict[tuple[str, DType], Polynomial] = {
-    **{(f.__name__, dtype): Polynomial(f) for f in (exp, log, log1p, tanh) for dtype in _FORMATS},
-    ("erf", dtypes.FLOAT32): Polynomial(erf),
-    ("hypot", dtypes.FLOAT32): Polynomial(_hypot),  # Windows has no `hypotf`
-    ("sin", dtypes.FLOAT32): Polynomial(
+APPROXIMATIONS: dict[tuple[str, DType], Approximation] = {
+    **{
+        (f.__name__, dtype): Approximation(f) for f in (exp, log, log1p, tanh) for dtype in _FORMATS
+    },
+    ("erf", dtypes.FLOAT32): Approximation(erf),
+    ("hypot", dtypes.FLOAT32): Approximation(_hypot),  # Windows has no `hypotf`
+    ("sin", dtypes.FLOAT32): Approximation(
         lambda x: select(x.equals(0), x, _sine(x, 0)), _is_moderate
     ),
-    ("cos", dtypes.FLOAT32): Polynomial(lambda x: _sine(x, 1), _is_moderate),
-    ("pow", dtypes.FLOAT32): Polynomial(
+    ("cos", dtypes.FLOAT32): Approximation(lambda x: _sine(x, 1), _is_moderate),
+    ("pow", dtypes.FLOAT32): Approximation(
         _pow, lambda x, p: (x > 0) & (x < math.inf) & _is_moderate(p)
     ),
 }

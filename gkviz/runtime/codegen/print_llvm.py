@@ -1,4 +1,4 @@
-"""A program as LLVM IR with explicit vectors. It is written well enough to need no optimizer.
+"""A schedule as LLVM IR with explicit vectors. It is written well enough to need no optimizer.
 
 `@kernel` and `@finish` take one array: the address of each buffer, then counts of the chunks
 claimed and done. Any number of threads may be in `@kernel`, each claiming chunks while any is left.
@@ -7,9 +7,12 @@ No user's text is in the IR, so kernels that differ only in names share their ma
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from typing import get_args
 
 from gkviz.arrays import dtypes
+from gkviz.ir.scalars import Combiner, Constant, MathCall, Operation, Rounded, Var, combine
 from gkviz.runtime.codegen.llvm_ops import (
     Emitter,
     Register,
@@ -19,18 +22,20 @@ from gkviz.runtime.codegen.llvm_ops import (
     suffix,
     type_text,
 )
-from gkviz.runtime.codegen.loops import (
-    Accumulate,
+from gkviz.runtime.codegen.loops import Accumulate, Let, Loop, Reduce, Schedule, Statement, Store
+from gkviz.runtime.codegen.polynomials import APPROXIMATIONS
+from gkviz.runtime.codegen.variables import (
     Buffer,
-    Let,
-    Loop,
-    Program,
-    Reduce,
-    Statement,
-    Store,
+    Index,
+    IndexValue,
+    Load,
+    LoopVar,
+    Partials,
+    Reduction,
+    Total,
+    identity,
+    in_order,
 )
-from gkviz.runtime.codegen.polynomials import POLYNOMIALS
-from gkviz.runtime.codegen.scalars import Index, Var, combine, identity, in_order
 
 _PREFETCH_BYTES = 4096
 _UNCACHED_BYTES = 8 << 20  # a result this large would leave the cache before it is read
@@ -41,20 +46,21 @@ _ATTRIBUTES = (
 _NOWHERE = (
     "@nowhere = private constant i64 0"  # what a guarded scalar load reads in place of memory
 )
+_COMBINED = {kind: partial(combine, kind) for kind in get_args(Combiner)}
 
 
-def print_llvm(program: Program) -> str:
-    printer = _Printer(program)
+def print_llvm(schedule: Schedule) -> str:
+    printer = _Printer(schedule)
     printer.kernel()
-    if program.finish:
+    if schedule.finish:
         printer.finish()
     return "\n".join([*printer.lines, _NOWHERE, *printer.declarations, _ATTRIBUTES, ""])
 
 
 class _Printer(Emitter):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, schedule: Schedule) -> None:
         super().__init__()
-        self.program = program
+        self.schedule = schedule
         self.registers: dict[Var, Register] = {}
         self.pointers: dict[Buffer, str] = {}
         self.accumulators: dict[Var, Register] = {}
@@ -74,30 +80,32 @@ class _Printer(Emitter):
 
     def kernel(self) -> None:
         self._enter("kernel")
-        for row in self.program.rows:
+        for row in self.schedule.rows:
             memory = f"[{row.size} x {type_text(stored_dtype(row.dtype))}]"
             self.pointers[row] = self.emit(f"alloca {memory}, align 64").text
-        claimed = self.emit(f"getelementptr i64, ptr %arguments, i64 {len(self.program.arguments)}")
+        claimed = self.emit(
+            f"getelementptr i64, ptr %arguments, i64 {len(self.schedule.arguments)}"
+        )
         self._jump("claim")
         self.chunk = self.emit(f"atomicrmw add ptr {claimed.text}, i64 1 monotonic")
-        self._branch(self.apply("lt", self.chunk, number(self.program.chunks)), "chunk", "done")
-        for partial in self.program.partials:
-            own = self.apply("mul", self.chunk, number(partial.size))
-            self.pointers[partial] = self._pointer(partial, own)
-        self.statements(self.program.body)
+        self._branch(self.apply("lt", self.chunk, number(self.schedule.chunks)), "chunk", "done")
+        for partials in self.schedule.partials:
+            own = self.apply("mul", self.chunk, number(partials.size))
+            self.pointers[partials] = self._pointer(partials, own)
+        self.statements(self.schedule.body)
         done = self.emit(f"getelementptr i64, ptr {claimed.text}, i64 1")
         self.emit(f"atomicrmw add ptr {done.text}, i64 1 release")
         self.lines += ["  br label %claim", "done:", "  ret void", "}", ""]
 
     def finish(self) -> None:
         self._enter("finish")
-        self.statements(self.program.finish)
+        self.statements(self.schedule.finish)
         self.lines += ["  ret void", "}", ""]
 
     def _enter(self, function: str) -> None:
         self.lines.append(f"define void @{function}(ptr %arguments) #0 {{")
         self._label("entry")
-        for position, buffer in enumerate(self.program.arguments):
+        for position, buffer in enumerate(self.schedule.arguments):
             slot = self.emit(f"getelementptr i64, ptr %arguments, i64 {position}")
             self.pointers[buffer] = self.emit(f"load ptr, ptr {slot.text}").text
 
@@ -113,7 +121,7 @@ class _Printer(Emitter):
         self.lines.append(f"  br {condition}, label %{then}, label %{otherwise}")
         self._label(then)
 
-    def statements(self, body: list[Statement]) -> None:
+    def statements(self, body: Iterable[Statement]) -> None:
         for statement in body:
             match statement:
                 case Let(var, source):
@@ -122,7 +130,7 @@ class _Printer(Emitter):
                     self._store(statement)
                 case Accumulate(var):
                     x = self.convert(self.value(var.args[0]), self.accumulators[var].dtype)
-                    self.accumulators[var] = self._fold(var.detail, self.accumulators[var], x)
+                    self.accumulators[var] = self._fold(var.kind, self.accumulators[var], x)
                 case Loop():
                     self._loop(statement)
                 case Reduce():
@@ -132,33 +140,33 @@ class _Printer(Emitter):
         """Each lane accumulates for itself. Lanes of one row are combined at the end."""
         inside = {var: _lanes_around(var, statement.loop) for var in statement.accumulators}
         for var, dtype in statement.accumulators.items():
-            start = self.value(identity(var.detail, dtype))
+            start = self.value(identity(var.kind, dtype))
             self.accumulators[var] = self.splat(start, max(inside[var], self.lanes))
         self._loop(statement.loop)
         for var, lanes in inside.items():
             total = self.accumulators.pop(var)
-            total = self._across(var.detail, total) if lanes > 1 else total
+            total = self._across(var.kind, total) if lanes > 1 else total
             self.registers[var] = self.convert(total, var.dtype)
 
-    def _fold(self, kind: str, total: Register, x: Register) -> Register:
-        folded = self._formula(lambda a, b: combine(kind, a, b), x, total)
+    def _fold(self, kind: Combiner, total: Register, x: Register) -> Register:
+        folded = self._formula(_COMBINED[kind], x, total)
         return self.apply("select", self.mask, folded, total) if self.mask else folded
 
-    def _across(self, kind: str, x: Register) -> Register:
+    def _across(self, kind: Combiner, x: Register) -> Register:
         while x.lanes > 1:
-            x = self._formula(lambda a, b: combine(kind, a, b), *self.halves(x))
+            x = self._formula(_COMBINED[kind], *self.halves(x))
         return x
 
     def _loop(self, loop: Loop) -> None:
-        begin, end = number(0), number(loop.extent)
-        if loop.shared and self.program.chunks > 1:
-            begin = self.apply("mul", self.chunk, number(self.program.chunk_length))
+        begin, end = number(0), number(loop.counter.extent)
+        if loop.shared and self.schedule.chunks > 1:
+            begin = self.apply("mul", self.chunk, number(self.schedule.chunk_length))
             end = self.apply(
-                "min", self.apply("add", begin, number(self.program.chunk_length)), end
+                "min", self.apply("add", begin, number(self.schedule.chunk_length)), end
             )
-        left_over = loop.extent % loop.lanes
-        whole = number(loop.extent - left_over)
-        if loop.extent >= loop.lanes:
+        left_over = loop.counter.extent % loop.lanes
+        whole = number(loop.counter.extent - left_over)
+        if loop.counter.extent >= loop.lanes:
             last = whole if end.is_constant else self.apply("min", end, whole)
             self._repeat(loop, begin, last, loop.lanes)
         if left_over:  # once more, without the lanes past the end; only the last chunk gets here
@@ -188,42 +196,50 @@ class _Printer(Emitter):
         self.accumulators = {var: phis[var] for var in self.accumulators}
 
     def value(self, var: Var) -> Register:
-        if var.op == "constant":
-            return number(var.detail, var.dtype)
+        if isinstance(var, Constant):
+            return number(var.number, var.dtype)
         if self.vector and var is self.vector[0]:
             return self.apply("add", self.vector[1], steps(self.lanes))
         return self.registers[var]
 
     def compute(self, var: Var) -> Register:
-        if var.index is not None:
-            if var.op == "index":
-                return self._sum(var.index)
-            if var.op == "total":
-                return self._total(var.detail, var.index)
-            return self._load(var.detail, var.index, *map(self.value, var.args))
+        if isinstance(var, IndexValue):
+            return self._sum(var.index)
+        if isinstance(var, Total):
+            return self._total(var.buffer, var.index)
         operands = [self.value(operand) for operand in var.args]
-        polynomial = POLYNOMIALS.get((var.op, var.dtype))
-        if polynomial is None:
-            return self.apply(var.op, *operands, dtype=var.dtype)
-        fast = self._formula(polynomial.formula, *operands)
-        if polynomial.holds_for is None:
+        match var:
+            case Operation():
+                return self.apply(var.opcode, *operands, dtype=var.dtype)
+            case Load():
+                return self._load(var.buffer, var.index, *operands)
+            case Rounded():
+                return self.widen(self.narrow(operands[0], var.half), var.half)
+        assert isinstance(var, MathCall)
+        return self._math_call(var, operands)
+
+    def _math_call(self, var: MathCall, operands: list[Register]) -> Register:
+        approximation = APPROXIMATIONS.get((var.function, var.dtype))
+        if approximation is None:
+            return self.math(var.function, *operands)
+        fast = self._formula(approximation.formula, *operands)
+        if approximation.holds_for is None:
             return fast
-        holds = self._formula(polynomial.holds_for, *operands)
+        holds = self._formula(approximation.holds_for, *operands)
         name, before = self.fresh("libm"), self.block
         self._branch(self.apply("not", self._across("min", holds)), name, f"{name}.end")
         # Lane by lane, so that no result depends on its neighbours.
-        slow = self.apply("select", holds, fast, self.apply(var.op, *operands))
+        slow = self.apply("select", holds, fast, self.math(var.function, *operands))
         self._jump(f"{name}.end")
         sources = f"[{fast.text}, %{before}], [{slow.text}, %{name}]"
         return self.emit(f"phi {type_text(var.dtype, fast.lanes)} {sources}", var.dtype, fast.lanes)
 
     def _formula(self, formula: Callable[..., Var], *operands: Register) -> Register:
-        stand_ins = [Var("operand", x.dtype) for x in operands]
+        stand_ins, variables = _expanded(formula, *(x.dtype for x in operands))
         self.registers.update(zip(stand_ins, operands, strict=True))
-        result = formula(*stand_ins)
-        for var in in_order([result], lambda var: var.op in ("constant", "operand")):
+        for var in variables:
             self.registers[var] = self.compute(var)
-        return self.registers[result]
+        return self.registers[variables[-1]]
 
     def _sum(self, index: Index) -> Register:
         total = number(index.offset)
@@ -236,15 +252,13 @@ class _Printer(Emitter):
             total = term if total.text == "0" else self.apply("add", total, term)
         return total
 
-    def _total(self, partial: Buffer, index: Index) -> Register:
-        if self.program.chunks == 1:
-            return self._load(partial, index)
-        chunk = Var("counter", dtypes.INT64, detail=self.program.chunks)
-        part = Var("load", partial.dtype, (), partial, index + Index.of(chunk) * partial.size)
-        total = Var("reduce", partial.dtype, (part,), partial.combines)
-        self._reduce(
-            Reduce({total: partial.dtype}, Loop(chunk, body=[Let(part), Accumulate(total)]))
-        )
+    def _total(self, partials: Partials, index: Index) -> Register:
+        if self.schedule.chunks == 1:
+            return self._load(partials, index)
+        chunk = LoopVar(self.schedule.chunks)
+        part = Load(partials.dtype, index + Index.of(chunk) * partials.size, partials)
+        total = Reduction(partials.dtype, partials.kind, args=(part,))
+        self._reduce(Reduce({total: partials.dtype}, Loop(chunk, (Let(part), Accumulate(total)))))
         return self.registers[total]
 
     def _pointer(self, buffer: Buffer, offset: Register) -> str:
@@ -269,9 +283,9 @@ class _Printer(Emitter):
 
     def _span(self, buffer: Buffer, index: Index) -> int:
         """About how many bytes of an argument an access sweeps over."""
-        if buffer in self.program.partials:
+        if buffer in self.schedule.partials:
             return 0
-        loops = (abs(factor) * var.detail for var, factor in index.terms if var.op == "counter")
+        loops = (abs(index.stride(counter)) * counter.extent for counter in index.counters)
         return int(max(loops, default=0) * buffer.dtype.itemsize)
 
     def _bypasses_cache(self, store: Store) -> bool:
@@ -282,12 +296,12 @@ class _Printer(Emitter):
         rest = store.index.without(self.vector[0])
         is_aligned = all(n % line == 0 for n in (rest.offset, *(f for _, f in rest.terms)))
         is_run = store.index.stride(self.vector[0]) == 1 and all(
-            v.op == "counter" for v in rest.variables
+            isinstance(v, LoopVar) for v in rest.variables
         )
         return is_run and is_aligned and self._span(store.buffer, store.index) >= _UNCACHED_BYTES
 
     def _prefetch(self, pointer: str) -> None:
-        """Ask for memory well ahead, so that it arrives during the passes that read none."""
+        """Ask for memory well ahead, so that it arrives during the traversals that read none."""
         ahead = self.emit(f"getelementptr i8, ptr {pointer}, i64 {_PREFETCH_BYTES}").text
         hints = ("i32 0", "i32 3", "i32 1")  # to read, into the nearest cache, as data
         self.lines.append("  " + self.call("llvm.prefetch.p0", "void", f"ptr {ahead}", *hints))
@@ -320,14 +334,12 @@ class _Printer(Emitter):
         buffer, x = store.buffer, self.value(store.value)
         bypasses = self._bypasses_cache(store)
         pointer, lie = self._locate(buffer, store.index, prefetch=not bypasses)
-        if store.folds:
+        if kind := store.folds:
             x = self.convert(x, buffer.dtype)
             if lie == "one":
-                start = self.splat(self.value(identity(buffer.combines, x.dtype)), self.lanes)
-                x = self._across(buffer.combines, self._fold(buffer.combines, start, x))
-            x = self._formula(
-                lambda a, b: combine(buffer.combines, a, b), x, self._load(buffer, store.index)
-            )
+                start = self.splat(self.value(identity(kind, x.dtype)), self.lanes)
+                x = self._across(kind, self._fold(kind, start, x))
+            x = self._formula(_COMBINED[kind], x, self._load(buffer, store.index))
         x = self.narrow(x, buffer.dtype)
         x = x if lie == "one" else self.splat(x, self.lanes)
         if lie == "one" or (lie == "run" and self.mask is None):
@@ -362,7 +374,14 @@ class _Printer(Emitter):
         return f"{name}.v{self.lanes}p0", f"<{self.lanes} x ptr> {pointer}"
 
 
-def _lanes_around(reduction: Var, loop: Loop) -> int:
+@cache
+def _expanded(formula: Callable[..., Var], *types: dtypes.DType) -> tuple[list[Var], list[Var]]:
+    """Stand-ins for a formula's operands, and what it computes from them, the result last."""
+    stand_ins = [Var(dtype) for dtype in types]
+    return stand_ins, list(in_order([formula(*stand_ins)], lambda var: not var.args))
+
+
+def _lanes_around(reduction: Reduction, loop: Loop) -> int:
     """The lanes of the loops, from this one inward, that feed a reduction; 0 if none does."""
     if Accumulate(reduction) in loop.body:
         return loop.lanes

@@ -1,53 +1,54 @@
-"""Putting a kernel's expressions in order: passes over each row, with invariants hoisted out."""
+"""Putting a kernel's expressions in order: traversals of each row, with invariants hoisted out."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import DType
-from gkviz.runtime.codegen.indices import row_major
-from gkviz.runtime.codegen.loops import (
-    Accumulate,
-    Buffer,
-    Let,
-    Loop,
-    Program,
-    Reduce,
-    Statement,
-    Store,
-)
+from gkviz.ir.scalars import Combiner, Constant, MathCall, Operation, Rounded, Var
+from gkviz.runtime.codegen.loops import Accumulate, Let, Loop, Reduce, Schedule, Statement, Store
 from gkviz.runtime.codegen.lower import Dataflow, Result
-from gkviz.runtime.codegen.scalars import Index, Var, address, identity, in_order
-from gkviz.runtime.codegen.tiling import extent, reduced_loops, tile
+from gkviz.runtime.codegen.tiling import Tiling, tile
+from gkviz.runtime.codegen.variables import (
+    Buffer,
+    Index,
+    Load,
+    LoopVar,
+    Partials,
+    Reduction,
+    Total,
+    extent,
+    flattened,
+    identity,
+    in_order,
+)
 
 _FLOAT32_TERMS = 256  # a longer running sum is kept in float64
-_ROW_BYTES = 1 << 17  # for all the rows kept between passes, which live on a thread's stack
-_WORTH_KEEPING = 6  # operations: a value that costs fewer is computed again in a later pass
-_FREE = ("constant", "counter", "index", "reduce")
-_SIMPLE = """add and bitcast convert eq fabs ge gt le load lt max min mul ne neg not or select shl
-shr sub xor"""
-_COSTS = {**dict.fromkeys(_FREE, 0), **dict.fromkeys(_SIMPLE.split(), 1), "div": 6, "sqrt": 8}
+_ROW_BYTES = 1 << 17  # for all the rows kept between traversals, on a thread's stack
+_WORTH_KEEPING = 6  # operations: a value that costs fewer is computed again when next needed
 _MATH_COST = 20
+_OPCODE_COSTS = {"div": 6, "rem": _MATH_COST}
+_FUNCTION_COSTS = {"fabs": 1, "sqrt": 8}
 
 
 @dataclass
 class _Block:
     """The body of a loop that is being filled."""
 
-    counter: Var | None
+    counter: LoopVar | None
     statements: list[Statement] = field(default_factory=list)
     known: set[Var] = field(default_factory=set)
 
 
 @dataclass
-class _Pass:
+class _Traversal:
     """One trip along a row: what it adds up, and what it stores."""
 
-    reductions: list[Var] = field(default_factory=list)
+    reductions: list[Reduction] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
 
     @property
@@ -55,97 +56,102 @@ class _Pass:
         return [*(var.args[0] for var in self.reductions), *(r.value for r in self.results)]
 
 
-def schedule(flow: Dataflow) -> Program:
-    return _Scheduler(flow).program()
+def schedule(flow: Dataflow) -> Schedule:
+    return _Scheduler(*tile(flow)).schedule()
 
 
-def dependencies(
-    variables: list[Var], outer: list[Var]
-) -> tuple[dict[Var, frozenset[Var]], dict[Var, int]]:
-    """For each variable: the counters that it depends on, and the passes that come first."""
-    loops: dict[Var, frozenset[Var]] = {}
-    passes: dict[Var, int] = {}
-    for var in variables:
-        if var.op == "counter":
+def dependencies(flow: Dataflow) -> tuple[dict[Var, frozenset[LoopVar]], dict[Var, int]]:
+    """For each variable: the loops that it depends on, and how many traversals must come first."""
+    loops: dict[Var, frozenset[LoopVar]] = {}
+    levels: dict[Var, int] = {}
+    for var in flow.variables:
+        operands = var.operands
+        levels[var] = max([levels[x] for x in operands], default=0)
+        if isinstance(var, LoopVar):
             loops[var] = frozenset([var])
-        elif var.op == "reduce":  # it has used up the inner loops
-            loops[var] = frozenset(outer)
+        elif isinstance(var, Reduction):  # it has used up the inner loops
+            loops[var], levels[var] = frozenset(flow.outer), levels[var] + 1
         else:
-            loops[var] = frozenset().union(*(loops[operand] for operand in var.operands))
-        passes[var] = max((passes[x] for x in var.operands), default=0) + (var.op == "reduce")
-    return loops, passes
+            loops[var] = frozenset().union(*[loops[x] for x in operands])
+    return loops, levels
 
 
-def accumulator(kind: str, dtype: DType, terms: int) -> DType:
+def _cost(var: Var) -> int:
+    """About how many simple instructions it takes, besides its operands."""
+    if isinstance(var, Operation):
+        return _OPCODE_COSTS.get(var.opcode, 1)
+    if isinstance(var, MathCall):
+        return _FUNCTION_COSTS.get(var.function, _MATH_COST)
+    return _MATH_COST if isinstance(var, Rounded) else int(isinstance(var, Load))
+
+
+def accumulator(kind: Combiner, dtype: DType, terms: int) -> DType:
     """The dtype in which to run a reduction of this many terms."""
     is_long_sum = kind == "sum" and dtype == dtypes.FLOAT32 and terms > _FLOAT32_TERMS
     return dtypes.FLOAT64 if is_long_sum else dtype
 
 
 class _Scheduler:
-    def __init__(self, flow: Dataflow) -> None:
-        self.flow, self.tiling = flow, tile(flow)
-        self.variables = flow.variables()
-        self.loops, self.passes = dependencies(self.variables, flow.outer)
+    def __init__(self, flow: Dataflow, tiling: Tiling) -> None:
+        self.flow, self.tiling = flow, tiling
+        self.loops, self.levels = dependencies(flow)
         self.blocks = [_Block(None)]
-        self.partials = {r.buffer: self._partial(r) for r in flow.results if r.reduction}
+        self.partials = {
+            r.buffer: self._partial(r, r.reduction) for r in flow.results if r.reduction
+        }
         self.rows: dict[Var, Buffer] = {}
         self.stored_rows: set[Var] = set()
-        self.row_index = address(
-            map(Index.of, flow.inner), row_major([c.detail for c in flow.inner])
-        )
+        self.row_index = flattened(flow.inner)
 
-    def program(self) -> Program:
+    def schedule(self) -> Schedule:
         flow, tiling = self.flow, self.tiling
-        in_row = [r for r in flow.results if not self._level(r).isdisjoint(flow.inner)]
-        passes = self._passes(in_row)
-        self._choose_kept_rows([each.needs for each in passes])
+        in_row = [r for r in flow.results if not self._around(r).isdisjoint(flow.inner)]
+        traversals = self._traversals(in_row)
+        self._choose_kept_rows([each.needs for each in traversals])
         starts = [_filled(partial) for partial in self.partials.values()]
         per_row = [result for result in flow.results if result not in in_row]
         with self._nest(flow.outer, [], per_row):
-            for each in passes:
+            for each in traversals:
                 with self._nest(flow.inner, each.reductions, each.results):
                     pass
-        cost = sum(_COSTS.get(var.op, _MATH_COST) for var in self.variables) + len(flow.results)
-        return Program(
+        cost = sum(map(_cost, flow.variables)) + len(flow.results)
+        return Schedule(
             flow.inputs,
             flow.outputs,
-            list(self.partials.values()),
-            list(self.rows.values()),
-            [*starts, *self.blocks[0].statements],
-            [_totalled(partial, output) for output, partial in self.partials.items()],
+            tuple(self.partials.values()),
+            tuple(self.rows.values()),
+            (*starts, *self.blocks[0].statements),
+            tuple(_totalled(partial, output) for output, partial in self.partials.items()),
             tiling.chunks,
             tiling.chunk_length,
             cost * extent(flow.outer) * extent(flow.inner),
+            flow.names,
         )
 
-    def _passes(self, in_row: list[Result]) -> list[_Pass]:
-        """Give each reduction and result to the first pass that has all its operands."""
-        by_number: defaultdict[int, _Pass] = defaultdict(_Pass)
-        for var in self.variables:
-            if var.op == "reduce":
-                by_number[self.passes[var] - 1].reductions.append(var)
+    def _traversals(self, in_row: list[Result]) -> list[_Traversal]:
+        """Give each reduction and result to the first traversal that has all its operands."""
+        by_number: defaultdict[int, _Traversal] = defaultdict(_Traversal)
+        for var in self.flow.variables:
+            if isinstance(var, Reduction):
+                by_number[self.levels[var] - 1].reductions.append(var)
         for result in in_row:
-            by_number[self.passes[result.value]].results.append(result)
+            by_number[self.levels[result.value]].results.append(result)
         return [by_number[number] for number in sorted(by_number)]
 
-    def _level(self, result: Result) -> frozenset[Var]:
+    def _around(self, result: Result) -> frozenset[LoopVar]:
         """The loops that a result's statement has to be inside."""
         return result.loops.union(*(self.loops[v] for v in (result.value, *result.index.variables)))
 
-    def _partial(self, result: Result) -> Buffer:
-        reduced, tiling = reduced_loops(result), self.tiling
+    def _partial(self, result: Result, kind: Combiner) -> Partials:
+        reduced, tiling = result.reduced_loops, self.tiling
         terms = extent(reduced) // (tiling.chunks if tiling.shared in reduced else 1)
-        dtype = accumulator(result.reduction, result.value.dtype, terms)
-        return Buffer(
-            f"{result.buffer.name}_{result.reduction}",
-            dtype,
-            extent(result.index.variables),
-            result.reduction,
+        dtype = accumulator(kind, result.value.dtype, terms)
+        return Partials(
+            f"{result.buffer.name}_{kind}", dtype, extent(result.index.counters), kind=kind
         )
 
-    def _choose_kept_rows(self, passes: list[list[Var]]) -> None:
-        """Keep for a later pass the values that an earlier one computed at some cost."""
+    def _choose_kept_rows(self, traversals: list[list[Var]]) -> None:
+        """Keep for a later traversal the values that an earlier one computed at some cost."""
         inner, earlier = set(self.flow.inner), set[Var]()
         room = _ROW_BYTES // max(extent(self.flow.inner), 1) if self.tiling.vector in inner else 0
 
@@ -156,20 +162,22 @@ class _Scheduler:
             nonlocal room
             has_room = room >= var.dtype.itemsize and self.tiling.vector in self.loops[var]
             if var in earlier and var not in self.rows and has_room:
-                cost = sum(_COSTS.get(v.op, _MATH_COST) for v in in_order([var], is_settled))
+                cost = sum(map(_cost, in_order([var], is_settled)))
                 if cost >= _WORTH_KEEPING:
                     self.rows[var] = Buffer(
-                        f"{var.name or 'kept'}_row", var.dtype, extent(self.flow.inner)
+                        f"{self.flow.names.get(var, 'kept')}_row",
+                        var.dtype,
+                        extent(self.flow.inner),
                     )
                     room -= var.dtype.itemsize
             return is_settled(var)
 
-        for wanted in passes:
+        for wanted in traversals:
             earlier.update(list(in_order(wanted, is_kept)))
 
     @contextmanager
     def _nest(
-        self, counters: list[Var], reductions: list[Var], results: list[Result]
+        self, counters: Sequence[LoopVar], reductions: list[Reduction], results: list[Result]
     ) -> Iterator[None]:
         """Open loops, let the caller fill them, add reductions and results, and close them."""
         self.blocks += [_Block(counter) for counter in counters]
@@ -177,9 +185,9 @@ class _Scheduler:
         last = counters[-1] if counters else None
         # What is reduced along the innermost loop stays in registers until that loop ends.
         held = {
-            Var("reduce", self.partials[r.buffer].dtype, (r.value,), r.reduction): r
+            Reduction(self.partials[r.buffer].dtype, r.reduction, args=(r.value,)): r
             for r in results
-            if r.reduction and last in reduced_loops(r)
+            if r.reduction and last in r.reduced_loops
         }
         for var in (*reductions, *held):
             self._need(var.args)
@@ -189,7 +197,9 @@ class _Scheduler:
                 self._store(result, result.value)
         for counter in reversed(counters):
             lanes = self.tiling.lanes if counter is self.tiling.vector else 1
-            loop = Loop(counter, lanes, counter is self.tiling.shared, self.blocks.pop().statements)
+            loop = Loop(
+                counter, tuple(self.blocks.pop().statements), lanes, counter is self.tiling.shared
+            )
             started = self._accumulators(reductions if counter is counters[0] else [], counters)
             started |= self._accumulators(list(held) if counter is last else [], [counter])
             self.blocks[-1].statements.append(Reduce(started, loop) if started else loop)
@@ -197,26 +207,28 @@ class _Scheduler:
             for var, result in held.items() if counter is last else ():
                 self._store(result, var)
 
-    def _accumulators(self, reductions: list[Var], counters: list[Var]) -> dict[Var, DType]:
+    def _accumulators(
+        self, reductions: list[Reduction], counters: Sequence[LoopVar]
+    ) -> dict[Reduction, DType]:
         terms = extent(counters) // (self.tiling.lanes if self.tiling.vector in counters else 1)
-        return {var: accumulator(var.detail, var.dtype, terms) for var in reductions}
+        return {var: accumulator(var.kind, var.dtype, terms) for var in reductions}
 
     def _store(self, result: Result, value: Var) -> None:
         self._need([value, *result.index.variables])
         buffer = self.partials.get(result.buffer, result.buffer)
         # A fold counts how often it runs. A plain store may rise to where its operands are.
-        block = self.blocks[-1] if result.reduction else self._home(self._level(result))
-        block.statements.append(Store(buffer, result.index, value, bool(result.reduction)))
+        block = self.blocks[-1] if result.reduction else self._home(self._around(result))
+        block.statements.append(Store(buffer, result.index, value, result.reduction))
 
-    def _home(self, loops: frozenset[Var]) -> _Block:
+    def _home(self, loops: frozenset[LoopVar]) -> _Block:
         return next((b for b in reversed(self.blocks) if b.counter in loops), self.blocks[0])
 
     def _is_known(self, var: Var) -> bool:
-        if var.op in ("constant", "counter") or any(var in block.known for block in self.blocks):
+        if isinstance(var, Constant | LoopVar) or any(var in block.known for block in self.blocks):
             return True
         if var in self.stored_rows:
             self.blocks[-1].statements.append(
-                Let(var, Var("load", var.dtype, (), self.rows[var], self.row_index))
+                Let(var, Load(var.dtype, self.row_index, self.rows[var]))
             )
             self.blocks[-1].known.add(var)
             return True
@@ -233,19 +245,16 @@ class _Scheduler:
                 self.stored_rows.add(var)
 
 
-def _over(buffer: Buffer) -> tuple[Loop, Index]:
-    counter = Var("counter", dtypes.INT64, detail=buffer.size)
-    return Loop(counter, min(8, 1 << (buffer.size - 1).bit_length())), Index.of(counter)
+def _over(counter: LoopVar, *body: Statement) -> Loop:
+    return Loop(counter, body, min(8, 1 << (counter.extent - 1).bit_length()))
 
 
-def _filled(partial: Buffer) -> Loop:
-    loop, index = _over(partial)
-    loop.body.append(Store(partial, index, identity(partial.combines, partial.dtype)))
-    return loop
+def _filled(partial: Partials) -> Loop:
+    i = LoopVar(partial.size)
+    return _over(i, Store(partial, Index.of(i), identity(partial.kind, partial.dtype)))
 
 
-def _totalled(partial: Buffer, output: Buffer) -> Loop:
-    loop, index = _over(partial)
-    total = Var("total", partial.dtype, (), partial, index)
-    loop.body.extend([Let(total), Store(output, index, total)])
-    return loop
+def _totalled(partial: Partials, output: Buffer) -> Loop:
+    i = LoopVar(partial.size)
+    total = Total(partial.dtype, Index.of(i), partial)
+    return _over(i, Let(total), Store(output, total.index, total))

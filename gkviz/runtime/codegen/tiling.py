@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gkviz.arrays import dtypes
+from gkviz.ir.scalars import Var
 from gkviz.runtime.codegen.lower import Dataflow, Result
-from gkviz.runtime.codegen.scalars import Var, in_order
+from gkviz.runtime.codegen.variables import Indexed, Load, LoopVar, extent, in_order
 
 VECTOR_BYTES = 64
 _CHUNK_ELEMENTS = 16384  # at least, so that claiming a chunk costs nothing beside it
@@ -20,117 +20,111 @@ _MANY_RESULTS = 8192  # past this, a chunk's partial results no longer stay in t
 
 @dataclass(frozen=True)
 class Tiling:
-    vector: Var | None
+    vector: LoopVar | None
     lanes: int
-    shared: Var | None
+    shared: LoopVar | None
     chunks: int
     chunk_length: int
 
 
-def extent(loops: list[Var] | frozenset[Var]) -> int:
-    return math.prod(counter.detail for counter in loops)
-
-
-def reduced_loops(result: Result) -> frozenset[Var]:
-    return result.loops.difference(result.index.variables)
-
-
-def tile(flow: Dataflow) -> Tiling:
-    """Settle the loops of `flow`, in place, and say how they run."""
-    variables = flow.variables()
-    for loops in (flow.outer, flow.inner):
-        join_neighbours(loops, flow, variables)
-    vector = most_contiguous(flow, variables)
+def tile(flow: Dataflow) -> tuple[Dataflow, Tiling]:
+    """`flow` with its loops settled, and how they run."""
+    flow = joined(flow)
+    vector = most_contiguous(flow)
     if not flow.inner:
-        _choose_rows(flow, vector)
-    for result in flow.results:
-        _reduce_in_rows(result, flow)
-    for loops in (flow.outer, flow.inner):
-        loops.sort(key=lambda counter: counter is vector)
-    if vector and not flow.inner and (across := _transposed_loop(flow, variables, vector)):
-        flow.outer.sort(key=lambda counter: counter is across)
-    lanes = _lanes(flow, variables, vector) if vector else 1
+        flow = _with_best_rows(flow, vector)
+    if any(result.reduction for result in flow.results):
+        flow = replace(flow, results=tuple(_in_rows(result, flow) for result in flow.results))
+    flow = with_innermost(flow, vector)
+    if vector and not flow.inner:
+        flow = with_innermost(flow, _transposed_loop(flow, vector))
+    lanes = _lanes(flow, vector) if vector else 1
     if not flow.outer:
-        return Tiling(vector, lanes, None, 1, 1)
+        return flow, Tiling(vector, lanes, None, 1, 1)
     shared = max(
-        flow.outer, key=lambda c: min(c.detail // (lanes if c is vector else 1), _MOST_CHUNKS)
+        flow.outer, key=lambda c: min(c.extent // (lanes if c is vector else 1), _MOST_CHUNKS)
     )
     elements = extent(flow.outer) * extent(flow.inner)
-    partial_results = sum(extent(r.index.variables) for r in flow.results if r.reduction)
+    partial_results = sum(extent(r.index.counters) for r in flow.results if r.reduction)
     chunks = min(_MOST_CHUNKS, elements // max(_CHUNK_ELEMENTS, 32 * partial_results)) or 1
     unit = lanes if shared is vector else 1
-    length = -(-shared.detail // (chunks * unit)) * unit
-    return Tiling(vector, lanes, shared, -(-shared.detail // length), length)
+    length = -(-shared.extent // (chunks * unit)) * unit
+    return flow, Tiling(vector, lanes, shared, -(-shared.extent // length), length)
 
 
-def join_neighbours(loops: list[Var], flow: Dataflow, variables: list[Var]) -> None:
-    """Make one loop of two wherever every index steps through them as through one."""
-    holders: list[Result | Var] = [*flow.results, *(var for var in variables if var.index)]
-    for outer, inner in list(itertools.pairwise(loops)):
-        indices = [holder.index for holder in holders if holder.index]
-        if all(i.stride(outer) == i.stride(inner) * inner.detail for i in indices) and all(
+def joined(flow: Dataflow) -> Dataflow:
+    """With one loop for two wherever every index steps through them as through one."""
+    indices = [x.index for x in (*flow.results, *flow.variables) if isinstance(x, Result | Indexed)]
+    new: dict[Var, LoopVar | None] = {}  # the inner loop of a pair takes over the outer's range
+    for outer, inner in (*itertools.pairwise(flow.outer), *itertools.pairwise(flow.inner)):
+        if all(i.stride(outer) == i.stride(inner) * inner.extent for i in indices) and all(
             (outer in result.loops) == (inner in result.loops) for result in flow.results
         ):
-            for holder in holders:
-                assert holder.index is not None
-                holder.index = holder.index.without(outer)
-            for result in flow.results:
-                result.loops -= {outer}
-            inner.detail *= outer.detail
-            loops.remove(outer)
+            new[inner], new[outer] = LoopVar((new.get(outer) or outer).extent * inner.extent), None
+    return flow.with_loops(new) if new else flow
 
 
-def most_contiguous(flow: Dataflow, variables: list[Var]) -> Var | None:
+def with_innermost(flow: Dataflow, loop: LoopVar | None) -> Dataflow:
+    """With `loop` as the last of the outer loops, or of the inner ones."""
+    if loop not in (*flow.outer[:-1], *flow.inner[:-1]):
+        return flow
+    outer, inner = (sorted(loops, key=lambda c: c is loop) for loops in (flow.outer, flow.inner))
+    return replace(flow, outer=tuple(outer), inner=tuple(inner))
+
+
+def with_rows_along(flow: Dataflow, loops: frozenset[LoopVar]) -> Dataflow:
+    """With these as the inner loops of a flow that has none."""
+    inner = tuple(counter for counter in flow.outer if counter in loops)
+    return replace(flow, outer=tuple(c for c in flow.outer if c not in loops), inner=inner)
+
+
+def most_contiguous(flow: Dataflow) -> LoopVar | None:
     """The loop along which the fewest vectors would have to be gathered or scattered."""
-    accesses = [(var.index, 1) for var in variables if var.op == "load" and var.index]
+    accesses = [(var.index, 1) for var in flow.variables if isinstance(var, Load)]
     accesses += [(result.index, 2) for result in flow.results]  # a scatter costs more
     scattered: Counter[Var] = Counter()
     for index, weight in accesses:
         for var, stride in index.terms:
-            through = [var] if var.op == "counter" else list(in_order([var]))
-            if stride != 1 or var.op != "counter":
-                scattered.update(dict.fromkeys(through, weight))
+            if stride != 1 or not isinstance(var, LoopVar):
+                scattered.update(dict.fromkeys(in_order([var]), weight))
     loops = [*flow.outer, *flow.inner][::-1]
     return min(
-        loops, key=lambda counter: (scattered[counter], -min(counter.detail, 16)), default=None
+        loops, key=lambda counter: (scattered[counter], -min(counter.extent, 16)), default=None
     )
 
 
-def _transposed_loop(flow: Dataflow, variables: list[Var], vector: Var) -> Var | None:
+def _transposed_loop(flow: Dataflow, vector: LoopVar) -> LoopVar | None:
     """A loop to run inside the vector loop, so that the cache lines gathered from are used up."""
-    loads = [var.index for var in variables if var.op == "load" and var.index]
+    loads = [var.index for var in flow.variables if isinstance(var, Load)]
     apart = [i for i in (*loads, *(r.index for r in flow.results)) if abs(i.stride(vector)) >= 16]
-    along = (c for index in apart for c in flow.outer if index.stride(c) == 1 and c.detail >= 8)
+    along = (c for index in apart for c in flow.outer if index.stride(c) == 1 and c.extent >= 8)
     return next(along, None)
 
 
-def _lanes(flow: Dataflow, variables: list[Var], vector: Var) -> int:
-    lanes = VECTOR_BYTES // (8 if any(var.dtype == dtypes.FLOAT64 for var in variables) else 4)
+def _lanes(flow: Dataflow, vector: LoopVar) -> int:
+    lanes = VECTOR_BYTES // (8 if any(var.dtype == dtypes.FLOAT64 for var in flow.variables) else 4)
     if vector in flow.outer and extent(flow.inner) >= _LONG_COLUMN:
         lanes *= 4  # going down columns, take several cache lines of each row at once
-    return int(min(lanes, 1 << (vector.detail - 1).bit_length()))
+    return min(lanes, 1 << (vector.extent - 1).bit_length())
 
 
-def _choose_rows(flow: Dataflow, vector: Var | None) -> None:
+def _with_best_rows(flow: Dataflow, vector: LoopVar | None) -> Dataflow:
     """Where only unread reductions exist, give one of them rows if that is its better form.
 
     Otherwise it adds into partial results, which reads memory in order and lets threads share it.
     """
     for result in flow.results:
-        reduced = reduced_loops(result)
+        reduced = result.reduced_loops
         if not reduced or result.loops != set(flow.outer):
             continue
-        if extent(result.index.variables) > (16 if vector in reduced else _MANY_RESULTS):
-            flow.inner = [counter for counter in flow.outer if counter in reduced]
-            flow.outer = [counter for counter in flow.outer if counter not in reduced]
-            return
+        if extent(result.index.counters) > (16 if vector in reduced else _MANY_RESULTS):
+            return with_rows_along(flow, reduced)
+    return flow
 
 
-def _reduce_in_rows(result: Result, flow: Dataflow) -> None:
+def _in_rows(result: Result, flow: Dataflow) -> Result:
     """An unread reduction along the kernel's rows, or along nothing, needs no partial results."""
-    reduced = reduced_loops(result)
-    along_rows = reduced == set(flow.inner) and result.loops >= set(flow.outer)
-    if result.reduction and (along_rows or not reduced):
-        if reduced:
-            result.value = Var("reduce", result.value.dtype, (result.value,), result.reduction)
-        result.reduction, result.loops = "", frozenset()
+    if not result.reduced_loops:
+        return Result(result.buffer, result.index, result.value)
+    along_rows = result.reduced_loops == set(flow.inner) and result.loops >= set(flow.outer)
+    return result.reduced_in_row() if along_rows else result

@@ -4,7 +4,7 @@ import numpy as np
 
 import gkviz as gk
 from gkviz.base.trees import flatten
-from gkviz.runtime.codegen.indices import row_major
+from gkviz.runtime.codegen.variables import row_major
 from gkviz.runtime.executable import runner_of
 from gkviz.runtime.gpu_steps import RawKernelStep
 from gkviz.runtime.interpreter import prepare

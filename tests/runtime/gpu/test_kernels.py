@@ -107,18 +107,18 @@ def test_rows_of_every_length_with_column_sums(cupy):
     plans = check_all(cupy, [layer_norm_step(*shape) for shape in shapes])
     backward = [plan.kernels[-1].source("cuda") for plan in plans]
     assert ["across_block<" in text for text in backward] == [False] * 4 + [True] * 3
-    assert ["_tally[" in text for text in backward] == [True] * 6 + [False]
+    assert ["_acc[" in text for text in backward] == [True] * 6 + [False]
 
 
 @pytest.mark.parametrize("axis", [0, 1, None])
-def test_long_sums_take_two_stages_keep_their_precision_and_never_vary(cupy, axis):
+def test_long_sums_take_two_launches_keep_their_precision_and_never_vary(cupy, axis):
     x = normal(*((150_000, 3) if axis == 0 else (3, 150_000))).astype("float32") + 1
     plan = gk.fuse(gk.trace(lambda x: x.sum(axis), x))
     (first,), (second,) = (on_gpu(cupy, plan, [x]) for _ in range(2))
     np.testing.assert_allclose(first, x.astype("float64").sum(axis), rtol=1e-6)
     assert first.tobytes() == second.tobytes()
     source = plan.kernels[0].source("cuda")
-    assert "kernel_0_stage_2" in source and "atomic" not in source
+    assert "kernel_0_launch_2" in source and "atomic" not in source
 
 
 def test_a_shared_row_with_results_per_element_per_row_and_in_all(cupy):

@@ -33,8 +33,8 @@ def test_a_spoiled_kernel_fails(stand_in, monkeypatch, axis, shape, right, wrong
     check(stand_in, spread(axis), normal(*shape))
     printed, texts = gpu_steps.print_cuda, []
 
-    def spoiled(stages, name, named=True):
-        texts.append(printed(stages, name))
+    def spoiled(schedule, name, named=True):
+        texts.append(printed(schedule, name))
         return texts[-1].replace(right, wrong)
 
     monkeypatch.setattr(gpu_steps, "print_cuda", spoiled)

@@ -5,16 +5,10 @@ from typing import NamedTuple
 from unittest import mock
 
 from gkviz.runtime import steps
-from gkviz.runtime.codegen.loops import Loop, Reduce, Store
+from gkviz.runtime.codegen.loops import Let, Loop, Reduce, Store
 from gkviz.runtime.codegen.schedule import schedule
+from gkviz.runtime.codegen.variables import Load
 from tests.runtime.sweep.cases import Case
-
-
-def statements(body):
-    for statement in body:
-        yield body, statement
-        if isinstance(statement, Loop | Reduce):
-            yield from statements(getattr(statement, "loop", statement).body)
 
 
 class Spoiled(NamedTuple):
@@ -24,16 +18,23 @@ class Spoiled(NamedTuple):
     buffers: str
     shift: int
 
+    def shifted(self, statement, buffers):
+        match statement:
+            case Reduce(loop=loop):
+                return replace(statement, loop=self.shifted(loop, buffers))
+            case Loop(body=body):
+                return replace(statement, body=tuple(self.shifted(s, buffers) for s in body))
+            case Let(Load() as load) if load.buffer in buffers:
+                return Let(load, replace(load, index=load.index + self.shift))
+            case Store(buffer, index) if buffer in buffers:
+                return replace(statement, index=index + self.shift)
+        return statement
+
     def check(self):
         def spoiled(flow):
-            for var in flow.variables() if self.buffers == "inputs" else ():
-                if var.op == "load":
-                    var.index += self.shift
-            program = schedule(flow)
-            for body, each in statements(program.body):
-                if isinstance(each, Store) and each.buffer in getattr(program, self.buffers):
-                    body[body.index(each)] = replace(each, index=each.index + self.shift)
-            return program
+            sound = schedule(flow)
+            buffers = getattr(sound, self.buffers)
+            return replace(sound, body=tuple(self.shifted(s, buffers) for s in sound.body))
 
         with mock.patch.object(steps, "schedule", spoiled):
             dtype = "int32" if self.form == "cast a row" else "float32"

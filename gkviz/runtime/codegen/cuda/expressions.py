@@ -6,23 +6,27 @@ from abc import ABC
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import DType
+from gkviz.ir.scalars import Operation, Rounded, Var
 from gkviz.runtime.codegen.c_names import c_type
 from gkviz.runtime.codegen.c_printer import ATOM, INFIX, UNARY, CPrinter, Text
-from gkviz.runtime.codegen.cuda.words import HALVES, RESERVED, identifier
-from gkviz.runtime.codegen.loops import Buffer
-from gkviz.runtime.codegen.scalars import Var
+from gkviz.runtime.codegen.cuda.words import HALVES, RESERVED
+from gkviz.runtime.codegen.lower import Dataflow
+from gkviz.runtime.codegen.variables import Buffer, Indexed
 
 _BITCASTS = {dtypes.INT32: "__float_as_int", dtypes.FLOAT32: "__int_as_float"}
 
 
 class CudaExpressions(CPrinter, ABC):
-    def __init__(self, variables: list[Var], *, named: bool) -> None:
-        super().__init__(RESERVED)
+    def __init__(self, flow: Dataflow, *, named: bool) -> None:
+        super().__init__(RESERVED, flow.names)
         self.named = named
-        self._in_indices = {term for var in variables if var.index for term in var.index.variables}
+        self._in_indices = {
+            x for var in flow.variables if isinstance(var, Indexed) for x in var.index.variables
+        }
 
     def wish(self, thing: Buffer | Var) -> str:
-        return identifier(thing.name) if self.named else ""
+        words = super().wish(thing) if self.named else ""
+        return f"v_{words}" if words.startswith("cuda") else words  # as CUDA's own macros do
 
     def may_fold(self, var: Var) -> bool:
         """Counters may have 32 bits. Any other term of an index is declared, and so has 64."""
@@ -34,12 +38,12 @@ class CudaExpressions(CPrinter, ABC):
     def narrowed(self, value: Var, dtype: DType) -> str:
         """`value` as memory holds it."""
         x = self.text(value)[0]
-        if value.op == f"round_{dtype}" and value not in self.names:  # narrowing rounds anyway
-            x = self.text(value.args[0])[0]
+        if isinstance(value, Rounded) and value.half == dtype and value not in self.names:
+            x = self.text(value.args[0])[0]  # narrowing rounds anyway
         return f"{HALVES[dtype][2]}({x})" if dtype in HALVES else x
 
-    def operation(self, var: Var) -> Text:
-        op, dtype = var.op, var.dtype
+    def operation(self, var: Operation) -> Text:
+        op, dtype = var.opcode, var.dtype
         if op == "bitcast":
             return f"{_BITCASTS[dtype]}({self.text(var.args[0])[0]})", ATOM
         if op == "shr" and dtype == dtypes.INT64:  # a small literal or a counter has only 32 bits

@@ -82,9 +82,3 @@ RESERVED = c_names.RESERVED.union(_CPP.split(), _CUDA.split(), _OURS.split(), _C
 
 def stored_type(dtype: DType) -> str:
     return HALVES[dtype][0] if dtype in HALVES else c_names.c_type(dtype)
-
-
-def identifier(name: str) -> str:
-    """The letters and digits of a user's name. CUDA's own macros begin with `cuda`."""
-    words = c_names.identifier(name)
-    return f"v_{words}" if words.startswith("cuda") else words

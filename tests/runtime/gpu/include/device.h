@@ -16,8 +16,9 @@ unsigned long long shuffle_xor(unsigned mask, unsigned long long bits, int lane_
 UNARY(acos) UNARY(acosh) UNARY(asin) UNARY(asinh) UNARY(atan) UNARY(atanh) UNARY(cbrt) UNARY(ceil)
 UNARY(cos) UNARY(cosh) UNARY(erf) UNARY(erfc) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(fabs)
 UNARY(floor) UNARY(lgamma) UNARY(log) UNARY(log10) UNARY(log1p) UNARY(log2) UNARY(rint) UNARY(sin)
-UNARY(sinh) UNARY(sqrt) UNARY(tan) UNARY(tanh) UNARY(trunc)
-BINARY(atan2) BINARY(copysign) BINARY(fmod) BINARY(hypot) BINARY(pow)
+UNARY(sinh) UNARY(sqrt) UNARY(tan) UNARY(tanh) UNARY(trunc) UNARY(logb) UNARY(tgamma)
+BINARY(atan2) BINARY(copysign) BINARY(fmod) BINARY(hypot) BINARY(pow) BINARY(fdim)
+BINARY(nextafter)
 }
 
 template <class To, class From> inline To same_bits(From x) {

@@ -1,0 +1,162 @@
+"""What a kernel adds to the ops' scalar expressions: counters, indices, loads and reductions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
+from gkviz.ir.scalars import Combiner, Var, constant
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory that a kernel reads or writes."""
+
+    name: str
+    dtype: DType
+    size: int = 0  # in elements, where the kernel owns it
+
+
+@dataclass(frozen=True, eq=False)
+class Partials(Buffer):
+    """The partial results of a reduction, of which each chunk or team has its own."""
+
+    kind: Combiner = field(kw_only=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoopVar(Var):
+    """A loop's counter."""
+
+    dtype: DType = field(default=dtypes.INT64, kw_only=True)
+    extent: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Indexed(Var):
+    index: Index
+
+    @property
+    def operands(self) -> tuple[Var, ...]:
+        return (*self.args, *self.index.variables)
+
+
+class IndexValue(Indexed):
+    """The index itself, as a number."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Load(Indexed):
+    """An element of `buffer`. An argument, if any, says whether it may be read."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Total(Load):
+    """An element of the partial results, combined over all chunks."""
+
+    buffer: Partials
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduction(Var):
+    """Its argument, combined over the loops of the `Reduce` statement that makes it."""
+
+    kind: Combiner
+
+
+def identity(kind: Combiner, dtype: DType) -> Var:
+    """Where a reduction starts."""
+    if kind in ("sum", "prod"):
+        return constant(kind == "prod", dtype)
+    if dtype == dtypes.BOOL:
+        return constant(kind == "min", dtype)
+    if dtypes.is_float(dtype):
+        return constant(np.inf if kind == "min" else -np.inf, dtype)
+    return constant(np.iinfo(dtype).max if kind == "min" else np.iinfo(dtype).min, dtype)
+
+
+def in_order(
+    roots: Iterable[Var], is_known: Callable[[Var], bool] = lambda var: False
+) -> Iterator[Var]:
+    """The variables that `roots` need, each once and after its operands."""
+    seen: set[Var] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        var, is_ready = pending.pop()
+        if is_ready:
+            yield var
+        elif var not in seen and not is_known(var):
+            seen.add(var)
+            pending.append((var, True))
+            pending += [(operand, False) for operand in var.operands[::-1]]
+
+
+@dataclass(frozen=True)
+class Index:
+    """An integer that is linear in some variables: `offset + 64*i + j`."""
+
+    terms: tuple[tuple[Var, int], ...] = ()
+    offset: int = 0
+
+    @staticmethod
+    def of(var: Var) -> Index:
+        return Index(((var, 1),))
+
+    @property
+    def variables(self) -> list[Var]:
+        return [var for var, _ in self.terms]
+
+    @property
+    def counters(self) -> list[LoopVar]:
+        return [var for var, _ in self.terms if isinstance(var, LoopVar)]
+
+    def stride(self, var: Var) -> int:
+        return next((factor for other, factor in self.terms if other is var), 0)
+
+    def without(self, var: Var) -> Index:
+        return Index(tuple(term for term in self.terms if term[0] is not var), self.offset)
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.offset + other)
+        factors = dict(self.terms)
+        for var, factor in other.terms:
+            factors[var] = factors.get(var, 0) + factor
+        terms = sorted((term for term in factors.items() if term[1]), key=lambda t: -abs(t[1]))
+        return Index(tuple(terms), self.offset + other.offset)
+
+    def __mul__(self, factor: int) -> Index:
+        terms = tuple((var, own * factor) for var, own in self.terms) if factor else ()
+        return Index(terms, self.offset * factor)
+
+    def as_var(self) -> Var:
+        return IndexValue(dtypes.INT64, self)
+
+
+def address(indices: Iterable[Index], strides: Iterable[int]) -> Index:
+    return sum((index * stride for index, stride in zip(indices, strides, strict=True)), Index())
+
+
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    """The strides, in elements, of a contiguous array."""
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(step)
+        step *= size
+    return tuple(strides[::-1])
+
+
+def flattened(counters: Sequence[LoopVar]) -> Index:
+    """The number of an iteration of these nested loops."""
+    return address(map(Index.of, counters), row_major([counter.extent for counter in counters]))
+
+
+def extent(counters: Iterable[LoopVar]) -> int:
+    return math.prod(counter.extent for counter in counters)
