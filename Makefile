@@ -32,6 +32,8 @@ bench: .venv/bench.stamp
 
 docs: .venv/dev.stamp
 	$(BIN)/python -m tests.docs.tables
+	$(BIN)/python -m tests.saved.promised
+	$(BIN)/python -m tests.test_public_api
 
 notebooks: .venv/dev.stamp
 	$(BIN)/python -m tests.docs.notebooks $(ARGS)

@@ -1,7 +1,7 @@
 """The public API, against the list of what has been released.
 
 A line of `public_api.txt` is a promise. Add lines, or add optional parameters at the end of one,
-but take nothing away. `python -m tests.test_public_api` prints today's lines.
+but take nothing away. `make docs` adds the lines of new names, and changes no other.
 """
 
 import inspect
@@ -26,6 +26,7 @@ from gkviz.views.workbench import VIEWS
 from gkviz.widgets.explorer import Explorer
 
 HERE = Path(__file__).parent
+LIST = HERE / "public_api.txt"
 # The functions that are not ops, in the order of the reference.
 TOOLKIT = ["explore", "trace", "spec", "scope", "key", "op", "composite", "from_onnx", "from_torch"]
 TOOLKIT += ["load", "grad", "vjp", "Policy", "expand", "fuse", "from_inductor", "profile"]
@@ -77,9 +78,31 @@ def today():
             yield f"gkviz {name} {' '.join(action.option_strings) or action.metavar or action.dest}"
 
 
+def released():
+    return LIST.read_text(encoding="utf-8").splitlines()
+
+
+def extended(promised, lines):
+    """`promised`, and those `lines` whose names it lacks, each after the one that it follows."""
+    result, place = list(promised), 0
+    for line in lines:
+        names = [each.partition("(")[0] for each in result]
+        name = line.partition("(")[0]
+        if name in names:
+            place = names.index(name)
+        else:
+            result.insert(place, line)
+        place += 1
+    return result
+
+
 def test_the_api_is_what_has_been_released():
-    released = (HERE / "public_api.txt").read_text(encoding="utf-8").splitlines()
-    assert sorted(today()) == sorted(released)
+    assert sorted(today()) == sorted(released()), "`make docs` adds new names"
+
+
+def test_extending_the_list_hides_no_removed_name_and_no_changed_signature():
+    got = extended(["gk.a(x)", "gk.gone", "gk.z"], ["gk.a(y)", "gk.b(x)", "gk.z"])
+    assert got == ["gk.a(x)", "gk.b(x)", "gk.gone", "gk.z"]
 
 
 def test_the_reference_names_every_public_member():
@@ -97,4 +120,4 @@ def test_completion_offers_nothing_private(private):
 
 
 if __name__ == "__main__":
-    print(*today(), sep="\n")
+    LIST.write_text("\n".join([*extended(released(), today()), ""]), encoding="utf-8")

@@ -30,17 +30,21 @@ def code(names):
     return ", ".join(f"`{name}`" for name in names)
 
 
-def summaries(names):
-    def row(name):
-        function = getattr(gk, name)
-        summary = " ".join((function.__doc__ or "").strip().partition("\n\n")[0].split())
-        return [f"`{name}{signature(function)}`", summary]
+def summary(name):
+    return " ".join((getattr(gk, name).__doc__ or "").strip().partition("\n\n")[0].split())
 
-    return table(["`gk.`", "Summary"], map(row, names))
+
+def summaries(names):
+    rows = ([f"`{name}{signature(getattr(gk, name))}`", summary(name)] for name in names)
+    return table(["`gk.`", "Summary"], rows)
 
 
 def functions():
-    return summaries(ops.__all__)
+    plain = [name for name in ops.__all__ if re.fullmatch(r"Elementwise `\w+`\.", summary(name))]
+    listed = textwrap.fill(
+        f"These are elementwise, and take `(x)` or `(a, b)`: {code(plain)}.", 100
+    )
+    return f"{listed}\n\n{summaries(name for name in ops.__all__ if name not in plain)}"
 
 
 def api():

@@ -204,7 +204,7 @@ def test_every_program_has_a_kept_file_and_a_check():
 def test_no_name_that_a_file_may_hold_is_removed_or_changed():
     then, now = promised.kept(), promised.current()
     assert [name for name in then if not promised.still_fits(then[name], now.get(name))] == []
-    assert sorted(now.keys() - then.keys()) == [], "run python -m tests.saved.promised"
+    assert sorted(now.keys() - then.keys()) == [], "run `make docs`"
 
 
 def test_only_optional_parts_may_be_added_to_an_op():
