@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz.arrays import dtypes
-from gkviz.arrays.dtypes import CATEGORIES
+from gkviz.arrays.dtypes import CATEGORIES, DType
 from gkviz.errors import DTypeError, GkvizError
-from gkviz.ops.aten.schemas import Device, Operand, ScalarType, schema
+from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.ops.conversions import to_device
 from gkviz.tracing.apply import convert
 from gkviz.tracing.tensor import Tensor, as_tensor, value_of
@@ -18,106 +18,64 @@ def require_strided(layout: Any) -> None:
         raise GkvizError(f"layout={layout} is not supported", "Tensors are dense: leave it out.")
 
 
-def gradient_in(gradient: Tensor, dtype: ScalarType) -> Tensor:
+def gradient_in(gradient: Tensor, dtype: DType) -> Tensor:
     return convert(gradient, dtype, f"A gradient has the dtype of its input, here {dtype}.")
 
 
-def _to(x: Tensor, dtype: ScalarType | None, device: Device | None) -> Tensor:
+def _to(x: Tensor, dtype: DType | None, device: str | None) -> Tensor:
     """All that `to` can change. Its other options are about memory, which a value has none of."""
     return to_device(x if dtype is None else x.astype(dtype), device or x.device)
 
 
-@schema("aten::to")
-def _(
-    self: Tensor,
-    dtype: ScalarType | None = None,
-    non_blocking: bool = False,
-    copy: bool = False,
-    memory_format: Any = None,
-) -> Tensor:
-    return _to(self, dtype, None)
+TENSOR_OPTIONS = (
+    "ScalarType? dtype=None, Any layout=None, Device? device=None, bool? pin_memory=None"
+)
+_COPYING = "bool non_blocking=False, bool copy=False, Any memory_format=None"
+
+converters(
+    {
+        f"to(Tensor self, ScalarType? dtype=None, {_COPYING})": (
+            lambda x, dtype, *_: _to(x, dtype, None)
+        ),
+        f"to(Tensor self, Device? device, ScalarType? dtype=None, {_COPYING})": (
+            lambda x, device, dtype, *_: _to(x, dtype, device)
+        ),
+        "to(Tensor self, bool non_blocking, bool copy=False)": lambda x, *_: x,
+        f"to(Tensor self, Tensor other, {_COPYING})": (
+            lambda x, other, *_: _to(x, other.dtype, other.device)
+        ),
+    }
+)
 
 
-@schema("aten::to")
-def _(
-    self: Tensor,
-    device: Device | None,
-    dtype: ScalarType | None = None,
-    non_blocking: bool = False,
-    copy: bool = False,
-    memory_format: Any = None,
-) -> Tensor:
-    return _to(self, dtype, device)
-
-
-@schema("aten::to")
-def _(self: Tensor, non_blocking: bool, copy: bool = False) -> Tensor:
-    return self
-
-
-@schema("aten::to")
-def _(
-    self: Tensor,
-    other: Tensor,
-    non_blocking: bool = False,
-    copy: bool = False,
-    memory_format: Any = None,
-) -> Tensor:
-    return _to(self, other.dtype, other.device)
-
-
-@schema("aten::to")
-def _(
-    self: Tensor,
-    dtype: ScalarType | None = None,
-    layout: Any = None,
-    device: Device | None = None,
-    pin_memory: bool | None = None,
-    non_blocking: bool = False,
-    copy: bool = False,
-    memory_format: Any = None,
-) -> Tensor:
+@converter(
+    f"to(Tensor self, {TENSOR_OPTIONS}, {_COPYING})",
+    f"_to_copy(Tensor self, {TENSOR_OPTIONS}, bool non_blocking=False, Any memory_format=None)",
+)
+def _(x: Tensor, dtype: DType | None, layout: Any, device: str | None, *_: Any) -> Tensor:
     require_strided(layout)
-    return _to(self, dtype, device)
+    return _to(x, dtype, device)
 
 
-@schema("aten::_to_copy")
-def _(
-    self: Tensor,
-    dtype: ScalarType | None = None,
-    layout: Any = None,
-    device: Device | None = None,
-    pin_memory: bool | None = None,
-    non_blocking: bool = False,
-    memory_format: Any = None,
-) -> Tensor:
-    require_strided(layout)
-    return _to(self, dtype, device)
-
-
-@schema("aten::type_as")
+@converter("type_as(Tensor self, Tensor other)")
 def _(self: Tensor, other: Tensor) -> Tensor:
     converted = convert(self, other.dtype, f"type_as takes {other.dtype} from its second operand.")
     # A constant has no device of its own to impose.
     return converted if value_of(other).is_constant else to_device(converted, other.device)
 
 
-@schema("aten::_autocast_to_reduced_precision")
-def _(
-    self: Tensor,
-    cuda_enabled: bool,
-    cpu_enabled: bool,
-    cuda_dtype: ScalarType,
-    cpu_dtype: ScalarType,
-) -> Tensor:
-    on_cpu = self.device == "cpu"
-    enabled, dtype = (cpu_enabled, cpu_dtype) if on_cpu else (cuda_enabled, cuda_dtype)
-    if not enabled or self.dtype != dtypes.FLOAT32:
-        return self
-    return convert(self, dtype, f"Autocast on {self.device} narrows float32 to {dtype}.")
+@converter(
+    "_autocast_to_reduced_precision(Tensor self, bool cuda_enabled, bool cpu_enabled, "
+    "ScalarType cuda_dtype, ScalarType cpu_dtype)"
+)
+def _(x: Tensor, on_cuda: bool, on_cpu: bool, cuda_dtype: DType, cpu_dtype: DType) -> Tensor:
+    enabled, dtype = (on_cpu, cpu_dtype) if x.device == "cpu" else (on_cuda, cuda_dtype)
+    if not enabled or x.dtype != dtypes.FLOAT32:
+        return x
+    return convert(x, dtype, f"Autocast on {x.device} narrows float32 to {dtype}.")
 
 
-@schema("aten::_autocast_to_full_precision")
+@converter("_autocast_to_full_precision(Tensor self, bool cuda_enabled, bool cpu_enabled)")
 def _(self: Tensor, cuda_enabled: bool, cpu_enabled: bool) -> Tensor:
     enabled = cpu_enabled if self.device == "cpu" else cuda_enabled
     if not enabled or self.dtype not in dtypes.HALVES:
@@ -126,8 +84,8 @@ def _(self: Tensor, cuda_enabled: bool, cpu_enabled: bool) -> Tensor:
     return convert(self, dtypes.FLOAT32, why)
 
 
-@schema("prim::add_optional")
-def _(input: Tensor, bias: Operand | None) -> Tensor:
+@converter("prim::add_optional(Tensor input, Operand? bias)")
+def _(input: Tensor, bias: Any) -> Tensor:
     if bias is None:
         return input
     total = input + bias
@@ -138,7 +96,7 @@ def _(input: Tensor, bias: Operand | None) -> Tensor:
     return convert(total, input.dtype, why)
 
 
-@schema("prim::Constant")
+@converter("prim::Constant(Any value)")
 def _(value: Any) -> Any:
     # As in TorchScript, a number or a list is not a tensor, so it can serve as another's argument.
     return (

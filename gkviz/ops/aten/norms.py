@@ -6,6 +6,8 @@ never change here, so these return just ATen's outputs; `gk.batch_norm` returns 
 
 from __future__ import annotations
 
+from typing import Any
+
 from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import DType
 from gkviz.errors import GkvizError, ShapeError
@@ -14,7 +16,7 @@ from gkviz.ir.shapes import require_shape
 from gkviz.ir.sizes import Shape
 from gkviz.ops import norms
 from gkviz.ops.aten.conversions import gradient_in
-from gkviz.ops.aten.schemas import Floats, Ints, Mask, schema
+from gkviz.ops.aten.dispatch import converter
 from gkviz.ops.creation import zeros
 from gkviz.ops.elementary import rsqrt
 from gkviz.ops.reductions import Axes, mean, sum
@@ -24,6 +26,11 @@ from gkviz.tracing.define import composite
 from gkviz.tracing.tensor import Tensor
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
+Mask = tuple[bool, bool, bool]
+
+_RUNNING = "Tensor? running_mean, Tensor? running_var"
+_OPERANDS = f"Floats input, Tensor? weight, Tensor? bias, {_RUNNING}"
+_BATCH_NORM = f"{_OPERANDS}, bool training, float momentum, float eps"
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -40,34 +47,33 @@ def norm_statistics(x: Tensor, *, axis: Axes, eps: float, keepdims: bool) -> tup
     return mean(x, axis, keepdims=keepdims), rsqrt(variance + eps)
 
 
-@schema("aten::layer_norm")
+@converter(
+    "layer_norm(Floats input, Ints normalized_shape, Tensor? weight=None, Tensor? bias=None, "
+    "float eps=1e-5, bool cudnn_enable=True)"
+)
+def _(x: Tensor, shape: Shape, weight: Any, bias: Any, eps: float, _: bool) -> Tensor:
+    return norms.layer_norm(x, shape, weight, bias, eps)
+
+
+@converter(
+    "native_layer_norm(Floats input, Ints normalized_shape, Tensor? weight, Tensor? bias, "
+    "float eps)"
+)
+def _(x: Tensor, shape: Shape, weight: Any, bias: Any, eps: float) -> tuple[Tensor, ...]:
+    y = norms.layer_norm(x, shape, weight, bias, eps)
+    return y, *norm_statistics(x, axis=norms.trailing_axes(x, shape), eps=eps, keepdims=True)
+
+
+@converter(
+    "native_layer_norm_backward(Floats grad_out, Floats input, Ints normalized_shape, "
+    "Floats mean, Floats rstd, Tensor? weight, Tensor? bias, Mask output_mask)"
+)
 def _(
-    input: Floats,
-    normalized_shape: Ints,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
-    cudnn_enable: bool = True,
-) -> Tensor:
-    return norms.layer_norm(input, normalized_shape, weight, bias, eps)
-
-
-@schema("aten::native_layer_norm")
-def _(
-    input: Floats, normalized_shape: Ints, weight: Tensor | None, bias: Tensor | None, eps: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    y = norms.layer_norm(input, normalized_shape, weight, bias, eps)
-    axis = norms.trailing_axes(input, normalized_shape)
-    return y, *norm_statistics(input, axis=axis, eps=eps, keepdims=True)
-
-
-@schema("aten::native_layer_norm_backward")
-def _(
-    grad_out: Floats,
-    input: Floats,
-    normalized_shape: Ints,
-    mean: Floats,
-    rstd: Floats,
+    grad_out: Tensor,
+    input: Tensor,
+    normalized_shape: Shape,
+    mean: Tensor,
+    rstd: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
     output_mask: Mask,
@@ -93,39 +99,24 @@ def _(
     return dx, dw, db
 
 
-@schema("aten::instance_norm")
-def _(
-    input: Floats,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    use_input_stats: bool,
-    momentum: float,
-    eps: float,
-    cudnn_enabled: bool,
-) -> Tensor:
-    running = (None, None) if use_input_stats else (running_mean, running_var)
-    return norms.instance_norm(input, *running, weight, bias, use_input_stats, eps=eps)
+@converter(
+    f"instance_norm({_OPERANDS}, bool use_input_stats, float momentum, float eps, "
+    "bool cudnn_enabled)"
+)
+def _(x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, *options: Any) -> Tensor:
+    use_input_stats, _, eps, _ = options
+    running = (None, None) if use_input_stats else (mean, var)
+    return norms.instance_norm(x, *running, weight, bias, use_input_stats, eps=eps)
 
 
-@schema("aten::batch_norm")
-def _batch_norm(
-    input: Floats,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    training: bool,
-    momentum: float,
-    eps: float,
-    cudnn_enabled: bool,
-) -> Tensor:
-    running = (None, None) if training else (running_mean, running_var)
-    y = norms.batch_norm(input, *running, weight, bias, training, eps=eps)
-    for name, statistic in (("running_mean", running_mean), ("running_var", running_var)):
+@converter(f"batch_norm({_BATCH_NORM}, bool cudnn_enabled)")
+def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, *options: Any) -> Tensor:
+    training, _, eps, *_ = options
+    running = (None, None) if training else (mean, var)
+    y = norms.batch_norm(x, *running, weight, bias, training, eps=eps)
+    for name, statistic in (("running_mean", mean), ("running_var", var)):
         if statistic is not None:
-            require_shape(statistic.shape, input.shape[1:2], name)
+            require_shape(statistic.shape, x.shape[1:2], name)
     return y
 
 
@@ -140,51 +131,32 @@ def _empty(dtype: DType, device: str) -> Tensor:
         return zeros((0,), dtype)
 
 
-@schema("aten::native_batch_norm")
-def _native_batch_norm(
-    input: Floats,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> tuple[Tensor, Tensor, Tensor]:
-    y = _batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps, False)
+@converter(f"native_batch_norm({_BATCH_NORM})")
+def _native_batch_norm(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    _, _, mean, var, training, _, eps, *_ = rest
+    y = _batch_norm(x, *rest)
     if training:
-        return y, *norm_statistics(input, axis=_all_but_channels(input), eps=eps, keepdims=False)
+        return y, *norm_statistics(x, axis=_all_but_channels(x), eps=eps, keepdims=False)
     # The backward op reads the running statistics, so on the CPU PyTorch saves none.
-    wide = dtypes.compute_dtype(input.dtype)
-    if input.device == "cpu":
+    wide = dtypes.compute_dtype(x.dtype)
+    if x.device == "cpu":
         return y, _empty(wide, "cpu"), _empty(wide, "cpu")
-    assert running_mean is not None and running_var is not None  # batch_norm insists on them
-    return y, running_mean.astype(wide), rsqrt(running_var.astype(wide) + eps)
+    return y, mean.astype(wide), rsqrt(var.astype(wide) + eps)
 
 
-@schema("aten::_batch_norm_impl_index")
-def _(
-    input: Floats,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    training: bool,
-    momentum: float,
-    eps: float,
-    cudnn_enabled: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
-    y, centre, invstd = _native_batch_norm(
-        input, weight, bias, running_mean, running_var, training, momentum, eps
-    )
+@converter(f"_batch_norm_impl_index({_BATCH_NORM}, bool cudnn_enabled)")
+def _(x: Tensor, *rest: Any) -> tuple[Any, ...]:
     # Implementation 0 is PyTorch's own, which reserves no working space.
-    return y, centre, invstd, _empty(dtypes.UINT8, input.device), 0
+    return *_native_batch_norm(x, *rest), _empty(dtypes.UINT8, x.device), 0
 
 
-@schema("aten::native_batch_norm_backward")
+@converter(
+    f"native_batch_norm_backward(Floats grad_out, Floats input, Tensor? weight, {_RUNNING}, "
+    "Tensor? save_mean, Tensor? save_invstd, bool train, float eps, Mask output_mask)"
+)
 def _native_batch_norm_backward(
-    grad_out: Floats,
-    input: Floats,
+    grad_out: Tensor,
+    input: Tensor,
     weight: Tensor | None,
     running_mean: Tensor | None,
     running_var: Tensor | None,
@@ -227,25 +199,13 @@ def _native_batch_norm_backward(
     return dx, dw, db
 
 
-@schema("aten::_batch_norm_impl_index_backward")
-def _(
-    impl_index: int,
-    input: Floats,
-    grad_output: Floats,
-    weight: Tensor | None,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    save_mean: Tensor | None,
-    save_var_transform: Tensor | None,
-    train: bool,
-    eps: float,
-    output_mask: Mask,
-    reservedSpace: Tensor | None,
-) -> Gradients:
+@converter(
+    "_batch_norm_impl_index_backward(int impl_index, Floats input, Floats grad_output, "
+    f"Tensor? weight, {_RUNNING}, Tensor? save_mean, Tensor? save_var_transform, bool train, "
+    "float eps, Mask output_mask, Tensor? reservedSpace)"
+)
+def _(impl_index: int, x: Tensor, g: Tensor, *rest: Any) -> Gradients:
     if impl_index != 0:
         problem = f"impl_index={impl_index} is not PyTorch's own implementation"
         raise GkvizError(problem, "Pass the 0 that aten::_batch_norm_impl_index returns.")
-    statistics = running_mean, running_var, save_mean, save_var_transform
-    return _native_batch_norm_backward(
-        grad_output, input, weight, *statistics, train, eps, output_mask
-    )
+    return _native_batch_norm_backward(g, x, *rest[:-1])  # all but the reserved space

@@ -9,65 +9,28 @@ from gkviz.arrays.dtypes import CATEGORIES, Category
 from gkviz.errors import DTypeError, GkvizError
 from gkviz.ir.op import no_gradient
 from gkviz.ir.promotion import COMMON, INT_TO_FLOAT, NUMERIC
+from gkviz.ir.registry import FUNCTIONS
 from gkviz.ops import activations, arithmetic, elementary, logic, rounding
-from gkviz.ops.aten.schemas import Floats, Operand, Scalar, schema
-from gkviz.tracing.define import Function, composite
+from gkviz.ops.aten.dispatch import converter, converters
+from gkviz.tracing.define import composite
 from gkviz.tracing.tensor import Tensor, as_tensor, is_number
 
-_UNARY = {
-    "abs": arithmetic.abs,
-    "neg": arithmetic.negative,
-    "reciprocal": arithmetic.reciprocal,
-    "ceil": rounding.ceil,
-    "floor": rounding.floor,
-    "trunc": rounding.trunc,
-    "exp": elementary.exp,
-    "expm1": elementary.expm1,
-    "log": elementary.log,
-    "log10": elementary.log10,
-    "log1p": elementary.log1p,
-    "log2": elementary.log2,
-    "sqrt": elementary.sqrt,
-    "rsqrt": elementary.rsqrt,
-    "sin": elementary.sin,
-    "cos": elementary.cos,
-    "tan": elementary.tan,
-    "sinh": elementary.sinh,
-    "cosh": elementary.cosh,
-    "tanh": elementary.tanh,
-    "asin": elementary.arcsin,
-    "acos": elementary.arccos,
-    "atan": elementary.arctan,
-    "atanh": elementary.arctanh,
-    "erf": elementary.erf,
-    "erfc": elementary.erfc,
-    "lgamma": elementary.lgamma,
-    "relu": activations.relu,
-    "sigmoid": activations.sigmoid,
-    "bitwise_not": logic.invert,
-    "isfinite": logic.isfinite,
-    "isinf": logic.isinf,
-    "isnan": logic.isnan,
-    "isneginf": logic.isneginf,
-    "isposinf": logic.isposinf,
-    "isreal": logic.isreal,
-}
-
+# These have the same name in gkviz.
+_UNARY = """
+    abs acos asin atan atanh bitwise_not ceil cos cosh erf erfc exp expm1 floor isfinite isinf isnan
+    isneginf isposinf isreal lgamma log log10 log1p log2 reciprocal rsqrt sin sinh sqrt tan tanh
+    trunc
+"""
 _BINARY = {
     "mul": arithmetic.multiply,
     "atan2": elementary.arctan2,
     "remainder": rounding.remainder,
     "fmod": rounding.fmod,
-    "bitwise_and": logic.bitwise_and,
-    "__and__": logic.bitwise_and,
-    "bitwise_or": logic.bitwise_or,
-    "__or__": logic.bitwise_or,
-    "bitwise_xor": logic.bitwise_xor,
-    "__xor__": logic.bitwise_xor,
-    "bitwise_left_shift": logic.left_shift,
-    "__lshift__": logic.left_shift,
-    "bitwise_right_shift": logic.right_shift,
-    "__rshift__": logic.right_shift,
+    "bitwise_and __and__": logic.bitwise_and,
+    "bitwise_or __or__": logic.bitwise_or,
+    "bitwise_xor __xor__": logic.bitwise_xor,
+    "bitwise_left_shift __lshift__": logic.left_shift,
+    "bitwise_right_shift __rshift__": logic.right_shift,
     "eq": logic.equal,
     "ne": logic.not_equal,
     "lt": logic.less,
@@ -76,53 +39,23 @@ _BINARY = {
     "ge": logic.greater_equal,
 }
 
-
-def _unary(name: str, native: Function) -> None:
-    @schema(f"aten::{name}")
-    def _(self: Tensor) -> Tensor:
-        return native(self)
+converters({f"{name}(Tensor self)": FUNCTIONS[name] for name in _UNARY.split()})
+converters({f"{names}(Operand self, Operand other)": op for names, op in _BINARY.items()})
 
 
-def _binary(name: str, native: Function) -> None:
-    @schema(f"aten::{name}")
-    def _(self: Operand, other: Operand) -> Tensor:
-        return native(self, other)
-
-
-for _name, _native in _UNARY.items():
-    _unary(_name, _native)
-for _name, _native in _BINARY.items():
-    _binary(_name, _native)
-
-
-@schema("aten::round")
-def _(self: Tensor, decimals: int = 0) -> Tensor:
-    return rounding.round(self, decimals)
-
-
-@schema("aten::frac")
-def _(self: Floats) -> Tensor:
-    return self - rounding.trunc(self)
-
-
-@schema("aten::clamp")
-def _(self: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+@converter("clamp(Tensor self, Operand? min=None, Operand? max=None)")
+def _(self: Tensor, min: Any, max: Any) -> Tensor:
     if min is None and max is None:
         raise GkvizError("it has no bound", "Give min, max or both.")
     return rounding.clip(self, min, max)
 
 
-@schema("aten::where")
-def _(condition: Tensor, self: Operand, other: Operand) -> Tensor:
+@converter("where(Tensor condition, Operand self, Operand other)")
+def _(condition: Tensor, self: Any, other: Any) -> Tensor:
     if condition.dtype not in (dtypes.BOOL, dtypes.UINT8):
         problem = f"the condition must be bool, not {condition.dtype}"
         raise DTypeError(problem, "Compare it with 0, or use gk.where.")
     return logic.where(condition, self, other)
-
-
-@schema("aten::pow")
-def _(self: Operand, exponent: Operand) -> Tensor:
-    return arithmetic.power(self, exponent)
 
 
 def _as_factor(scalar: Any, like: Tensor, name: str) -> Any:
@@ -145,20 +78,20 @@ def _is_one(alpha: Any) -> bool:
     return isinstance(alpha, int) and alpha == 1
 
 
-@schema("aten::add")
-def _(self: Operand, other: Operand, alpha: Scalar = 1) -> Tensor:
+@converter("add(Operand self, Operand other, Scalar alpha=1)")
+def _(self: Any, other: Any, alpha: Any) -> Tensor:
     return arithmetic.add(self, other) if _is_one(alpha) else add_scaled(self, other, alpha)
 
 
-@schema("aten::sub")
-def _subtract(self: Operand, other: Operand, alpha: Scalar = 1) -> Tensor:
+@converter("sub(Operand self, Operand other, Scalar alpha=1)")
+def _subtract(self: Any, other: Any, alpha: Any) -> Tensor:
     if dtypes.BOOL in (as_tensor(self).dtype, as_tensor(other).dtype):
         raise DTypeError("it takes no bool operand, as in PyTorch", "Use ~ or ^, or .astype().")
     return arithmetic.subtract(self, other) if _is_one(alpha) else add_scaled(self, other, -alpha)
 
 
-@schema("aten::rsub")
-def _(self: Operand, other: Operand, alpha: Scalar = 1) -> Tensor:
+@converter("rsub(Operand self, Operand other, Scalar alpha=1)")
+def _(self: Any, other: Any, alpha: Any) -> Tensor:
     return _subtract(other, self, alpha)
 
 
@@ -172,8 +105,8 @@ trunc_divide.gradient(no_gradient)
 _DIVISIONS = {None: arithmetic.divide, "floor": rounding.floor_divide, "trunc": trunc_divide}
 
 
-@schema("aten::div")
-def _(self: Operand, other: Operand, rounding_mode: str | None = None) -> Tensor:
+@converter("div(Operand self, Operand other, str? rounding_mode=None)")
+def _(self: Any, other: Any, rounding_mode: str | None) -> Tensor:
     if rounding_mode not in _DIVISIONS:
         problem = f"rounding_mode={rounding_mode!r} is unknown"
         raise GkvizError(problem, "Use None, 'floor' or 'trunc'.")
@@ -188,11 +121,6 @@ def addcmul(x: Tensor, a: Tensor, b: Tensor, value: Any) -> Tensor:
     return x + _as_factor(value, x, "value") * a * b
 
 
-@schema("aten::addcmul")
-def _(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar = 1) -> Tensor:
-    return addcmul(self, tensor1, tensor2, value)
-
-
 @composite(promote=INT_TO_FLOAT)
 def lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
     """`start + weight * (end - start)`, measured from the nearer end so that both are exact."""
@@ -200,6 +128,15 @@ def lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
     return logic.where(abs(weight) < 0.5, start + weight * span, end - (1 - weight) * span)
 
 
-@schema("aten::lerp")
-def _(self: Floats, end: Floats, weight: Operand) -> Tensor:
-    return lerp(self, end, weight)
+converters(
+    {
+        "neg(Tensor self)": arithmetic.negative,
+        "relu(Tensor self)": activations.relu,
+        "sigmoid(Tensor self)": activations.sigmoid,
+        "round(Tensor self, int decimals=0)": rounding.round,
+        "frac(Floats self)": lambda x: x - rounding.trunc(x),
+        "pow(Operand self, Operand exponent)": arithmetic.power,
+        "addcmul(Tensor self, Tensor tensor1, Tensor tensor2, Scalar value=1)": addcmul,
+        "lerp(Floats self, Floats end, Operand weight)": lerp,
+    }
+)

@@ -5,51 +5,45 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz.arrays import dtypes
+from gkviz.arrays.dtypes import DType
 from gkviz.ir.shapes import as_shape
+from gkviz.ir.sizes import Shape
 from gkviz.ops import arithmetic, ordering, reductions
-from gkviz.ops.aten.schemas import Floats, Ints, ScalarType, Sizes, as_floats, schema
+from gkviz.ops.aten.dispatch import converter, converters
+from gkviz.ops.aten.schemas import as_floats
 from gkviz.ops.unbroadcasting import unbroadcast
 from gkviz.tracing.apply import convert
 from gkviz.tracing.define import Function
 from gkviz.tracing.tensor import Tensor
 
 
-def _axis(dim: Ints | None) -> Any:
+def _axis(dim: Shape | None) -> Any:
     """A lone dim goes as an int, since that is what a 0-d tensor takes."""
     return dim[0] if dim and len(dim) == 1 else dim or None
 
 
-@schema("aten::sum")
-def _(
-    self: Tensor, dim: Ints | None = None, keepdim: bool = False, dtype: ScalarType | None = None
-) -> Tensor:
+@converter("sum(Tensor self, Ints? dim=None, bool keepdim=False, ScalarType? dtype=None)")
+def _(self: Tensor, dim: Shape | None, keepdim: bool, dtype: DType | None) -> Tensor:
     return reductions.sum(self, _axis(dim), dtype, keepdims=keepdim)
 
 
-@schema("aten::mean")
-def _(
-    self: Tensor, dim: Ints | None = None, keepdim: bool = False, dtype: ScalarType | None = None
-) -> Tensor:
+@converter("mean(Tensor self, Ints? dim=None, bool keepdim=False, ScalarType? dtype=None)")
+def _(self: Tensor, dim: Shape | None, keepdim: bool, dtype: DType | None) -> Tensor:
     x = as_floats(self if dtype is None else self.astype(dtype))
     return reductions.mean(x, _axis(dim), keepdims=keepdim)
 
 
 def _extreme(name: str, reduce: Function, with_index: Function, pairwise: Function) -> None:
-    @schema(f"aten::a{name}")
-    def _(self: Tensor, dim: Ints = (), keepdim: bool = False) -> Tensor:
-        return reduce(self, _axis(dim), keepdims=keepdim)
-
-    @schema(f"aten::{name}")
-    def _(self: Tensor) -> Tensor:
-        return reduce(self)
-
-    @schema(f"aten::{name}")
-    def _(self: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-        return with_index(self, dim, keepdim)
-
-    @schema(f"aten::{name}")
-    def _(self: Tensor, other: Tensor) -> Tensor:
-        return pairwise(self, other)
+    converters(
+        {
+            f"a{name}(Tensor self, Ints dim=(), bool keepdim=False)": (
+                lambda x, dim, keepdim: reduce(x, _axis(dim), keepdims=keepdim)
+            ),
+            f"{name}(Tensor self)": reduce,
+            f"{name}(Tensor self, int dim, bool keepdim=False)": with_index,
+            f"{name}(Tensor self, Tensor other)": pairwise,
+        }
+    )
 
 
 _extreme("max", reductions.max, ordering.max_with_index, arithmetic.maximum)
@@ -57,37 +51,30 @@ _extreme("min", reductions.min, ordering.min_with_index, arithmetic.minimum)
 
 
 def _spread(name: str, native: Function) -> None:
-    @schema(f"aten::{name}")
-    def _(
-        self: Floats,
-        dim: Ints | None = None,
-        correction: float | None = None,
-        keepdim: bool = False,
-    ) -> Tensor:
-        return native(
-            self, _axis(dim), ddof=1 if correction is None else correction, keepdims=keepdim
-        )
+    @converter(f"{name}(Floats self, Ints? dim=None, float? correction=None, bool keepdim=False)")
+    def spread(x: Tensor, dim: Shape | None, correction: float | None, keepdim: bool) -> Tensor:
+        return native(x, _axis(dim), ddof=1 if correction is None else correction, keepdims=keepdim)
 
-    @schema(f"aten::{name}")
-    def _(self: Floats, unbiased: bool) -> Tensor:
-        return native(self, ddof=int(unbiased))
+    @converter(f"{name}(Floats self, bool unbiased)")
+    def _(x: Tensor, unbiased: bool) -> Tensor:
+        return native(x, ddof=int(unbiased))
 
-    @schema(f"aten::{name}")
-    def _(self: Floats, dim: Ints | None, unbiased: bool, keepdim: bool = False) -> Tensor:
-        return native(self, _axis(dim), ddof=int(unbiased), keepdims=keepdim)
+    @converter(f"{name}(Floats self, Ints? dim, bool unbiased, bool keepdim=False)")
+    def _(x: Tensor, dim: Shape | None, unbiased: bool, keepdim: bool) -> Tensor:
+        return spread(x, dim, int(unbiased), keepdim)
 
 
 _spread("var", reductions.var)
 _spread("std", reductions.std)
 
 
-@schema("aten::sum_to_size")
-def _sum_to_size(self: Tensor, size: Sizes) -> Tensor:
+@converter("sum_to_size(Tensor self, Sizes size)")
+def _sum_to_size(self: Tensor, size: Shape) -> Tensor:
     if size != self.shape and not dtypes.is_inexact(self.dtype):
         self = convert(self, dtypes.INT64, "Bools and integers are summed in int64.")
     return unbroadcast(self, as_shape(size))
 
 
-@schema("aten::_grad_sum_to_size")
-def _(self: Tensor, size: Sizes | None) -> Tensor:
+@converter("_grad_sum_to_size(Tensor self, Sizes? size)")
+def _(self: Tensor, size: Shape | None) -> Tensor:
     return self if size is None else _sum_to_size(self, size)

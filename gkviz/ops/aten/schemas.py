@@ -1,37 +1,27 @@
-"""Choosing among an ATen op's overloads, and reading the arguments of the one that fits.
+"""An op's parameters in ATen's notation, and the reading of a call's arguments against them.
 
-An overload is a Python function, and its annotations are its schema. `_READERS` says what each
-annotation accepts. The first overload that accepts all the arguments is the one that runs.
+In `Tensor self, Ints? dim=None, *, Any key=None` each parameter has a kind, which `_READERS`
+defines. A `?` also lets it be None, and those after the `*` go by keyword only.
 """
 
 from __future__ import annotations
 
-import inspect
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+import ast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from inspect import BoundArguments, Parameter, Signature
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import DType
 from gkviz.errors import DTypeError, GkvizError
-from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.shapes import as_size, as_tuple
 from gkviz.ir.sizes import Polynomial, Shape
 from gkviz.ir.types import as_device
-from gkviz.tracing.define import Function, function
+from gkviz.tracing.define import Function
 from gkviz.tracing.tensor import Tensor, as_tensor, is_number, type_of
-
-Operand: TypeAlias = Any  # a tensor, or a number that stays weak
-Scalar: TypeAlias = Any  # a number or a 0-d tensor
-Floats: TypeAlias = Tensor  # a tensor that is not bool or integer
-Ints: TypeAlias = Shape  # one int or size, or a list of them
-Sizes: TypeAlias = Shape  # the same, but it must be a list
-Mask: TypeAlias = tuple[bool, bool, bool]
-ScalarType: TypeAlias = DType
-Device: TypeAlias = str
 
 # The numbers that stand for dtypes in TorchScript graphs.
 _SCALAR_TYPES = {
@@ -57,13 +47,13 @@ _SCALAR_TYPES = {
 }
 
 
-class _Mismatch(Exception):
+class Mismatch(Exception):
     """An argument is not of the kind that an overload takes."""
 
 
 def _expect(fits: bool) -> None:
     if not fits:
-        raise _Mismatch
+        raise Mismatch
 
 
 def _is_int(thing: Any) -> bool:
@@ -139,86 +129,62 @@ def _checked(test: Callable[[Any], bool], read: Function = lambda thing: thing) 
 
 _READERS: dict[str, Function] = {
     "Any": lambda thing: thing,
-    "None": _checked(lambda thing: thing is None),
     "bool": _checked(_is_bool, bool),
     "int": _checked(_is_int, int),
     "float": _checked(lambda thing: isinstance(thing, Real), float),
     "str": _checked(lambda thing: isinstance(thing, str)),
     "Device": _checked(_is_device, as_device),
-    "Floats": as_floats,
-    "Ints": _ints,
-    "Mask": _mask,
-    "Operand": _operand,
-    "Scalar": _scalar,
+    "Floats": as_floats,  # a tensor that is not bool or integer
+    "Ints": _ints,  # one int or size, or a list of them
+    "Mask": _mask,  # three bools
+    "Operand": _operand,  # a tensor, or a number that stays weak
+    "Scalar": _scalar,  # a number or a 0-d tensor
     "ScalarType": _scalar_type,
-    "Sizes": _sizes,
+    "Sizes": _sizes,  # a list of ints or sizes
     "Tensor": _tensor,
 }
 
-_OVERLOADS: dict[str, list[tuple[Function, inspect.Signature]]] = defaultdict(list)
 
+class Schema:
+    """The parameters of one overload of an op."""
 
-def schema(*names: str) -> Callable[[Function], Function]:
-    """Decorator that adds an overload to each of the ops with these names."""
+    def __init__(self, text: str) -> None:
+        self.text, self.signature = text, Signature(list(_parse(text)))
 
-    def add(overload: Function) -> Function:
-        for name in names:
-            _OVERLOADS[name].append((overload, inspect.signature(overload)))
-            FUNCTIONS[name] = _dispatcher(name)
-        return overload
-
-    return add
-
-
-def _dispatcher(name: str) -> Function:
-    overloads = _OVERLOADS[name]
-
-    def dispatch(*args: Any, **kwargs: Any) -> Any:
-        problems = []
-        for overload, signature in overloads:
-            try:
-                arguments = _read(signature, args, kwargs)
-            except _Mismatch as mismatch:
-                problems.append(str(mismatch))
-            else:
-                return overload(**arguments)
-        usage = " or ".join(_usage(name, signature) for _, signature in overloads)
-        problem = problems[0] if len(set(problems)) == 1 else "no overload takes these arguments"
-        raise GkvizError(problem, f"It is called as {usage}.")
-
-    dispatch.__name__ = name
-    dispatch.__doc__ = "\n".join(_usage(name, signature) for _, signature in overloads)
-    if len(overloads) == 1:
-        dispatch.__signature__ = overloads[0][1]  # type: ignore[attr-defined]
-    return function(dispatch)
-
-
-def _read(
-    signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> dict[str, Any]:
-    try:
-        given = signature.bind(*args, **kwargs).arguments
-    except TypeError as error:
-        raise _Mismatch(error) from None
-    return {name: _read_one(signature.parameters[name], thing) for name, thing in given.items()}
-
-
-def _read_one(parameter: inspect.Parameter, thing: Any) -> Any:
-    for kind in parameter.annotation.split(" | "):
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundArguments:
+        """A call's arguments, each read as its kind, and the defaults of the rest."""
         try:
-            return _READERS[kind](thing)
-        except _Mismatch:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise Mismatch(error) from None
+        for name, thing in bound.arguments.items():
+            bound.arguments[name] = _read(self.signature.parameters[name], thing)
+        bound.apply_defaults()
+        return bound
+
+
+def _parse(text: str) -> Iterator[Parameter]:
+    passed: Any = Parameter.POSITIONAL_OR_KEYWORD
+    for parameter in text.split(", "):
+        if parameter == "*":
+            passed = Parameter.KEYWORD_ONLY
             continue
-    if parameter.annotation == "float" and isinstance(thing, Tensor):
-        problem = f"{parameter.name} is fixed into the graph, so it must be a Python number"
+        declared, _, given = parameter.partition("=")
+        kind, name = declared.split()
+        default = ast.literal_eval(given) if given else Parameter.empty
+        yield Parameter(name, passed, default=default, annotation=kind)
+
+
+def _read(parameter: Parameter, thing: Any) -> Any:
+    name, kind = parameter.name, parameter.annotation
+    if thing is None and kind.endswith("?"):
+        return None
+    if kind == "float" and isinstance(thing, Tensor):
+        problem = f"{name} is fixed into the graph, so it must be a Python number"
         raise GkvizError(problem, "Floats given to gk.trace by position are traced; use a keyword.")
-    shown = "an array" if _is_array(thing) else repr(thing)
-    raise _Mismatch(f"{parameter.name} must be of the kind {parameter.annotation}, not {shown}")
-
-
-def _usage(name: str, signature: inspect.Signature) -> str:
-    shown = (
-        f"{p.annotation} {p.name}" + ("" if p.default is p.empty else f"={p.default!r}")
-        for p in signature.parameters.values()
-    )
-    return f"{name}({', '.join(shown)})"
+    try:
+        return _READERS[kind.removesuffix("?")](thing)
+    except Mismatch:
+        shown = "an array" if _is_array(thing) else repr(thing)
+        wanted = kind.replace("?", " | None")
+        raise Mismatch(f"{name} must be of the kind {wanted}, not {shown}") from None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from gkviz.errors import ShapeError
 from gkviz.ir.shapes import normalize_axes, normalize_axis, require_different
-from gkviz.ir.sizes import product
+from gkviz.ir.sizes import Shape, product
 from gkviz.ops import views
-from gkviz.ops.aten.schemas import Ints, Sizes, schema
+from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.tracing.tensor import Tensor
 
 
@@ -15,8 +15,21 @@ def _dim(x: Tensor, dim: int) -> int:
     return normalize_axis(dim, max(x.ndim, 1))
 
 
-@schema("prim::expand_copy")
-def _(self: Tensor, size: Sizes, implicit: bool = False) -> Tensor:
+converters(
+    {
+        "prim::expand_as_copy(Tensor self, Tensor other)": (
+            lambda x, other: views.broadcast_to(x, other.shape)
+        ),
+        "prim::permute_copy(Tensor self, Sizes dims)": views.transpose,
+        "prim::reshape_copy(Tensor self, Sizes shape)": views.reshape,
+        "prim::view_copy(Tensor self, Sizes size)": views.reshape,
+        "prim::unsqueeze_copy(Tensor self, int dim)": views.expand_dims,
+    }
+)
+
+
+@converter("prim::expand_copy(Tensor self, Sizes size, bool implicit=False)")
+def _(self: Tensor, size: Shape, implicit: bool) -> Tensor:
     new = len(size) - self.ndim
     if new < 0 or -1 in size[:new]:
         problem = f"size={list(size)} does not cover the {self.ndim} axes and size the new ones"
@@ -27,13 +40,8 @@ def _(self: Tensor, size: Sizes, implicit: bool = False) -> Tensor:
     return views.broadcast_to(self, (*size[:new], *kept))
 
 
-@schema("prim::expand_as_copy")
-def _(self: Tensor, other: Tensor) -> Tensor:
-    return views.broadcast_to(self, other.shape)
-
-
-@schema("prim::flatten_copy")
-def _(self: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+@converter("prim::flatten_copy(Tensor self, int start_dim=0, int end_dim=-1)")
+def _(self: Tensor, start_dim: int, end_dim: int) -> Tensor:
     start, stop = _dim(self, start_dim), _dim(self, end_dim) + 1
     if start >= stop:
         raise ShapeError("start_dim comes after end_dim", "Give the earlier axis first.")
@@ -41,23 +49,8 @@ def _(self: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return views.reshape(self, (*shape[:start], product(shape[start:stop]), *shape[stop:]))
 
 
-@schema("prim::permute_copy")
-def _(self: Tensor, dims: Sizes) -> Tensor:
-    return views.transpose(self, dims)
-
-
-@schema("prim::reshape_copy")
-def _(self: Tensor, shape: Sizes) -> Tensor:
-    return views.reshape(self, shape)
-
-
-@schema("prim::view_copy")
-def _(self: Tensor, size: Sizes) -> Tensor:
-    return views.reshape(self, size)
-
-
-@schema("prim::squeeze_copy")
-def _(self: Tensor, dim: Ints | None = None) -> Tensor:
+@converter("prim::squeeze_copy(Tensor self, Ints? dim=None)")
+def _(self: Tensor, dim: Shape | None) -> Tensor:
     axes = normalize_axes(dim, max(self.ndim, 1))
     sizes = {axis: size for axis, size in enumerate(self.shape) if axis in axes}
     for axis, size in sizes.items():
@@ -67,19 +60,14 @@ def _(self: Tensor, dim: Ints | None = None) -> Tensor:
     return views.squeeze(self, [axis for axis, size in sizes.items() if size == 1])
 
 
-@schema("prim::unsqueeze_copy")
-def _(self: Tensor, dim: int) -> Tensor:
-    return views.expand_dims(self, dim)
-
-
-@schema("prim::t_copy")
+@converter("prim::t_copy(Tensor self)")
 def _(self: Tensor) -> Tensor:
     if self.ndim > 2:
         raise ShapeError(f"it takes at most 2 axes, not {self.ndim}", "Use prim::transpose_copy.")
     return views.transpose(self)
 
 
-@schema("prim::transpose_copy")
+@converter("prim::transpose_copy(Tensor self, int dim0, int dim1)")
 def _(self: Tensor, dim0: int, dim1: int) -> Tensor:
     a, b = _dim(self, dim0), _dim(self, dim1)
     return self if a == b else views.swapaxes(self, a, b)

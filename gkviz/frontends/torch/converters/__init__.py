@@ -1,4 +1,4 @@
-"""PyTorch's ops in terms of gkviz's, one family a file."""
+"""The converters that only the importer needs, one family a file. `ops/aten/` has the others."""
 
 from gkviz.frontends.torch.converters import (
     creation,

@@ -6,18 +6,18 @@ from typing import Any
 
 from gkviz import ops
 from gkviz.arrays import dtypes
-from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.ir.types import TensorType
+from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.tracing.define import Function
 from gkviz.tracing.tensor import Tensor, as_tensor
 
 
-def _filled(value: int) -> Function:
-    return lambda *_, result, **__: ops.full(result.dims, value, result.dtype)
-
-
 def _full(value: Any, result: TensorType) -> Tensor:
     return ops.full(result.dims, value, result.dtype)
+
+
+def _filled(value: int) -> Function:
+    return lambda *_, result, **__: _full(value, result)
 
 
 def _uniform(result: TensorType) -> Tensor:
@@ -42,15 +42,13 @@ converters(
         "prims::iota": lambda n, *, start, step, dtype: ops.arange(
             start, start + n * step, step, dtype
         ),
-        "rand rand_like": lambda *_, result, **__: _uniform(result),
+        "rand": lambda *_, result, **__: _uniform(result),
         "randn randn_like": lambda *_, result, **__: _normal(result),
         "uniform": lambda x, low, high, *, result, **_: low + (high - low) * _uniform(result),
         "normal_functional normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor": (
             lambda *args, result, **_: args[-2] + args[-1] * _normal(result)
         ),
-        "to _to_copy type_as prims::convert_element_type": (
-            lambda x, *_, result, **__: as_tensor(x).astype(result.dtype)
-        ),
+        "prims::convert_element_type": ops.astype,
         "copy": lambda x, source, *_: ops.broadcast_to(as_tensor(source).astype(x.dtype), x.shape),
         "alias clone contiguous lift_fresh positive resolve_conj resolve_neg": lambda x: x,
         "prims::clone prims::view_of": lambda x: x,

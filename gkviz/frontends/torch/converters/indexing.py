@@ -7,8 +7,8 @@ from typing import Any
 
 from gkviz import ops
 from gkviz.arrays import dtypes
-from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.frontends.torch.converters.shapes import along
+from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.ops.creation import positions
 from gkviz.ops.indexing import gather, scatter_add
 from gkviz.ops.slicing import narrow, slice_range, take_ranges

@@ -1,4 +1,4 @@
-"""Linear layers, attention, normalization and dropout, each kept whole."""
+"""Linear layers, attention and normalization, each kept whole."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from torch.fx import Node as FxNode
 
 from gkviz import ops
 from gkviz.frontends.torch.converters.indexing import written
-from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.sizes import product
+from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.ops.aten.norms import norm_statistics
 from gkviz.ops.indexing import scatter_add
 from gkviz.tracing.tensor import Tensor
@@ -27,7 +27,6 @@ converters(
         "scaled_dot_product_attention": ops.scaled_dot_product_attention,
         "_log_softmax": lambda x, dim, _, *, result: ops.log_softmax(x.astype(result.dtype), dim),
         "cosine_similarity": lambda a, b, dim, eps: ops.cosine_similarity(a, b, axis=dim, eps=eps),
-        "dropout": ops.dropout,
     }
 )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz import ops
-from gkviz.frontends.torch.converters.registry import converter, converters
+from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.tracing.define import Function
 from gkviz.tracing.tensor import Tensor
 

@@ -6,15 +6,15 @@ import operator
 from typing import Any
 
 from gkviz import ops
-from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.ir.registry import FUNCTIONS
+from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.tracing.tensor import Tensor, as_tensor
 
 _SAME_NAME = """
-    abs arccos arccosh arcsin arcsinh arctan arctan2 arctanh angle ceil celu copysign deg2rad exp2
-    floor_divide fmax fmin hardsigmoid hardswish hardtanh heaviside hypot imag isclose logaddexp
+    angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh celu complex copysign deg2rad exp2
+    floor_divide fmax fmin glu hardsigmoid hardswish hardtanh heaviside hypot imag isclose logaddexp
     logical_and logical_not logical_or logical_xor maximum minimum mish polygamma prelu rad2deg real
-    relu6 selu sign signbit sinc square xlogy complex glu
+    relu6 selu sign signbit sinc square xlogy
 """
 # Prims take operands of one dtype and shape, and are otherwise their ATen namesakes.
 _PRIMS = """
@@ -51,7 +51,6 @@ converters(
         "log_sigmoid": ops.logsigmoid,
         "log_sigmoid_forward": lambda x: [ops.logsigmoid(x)],
         "nan_to_num": lambda x, nan, high, low: ops.nan_to_num(x, True, nan or 0.0, high, low),
-        "where.self where.ScalarSelf where.ScalarOther where.Scalar": ops.where,
     }
 )
 

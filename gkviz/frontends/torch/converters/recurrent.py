@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gkviz import ops
-from gkviz.frontends.torch.converters.registry import converter
+from gkviz.ops.aten.dispatch import converter
 from gkviz.tracing.define import Function
 from gkviz.tracing.tensor import Tensor
 

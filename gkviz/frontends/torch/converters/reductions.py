@@ -9,9 +9,10 @@ import numpy as np
 
 from gkviz import ops
 from gkviz.errors import ShapeError
-from gkviz.frontends.torch.converters.registry import converter, converters
+from gkviz.frontends.torch.converters.shapes import along
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.types import TensorType
+from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.ops.creation import positions
 from gkviz.ops.lengths import vector_norm
 from gkviz.ops.ordering import max_with_index
@@ -91,7 +92,7 @@ def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None
 def _kth(x: Tensor, k: Any, dim: int, keepdim: bool) -> Any:
     if x.ndim == 0:
         return _sort(x)
-    index = (*[slice(None)] * (dim % x.ndim), slice(k - 1, k) if keepdim else k - 1)
+    index = along(dim, x, slice(k - 1, k) if keepdim else k - 1)
     return [part[index] for part in _sort(x, dim)]
 
 
@@ -125,17 +126,16 @@ def _distances(a: Tensor, b: Tensor, p: float, mode: Any = None) -> Tensor:
     return vector_norm(a[..., :, None, :] - b[..., None, :, :], axis=-1, ord=p)
 
 
-@converter("bucketize")
-def _(x: Any, edges: Tensor, *, right: bool = False, result: TensorType, **_: Any) -> Tensor:
-    x = ops.expand_dims(x, -1)
-    return ops.sum(~(edges > x if right else edges >= x), -1).astype(result.dtype)
-
-
 @converter("searchsorted")
-def _(edges: Tensor, x: Any, *, result: TensorType, **options: Any) -> Any:
+def _search(edges: Tensor, x: Any, *, result: TensorType, **options: Any) -> Any:
     right = options.get("right") or options.get("side") == "right"
     x, edges = ops.expand_dims(x, -1), edges if edges.ndim == 1 else edges[..., None, :]
     return ops.sum(~(edges > x if right else edges >= x), -1).astype(result.dtype)
+
+
+@converter("bucketize")
+def _(x: Any, edges: Tensor, *, result: TensorType, **options: Any) -> Tensor:
+    return _search(edges, x, result=result, **options)
 
 
 @converter("addbmm")

@@ -7,10 +7,10 @@ from itertools import accumulate
 from typing import Any
 
 from gkviz import ops
-from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.sizes import Shape, Size, product
 from gkviz.ir.types import TensorType
+from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.ops.slicing import narrow
 from gkviz.tracing.tensor import Tensor
 

@@ -11,8 +11,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from gkviz import ops
 from gkviz.frontends.torch.converters.indexing import written
-from gkviz.frontends.torch.converters.registry import converter
 from gkviz.ir.sizes import Shape, Size, never_negative
+from gkviz.ops.aten.dispatch import converter
 from gkviz.tracing.tensor import Tensor, as_tensor
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from gkviz import ops
-from gkviz.frontends.torch.converters.registry import converter, converters
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.sizes import Shape
+from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.ops.convolution import conv_input_grad, conv_weight_grad
 from gkviz.ops.indexing import row_indices, scatter_add
 from gkviz.tracing.define import Function
