@@ -1,7 +1,5 @@
 /** The line to Python: requests and answers, and a note on the picture while one is awaited. */
 
-import { button, html } from "./dom.js";
-
 export class Channel {
   /** @param {object} model */
   constructor(model) {

@@ -1,14 +1,9 @@
 /** The explorer's frame: it holds the parts, and passes messages between them and Python. */
 
-import { Channel } from "./channel.js";
-import { button, data, html, icon, setHtml } from "./dom.js";
-import { Search } from "./search.js";
-import { Sheet } from "./sheet.js";
-import { Stage } from "./stage.js";
-import { Stepper } from "./stepper.js";
-
 const TRAITS = ["_frame", "_panes", "_focus"];
 const CORNERS = "M1 4V1h3M8 1h3v3M11 8v3H8M4 11H1V8";
+
+const block = (name, ...children) => html("div", { class: `gk-${name}` }, ...children);
 
 export class Explorer {
   /**
@@ -44,7 +39,6 @@ export class Explorer {
       tab.setAttribute("role", "tab");
       this.tabs.set(view, tab);
     }
-    const part = (name, ...children) => html("div", { class: `gk-${name}` }, ...children);
     const tablist = html("div", { class: "gk-tabs", role: "tablist" }, ...this.tabs.values());
     const tools = [
       this.search.element,
@@ -52,19 +46,19 @@ export class Explorer {
       button("Details", "Show or hide the details", () => this.root.classList.toggle("gk-bare")),
       button(icon(CORNERS), "Fill the screen, or leave it", () => this.toggleFullScreen()),
     ];
-    this.summary = part("summary");
-    this.controls = part("controls");
-    this.banner = part("banner");
-    this.hint = part("hint");
+    this.summary = block("summary");
+    this.controls = block("controls");
+    this.banner = block("banner");
+    this.hint = block("hint");
     this.card = html("div", { class: "gk-card", "aria-live": "polite" });
     this.details = html("div", { class: "gk-details", tabindex: "0" }, this.card);
     this.root = html(
       "div",
       { class: "gkviz gkviz-live", "data-lm-suppress-shortcuts": "true" },
-      part("bar", tablist, part("tools", ...tools)),
-      part("headline", this.summary, this.controls),
+      block("bar", tablist, block("tools", ...tools)),
+      block("headline", this.summary, this.controls),
       this.banner,
-      part("body", this.stage.element, this.details, this.sheet.element, this.channel.element),
+      block("body", this.stage.element, this.details, this.sheet.element, this.channel.element),
       this.stepper.element,
       this.hint,
     );

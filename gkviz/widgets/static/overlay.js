@@ -1,7 +1,5 @@
 /** Lines drawn over the panes for the selection: gradients, saved tensors, blocking paths. */
 
-import { svg } from "./dom.js";
-
 /**
  * @typedef {{pane: import("./viewport.js").Viewport, item: Element}} End
  * @param {SVGSVGElement} overlay

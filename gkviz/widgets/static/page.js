@@ -1,7 +1,5 @@
 /** The entry point for an offline page: a stand-in for Python that answers from snapshots. */
 
-import { Explorer } from "./explorer.js";
-
 const NEEDS_KERNEL = "That needs a kernel: use gk.explore in Jupyter.";
 const NOT_HELD = `This page does not hold that. ${NEEDS_KERNEL}`;
 

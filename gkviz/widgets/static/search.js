@@ -1,7 +1,5 @@
 /** The search box: every word must be in a value's name, op, dtype, shape or scope. */
 
-import { html } from "./dom.js";
-
 const HITS_SHOWN = 12;
 
 /** `(B, 4)`, `[B,4]` and `B, 4` all find the same shape, and `a/b` and `a.b` the same scope. */

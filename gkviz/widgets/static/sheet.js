@@ -1,8 +1,5 @@
 /** What is too large for the details panel, laid over the picture: source code, or a long list. */
 
-import { button, html } from "./dom.js";
-import { Table } from "./table.js";
-
 export class Sheet {
   /** @param {import("./explorer.js").Explorer} explorer */
   constructor(explorer) {

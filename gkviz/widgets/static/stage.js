@@ -1,10 +1,5 @@
 /** The middle of the explorer: a view's panes or its table, and the marks of the selection. */
 
-import { data, html, setHtml, svg } from "./dom.js";
-import { drawLines } from "./overlay.js";
-import { Table } from "./table.js";
-import { Viewport } from "./viewport.js";
-
 const MARKS = ["gk-selected", "gk-related", "gk-touched", "gk-blocks"];
 
 export class Stage {

@@ -1,7 +1,5 @@
 /** The strip below the picture that steps through a run, with the memory curve above its slider. */
 
-import { button, html, setHtml } from "./dom.js";
-
 const PAUSE = 1100; // milliseconds at each step while playing
 
 export class Stepper {

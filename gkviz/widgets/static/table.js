@@ -1,7 +1,5 @@
 /** A table that sorts and filters. It adds rows as they scroll into sight, so any size is quick. */
 
-import { html } from "./dom.js";
-
 const PAGE = 150;
 
 /** @typedef {{selects: string[], texts: string[], numbers: number[], flag: string}} Row */

@@ -1,7 +1,5 @@
 /** One pane: a picture that can be panned and zoomed. */
 
-import { button, data, html, svg } from "./dom.js";
-
 const READABLE = 0.8;
 const LEGIBLE = 0.3; // at which a title is four pixels tall
 const CROWD = 100; // boxes
