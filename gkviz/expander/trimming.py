@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import compress
 
 from gkviz.ir.builder import frozen
-from gkviz.ir.control import carry_count, changing_count, passed_in
+from gkviz.ir.control import LABELS, carry_count, changing_count, passed_in
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value, sizes_in
 from gkviz.ir.rewrite import cut
@@ -20,10 +20,9 @@ def trimmed(node: Node, wanted: Set[Value], simplify: Callable[[Graph], Graph]) 
     for name in node.defines:
         having = [i for i, y in enumerate(node.outputs) if name in sizes_in([y])]
         gives[having[0]] |= not any(gives[i] for i in having)
-    is_test = [node.op == "while_loop", False]
     regions = [
-        simplify(region if test else cut(region, region.inputs, [*compress(region.outputs, gives)]))
-        for region, test in zip(node.regions, is_test, strict=False)
+        simplify(g if label == "test" else cut(g, g.inputs, [*compress(g.outputs, gives)]))
+        for label, g in zip(LABELS[node.op], node.regions, strict=True)
     ]
     passed = passed_in(node)
     takes = [i < carries or _is_read(regions, i) for i in range(len(passed))]

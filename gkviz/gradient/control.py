@@ -61,6 +61,13 @@ class ControlGradients:
 
 
 def _of_branches(sweep: Sweep, node: Node, seeds: Seeds, wrt: list[int]) -> Gradients:
+    """Both branches of a cond take and give the same, so each is padded to fit the other.
+
+        forward:   cond(pred, *operands)      -> (*results, *true's residuals, *false's residuals)
+        backward:  cond(pred, *seeds, *taken) -> the gradients of the operands at `wrt`
+
+    A *slot* numbers the forward node's operands and results. `taken` are those that either reads.
+    """
     joints = [
         joint_of(sweep, r, [(r.outputs[i], g.type) for i, g in seeds.items()], wrt, complete=True)
         for r in node.regions

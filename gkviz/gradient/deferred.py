@@ -62,7 +62,8 @@ class DeferredGradient:
         outputs = self._forward(inputs, dict(attrs))
         seeds = [(y, g) for y, g in zip(outputs, upstream, strict=True) if g is not None]
         for y, g in seeds:  # at unknown rank, nothing has checked this yet
-            require_shape(g.shape, y.type.dims, "the cotangent")
+            if y.type.sizes is not None:  # a loaded loop keeps the unknown ranks it was saved with
+                require_shape(g.shape, y.type.sizes, "the cotangent")
         wrt = [value_of(inputs[i]) for i in wanted]
         found = self.sweep.backward(builder.nodes[start:], seeds, wrt).gradients
         return tuple(found[v] if v in found else zeros_like(Tensor(v)) for v in wrt)

@@ -19,6 +19,7 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Origin, Role, Value
 from gkviz.ir.rewrite import Rewriter, cut
+from gkviz.ir.shapes import require_shape
 from gkviz.ir.types import TensorType
 from gkviz.ops.views import reshape
 from gkviz.tracing.tensor import Tensor, value_of
@@ -122,6 +123,8 @@ def seed_name(graph: Graph, y: Value, seeds: int) -> str:
 def seed_for(y: Value, given: Value) -> Tensor:
     """The gradient that is `given` for `y`, whose caller may know its sizes by other names."""
     with current_builder().stamping(origin=Origin(None, "grad", Role.SEED, y.name)):
+        if given.type.sizes is not None and y.type.sizes is not None:
+            require_shape(given.type.sizes, y.type.sizes, f"the cotangent of {y.name}")
         return shaped_like(Tensor(given), y)
 
 

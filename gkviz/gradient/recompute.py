@@ -8,6 +8,7 @@ from typing import Any
 
 from gkviz.errors import GradientError, did_you_mean
 from gkviz.gradient.min_cut import cheaper_to_recompute
+from gkviz.ir.control import locate
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Origin, Role, Value
@@ -66,6 +67,9 @@ def _by_name(forward: Graph, names: Any) -> Reasons:
                 "Use 'none', 'min_cut', or a list of the names of values or scopes.",
             )
         if name not in scopes and name not in forward:
+            if inside := locate(forward, name):
+                problem = f"{name} is inside {inside[0][:-1]}"
+                raise GradientError(problem, "Name a result of that branch or loop.")
             known = [*([] if several else ["none", "min_cut"]), *scopes, *forward.values]
             problem = f"{forward.name} has no value or scope called {name!r}"
             raise GradientError(problem, did_you_mean(name, [*known, *forward.aliases]))

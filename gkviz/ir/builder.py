@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import Token
 from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
@@ -42,6 +43,7 @@ class Builder:
         self.outer = outer
         self.names = Namer(taken)
         self.size_names: Namer = outer.size_names if outer else Namer()
+        self.data_sizes: set[str] = outer.data_sizes if outer else set()
         self.selections: dict[Value, tuple[int, Node]] = {}  # each mask's `nonzero`, and its place
         self.inputs: list[Value] = []
         self.weights: dict[Value, Stored] = {}
@@ -51,6 +53,7 @@ class Builder:
         self.on_gpu: dict[str, Any] = {}  # an eager call's GPU arrays, by the input for each
         self._captured: dict[int, tuple[np.ndarray, Value]] = {}
         self._streams = 0
+        self._tokens: list[Token[Builder | None]] = []
         self.resized: dict[Any, Graph] = {}  # regions at other sizes, which many nodes may share
         self.device = "cpu"  # where values with no operand to follow are made
         self.last_assignment: tuple[Any, Any] = (None, None)  # where it was, and of which tensor
@@ -63,11 +66,11 @@ class Builder:
         self.calling = ""
 
     def __enter__(self) -> Self:
-        self._token = ACTIVE.set(self)
+        self._tokens.append(ACTIVE.set(self))
         return self
 
     def __exit__(self, *error: object) -> None:
-        ACTIVE.reset(self._token)
+        ACTIVE.reset(self._tokens.pop())
         self.last_assignment = (None, None)
 
     @contextmanager
@@ -105,7 +108,8 @@ class Builder:
     def define_size(self, wish: str) -> str:
         """A name that no size has yet, here or in the graphs around."""
         self.size_names.reserve(self.sizes_in_use())
-        return self.size_names.claim(wish)
+        self.data_sizes.add(name := self.size_names.claim(wish))
+        return name
 
     def input(self, name: str, type: TensorType) -> Value:
         if self.device == "cpu":

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gkviz.errors import GkvizError, ShapeError
 from gkviz.ir.builder import Builder, frozen
 from gkviz.ir.constraints import Constraint
+from gkviz.ir.control import changing_count, is_control, passed_in
 from gkviz.ir.emit import emit
 from gkviz.ir.records import BACKWARD, Node, Role, Value
 from gkviz.ir.registry import OPS
 from gkviz.ir.rewrite import Rewriter
-from gkviz.ir.sizes import Size, name_of_size, symbol
-from gkviz.ir.types import substitute
+from gkviz.ir.sizes import Size, name_of_size, never_negative, symbol
+from gkviz.ir.types import TensorType, substitute
 
 if TYPE_CHECKING:
     from gkviz.ir.graph import Graph
+
+Types = Mapping[int, TensorType]
+_NONE = frozen({})
 
 
 def replay(
@@ -33,14 +37,15 @@ def replay(
     """
     sizes.update({n: symbol(builder.define_size(n)) for n in node.defines if n not in sizes})
     is_declared = node.definition.is_declared or node.defines
+    operands = [value and carried(builder, value, values, sizes) for value in node.operands]
     copy, _ = emit(
         builder,
         node.definition,
-        [value and carried(builder, value, values, sizes) for value in node.operands],
+        operands,
         {name: substitute(attr, sizes) for name, attr in node.attrs.items()},
         node.outputs[0].note,
         None if node.stream is None else stream + node.stream,
-        regions=resized_regions(builder, node, sizes),
+        regions=resized_regions(builder, node, sizes, _new_ranks(node, operands)),
         declared=[substitute(value.type, sizes) for value in node.outputs if is_declared],
     )
     values.update(zip(node.outputs, copy.outputs, strict=True))
@@ -51,36 +56,67 @@ def replay(
     return copy
 
 
-def resized_regions(builder: Builder, node: Node, sizes: Mapping[str, Size]) -> list[Graph]:
+def _new_ranks(node: Node, operands: Sequence[Value | None]) -> dict[int, TensorType]:
+    """The captured operands of a branch or a loop that had no rank and now do, by region input."""
+    if not is_control(node):
+        return {}
+    old = passed_in(node)
+    pairs = enumerate(zip(old, operands[len(operands) - len(old) :], strict=True))
+    return {
+        i: new.type
+        for i, (was, new) in pairs
+        if i >= changing_count(node) and was.type.sizes is None and new and new.shape is not None
+    }
+
+
+def resized_regions(
+    builder: Builder, node: Node, sizes: Mapping[str, Size], types: Types = _NONE
+) -> list[Graph]:
     """A region shares the sizes of the graph around it, so it takes their new values too.
 
-    A branch that does not fit them becomes one that fails, since it may never be taken.
+    A branch or a body that does not fit them becomes one that fails, if it may never run.
     """
-    resized: list[Graph | GkvizError] = []
-    for region in node.regions:
-        key = region, tuple(sizes.items())
+    resized: dict[int, Graph] = {}
+    faults: dict[int, GkvizError] = {}
+    for i, region in enumerate(node.regions):
+        key = region, *sizes.items(), *types.items()
         try:
-            if (sizes or region.defines_sizes) and key not in builder.resized:
-                builder.resized[key] = with_sizes(region, sizes, builder)
-            resized.append(builder.resized.get(key, region))
+            if (sizes or types or region.defines_sizes) and key not in builder.resized:
+                builder.resized[key] = with_sizes(region, sizes, builder, types)
+            resized[i] = builder.resized.get(key, region)
         except ShapeError as error:
-            resized.append(error)
-    sound = [region for region in resized if not isinstance(region, GkvizError)]
-    faults = [error for error in resized if isinstance(error, GkvizError)]
-    if faults and not (sound and node.op == "cond"):
-        raise faults[0]
-    return [failing(sound[0], r) if isinstance(r, GkvizError) else r for r in resized]
+            faults[i] = error
+    for i, fault in faults.items():
+        if node.op == "cond" and resized:
+            resized[i] = failing(resized[1 - i], fault)
+        elif _may_skip(node, i, sizes):
+            resized[i] = failing(node.regions[i], fault, sizes)
+        else:
+            raise fault
+    return [resized[i] for i in range(len(node.regions))]
 
 
-def failing(other: Graph, error: GkvizError) -> Graph:
-    """A branch that raises `error` if it is taken, with the inputs and types of the `other`."""
-    empty = dict.fromkeys(other.defined_sizes, 0)
-    with Rewriter(other) as branch:
-        branch.constraints = {}
-        types = [substitute(value.type, empty) for value in other.outputs]
-        note = "It has the type of the other branch."
-        node, _ = emit(branch, OPS["fail"], [], {"problem": str(error)}, note, declared=types)
-        return branch.done(node.outputs, aliases=frozen({}), gradients=frozen({}))
+def _may_skip(node: Node, region: int, sizes: Mapping[str, Size]) -> bool:
+    if node.primitive == "scan":
+        return not never_negative(substitute(node.attrs["length"], sizes) - 1)
+    return node.primitive == "while_loop" and region == 1
+
+
+def failing(like: Graph, error: GkvizError, sizes: Mapping[str, Size] = _NONE) -> Graph:
+    """A region that raises `error` if it runs, with the inputs and result types of `like`."""
+    known = {**sizes, **dict.fromkeys(like.defined_sizes, 0)}
+    with Rewriter(like) as region:
+        region.constraints = {}
+        region.inputs = [replace(v, type=substitute(v.type, sizes)) for v in like.inputs]
+        types = [substitute(value.type, known) for value in like.outputs]
+        types = [t.with_shape(t.sizes and map(_not_below_zero, t.sizes)) for t in types]
+        note = "It has the type that its node expects."
+        node, _ = emit(region, OPS["fail"], [], {"problem": str(error)}, note, declared=types)
+        return region.done(node.outputs, aliases=frozen({}), gradients=frozen({}))
+
+
+def _not_below_zero(size: Size) -> Size:
+    return max(size, 0) if isinstance(size, int) else size
 
 
 def carried(
@@ -142,14 +178,20 @@ class _Resizer(Rewriter):
         return Builder.sizes_in_use(self)
 
 
-def with_sizes(graph: Graph, given: Mapping[str, Size], outer: Builder | None = None) -> Graph:
-    """`graph` with the `given` sizes in place of those names, and every type inferred again."""
+def with_sizes(
+    graph: Graph, given: Mapping[str, Size], outer: Builder | None = None, types: Types = _NONE
+) -> Graph:
+    """`graph` with the `given` sizes in place of those names, and every type inferred again.
+
+    `types` gives some of its inputs, by position, other types altogether.
+    """
     with _Resizer(graph, outer) as rewriter:
         values, sizes = rewriter.replaced, dict(given)
         values.update(
             (v, v) for v in graph.values.values() if v.is_constant or v in rewriter.weights
         )
-        values.update((v, replace(v, type=substitute(v.type, sizes))) for v in graph.inputs)
+        for i, value in enumerate(graph.inputs):
+            values[value] = replace(value, type=types.get(i) or substitute(value.type, sizes))
         rewriter.inputs = [values[value] for value in graph.inputs]
         rewriter.constraints = {}
         replay_all(rewriter, graph, values, sizes, (), rewriter.names.keep)

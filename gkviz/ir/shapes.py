@@ -105,7 +105,8 @@ def as_size(size: Any) -> Size:
     if not isinstance(size, Integral):
         raise ShapeError(
             f"a size must be an int or come from .shape, not {size!r}",
-            "Divide sizes with //, and pass them as Python ints, not as traced values.",
+            "Divide sizes with //, and pass them as Python ints, not as traced values. "
+            "For a window at a traced position, write x[i + np.arange(2)].",
         )
     return int(size)
 

@@ -13,7 +13,7 @@ from gkviz.errors import DTypeError, GkvizError, ShapeError, did_you_mean, listi
 from gkviz.ir.constraints import Constraint, Relation
 from gkviz.ir.records import Value
 from gkviz.ir.shapes import require_equal
-from gkviz.ir.sizes import Polynomial, Size, is_unknown_name, name_of_size, symbol
+from gkviz.ir.sizes import Polynomial, Shape, Size, is_unknown_name, name_of_size, symbol
 from gkviz.ir.types import TensorType, size_names, substitute
 
 _PLAIN = int | float | str | None
@@ -157,6 +157,14 @@ def match_types(pairs: Iterable[tuple[Value, TensorType]]) -> dict[str, Size]:
         remedy = "To let a size vary, trace with a name for it: gk.spec(('B', 64))."
         raise ShapeError(mismatch, remedy)
     return sizes
+
+
+def shape_for_none(cotangent: Value, sizes: Mapping[str, Size]) -> Shape:
+    """The shape of the zeros that a cotangent stands for if it is given as `None`."""
+    if cotangent.type.sizes is None or not size_names(cotangent.type) <= sizes.keys():
+        problem = f"{cotangent.name} cannot be None, as its shape is not known"
+        raise GkvizError(problem, "Pass zeros in the shape of its output.")
+    return tuple(substitute(cotangent.type.sizes, sizes))
 
 
 def _mismatch(value: Value, given: TensorType) -> str:

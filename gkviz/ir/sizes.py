@@ -7,18 +7,18 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gkviz.base.source import is_users, user_source
 from gkviz.errors import ShapeError
 from gkviz.ir.active import active_builder
-from gkviz.ir.symbolic import Symbolic
+from gkviz.ir.symbolic import Comparison, Symbolic
 
 Size: TypeAlias = "int | Polynomial"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -88,17 +88,29 @@ class Polynomial(Symbolic):
     def __hash__(self) -> int:
         return hash(self.text)
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: object) -> Any:
         """Whether the expressions are the same: `N == 4` is False, though `N` may turn out 4."""
+        return self._equals(other)
+
+    def __ne__(self, other: object) -> Any:
+        answer = self._equals(other)
+        if isinstance(answer, Comparison):
+            return replace(answer, test="ne", question=f"{self} != {other}")
+        return answer if answer is NotImplemented else not answer
+
+    def _equals(self, other: Any) -> Any:
         if isinstance(other, str):
             return self.text == other
         if isinstance(other, Polynomial) and self.terms == other.terms:
             return True
         if type(other) is float and other.is_integer():
             other = int(other)
-        is_asked = isinstance(other, int | Polynomial) and is_users(caller := sys._getframe(1))
+        is_asked = isinstance(other, int | Polynomial) and is_users(caller := sys._getframe(2))
         if is_asked and (builder := active_builder()):
-            builder.hold_to_differing(self, cast(Size, other), user_source(caller))
+            margin = self - other
+            if isinstance(margin, Polynomial) and not builder.data_sizes.isdisjoint(margin.names):
+                return Comparison(self, margin, "eq", f"{self} == {other}")
+            builder.hold_to_differing(self, other, user_source(caller))
         return NotImplemented
 
     def __add__(self, other: Any) -> Any:
@@ -144,9 +156,11 @@ class Polynomial(Symbolic):
     def __lt__(self, other: Any) -> Any:
         return self._decide(other - self - 1, f"< {other}") if _is_size(other) else NotImplemented
 
-    def _decide(self, margin: Size, question: str) -> bool:
+    def _decide(self, margin: Size, question: str) -> bool | Comparison:
         if never_negative(margin) or never_negative(-margin - 1):
             return never_negative(margin)
+        if active_builder() and is_users(sys._getframe(2)):
+            return Comparison(self, margin, "ge", f"{self} {question}")
         raise self.not_known(f"tell whether {self} {question}")
 
 

@@ -148,5 +148,23 @@ class Formula(Symbolic):
         return _OPERATORS[self.function][0].join(texts)
 
 
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """What only a run can answer: `n > 2` asks whether the margin `n-3` is at least 0."""
+
+    size: Symbolic
+    margin: Any
+    test: str  # "eq", "ne" or "ge"
+    question: str
+
+    def __bool__(self) -> NoReturn:
+        error = self.size.not_known(f"tell whether {self.question}")
+        error.remedy = f"Branch on it with gk.cond. {error.remedy}"
+        raise error
+
+    def __repr__(self) -> str:
+        return self.question
+
+
 def _is_number(thing: object) -> bool:
     return isinstance(thing, Symbolic | Real)

@@ -6,12 +6,11 @@ from typing import Any
 
 from gkviz.arrays import dtypes
 from gkviz.errors import ShapeError
-from gkviz.ir.active import current_builder
 from gkviz.ir.op import Kind, no_gradient
 from gkviz.ir.sizes import new_size
 from gkviz.ir.types import TensorType
 from gkviz.tracing.define import function, primitive, publish
-from gkviz.tracing.tensor import Tensor, as_tensor, type_of, value_of
+from gkviz.tracing.tensor import Tensor, as_tensor, builder_of, type_of, value_of
 
 __all__ = ["nonzero"]
 
@@ -25,14 +24,18 @@ def _nonzero(x: TensorType) -> tuple[TensorType, ...]:
 
 
 def true_positions(mask: Tensor) -> tuple[Tensor, ...]:
-    """One node serves all uses of a mask, so that `x[mask]` and `y[mask]` have one size."""
-    builder, value = current_builder(), value_of(mask)
-    place, node = builder.selections.get(value, (0, None))
-    if node is None or builder.nodes[place : place + 1] != [node]:  # or it has been taken back
-        _nonzero(mask)
-        node = builder.nodes[-1]
-        builder.selections[value] = len(builder.nodes) - 1, node
-    return tuple(map(Tensor, node.outputs))
+    """One node serves all uses of a mask, so that `x[mask]` and `y[mask]` have one size.
+
+    It stands where the mask was made, which may be outside a loop that uses it.
+    """
+    value_of(mask)  # refuses one that is out of reach
+    with builder_of(mask) as builder:
+        place, node = builder.selections.get(value_of(mask), (0, None))
+        if node is None or builder.nodes[place : place + 1] != [node]:  # or it has been taken back
+            _nonzero(mask)
+            node = builder.nodes[-1]
+            builder.selections[value_of(mask)] = len(builder.nodes) - 1, node
+        return tuple(map(Tensor, node.outputs))
 
 
 @function

@@ -16,9 +16,9 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import refuse_opaque
 from gkviz.ir.parameters import OnGpu, Unread
 from gkviz.ir.records import Value
-from gkviz.ir.signature import match_types
+from gkviz.ir.signature import match_types, shape_for_none
 from gkviz.ir.sizes import Size
-from gkviz.ir.types import TensorType, size_names, substitute
+from gkviz.ir.types import TensorType
 from gkviz.ops.random import KEY
 from gkviz.runtime.budget import require_room
 from gkviz.tracing.tensor import example_type
@@ -43,10 +43,7 @@ def read_arguments(
     for constraint in graph.constraints:
         constraint.given(sizes)
     for value in map(graph.__getitem__, left_out):
-        if value.type.sizes is None or not size_names(value.type) <= sizes.keys():
-            problem = f"{value.name} cannot be None, as its shape is not known"
-            raise GkvizError(problem, "Pass zeros in the shape of its output.")
-        arrays[value] = backend.xp.zeros(substitute(value.type, sizes).dims, value.dtype)
+        arrays[value] = backend.xp.zeros(shape_for_none(value, sizes), value.dtype)
     stored = {v: graph.parameters.held[v.name] for v in graph.weights if v not in arrays}
     if empty := [value.name for value, held in stored.items() if isinstance(held, TensorType)]:
         raise GkvizError(

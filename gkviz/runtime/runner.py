@@ -26,6 +26,7 @@ from gkviz.runtime.steps import GeneratedStep, MatmulStep, Run, Step, Watcher, h
 from gkviz.runtime.threads import blas, thread_count
 
 SIZES_KEPT = 16  # sets of sizes, per plan
+_COUNTS_KEPT = 256  # the same per kernel, for those from data: a loop may meet many in one run
 
 
 def step_for(kernel: Kernel, sizes: Mapping[str, Size], xp: Any) -> Step:
@@ -44,7 +45,7 @@ class LateStep(Step):
     def __init__(self, kernel: Kernel, sizes: Mapping[str, Size], xp: Any, late: Set[str]) -> None:
         super().__init__(kernel, sizes)
         self._late = names = tuple(late)
-        self._step = lru_cache(SIZES_KEPT)(
+        self._step = lru_cache(_COUNTS_KEPT)(
             lambda *found: step_for(kernel, {**sizes, **dict(zip(names, found, strict=True))}, xp)
         )
 

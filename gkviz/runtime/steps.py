@@ -58,7 +58,7 @@ class Run:
 
     def keep(self, value: Value, array: np.ndarray) -> None:
         """Take a result from the array library, which may secretly be a view of an operand."""
-        escapes = self.arena.array.size and np.may_share_memory(array, self.arena.array)
+        escapes = self.interpreter.xp is np and np.may_share_memory(array, self.arena.array)
         self.memory[value] = Placed.of(array.copy() if escapes else array)
 
 

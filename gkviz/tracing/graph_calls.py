@@ -18,7 +18,7 @@ from gkviz.ir.graph import Graph, random_key
 from gkviz.ir.records import Value
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.replay import carried, replay_all
-from gkviz.ir.signature import match_types
+from gkviz.ir.signature import match_types, shape_for_none
 from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.types import substitute
 from gkviz.tracing.calls import name_after_variables
@@ -76,7 +76,7 @@ def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: A
     for value in graph.inputs:
         wanted = substitute(value.type, sizes)
         if value not in values:  # a cotangent given as None
-            values[value] = value_of(FUNCTIONS["zeros"](wanted.dims, value.dtype))
+            values[value] = value_of(FUNCTIONS["zeros"](shape_for_none(value, sizes), value.dtype))
         elif wanted.sizes not in (None, values[value].type.sizes):  # equal by a constraint only
             values[value] = value_of(FUNCTIONS["reshape"](Tensor(values[value]), wanted.dims))
     host = builder.host

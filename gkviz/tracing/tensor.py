@@ -275,6 +275,11 @@ def type_of(tensor: Tensor) -> TensorType:
     return tensor._value.type
 
 
+def builder_of(tensor: Tensor) -> Builder:
+    """The builder of the graph or the region that made a tensor."""
+    return tensor._builder
+
+
 def literal_of(tensor: Tensor) -> Any:
     """The number that a tensor stands for if it is a literal, else `None`."""
     return tensor._value.data if tensor._value.is_literal else None

@@ -1,6 +1,7 @@
 """Branches and loops as users write them. `test_control_nests.py` has random ones."""
 
 import collections
+import pickle
 import re
 
 import numpy as np
@@ -274,6 +275,15 @@ def test_sizes_from_data_inside_regions():
         ),
         (lambda x: gk.cond(True, lambda: x.argmax(), lambda: 0.5), "int64[] if true, and 0.5 if"),
         (lambda x: gk.cond(x > 0, lambda: x, lambda: x), "one value, not a bool[4, 3]"),
+        (lambda x: gk.cond(True, lambda: (x, "a"), lambda: (x, "b")), "of the type str"),
+        (lambda x: gk.cond(True, lambda: x, lambda v: v), "It must take the operands of cond"),
+        (
+            lambda x: gk.while_loop(bool, tuple, (x, object())),
+            "init holds something of the type object",
+        ),
+        (lambda x: gk.scan(lambda c, v: (c, v), x, range(3), 3), "of the type range"),
+        (lambda x: gk.scan(lambda c, v: (c, v), x, None, x.argmax()), "use gk.while_loop"),
+        (lambda x: x if x[x > 0].size == 0 else -x, "Branch on it with gk.cond"),
         (lambda x: gk.cond(True, x, x), "true_fn must be a function"),
         (lambda x: gk.cond(True, lambda: None, lambda: None), "holds no tensor"),
         (
@@ -331,3 +341,75 @@ def test_nesting_has_a_limit(tmp_path):
     for fn in (lambda x: deep(x, 10**9), lambda x: gk.cond(x > 0, inner, inner, x)):
         with pytest.raises(gk.GkvizError, match="nested more than 32 deep"):
             gk.trace(fn, 1.0)
+
+
+def test_a_function_may_change_what_it_is_given():
+    def raised(state):
+        state["k"], state["x"] = 5.0, state["x"] + 1
+        return state
+
+    graph = gk.trace(lambda x: gk.cond(x > 0, raised, lambda s: s, {"x": x, "k": 1.0}), 1.0)
+    assert [graph(1.0), graph(-1.0)] == [{"x": 2, "k": 5}, {"x": -1, "k": 1}]
+
+    def add(total, x):
+        total += x
+        x *= 0
+        return total, total
+
+    start, xs = np.zeros(1), np.array([[1.0], [2], [3]])
+    assert gk.scan(add, start, xs)[1].tolist() == [[1], [3], [6]]
+    assert (start.tolist(), xs.sum()) == ([0], 6)
+
+
+@pytest.mark.parametrize(
+    "is_empty", [lambda n: n == 0, lambda n: n < 1, lambda n: n <= 0, lambda n: 2 * n <= n]
+)
+def test_a_condition_may_compare_sizes(is_empty):
+    def fn(x):
+        picked = x[x > 0]
+        most = gk.cond(is_empty(picked.size), lambda: 0.0, picked.max)
+        least = gk.cond(picked.size != 0, picked.min, lambda: 0.0)
+        return gk.cond(x.shape[0] > 2, lambda: most + x[2], lambda: least)
+
+    plan = gk.fuse(gk.trace(fn, gk.spec("N", "float64")))
+    assert [plan(x) for x in ([3.0, 1, -1], [-3.0, -1, -2], [3.0, 4], [-1.0])] == [2, -2, 3, 0]
+
+
+def test_a_mask_from_outside_keeps_its_size_inside():
+    def fn(xs):
+        mask = xs[0] > 0
+        total, rows = gk.scan(lambda c, row: (c + row[mask], row[mask]), xs[0][mask], xs)
+        return gk.cond(xs[0, 0] > 9, lambda: total, lambda: xs[xs < 0]), total, rows
+
+    mask, graph = X[0] > 0, gk.trace(fn, X)
+    assert graph["rows"].shape == (4, "n")
+    assert_all_stages(graph, [X], [X[X < 0], (X[0] + X.sum(0))[mask], X[:, mask]])
+
+
+def test_a_body_that_never_runs_may_be_ill_typed():
+    def fn(x):
+        total = gk.scan(lambda c, _: (c + x[0], None), 0.0, x)[0]
+        return gk.while_loop(lambda c: c > 9, lambda c: c - x[1], total)
+
+    graph = gk.trace(fn, gk.spec("N", "float64"))
+    assert_all_stages(gk.grad(graph.bind(N=0)), [X[0, :0]], np.array(0.0), pick=lambda r: r[0])
+    with pytest.raises(gk.GkvizError, match="but was given N=1"):
+        graph.bind(N=1)([10.0])
+    with pytest.raises(gk.GkvizError, match="but was given N=0"):
+        gk.trace(lambda x: gk.scan(lambda c, _: (c + x[0], None), 0.0, None, 1), gk.spec("N")).bind(
+            N=0
+        )
+
+
+@pytest.mark.parametrize(
+    "square",
+    [
+        lambda a: gk.cond(a.sum() > 0, lambda: a * a, lambda: a),
+        lambda a: gk.scan(lambda c, _: (c * a, None), a, None, 1)[0],
+        lambda a: gk.while_loop(lambda c: c.sum() < 6, lambda c: c * a, a),
+    ],
+)
+def test_a_loaded_op_of_unknown_rank_may_hold_regions(square):
+    op = gk.composite(square, name="square")
+    step = gk.grad(gk.trace(lambda a: op(a).sum(), gk.spec(None, "float64")))
+    assert pickle.loads(pickle.dumps(step))([2.0, 3.0])[1]["a"].tolist() == [4, 6]

@@ -141,10 +141,12 @@ def test_each_call_of_a_graph_or_an_op_has_a_size_of_its_own(tmp_path):
 
 def test_a_cotangent_must_have_the_count_that_the_data_gives():
     step = gk.vjp(gk.trace(lambda x: x[x > 0], X))
-    with pytest.raises(gk.GkvizError, match="same number of elements"):
+    with pytest.raises(gk.GkvizError, match="axis 0 of the cotangent of gather"):
         step(X, np.ones(X.size))
     with pytest.raises(gk.GkvizError, match="cannot be None"):
         step(X, None)
+    with pytest.raises(gk.GkvizError, match="cannot be None"):
+        gk.trace(lambda x: step(x, None), X)
 
 
 @pytest.mark.parametrize(

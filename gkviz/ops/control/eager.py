@@ -35,12 +35,13 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Any) -> Any:
 
 def scan(f: Function, init: Any, xs: Any, length: Any, reverse: bool) -> tuple[Any, Any]:
     """It has at least one iteration: with none, only tracing can tell the shapes of its results."""
-    sliced = Nest.of(xs)
+    sliced = Nest.checked(xs, "xs")
     carry, ys = _initial(init, sliced.leaves), []
     order = slice(None, None, -1 if reverse else 1)
     for i in range(int(lengths(sliced, length)[0]))[order]:
-        carry, y = carry_and_result(f(carry, sliced.tree.build(x[i] for x in sliced.leaves)))
-        ys.append(Nest.of(y))
+        carry, y = carry_and_result(f(carry, sliced.tree.build(_own(x[i]) for x in sliced.leaves)))
+        leaves, tree = Nest.checked(y, "the result of the body")
+        ys.append(Nest(list(map(_own, leaves)), tree))
     first = ys[0]
     rows = [_like(y, first) for y in ys[order]]
     return carry, first.tree.build(map(_stacked, zip(*rows, strict=True)))
@@ -56,8 +57,14 @@ def _initial(init: Any, others: Iterable[Any]) -> Any:
     leaves, tree = Nest.of(init)
     around = [x.dtype for x in (*leaves, *others) if isinstance(x, np.ndarray | np.generic)]
     return tree.build(
-        weak_dtype(x, around).type(x) if is_weak(x) and isinstance(x, float) else x for x in leaves
+        weak_dtype(x, around).type(x) if is_weak(x) and isinstance(x, float) else _own(x)
+        for x in leaves
     )
+
+
+def _own(leaf: Any) -> Any:
+    """A copy, since a body may write `h += x`."""
+    return leaf.copy() if hasattr(leaf, "copy") else leaf
 
 
 def _like(y: Nest, first: Nest) -> list[Any]:

@@ -43,7 +43,7 @@ def scan(f: Function, init: Any, xs: Any = None, length: Any = None, reverse: bo
 
 
 def _scan_now(f: Function, init: Any, xs: Any, length: Any, reverse: bool) -> Any:
-    if lengths(Nest.of(xs), length)[0] != 0:
+    if lengths(Nest.checked(xs, "xs"), length)[0] != 0:
         return eager.scan(f, init, xs, length, reverse)
     return compute_now("scan", traced.scan, (f, init, xs, length, reverse), {})
 

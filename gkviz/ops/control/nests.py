@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,9 @@ from gkviz.errors import ShapeError, TraceError, listing
 from gkviz.ir.printer import Verbatim
 from gkviz.ir.shapes import as_size
 from gkviz.ir.sizes import Size
+from gkviz.ir.symbolic import Comparison
 from gkviz.ir.types import TensorType
+from gkviz.ops.creation import full
 from gkviz.tracing.tensor import Tensor, is_example, is_number, number_dtype, type_of
 
 
@@ -27,6 +30,18 @@ class Nest(NamedTuple):
     @staticmethod
     def of(thing: Any) -> Nest:
         return Nest(*flatten(thing, lambda part: is_number(part) or is_example(part)))
+
+    @staticmethod
+    def checked(thing: Any, role: str) -> Nest:
+        """Any other object would be taken from one branch or iteration, and stand for all."""
+        nest = Nest.of(thing)
+        pending = [nest.tree]
+        while pending:
+            pending += (tree := pending.pop()).children
+            if tree.fixed is not None:
+                problem = f"{role} holds something of the type {type(tree.fixed).__name__}"
+                raise TraceError(problem, "Use tensors and numbers, in tuples, lists and dicts.")
+        return nest
 
     def in_order_of(self, other: Nest) -> list[Any] | None:
         """The leaves as `other` lists its own, or `None` if the two nest differently."""
@@ -73,6 +88,8 @@ def require_one_truth(shape: Sequence[Size], leaf: Any) -> None:
 
 
 def only_leaf(condition: Any) -> Any:
+    if isinstance(condition, Comparison):
+        return getattr(operator, condition.test)(full((), condition.margin), 0)
     nest = Nest.of(condition)
     if not nest.tree.is_leaf:
         raise TraceError(
@@ -92,6 +109,9 @@ def carry_and_result(returned: Any) -> tuple[Any, Any]:
 
 def lengths(xs: Nest, length: Any) -> list[Size]:
     """All that a scan was told of its length."""
+    if isinstance(length, Tensor):
+        remedy = "For a number of steps that the data decides, use gk.while_loop."
+        raise TraceError("a scan's length must be an int or come from .shape", remedy)
     found = [] if length is None else [as_size(length)]
     for x in xs.leaves:
         if found and isinstance(x, Tensor) and type_of(x).sizes is None:

@@ -81,13 +81,13 @@ def slice_type(stack: TensorType) -> TensorType:
 
 
 def _raise(xp: Any, *, problem: str) -> NoReturn:
-    raise ShapeError(f"the branch that was taken does not fit these sizes: {problem}")
+    raise ShapeError(f"what it came to run does not fit these sizes: {problem}")
 
 
 OPS["fail"] = new_op(
     "fail",
     Kind.LIBRARY,
-    "Stands for a branch that does not fit the sizes at hand. It is an error only if it runs.",
+    "Stands for a region that does not fit the sizes at hand. It is an error only if it runs.",
     array=_raise,
     rule=no_gradient,
 )

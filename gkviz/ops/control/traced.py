@@ -39,31 +39,36 @@ _CONVERT = "Convert with .astype(), and reshape or broadcast, so that the types 
 
 def cond(pred: Any, true_fn: Function, false_fn: Function, *operands: Any) -> Any:
     choice, (leaves, tree) = truth(pred), Nest.of(operands)
-    given = tree.build(x if is_number(x) else as_tensor(x) for x in leaves)
+    leaves = [x if is_number(x) else as_tensor(x) for x in leaves]
+
+    def traced(function: Function) -> Nest:
+        _parameters(function, len(operands), "the operands of cond")
+        # A function may change its containers, so each gets its own.
+        return Nest.checked(function(*tree.build(leaves)), "the result of a branch")
+
     with Region("true") as first:
-        ours = Nest.of(true_fn(*given))
+        ours = traced(true_fn)
     with Region("false") as second:
-        theirs = Nest.of(false_fn(*given))
+        theirs = traced(false_fn)
     others = theirs.in_order_of(ours)
     unlike = f"the branches of cond give unlike types: {ours} if true, and {theirs} if false"
     if others is None:
         raise TraceError(unlike, "Return the same tuples, lists and dicts from both.")
     if not others:
         raise TraceError(f"the branches of cond give {ours}, which holds no tensor", "Return one.")
-    local = {name for node in (*first.nodes, *second.nodes) for name in node.defines}
     around = _dtypes_around([*leaves, *ours.leaves, *others])
     for a, b in zip(ours.leaves, others, strict=True):
         dtype = _common_dtype(a, b, around)
         with first:
             first.results.append(value_of(_as_dtype(a, dtype)))
         with second:
-            y = _fitted(_as_dtype(b, dtype), first.results[-1].type, local, unlike)
+            y = _fitted(_as_dtype(b, dtype), first.results[-1].type, first.data_sizes, unlike)
             second.results.append(value_of(y))
     return ours.tree.build(record(primitives.cond, [choice], [first, second]))
 
 
 def while_loop(cond_fn: Function, body_fn: Function, init: Any) -> Any:
-    carries = Nest.of(init)
+    carries = Nest.checked(init, "init")
     if not carries.leaves:
         raise TraceError(
             f"while_loop carries {init!r}, which holds no tensor", "Carry at least one."
@@ -77,7 +82,7 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Any) -> Any:
 
 
 def scan(f: Function, init: Any, xs: Any, length: Any, reverse: bool) -> tuple[Any, Any]:
-    carries, sliced = Nest.of(init), Nest.of(xs)
+    carries, sliced = Nest.checked(init, "init"), Nest.checked(xs, "xs")
     told = lengths(sliced, length)
     steps = next((size for size in told if isinstance(size, int)), told[0])
     require_equal(told[0], steps, "the lengths to scan along", "Give xs one length.")
@@ -117,7 +122,8 @@ def _traced_body(
         tried.append(types)
         with Region("body") as body:
             returned = function(*_arguments(body, function, trees, [*types, *slices]))
-        after, ys = map(Nest.of, carry_and_result(returned) if sliced else (returned, None))
+        parts = carry_and_result(returned) if sliced else (returned, None)
+        after, ys = (Nest.checked(part, "the result of the body") for part in parts)
         before = Nest([Tensor(value, body) for value in body.own[: len(types)]], carries.tree)
         unlike = f"the carry of {op} changes type: it goes in as {before}, and comes out as {after}"
         if (following := after.in_order_of(carries)) is None:
@@ -157,18 +163,22 @@ def _arguments(
     region: Region, function: Function, trees: Sequence[Tree], types: Sequence[TensorType]
 ) -> list[Any]:
     """The region's inputs, nested for `function` and named as it names them."""
-    label = getattr(function, "__name__", "the function").strip("<>")
-    try:
-        parameters, _ = parameter_names(function, label, tuple(trees), {})
-    except TraceError as error:
-        usage = "(carry, x)" if len(trees) == 2 else "one argument, the whole carry"
-        raise TraceError(error.problem, f"It must take {usage}.") from None
+    usage = "(carry, x)" if len(trees) == 2 else "one argument, the whole carry"
+    parameters = _parameters(function, len(trees), usage)
     targets = (unpacking_of(function, name) for name in parameters)
     names = (
         name for triple in zip(trees, targets, parameters, strict=True) for name in _names(*triple)
     )
     inputs = iter([region.take(name, type) for name, type in zip(names, types, strict=True)])
     return [tree.build(inputs) for tree in trees]
+
+
+def _parameters(function: Function, count: int, usage: str) -> list[str]:
+    label = getattr(function, "__name__", "the function").strip("<>")
+    try:
+        return parameter_names(function, label, (None,) * count, {})[0]
+    except TraceError as error:
+        raise TraceError(error.problem, f"It must take {usage}.") from None
 
 
 def _names(tree: Tree, target: Target, path: str) -> Iterator[str]:
@@ -210,8 +220,8 @@ def _as_dtype(leaf: Any, dtype: DType | None) -> Tensor:
     return Tensor(current_builder().literal(leaf, dtype))
 
 
-def _fitted(y: Tensor, wanted: TensorType, local: set[str], unlike: str) -> Tensor:
-    """`y` in the `wanted` type. Sizes may differ only if they are `local` or still open."""
+def _fitted(y: Tensor, wanted: TensorType, free: set[str], unlike: str) -> Tensor:
+    """`y` in the `wanted` type. Sizes may differ only if they are `free` or still open."""
     given = type_of(y)
     if given.dtype != wanted.dtype:
         raise DTypeError(unlike, _CONVERT)
@@ -221,7 +231,7 @@ def _fitted(y: Tensor, wanted: TensorType, local: set[str], unlike: str) -> Tens
         raise ShapeError(unlike, _CONVERT)
     shape = list(given.sizes)
     for axis, (size, want) in enumerate(zip(given.sizes, wanted.sizes, strict=True)):
-        if size != want and local.isdisjoint(size_names((size, want))):
+        if size != want and free.isdisjoint(size_names((size, want))):
             if not (_is_open(size) or _is_open(want)):
                 raise ShapeError(unlike, _CONVERT)
             require_equal(size, want, unlike, _CONVERT)
