@@ -16,7 +16,7 @@ from gkviz.ir.records import Node, Value
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards, controls
 from gkviz.views.picture.diagram import Diagram
-from gkviz.views.picture.lowered import Expanded
+from gkviz.views.picture.expanded import Expanded
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten

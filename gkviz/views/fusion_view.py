@@ -8,27 +8,27 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from gkviz.base.progress import tracked
 from gkviz.debug.profiling.report import time_text
-from gkviz.errors import GkvizError, counted
-from gkviz.fusion.kernel_graph import Boundary
-from gkviz.fusion.kernels import Kernel, traffic, written
+from gkviz.errors import counted
+from gkviz.fusion.kernels import Kernel, traffic
 from gkviz.fusion.plan import Plan
 from gkviz.fusion.reasons import Explanation
 from gkviz.ir.estimate import bytes_text
-from gkviz.ir.records import Node, Value
-from gkviz.runtime.listing import kernel_source
+from gkviz.ir.graph import Graph
+from gkviz.ir.op import Kind
+from gkviz.ir.records import Node, Value, uncopied
+from gkviz.views.boundaries import Boundaries
 from gkviz.views.expand_view import BeforeAfterView
+from gkviz.views.kernel_cards import KernelCards
 from gkviz.views.labels import node_label
-from gkviz.views.markup import Markup, join, separated, tag
+from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards, controls
-from gkviz.views.panel.listings import LANGUAGES, excerpt, listing
-from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.picture.diagram import Diagram
-from gkviz.views.picture.lowered import Fused
+from gkviz.views.picture.fused import Fused, Traced
+from gkviz.views.picture.outline import Item
 from gkviz.views.recipe import Recipe
 from gkviz.views.text import shorten
-from gkviz.views.view import Focus, Sheet
+from gkviz.views.view import Focus, Sheet, Spot
 
 _VERDICTS = {
     "illegal": "illegal on any back end",
@@ -37,10 +37,11 @@ _VERDICTS = {
     "asked for": "as you asked",
 }
 _COSTLIEST = 8  # boundaries in the overview
-_SOURCES = ("c", "cuda", "llvm")
 
 
 class FusionView(BeforeAfterView):
+    """Of any compiler's plan. Only gkviz's own can be changed or run."""
+
     hint = (
         "Click an op to find it on both sides. Shift-click a second one to ask why they are apart. "
         "Click a boundary for its reason."
@@ -50,8 +51,13 @@ class FusionView(BeforeAfterView):
     def make_diagrams(self) -> list[Diagram]:
         self.graph, self.plan = self.subject.step, self.subject.plan
         self.after = Fused(self.plan)
-        self._excerpts: dict[Kernel, str] = {}
-        return [Diagram("Before", self.graph), self.after]
+        self.kernels = KernelCards(self.after, self.subject.estimate)
+        before = Traced(self.plan) if self.plan.is_foreign else Diagram("Before", self.graph)
+        return [before, self.after]
+
+    @cached_property
+    def boundaries(self) -> Boundaries:
+        return Boundaries(self.after, self.subject.estimate)
 
     @property
     def drawn(self) -> Plan:
@@ -61,44 +67,80 @@ class FusionView(BeforeAfterView):
         return sum(kernel.moved(self.subject.estimate) for kernel in kernels)
 
     def summary(self) -> list[str]:
-        graph, estimate = self.plan.simplified, self.subject.estimate
-        kinds = Counter(kernel.kind for kernel in self.plan.kernels)
-        unfused = sum(traffic(graph, [node], estimate) for node in graph.nodes)
-        fused = self.moved(self.plan.kernels)
-        expanded, left = len(self.plan.expanded.nodes), len(graph.nodes)
-        steps = [
-            counted(len(self.graph.nodes), "op"),
-            f"{expanded:,} after expansion",
-            *[f"{left:,} after simplification"] * (left != expanded),
-            counted(len(self.plan.kernels), "kernel"),
-        ]
-        found = self.subject.runs.measured(self.plan)
+        plan, graph, estimate = self.plan, self.plan.simplified, self.subject.estimate
+        kinds = Counter(kernel.kind for kernel in plan.kernels)
+        given, expanded, left = (len(g.nodes) for g in (self.graph, plan.expanded, graph))
+        moved = bytes_text(self.moved(plan.kernels))
+        if plan.is_foreign:
+            steps = [counted(given, "call"), counted(expanded, "op")]
+        else:
+            steps = [counted(given, "op"), f"{expanded:,} after expansion"]
+            unfused = sum(traffic(graph, [node], estimate) for node in graph.nodes)
+            moved = estimate.with_basis(f"{bytes_text(unfused)} → {moved}")
+        steps += [f"{left:,} after simplification"] * (left != expanded)
+        steps += [counted(len(plan.kernels), "kernel")]
+        found = self.subject.runs.measured(plan)
         times = [time_text(each.seconds) for each in (found and found.before, found) if each]
         return [
             f"{' → '.join(steps)} ({kinds['generated']:,} generated, {kinds['library']:,} library)",
-            estimate.with_basis(f"memory traffic {bytes_text(unfused)} → {bytes_text(fused)}"),
+            f"memory traffic {moved}",
+            counted(len(plan.graph_breaks), "graph break") if plan.graph_breaks else "",
             f"time {' → '.join(times)}" if times else "",
         ]
 
     def controls(self) -> list[Markup]:
+        if self.plan.is_foreign:
+            return [controls.opener(name.title(), name) for name in ("kernels", "boundaries")]
         has_arrays = self.subject.runs.has_arrays
         why = f"Time it on {'the arrays' if has_arrays else 'random data'}, fused and unfused"
         return [*super().controls(), controls.action("Measure", "measure", True, why=why)]
 
+    def values(self, graph: Graph, thing: Node | Value) -> Markup:
+        return Markup() if self.plan.is_foreign else super().values(graph, thing)
+
     def overview(self) -> Markup:
-        count = len(self.after.boundaries)
+        plan, by_cost = self.plan, self.boundaries.by_cost
+        gone = [node for node in plan.eliminated if node.definition.kind is not Kind.VIEW]
+        counting = (
+            f"is {plan.compiler}'s own count. A cheap op may be repeated in several kernels."
+            if plan.is_foreign
+            else "is counted from shapes, for one kernel per op that is left, and for these."
+        )
+        every = controls.opener(f"List all {len(by_cost):,}", "boundaries")
         return join(
             tag("h3", f"The kernels of {self.graph.name}"),
             cards.sentence(
                 "A value that stays inside a kernel need not be written to memory. The traffic "
-                "above is counted from shapes, for one kernel per op that is left, and for these."
+                f"above {counting}"
             ),
             self._measurements(),
+            self._breaks(),
             cards.section(
                 "Costliest boundaries",
-                self._boundary_list(self._by_cost[:_COSTLIEST]),
-                count > 0 and controls.row(controls.opener(f"List all {count:,}", "boundaries")),
+                self.boundaries.listed(by_cost[:_COSTLIEST]),
+                by_cost and controls.row(every),
             ),
+            plan.is_foreign and cards.section("Eliminated", cards.sentence(cards.node_links(gone))),
+        )
+
+    def _breaks(self) -> Markup:
+        plan = self.plan
+        places = [
+            join(cards.sentence(each.reason, "."), each.source and cards.code(str(each.source)))
+            for each in plan.graph_breaks[: cards.MOST_ROWS]
+        ]
+        hidden = len(plan.graph_breaks) - len(places)
+        repeats = [f"Graph {i} ran {n:,} times." for i, n in enumerate(plan.repeats) if n > 1]
+        return cards.section(
+            "Graph breaks",
+            places,
+            hidden > 0 and cards.sentence(f"And {hidden:,} more."),
+            places
+            and cards.quiet(
+                f"{plan.compiler} was given {counted(len(plan.repeats), 'graph')}. What runs "
+                "outside them is not drawn, and its results come in as inputs."
+            ),
+            repeats and cards.quiet(" ".join(repeats), " Only a graph's first run is drawn."),
         )
 
     def _measurements(self) -> Markup:
@@ -116,54 +158,28 @@ class FusionView(BeforeAfterView):
             "Measured, on random data" if runs.is_random else "Measured", cards.rows(rows)
         )
 
-    @cached_property
-    def _costs(self) -> dict[Boundary, int]:
-        cost, estimate = self.plan.links.cost, self.subject.estimate
-        return {key: cost(*ends, estimate)[0] for key, ends in self.after.boundaries.items()}
-
-    @cached_property
-    def _by_cost(self) -> list[Boundary]:
-        return sorted(self._costs, key=lambda boundary: -self._costs[boundary])
-
-    def _boundary_list(self, boundaries: Sequence[Boundary]) -> Markup:
-        def row(boundary: Boundary) -> tuple[Markup, str]:
-            a, b = self.after.boundaries[boundary]
-            link = cards.link(f"kernel {boundary[0].index} → {boundary[1].index}", a.name, b.name)
-            label = self.after.reason(boundary).code.label
-            return link, f"{label} · {bytes_text(self._costs[boundary])}"
-
-        return cards.rows(list(map(row, boundaries[: cards.MOST_ROWS])), len(boundaries))
-
     def pairs(self) -> list[tuple[str, str]]:
-        return [(a.name, b.name) for a, b in map(self.after.boundaries.__getitem__, self._by_cost)]
+        return list(map(self.boundaries.names, self.boundaries.by_cost))
 
     def sheets(self) -> Iterable[tuple[Any, ...]]:
-        yield ("boundaries",)
-        for language in _SOURCES:
+        yield from [("kernels",)] * self.plan.is_foreign + [("boundaries",)]
+        for language in self.kernels.languages:
             yield from (("source", kernel.index, language) for kernel in self.plan.kernels)
 
     def sheet(self, *which: Any) -> Sheet:
         if which[0] == "boundaries":
-            rows = list(map(self._boundary_row, tracked(self._by_cost, "Explaining boundaries")))
-            columns = ["kernels", "from", "to", "cost", "reason", "class", "evidence"]
-            return Sheet("Boundaries, costliest first", Table(columns, rows, "row"))
-        _, index, language = which
-        kernel = self.plan.kernels[index]
-        source = listing(kernel_source(kernel, language, self.subject.estimate), language)
-        return Sheet(f"Kernel {index} · {kernel.pattern}", source, _languages(kernel, language))
+            return Sheet("Boundaries, costliest first", self.boundaries.table())
+        if which[0] == "kernels":
+            return Sheet("Kernels, in the order in which they run", self.kernels.table())
+        return self.kernels.source(*which[1:])
 
-    def _boundary_row(self, boundary: Boundary) -> Row:
-        ends, why, cost = (
-            self.after.boundaries[boundary],
-            self.after.reason(boundary),
-            self._costs[boundary],
-        )
-        cells: list[str | Amount] = [
-            f"{boundary[0].index} → {boundary[1].index}",
-            *map(node_label, ends),
-        ]
-        cells += [Amount(bytes_text(cost), cost), why.code, why.code.verdict, why.evidence]
-        return Row(tuple(node.name for node in ends), cells)
+    def spots(self, thing: Any) -> list[Spot]:
+        """An op is wherever it is repeated, and a library call stands for the ops in it."""
+        spots = super().spots(thing)
+        if thing.name not in self.after.parts:
+            copies = self.plan.links.copies.get(thing.name, ())
+            return spots + [spot for copy in copies for spot in self.spots(copy)]
+        return list(dict.fromkeys((pane, _library_call(item) or item) for pane, item in spots))
 
     def focus(self, names: Sequence[str]) -> Focus:
         if len(names) != 2:
@@ -176,10 +192,10 @@ class FusionView(BeforeAfterView):
             lacking = things[first is not None]
             return Focus(self._why_no_node(lacking), selected)
         why = self.plan.explain_nodes(first, second, self.subject.estimate)
-        if why.code is None:
+        if shared := self.plan.links.shared_kernel(first, second):
             title = tag("h3", f"{a} and {b} are fused")
             earlier = min(first, second, key=self.plan.graph.nodes.index)
-            kernel = self._kernel_card(self.after.kernel_of[first], earlier)
+            kernel = self._kernel_card(shared, earlier)
             return Focus(join(title, cards.sentence(why.evidence), kernel), selected)
         path = list(dict.fromkeys(self.after.composite_of(node) or node for node in why.path))
         call = Recipe(self.subject).explaining(things[0].name, things[1].name)
@@ -198,9 +214,13 @@ class FusionView(BeforeAfterView):
 
     def _reasons(self, why: Explanation) -> Markup:
         assert why.code
+        if not self.plan.is_foreign:
+            verdict = tag("b", why.code), " · ", _VERDICTS[why.code.verdict]
+            return join(tag("p", verdict, class_="gk-verdict"), cards.sentence(why.evidence))
         return join(
-            tag("p", tag("b", why.code), " · ", _VERDICTS[why.code.verdict], class_="gk-verdict"),
-            cards.sentence(why.evidence),
+            tag("p", tag("b", why.code), class_="gk-verdict"),
+            cards.section(f"From {self.plan.compiler}", cards.sentence(why.inductor)),
+            cards.section("From gkviz", cards.sentence(why.evidence)),
         )
 
     def _node(self, thing: Node | Value) -> Node | None:
@@ -218,43 +238,36 @@ class FusionView(BeforeAfterView):
         node = self._node(thing)
         if node is None:
             return self._why_no_node(thing)
-        graph, kernel = self.plan.graph, self.after.kernel_of[node]
-        neighbours = [graph.producers.get(v) for n in kernel.nodes for v in n.inputs]
-        incoming = [(self.after.kernel_of[n], kernel) for n in neighbours if n]
-        readers = [r for n in kernel.nodes for v in n.outputs for r in graph.readers.get(v, ())]
-        outgoing = [(kernel, self.after.kernel_of[reader]) for reader in readers]
-        boundaries = [b for b in dict.fromkeys([*incoming, *outgoing]) if b[0] is not b[1]]
+        kernel = self.after.kernel_of[node]
+        forward = thing.origin.parent if thing.origin and thing.origin.made_by == "grad" else None
         return join(
+            forward
+            and forward.name in self.graph
+            and cards.sentence("The gradient of ", cards.node_link(forward), "."),
             self.relate_to_composite(thing, focus),
             self._kernel_card(kernel, node),
-            cards.section("Its boundaries", self._boundary_list(boundaries)),
+            cards.section("Also in", cards.rows(self._elsewhere(thing, kernel))),
+            cards.section("Its boundaries", self.boundaries.listed(self.boundaries.around[kernel])),
         )
+
+    def _elsewhere(self, thing: Node, shown: Kernel) -> list[tuple[Markup, str]]:
+        """The other kernels that hold a part of a composite, or a copy of an op."""
+        name = uncopied(thing).name
+        parts = self.after.parts.get(thing.name, {})
+        nodes = [node for part in parts for node in self.after.nodes_in(part)]
+        if not nodes and (copies := self.plan.links.copies.get(name)):
+            nodes = [self.plan.graph.nodes_by_name[name], *copies]
+        holders = {self.after.kernel_of.get(node): node for node in nodes}
+        return [
+            (cards.link(f"kernel {kernel.index}", node.name), kernel.pattern)
+            for kernel, node in holders.items()
+            if kernel and kernel is not shown
+        ]
 
     def _kernel_card(self, kernel: Kernel, node: Node) -> Markup:
         """A kernel, with the buttons that would change it at `node`."""
-        graph = self.plan.graph
-        stored = [cards.value_link(graph, value) for value in written(graph, kernel.nodes)]
-        moved = bytes_text(kernel.moved(self.subject.estimate))
-        is_generated = kernel.kind == "generated"
-        return cards.section(
-            f"Kernel {kernel.index} · {kernel.pattern}",
-            cards.sentence(
-                f"{counted(len(kernel.nodes), 'op')}, moving {moved}.",
-                stored and [" It writes ", separated(stored, ", "), "."],
-            ),
-            is_generated and tag("pre", self._excerpt(kernel), class_="gk-code gk-excerpt"),
-            controls.row(
-                is_generated and _languages(kernel), self._splitter(node), self.switch(node)
-            ),
-        )
-
-    def _excerpt(self, kernel: Kernel) -> str:
-        if kernel not in self._excerpts:
-            try:
-                self._excerpts[kernel] = excerpt(kernel_source(kernel, "c", self.subject.estimate))
-            except GkvizError as error:
-                self._excerpts[kernel] = str(error)
-        return self._excerpts[kernel]
+        buttons = () if self.plan.is_foreign else (self._splitter(node), self.switch(node))
+        return self.kernels.card(kernel, *buttons)
 
     def _splitter(self, node: Node) -> Markup:
         value, label = node.outputs[0], shorten(node_label(node), 20)
@@ -269,8 +282,6 @@ class FusionView(BeforeAfterView):
         return controls.setter(f"Split after {label}", ["split", value.name], True)
 
 
-def _languages(kernel: Kernel, current: str = "") -> Markup:
-    return join(
-        controls.opener(LANGUAGES[each], "source", kernel.index, each, is_current=each == current)
-        for each in _SOURCES
-    )
+def _library_call(item: Item) -> Item | None:
+    around = item.parent.subject if item.parent else None
+    return item.parent if isinstance(around, Kernel) and around.kind == "library" else None

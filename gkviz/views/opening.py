@@ -5,7 +5,7 @@ from __future__ import annotations
 from gkviz.debug.matching.diff import Diff
 from gkviz.fusion.plan import Plan
 from gkviz.views.diff_view import DiffView
-from gkviz.views.inductor_view import Compiled, InductorView
+from gkviz.views.fusion_view import FusionView
 from gkviz.views.pair import Pair
 from gkviz.views.plans_view import PlansView
 from gkviz.views.program import Given
@@ -18,7 +18,7 @@ def workbench_for(thing: Given | Diff | Plan) -> Workbench:
         are_plans = isinstance(thing.before, Plan) and isinstance(thing.after, Plan)
         return Workbench(Pair(thing), {"diff": PlansView if are_plans else DiffView})
     if isinstance(thing, Plan):
-        return Workbench(Compiled(thing), {"fusion": InductorView})
+        return Workbench(Subject(Given.of(thing)), {"fusion": FusionView})
     return Workbench(Subject(thing))
 
 

@@ -1,4 +1,4 @@
-"""Two plans of one model side by side: under two policies, or gkviz's and Inductor's."""
+"""Two plans of one model side by side: under two policies, or from two compilers."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value
 from gkviz.views.counterparts import Counterparts
 from gkviz.views.fusion_view import FusionView
-from gkviz.views.inductor_view import Compiled, InductorView
 from gkviz.views.labels import node_label
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.pair import AFTER, BEFORE, PairView
 from gkviz.views.panel import cards, controls
 from gkviz.views.picture.diagram import Diagram
+from gkviz.views.picture.fused import computing
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.program import Given
@@ -29,16 +29,6 @@ from gkviz.views.text import shorten
 from gkviz.views.view import Focus, Sheet, Spot
 
 _MOST_KERNELS = 6  # of one side, in an op's card
-
-
-def _view_of(plan: Plan) -> FusionView:
-    if plan.is_foreign:
-        return InductorView(Compiled(plan))
-    return FusionView(Subject(Given.of(plan)))
-
-
-def _maker(plan: Plan) -> str:
-    return plan.compiler
 
 
 def _options(plan: Plan) -> str:
@@ -60,8 +50,8 @@ class PlansView(PairView):
         diff = self.subject.diff
         assert isinstance(diff.before, Plan) and isinstance(diff.after, Plan)
         self.plans = diff.before, diff.after
-        self.views = [_view_of(plan) for plan in self.plans]
-        self.titles = [f"{n}: {_maker(plan)}" for n, plan in zip("AB", self.plans, strict=True)]
+        self.views = [FusionView(Subject(Given.of(plan))) for plan in self.plans]
+        self.titles = [f"{n}: {plan.compiler}" for n, plan in zip("AB", self.plans, strict=True)]
         graphs = [plan.original for plan in self.plans]
         self.across = Counterparts(*graphs), Counterparts(*graphs[::-1])
         for view, title in zip(self.views, self.titles, strict=True):
@@ -72,7 +62,7 @@ class PlansView(PairView):
     @cached_property
     def _differing(self) -> list[dict[Kernel, None]] | None:
         """Each side's kernels that the other lacks. Two compilers' ops cannot be compared so."""
-        if type(self.plans[BEFORE]) is not type(self.plans[AFTER]):
+        if self.plans[BEFORE].compiler != self.plans[AFTER].compiler:
             return None
         held = [set(map(_members, plan.kernels)) for plan in self.plans]
         return [
@@ -168,8 +158,7 @@ class PlansView(PairView):
         if not things:
             return cards.sentence("Nothing here was written in the same place.")
         nodes = [n for _, item in self._spots(side, things) for n in view.after.nodes_in(item)]
-        work = [node for node in nodes if node.definition.kind is not Kind.VIEW] or nodes
-        kernels = list(dict.fromkeys(filter(None, map(view.after.kernel_of.get, work))))
+        kernels = list(dict.fromkeys(filter(None, map(view.after.kernel_of.get, computing(nodes)))))
         if not kernels:
             return cards.sentence(view.plan.why_no_node(things[-1]))
         more = len(kernels) - _MOST_KERNELS
@@ -200,5 +189,5 @@ class PlansView(PairView):
 
     def sheet(self, *which: Any) -> Sheet:
         side, index = which
-        source = self.views[side].sheet("source", index, "c")
+        source = self.views[side].sheet("source", index)
         return Sheet(f"{self.titles[side]} · {source.title}", source.body)

@@ -137,7 +137,9 @@ class Subject:
     def _stages(self) -> Iterator[Graph]:
         """Those at hand come first, so that looking a name up seldom runs a pass."""
         yield self.graph
-        for name in sorted(("expanded", "joint", "plan"), key=lambda name: name not in vars(self)):
+        is_final = self.program.plan and self.program.plan.is_foreign  # no pass is left to run
+        names = ("plan",) if is_final else ("expanded", "joint", "plan")
+        for name in sorted(names, key=lambda name: name not in vars(self)):
             with suppress(GkvizError):  # a graph with no gradient still has names
                 stage = getattr(self, name)
                 yield stage.graph if isinstance(stage, Plan) else stage

@@ -68,6 +68,10 @@ def test_gkviz_beside_inductor_links_ops_by_where_they_were_written(tmp_path):
     ours = gk.fuse(gk.vjp(gk.from_torch(model, x)))
     theirs = gk.from_inductor(model, x, backward=True)
     explorer = gk.explore(gk.diff(ours, theirs))
+    assert "Each compiler counts its own" in explorer._focus["card"]
+    assert "differs" not in html.unescape(
+        re.sub(r"<style.*</style>", "", explorer.to_svg(), flags=re.S)
+    )
     for op in ("sin", "cos"):  # one in each pass
         nodes, kernels = [], []
         for plan in (ours, theirs):

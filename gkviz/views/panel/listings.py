@@ -8,7 +8,7 @@ from pygments.token import Comment, Keyword, Number
 
 from gkviz.views.markup import Markup, tag
 
-LANGUAGES = {"c": "C", "cuda": "CUDA", "llvm": "LLVM", "cpp": "C++", "python": "Python"}
+LANGUAGES = {"c": "C", "cuda": "CUDA", "llvm": "LLVM"}
 
 _STYLES = {Comment: "gk-comment", Keyword: "gk-keyword", Number: "gk-number"}
 _MOST_COLOURED = 40_000  # characters; lexing more is slow, and few would read it
@@ -23,6 +23,13 @@ def listing(source: str, language: str) -> Markup:
         style = next((style for family, style in _STYLES.items() if kind in family), None)
         parts.append(tag("span", text, class_=style) if style else text)
     return tag("pre", parts, class_="gk-listing")
+
+
+def statements(source: str, is_generated: bool) -> str:
+    """What another compiler's kernel computes, without the loops and checks that fill a card."""
+    lines = [line.strip() for line in source.splitlines()]
+    scalars = [line.removeprefix("auto ") for line in lines if is_generated and "tmp" in line]
+    return "\n".join(scalars or (x for x in lines if not x.startswith(("#", "del ", "assert_"))))
 
 
 def excerpt(source: str) -> str:

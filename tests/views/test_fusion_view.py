@@ -1,6 +1,7 @@
-"""The fusion view of a plan from Inductor."""
+"""The fusion view of gkviz's plans and of another compiler's."""
 
 import re
+from dataclasses import replace
 from html import unescape
 
 import pytest
@@ -52,6 +53,30 @@ def test_an_op_is_selected_in_each_kernel_that_repeats_it():
     explorer = gk.explore(gk.from_inductor(twice, torch.randn(32, 48)))
     assert "Also inkernel 1" in card(explorer, "e")
     assert [spot[2] for spot in explorer._focus["selected"] if spot[0]] == ["kernel 0", "kernel 1"]
+
+
+def test_two_ops_that_share_only_a_copy_get_the_card_of_its_kernel():
+    def twice(x, w):
+        e = x + 1
+        rows = gk.softmax(e) @ w
+        turned = e.T * rows.sum()
+        return turned
+
+    plan = gk.fuse(gk.trace(twice, gk.spec((8, 16)), gk.spec((16, 4))))
+    first, last = (i for i, k in enumerate(plan.kernels) if "add" in [n.op for n in k.nodes])
+    explorer = gk.explore(plan)
+    assert f"Also inkernel {last}" in card(explorer, "e")
+    said = card(explorer, "e", "turned")
+    assert f"Kernel {last} ·" in said and f"Kernel {first} ·" not in said
+
+
+def test_the_view_takes_the_compilers_name_from_the_plan():
+    explorer = gk.explore(replace(broken_plan(), compiler="Other"))
+    view = explorer._bench.navigator("fusion").view
+    columns = [name for s in ("kernels", "boundaries") for name in view.sheet(s).body.columns]
+    # A traced call's card has its op's docstring, which is the front end's, so select a primitive.
+    said = " ".join([text(explorer.to_svg()), card(explorer), card(explorer, "sum"), *columns])
+    assert "Other's code" in said and not re.search("Inductor|Dynamo", said)
 
 
 def test_graph_breaks_are_listed_and_marked():

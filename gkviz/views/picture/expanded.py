@@ -1,0 +1,46 @@
+"""The diagram of a graph after expansion, in which the primitives of a composite stay together."""
+
+from __future__ import annotations
+
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Node, uncopied
+from gkviz.views.picture.diagram import Diagram
+from gkviz.views.picture.faces import node_title
+from gkviz.views.picture.outline import Item
+from gkviz.views.picture.scene import Face
+
+
+class Expanded(Diagram):
+    """A graph of primitives in which those from one composite form a group."""
+
+    composites_start_open = True
+
+    def __init__(self, title: str, graph: Graph, original: Graph) -> None:
+        self._opened = set(original.nodes).difference(graph.nodes)
+        super().__init__(title, graph)
+        # By a composite's name: its groups, and any of its nodes that are in none.
+        self.parts: dict[str, dict[Item, None]] = {}
+        for leaf in self.outline.root.leaves():
+            if isinstance(leaf.subject, Node) and (composite := self.composite_of(leaf.subject)):
+                part = next((item for item in leaf.chain() if item.subject is composite), leaf)
+                self.parts.setdefault(composite.name, {})[part] = None
+
+    def groups(self, node: Node) -> list[Item]:
+        return [*super().groups(node), *self.composite_group(node, "")]
+
+    def composite_of(self, node: Node) -> Node | None:
+        """The node of the original graph that was opened to give this one."""
+        origin = uncopied(node).origin
+        was_opened = origin and origin.made_by == "expand" and origin.parent in self._opened
+        return origin.parent if origin and was_opened else None
+
+    def composite_group(self, node: Node, place: str) -> list[Item]:
+        composite = self.composite_of(node)
+        if composite is None:
+            return []
+        key, selects = f"{place}composite {composite.name}", (composite.name,)
+        return [Item(key, self._composite_face, selects, self.composites_start_open, composite)]
+
+    def _composite_face(self, item: Item) -> Face:
+        assert isinstance(item.subject, Node)
+        return self.group_face(item, *node_title(item.subject), "gk-composite")
