@@ -44,7 +44,7 @@ def watched(module, *args, **options):
         for first, second in plan.links.crossings:
             readers = [node for node in seen.nodes if node.name == second.foreign.name]
             is_read = any(first.foreign.name in node.reads for node in readers)
-            assert is_read or first.stage != second.stage, (first, second)
+            assert is_read or stage_of(first) != stage_of(second), (first, second)
     return plan, seen
 
 
@@ -56,7 +56,13 @@ def check_whole(plan):
     assert set(plan.graph.nodes) - set(placed) == set(plan.graph.nodes) & set(plan.eliminated)
     lowered = {parent for node in plan.graph.nodes for parent in node.lineage()[1:3]}
     assert all(call in lowered or call in plan.eliminated for call in plan.original.nodes)
-    assert all(node.stage == kernel.stage for kernel in plan.kernels for node in kernel.nodes)
+    stages = list(map(stage_of, plan.kernels))
+    assert stages == sorted(stages, key=["forward", "backward"].index)
+
+
+def stage_of(kernel):
+    (stage,) = {node.stage for node in kernel.nodes}
+    return stage
 
 
 def check_results(plan, module, *args):
@@ -111,7 +117,7 @@ def test_the_kernels_are_those_of_a_plain_torch_compile():
         with pytest.raises(KeyboardInterrupt):
             torch.compile(Block(), isolate_recompiles=True, dynamic=False)(X)
     real = {line.strip() for line in written[0].splitlines()}
-    forward = [kernel for kernel in block_plan().kernels if kernel.stage == "forward"]
+    forward = [kernel for kernel in block_plan().kernels if stage_of(kernel) == "forward"]
     ours = {line.strip() for kernel in forward for line in kernel.source().splitlines()}
     assert {line for line in ours - real if not line.startswith(("//", "#"))} <= {""}
     assert {line for line in real if "tmp" in line or "extern_kernels." in line} <= ours
@@ -337,7 +343,7 @@ def test_each_operand_of_a_library_call_is_made_in_the_kernel_that_has_its_code(
 
     plan, _ = watched(pooled, torch.randn(2, 4, 16, 16, requires_grad=True), backward=True)
     (zeros,) = (k for k in plan.kernels if [node.op for node in k.nodes] == ["full"])
-    assert not zeros.reads and "loadu" not in zeros.source()
+    assert not zeros.foreign.reads and "loadu" not in zeros.source()
 
 
 def test_a_function_puts_back_what_it_wrote_to():
