@@ -75,7 +75,7 @@ def test_the_view_takes_the_compilers_name_from_the_plan():
     view = explorer._bench.navigator("fusion").view
     columns = [name for s in ("kernels", "boundaries") for name in view.sheet(s).body.columns]
     # A traced call's card has its op's docstring, which is the front end's, so select a primitive.
-    said = " ".join([text(explorer.to_svg()), card(explorer), card(explorer, "sum"), *columns])
+    said = " ".join([text(explorer.to_svg()), card(explorer), card(explorer, "add"), *columns])
     assert "Other's code" in said and not re.search("Inductor|Dynamo", said)
 
 
