@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from gkviz.ir.records import BACKWARD, Node, Role, Value
 from gkviz.ir.registry import OPS
 from gkviz.ir.rewrite import Rewriter
 from gkviz.ir.sizes import Size, name_of_size, symbol
-from gkviz.ir.types import substitute
+from gkviz.ir.types import TensorType, substitute
 
 if TYPE_CHECKING:
     from gkviz.ir.graph import Graph
@@ -78,9 +78,14 @@ def failing(other: Graph, error: GkvizError) -> Graph:
     with Rewriter(other) as branch:
         branch.constraints = {}
         types = [substitute(value.type, empty) for value in other.outputs]
-        note = "It has the type of the other branch."
-        node, _ = emit(branch, OPS["fail"], [], {"problem": str(error)}, note, declared=types)
-        return branch.done(node.outputs, aliases=frozen({}), gradients=frozen({}))
+        results = fail(branch, str(error), types)
+        return branch.done(results, aliases=frozen({}), gradients=frozen({}))
+
+
+def fail(branch: Builder, problem: str, types: Sequence[TensorType]) -> tuple[Value, ...]:
+    """Record a node that raises if it runs, and stands for results of these types."""
+    note = "It has the type of the other branch."
+    return emit(branch, OPS["fail"], [], {"problem": problem}, note, declared=types)[0].outputs
 
 
 def carried(

@@ -28,7 +28,8 @@ class ClampingBuilder(Builder):
     """Watches what is required of the lengths of clamped slices."""
 
     def __init__(self, name: str, in_range: set[str]) -> None:
-        super().__init__(name, copies=False)
+        super().__init__(name)
+        self._copies = False  # nothing changes a model's arrays
         self.in_range = in_range  # slices, each by the name of its node's result and its axis
         self.result = ""  # of the node that is being imported
         self.clamped: dict[tuple[Size, Size], set[str]] = {}  # by length, clamped and whole

@@ -1,13 +1,12 @@
 """Building a graph from an ONNX model, node by node.
 
-Each node becomes the first of these that is possible: a known value, native ops, one deferred
-node, the nodes of its function body, or an opaque node.
+Each node becomes the first of these that is possible: a branch or a loop, a known value, native
+ops, one deferred node, the nodes of its function body, or an opaque node.
 """
 
 from __future__ import annotations
 
 import math
-from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -27,8 +26,9 @@ from gkviz.errors import (
 )
 from gkviz.files import formats
 from gkviz.frontends.onnx import schemas
+from gkviz.frontends.onnx.branches import import_if
 from gkviz.frontends.onnx.clamping import NeedlessClampError
-from gkviz.frontends.onnx.converters import CONVERTERS, Call, UnsupportedError
+from gkviz.frontends.onnx.converters import CONVERTERS, MISFITS, Call, UnsupportedError
 from gkviz.frontends.onnx.deferred import defer
 from gkviz.frontends.onnx.idioms import with_whole_log_softmax
 from gkviz.frontends.onnx.known import (
@@ -39,22 +39,24 @@ from gkviz.frontends.onnx.known import (
     operand_type,
     to_tensor,
 )
-from gkviz.frontends.onnx.provenance import scope_of, source_of
+from gkviz.frontends.onnx.loops import import_loop
+from gkviz.frontends.onnx.provenance import scope_within, source_of
 from gkviz.frontends.onnx.reader import (
     CHECK,
     Model,
-    captured,
     domain_of,
     function_key,
     in_order,
     label_of,
     op_name,
     opsets_of,
-    subgraphs,
 )
+from gkviz.frontends.onnx.scans import import_scan
+from gkviz.frontends.onnx.subgraphs import Owner
 from gkviz.frontends.onnx.unconverted import add_opaque, onnx_types
 from gkviz.frontends.onnx.values import Frame, ModelBuilder, declared_types
 from gkviz.ir.builder import Builder
+from gkviz.ir.control import is_control
 from gkviz.ir.dependence import live_nodes
 from gkviz.ir.graph import Graph, finish
 from gkviz.ir.records import Value
@@ -62,6 +64,7 @@ from gkviz.ir.rewrite import collector_paused
 from gkviz.runtime.interpreter import run
 from gkviz.tracing.tensor import Tensor, describe, value_of
 
+_CONTROL = {"If": import_if, "Loop": import_loop, "Scan": import_scan}
 _GUESSED = "it reads a value whose dtype neither the model nor ONNX gives"
 
 
@@ -79,7 +82,7 @@ def _build(model: Model, in_range: set[str]) -> Graph:
     frame = Frame({}, opsets_of(model.proto), declared_types(graph.value_info, graph.output))
     with collector_paused(), _Importer(model, in_range) as importer:
         importer.add_inputs(frame)
-        importer.add_initializers(graph, frame)
+        importer.add_initializers(frame)
         importer.names.reserve([*frame.values, *(name for n in graph.node for name in n.output)])
         importer.add_nodes(graph.node, frame)
         results = [importer.lookup(info.name, frame) for info in graph.output]
@@ -106,39 +109,44 @@ class _Importer(ModelBuilder):
                 self._add(node, frame)
                 continue
             source = source_of(node, self.model.file)
-            scope = self.scope + scope_of(node)
+            scope = self.here.scope + scope_within(node, frame.scope)
             try:
-                with self.stamping(scope=scope, source=source, calling=op_name(node)):
+                with self.here.stamping(scope=scope, source=source, calling=op_name(node)):
                     self._add(node, frame)
             except GkvizError as error:
                 given = (frame.values.get(name) for name in node.input)
                 shown = [describe(x) for x in given if isinstance(x, Tensor | np.ndarray)]
                 error.blame(op_name(node), shown, source)
+                if source.line and frame.in_branch:  # the source names a line, and not the node
+                    error.blame(place=f"{op_name(node)} node {label_of(node)}")
                 raise
 
     def _add(self, node: onnx.NodeProto, frame: Frame) -> None:
         operands = [self.lookup(name, frame) if name else None for name in node.input]
         values = [value_of(x) for x in operands if isinstance(x, Tensor)]
         guessed = not self.assumed.isdisjoint(values)
-        count, take_back = len(self.nodes), self.checkpoint()
-        self.result = f"{frame.prefix}{node.output[0]}"
+        count, take_back = len(self.here.nodes), self.here.checkpoint()
+        self.here.result = frame.path_to(node)
         try:
             results = self._translate(node, operands, frame)
         except GkvizError as error:
+            take_back()
+            if frame.in_branch and isinstance(error, MISFITS) and not guessed:
+                raise  # the branch fails if it is taken
             # A native op may be stricter than ONNX is.
             valid = isinstance(error, UnsupportedError) or (
                 isinstance(error, DTypeError | ShapeError)
+                and op_name(node) not in _CONTROL
                 and onnx_types(self, node, frame) is not None
             )
             if frame.standard or not (valid or guessed):
                 raise
-            take_back()
             # The fault may lie in the guess, and then the node is not to blame.
             why = _GUESSED if guessed and not isinstance(error, UnsupportedError) else error.problem
             results = add_opaque(self, node, operands, frame, why)
-        formats.check_limit(len(self.nodes), formats.MAX_NODES, "nodes", self.model.file)
+        formats.check_limit(len(self.here.nodes), formats.MAX_NODES, "nodes", self.model.file)
         if guessed:
-            self.assumed.update(value for new in self.nodes[count:] for value in new.outputs)
+            self.assumed.update(value for new in self.here.nodes[count:] for value in new.outputs)
         if len(results) < _outputs(node):
             raise ModelError(f"it gives {len(results)} outputs, not {_outputs(node)}", CHECK)
         for name, result in zip(node.output, results, strict=False):
@@ -146,10 +154,12 @@ class _Importer(ModelBuilder):
                 raise ModelError(f"its output {name!r} is defined twice", CHECK)
             if name:
                 self.define(name, result, frame)
-        if node.name and len(self.nodes) > count and not frame.standard:
+        if node.name and len(self.here.nodes) > count and not frame.standard:
             first = value_of(results[0]) if isinstance(results[0], Tensor) else None
-            maker = next((new for new in self.nodes[count:] if first in new.outputs), None)
-            self.names.wish(maker or self.nodes[-1], f"{frame.prefix}{node.name}")
+            made = self.here.nodes[count:]
+            makers = [new for new in made if first in new.outputs]
+            makers += filter(is_control, made) if op_name(node) in _CONTROL else ()
+            self.here.names.wish((makers or made)[-1], f"{frame.prefix}{node.name}")
 
     def _translate(self, node: onnx.NodeProto, operands: list[Any], frame: Frame) -> list[Any]:
         if function := self.model.functions.get(function_key(node)):
@@ -159,10 +169,9 @@ class _Importer(ModelBuilder):
             if "" not in frame.opsets:
                 raise ModelError("the model names no opset for ONNX's own ops", CHECK)
             schemas.check_opset(node.op_type, frame.opsets[""])
-            if node.op_type == "If" and operands and isinstance(operands[0], np.ndarray):
-                return self._branch(node, bool(operands[0].all()), frame)
-        if any(subgraphs(node)):
-            raise UnsupportedError("gkviz has no control flow")
+            if node.op_type in _CONTROL:
+                schemas.check_node(node, frame.opsets[""], [None] * len(operands))
+                return _CONTROL[node.op_type](Owner(node, frame, self, self.add_nodes), operands)
         for x in operands:
             if isinstance(x, Tensor) and (declared := self.foreign.get(value_of(x))):
                 raise UnsupportedError(f"it reads {declared.foreign}, which gkviz does not have")
@@ -171,7 +180,7 @@ class _Importer(ModelBuilder):
             given = [None if x is None else operand_type(x).dtype for x in operands]
             schemas.check_node(node, frame.opsets[""], given)
         if op_name(node) in CONVERTERS or op_name(node) == "CastLike":
-            take_back = self.checkpoint()
+            take_back = self.here.checkpoint()
             try:
                 return self._convert(node, operands, frame)
             except GkvizError as error:
@@ -205,7 +214,7 @@ class _Importer(ModelBuilder):
         static = call.static(operands)
         known = [self.known(x) if i in static else x for i, x in enumerate(operands)]
         if not any(isinstance(known[i], Tensor) for i in static):
-            count, take_back = len(self.nodes), self.checkpoint()
+            count, take_back = len(self.here.nodes), self.here.checkpoint()
             try:
                 return self._keeping_wanted(node, call.convert(known), count)
             except (UnknownRankError, TraceError):  # it needs a rank, or a number for a named size
@@ -223,7 +232,7 @@ class _Importer(ModelBuilder):
         if any(name and y is None for name, y in zip(node.output, results, strict=False)):
             raise UnsupportedError("gkviz does not compute all of its outputs")
         wanted = (value_of(y) for y in results if isinstance(y, Tensor))
-        self.nodes[start:] = live_nodes(self.nodes[start:], wanted)
+        self.here.nodes[start:] = live_nodes(self.here.nodes[start:], wanted)
         return results
 
     def _inline(
@@ -243,31 +252,18 @@ class _Importer(ModelBuilder):
             {**caller.opsets, **opsets_of(function)},
             declared_types(function.value_info),
             {attr.name: attr for attr in (*function.attribute_proto, *node.attribute)},
-            f"{caller.prefix}{label_of(node)}/",
-            caller.depth + 1,
-            standard or caller.standard,
+            prefix=f"{caller.prefix}{label_of(node)}/",
+            path=caller.path_to(node),
+            in_branch=caller.in_branch,
+            depth=caller.depth + 1,
+            standard=standard or caller.standard,
         )
-        with self.stamping(scope=self.scope if caller.standard else (*self.scope, name)):
+        with self.here.stamping(
+            scope=self.here.scope if caller.standard else (*self.here.scope, name)
+        ):
             self.add_nodes(function.node, frame)
         wanted = zip(function.output, node.output, strict=False)
         return [self.lookup(inner, frame) if outer else None for inner, outer in wanted]
-
-    def _branch(self, node: onnx.NodeProto, condition: bool, outer: Frame) -> list[Any]:
-        """The one branch of an `If` whose condition follows from constants and shapes."""
-        name = "then_branch" if condition else "else_branch"
-        graph = next((attr.g for attr in node.attribute if attr.name == name), onnx.GraphProto())
-        for captive in captured(node):
-            self.lookup(captive, outer)
-        frame = replace(
-            outer,
-            values=ChainMap({}, outer.values),
-            declared=declared_types(graph.value_info, graph.output),
-            prefix=f"{outer.prefix}{label_of(node)}/",
-            depth=outer.depth + 1,
-        )
-        self.add_initializers(graph, frame)
-        self.add_nodes(graph.node, frame)
-        return [self.lookup(info.name, frame) for info in graph.output]
 
 
 def _outputs(node: onnx.NodeProto) -> int:
@@ -286,7 +282,9 @@ def _computed(call: Call, operands: list[Any]) -> list[np.ndarray] | None:
         if all(isinstance(result, np.ndarray) for result in results):
             return results
         outputs = [value_of(to_tensor(result)) for result in results]
-        if any(math.prod(map(int, value.type.dims)) > FOLD_LIMIT for value in outputs):
+        # A size that the data defines is at most that of a small operand.
+        fixed = ([n for n in value.type.dims if isinstance(n, int)] for value in outputs)
+        if any(math.prod(sizes) > FOLD_LIMIT for sizes in fixed):
             return None
         graph = finish(scratch, outputs, flatten(results, lambda x: not isinstance(x, list))[1])
     return run(graph, {})

@@ -46,6 +46,13 @@ def scope_of(node: onnx.NodeProto) -> tuple[str, ...]:
     return tuple(inner.removeprefix(f"{outer}.") for outer, inner in itertools.pairwise(modules))
 
 
+def scope_within(node: onnx.NodeProto, around: tuple[str, ...]) -> tuple[str, ...]:
+    """The node's scope without the modules that it shares with the branch or loop `around` it."""
+    scope = scope_of(node)
+    pairs = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(scope, around, strict=False))
+    return scope[len(list(pairs)) :]
+
+
 def source_of(node: onnx.NodeProto, model_file: str) -> Source:
     """The line that made the node, or else the node itself. No file that it names is opened."""
     trace = _metadata(node).get("pkg.torch.onnx.stack_trace") or str(node.doc_string)

@@ -83,15 +83,17 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 
 def captured(node: onnx.NodeProto) -> list[str]:
     """The names from outside that a node's subgraphs read."""
-    names: dict[str, None] = {}
-    for graph in subgraphs(node):  # their nesting is limited
-        own = {"", *(thing.name for thing in (*graph.input, *graph.initializer))}
-        own.update(tensor.values.name for tensor in graph.sparse_initializer)
-        own.update(name for inner in graph.node for name in inner.output)
-        read = [name for inner in graph.node for name in (*inner.input, *captured(inner))]
-        read += [info.name for info in graph.output]
-        names.update((name, None) for name in read if name not in own)
-    return list(names)
+    return list(dict.fromkeys(name for graph in subgraphs(node) for name in free_names(graph)))
+
+
+def free_names(graph: onnx.GraphProto) -> list[str]:
+    """The names that a subgraph reads and does not define. Its nesting is limited."""
+    own = {"", *(thing.name for thing in (*graph.input, *graph.initializer))}
+    own.update(tensor.values.name for tensor in graph.sparse_initializer)
+    own.update(name for inner in graph.node for name in inner.output)
+    read = [name for inner in graph.node for name in (*inner.input, *captured(inner))]
+    read += [info.name for info in graph.output]
+    return [name for name in dict.fromkeys(read) if name not in own]
 
 
 def in_order(nodes: Sequence[onnx.NodeProto], file: str) -> Sequence[onnx.NodeProto]:
@@ -116,7 +118,7 @@ def _chain(names: list[str]) -> str:
 
 def _check_size(model: Model) -> None:
     """Refuse recursion, and count nodes and levels as they will be once functions are inlined."""
-    bodies = {key: list(_nested(f.node, model.file)) for key, f in model.functions.items()}
+    bodies = {key: list(nested(f.node, model.file)) for key, f in model.functions.items()}
     calls = {
         key: {function_key(node) for node, _ in body} & bodies.keys()
         for key, body in bodies.items()
@@ -138,12 +140,12 @@ def _check_size(model: Model) -> None:
     except graphlib.CycleError as error:
         cycle = _chain([name for _, name, _ in error.args[1]])
         raise ModelError(f"{model.file} has a recursive function: {cycle}", CHECK) from None
-    count, depth = measure(_nested(model.proto.graph.node, model.file))
+    count, depth = measure(nested(model.proto.graph.node, model.file))
     check_limit(depth, formats.MAX_NESTING, "levels of nesting", model.file)
     check_limit(count, formats.MAX_NODES, "nodes", model.file)
 
 
-def _nested(nodes: Sequence[onnx.NodeProto], file: str) -> Iterator[tuple[onnx.NodeProto, int]]:
+def nested(nodes: Sequence[onnx.NodeProto], file: str) -> Iterator[tuple[onnx.NodeProto, int]]:
     """These nodes and those of their subgraphs, each with its depth."""
     pending = [(nodes, 0)]
     while pending:

@@ -69,7 +69,7 @@ def add_opaque(
             builder.assumed.add(outputs[name])
         elif declared.foreign:
             builder.foreign[outputs[name]] = declared
-    builder.nodes[-1] = replace(made, outputs=tuple(outputs.values()))
+    builder.here.nodes[-1] = replace(made, outputs=tuple(outputs.values()))
     return [Tensor(outputs[name]) if name else None for name in node.output]
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -18,8 +18,9 @@ from gkviz.frontends.onnx.clamping import ClampingBuilder
 from gkviz.frontends.onnx.declared import Declared, Types
 from gkviz.frontends.onnx.known import FOLD_LIMIT, Operand, operand_type
 from gkviz.frontends.onnx.provenance import is_from_torch_export, stored_by_module
-from gkviz.frontends.onnx.reader import CHECK, Model
+from gkviz.frontends.onnx.reader import CHECK, Model, nested
 from gkviz.frontends.onnx.tensors import Stored, stored
+from gkviz.ir.active import current_builder
 from gkviz.ir.parameters import Unread
 from gkviz.ir.records import Value
 from gkviz.tracing.tensor import Tensor, value_of
@@ -29,16 +30,22 @@ _MOST_CONSTANT = 4096  # elements; an integer tensor with more is a weight, and 
 
 @dataclass(frozen=True)
 class Frame:
-    """The main graph, or one call of a function or a branch."""
+    """The main graph, or a subgraph, or one call of a function."""
 
     values: MutableMapping[str, Any]
     opsets: Mapping[str, int]
     declared: Mapping[str, onnx.TypeProto]
     attrs: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
-    prefix: str = ""  # for the names of its values; the main graph has none
+    prefix: str = ""  # for the names of its values; only a function has one
+    path: str = ""  # tells it from every other frame of the model
+    scope: tuple[str, ...] = ()  # of the node that owns it; scopes in a region start from there
+    in_branch: bool = False  # so it may never run
     depth: int = 0
     standard: bool = False  # it is inside ONNX's own definition of an op
     nodes: Sequence[onnx.NodeProto] = ()
+
+    def path_to(self, node: onnx.NodeProto) -> str:
+        return f"{self.path}{next(filter(None, node.output))!r}/"
 
     @cached_property
     def readers(self) -> Mapping[str, list[onnx.NodeProto]]:
@@ -50,7 +57,7 @@ class Frame:
 
 
 class ModelBuilder(ClampingBuilder):
-    """A builder that knows a model's inputs, its initializers and their types."""
+    """The main graph's builder. It knows the model's inputs, its initializers and their types."""
 
     def __init__(self, model: Model, in_range: set[str]) -> None:
         super().__init__(model.name, in_range)
@@ -60,6 +67,21 @@ class ModelBuilder(ClampingBuilder):
         self.foreign: dict[Value, Declared] = {}  # what no tensor of gkviz's can hold
         self.assumed: set[Value] = set()  # whose dtypes rest on a guess
         self.fixed: set[Value] = set()  # parameters whose elements were built into a node
+        self.originals: dict[Value, Value] = {}  # what each captured input of a region stands for
+        self.changing: dict[str, set[tuple[int, int]]] = {}  # by loop, the axes of its carries
+        self._stored: dict[str, dict[str, Any]] = {}  # by frame; a body may be imported again
+
+    @property
+    def here(self) -> ClampingBuilder:
+        """Where nodes go now: this builder, or a region within it."""
+        return cast(ClampingBuilder, current_builder())
+
+    def mark_like(self, value: Value, other: Value) -> None:
+        """If the type of `other` is a stand-in or a guess, so is that of `value`."""
+        if other in self.foreign:
+            self.foreign[value] = self.foreign[other]
+        if other in self.assumed:
+            self.assumed.add(value)
 
     def add_inputs(self, frame: Frame) -> None:
         graph = self.model.proto.graph
@@ -78,21 +100,33 @@ class ModelBuilder(ClampingBuilder):
                 self.foreign[value] = declared
             frame.values[info.name] = Tensor(value, self)
 
-    def add_initializers(self, graph: onnx.GraphProto, frame: Frame) -> None:
-        """Floats are parameters. Short tensors of integers are constants, such as shapes."""
-        untrained = _untrained(graph)
+    def add_initializers(self, frame: Frame) -> None:
+        for name, held in self.stored_in(self.model.proto.graph, frame).items():
+            frame.values[name] = held
+            if isinstance(held, np.ndarray):
+                self.define(name, held, frame)
+
+    def stored_in(self, graph: onnx.GraphProto, frame: Frame) -> dict[str, Any]:
+        """A graph's initializers. Floats are parameters, of the main graph whichever has them.
+
+        Short tensors of integers are constants, such as shapes.
+        """
+        if frame.path in self._stored:
+            return self._stored[frame.path]
+        found = self._stored[frame.path] = {}
+        untrained = _untrained(graph, self.model)
         for name, tensor in initializers(graph).items():
             raw = None if frame.depth else self.model.left_in_file.get(name)
             held = stored(tensor, self.model.path, raw)
             declared = self._stored_type(held)
             is_float = dtypes.is_inexact(declared.type.dtype)
             if held.data is None:
-                frame.values[name] = held  # it becomes a parameter only if a node reads it
+                found[name] = held  # it becomes a parameter only if a node reads it
             elif name not in untrained and (is_float or math.prod(held.shape) > _MOST_CONSTANT):
-                weight = self.parameter(f"{frame.prefix}{name}", declared.type, held.data)
-                frame.values[name] = Tensor(weight, self)
+                found[name] = Tensor(self.parameter(str(name), declared.type, held.data), self)
             else:
-                self.define(name, held.data.array, frame)
+                found[name] = held.data.array
+        return found
 
     def _stored_type(self, held: Stored) -> Declared:
         declared = self.types.read(helper.make_tensor_type_proto(held.code, held.shape))
@@ -105,32 +139,35 @@ class ModelBuilder(ClampingBuilder):
             raise ModelError(f"nothing in {self.model.file} defines {name!r}", CHECK)
         if isinstance(held := frame.values[name], Stored):
             declared = self._stored_type(held)
-            value = Value(declared.type, f"{frame.prefix}{name}", declared.note, named=True)
+            label = self.names.claim(str(name)) if frame.depth else str(name)
+            value = Value(declared.type, label, declared.note, named=True)
             self.weights[value], self.foreign[value] = declared.type, declared
-            frame.values[name] = Tensor(value, self)
+            frame.values[name] = self._stored[frame.path][name] = Tensor(value, self)
         return frame.values[name]
 
     def define(self, name: str, result: Operand, frame: Frame) -> None:
-        """Let `result` answer to an ONNX name. Those of the main graph are kept as they are."""
+        """Let `result` answer to an ONNX name. Those of a function get its prefix."""
         frame.values[name] = result
         if isinstance(result, Tensor):
             value = value_of(result)
         elif result is not None and result.ndim and result.dtype != object:
-            value = self.constant(result)
+            value = self.here.constant(result)
         else:
             return
         if value.is_literal:
             return
+        names = self.here.names
         if not frame.prefix:
-            self.names.keep(value, str(name), chosen=name in self._outputs)
-        elif not self.names.is_named(value):
-            self.names.wish(value, f"{frame.prefix}{name}", chosen=False)
+            names.keep(value, str(name), chosen=name in self._outputs)
+        elif not names.is_named(value):
+            names.wish(value, f"{frame.prefix}{name}", chosen=False)
 
     def known(self, operand: Operand) -> Operand:
         """An operand as an array if it can be: exporters store scales as initializers."""
         if not isinstance(operand, Tensor):
             return operand
         value = value_of(operand)
+        value = self.originals.get(value, value)
         held = self.weights.get(value)
         if isinstance(held, Unread) and math.prod(map(int, value.type.dims)) <= FOLD_LIMIT:
             self.fixed.add(value)
@@ -147,25 +184,25 @@ def initializers(graph: onnx.GraphProto) -> dict[str, Any]:
     return dense | {tensor.values.name: tensor for tensor in graph.sparse_initializer}
 
 
-def _untrained(graph: onnx.GraphProto) -> set[str]:
+def _untrained(graph: onnx.GraphProto, model: Model) -> set[str]:
     """The initializers that no gradient step may change, and that so become constants.
 
     PyTorch's exporter tells of more: buffers, and lone numbers such as an exponent.
     """
-    names = _running_statistics(graph)
-    if is_from_torch_export(graph):
+    names, main = _running_statistics(graph, model.file), model.proto.graph
+    if is_from_torch_export(main):
         numbers = {tensor.name for tensor in graph.initializer if list(tensor.dims) in ([], [1])}
         short = {t.name for t in graph.initializer if math.prod(t.dims) <= _MOST_CONSTANT}
-        names |= numbers - stored_by_module(graph, "PARAMETER")
-        names |= short & stored_by_module(graph, "BUFFER")
+        names |= numbers - stored_by_module(main, "PARAMETER")
+        names |= short & stored_by_module(main, "BUFFER")
     return names
 
 
-def _running_statistics(graph: onnx.GraphProto) -> set[str]:
+def _running_statistics(graph: onnx.GraphProto, file: str) -> set[str]:
     """The names that are read as a batch norm's mean or variance, and as nothing else."""
     originals: dict[str, str] = {}  # exporters store equal tensors once, and rename by Identity
     statistics, others = set(), set()
-    for node in graph.node:
+    for node, _ in nested(graph.node, file):
         if node.op_type == "Identity":
             originals.update(zip(node.output, node.input, strict=False))
             continue

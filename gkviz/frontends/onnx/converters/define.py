@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
-from gkviz.errors import ModelError
+from gkviz.errors import ModelError, ShapeError
 from gkviz.frontends.onnx.known import Operand, to_tensor
 
 Converter: TypeAlias = Callable[..., Any]
@@ -30,6 +30,13 @@ CONVERTERS: dict[str, Converter] = {}
 
 class UnsupportedError(ModelError):
     """A node is valid ONNX, in a form that gkviz cannot compute."""
+
+
+class MisfitError(ModelError):
+    """A converter cannot make sense of a node's inputs, as when one has too few axes."""
+
+
+MISFITS = (ShapeError, MisfitError)  # the errors of a node that might be valid at other sizes
 
 
 def converts(*names: str) -> Callable[[Converter], Converter]:
@@ -80,7 +87,7 @@ class Call:
             raise UnsupportedError("its result is too large for this machine's memory") from None
         except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
             problem = f"its inputs or attributes do not fit the op ({error})"
-            raise ModelError(problem, "Run onnx.checker.check_model on the file.") from error
+            raise MisfitError(problem, "Run onnx.checker.check_model on the file.") from error
         results = list(result) if isinstance(result, tuple | list) else [result]
         if len(results) < self.outputs:
             raise UnsupportedError(f"gkviz computes {len(results)} of its {self.outputs} outputs")

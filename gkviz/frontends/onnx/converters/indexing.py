@@ -73,6 +73,8 @@ def scatter(x: Tensor, indices: Sequence[Tensor], updates: Tensor, reduction: st
     runs = targets[order]
     is_last = runs != ops.pad(runs, (0, 1), constant_values=-1)[1:]
     winner = scatter_add(ops.where(is_last, order + 1, 0), runs, axis=0, shape=(places,))
+    if not isinstance(targets.size, int):  # there may turn out to be no row to read
+        rows = ops.pad(rows, ((0, 1), (0, 0)))
     old, new = x.reshape(places, width), rows[winner - 1]
     new = extreme(old, new) if extreme else new
     return ops.where(winner[:, None] > 0, new, old).reshape(x.shape)

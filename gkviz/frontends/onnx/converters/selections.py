@@ -1,4 +1,4 @@
-"""Ops whose sizes depend on their data. They choose with NumPy, once that data is known."""
+"""Ops whose sizes depend on their data."""
 
 from __future__ import annotations
 
@@ -9,32 +9,32 @@ import numpy as np
 
 from gkviz import ops
 from gkviz.frontends.onnx.converters.define import Known, converts
-from gkviz.frontends.onnx.known import numbers, operand_type
+from gkviz.frontends.onnx.known import Operand, numbers
+from gkviz.ops.nonzero import true_positions
+from gkviz.ops.selecting import argwhere, compress
 from gkviz.tracing.tensor import Tensor
 
 
-def _concrete(known: np.ndarray) -> np.ndarray:
-    """Asking a named size for its number defers the op."""
-    return known.astype(operand_type(known).dtype)
-
-
 @converts("NonZero")
-def _non_zero(x: Known) -> np.ndarray:
-    return np.argwhere(_concrete(x)).T.astype(np.int64)
+def _non_zero(x: Tensor) -> Tensor:
+    return ops.stack(true_positions(x)) if x.ndim else ops.transpose(argwhere(x))
 
 
 @converts("Compress")
-def _compress(x: Tensor, condition: Known, *, axis: int | None = None) -> Tensor:
-    return ops.take(x, np.flatnonzero(condition).astype(np.int64), axis)
+def _compress(x: Tensor, condition: Operand, *, axis: int | None = None) -> Tensor:
+    if isinstance(condition, np.ndarray):  # then the result's size is a number
+        return ops.take(x, np.flatnonzero(condition).astype(np.int64), axis)
+    return compress(condition, x, axis)
 
 
 @converts("Unique")
-def _unique(x: Known, *, axis: int | None = None, sorted: int = 1) -> Any:
-    x = _concrete(x)
-    _, first, inverse, counts = np.unique(x, True, True, True, axis)
-    order = np.arange(len(first)) if sorted else np.argsort(first)
-    positions = (first[order], np.argsort(order)[inverse.ravel()], counts[order])
-    return np.take(x, first[order], axis), *(array.astype(np.int64) for array in positions)
+def _unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> Any:
+    values, first, inverse, counts = ops.unique(x, True, True, True, axis)
+    if sorted:
+        return values, first, inverse.ravel(), counts
+    order = ops.argsort(first)
+    values = ops.take(values, order, axis or 0)
+    return values, first[order], ops.argsort(order)[inverse.ravel()], counts[order]
 
 
 @converts("NonMaxSuppression")
@@ -47,6 +47,7 @@ def _non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> np.ndarray:
+    """It chooses with NumPy, so it waits for the call unless the boxes are constants."""
     most, overlap = (numbers(most) or [0])[0], (numbers(overlap) or [0.0])[0]
     least_score = (numbers(least_score) or [-math.inf])[0]
     a, b = boxes[..., :2], boxes[..., 2:]
