@@ -50,3 +50,22 @@ def assert_as_in_onnxruntime(model, *inputs, fused=False, atol=1e-5):
         for got, want in zip(runnable(*inputs), wanted, strict=True):
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=atol, strict=True)
     return graph
+
+
+def ways_to_run(graph, folder):
+    """The graph and its plan, as they are and after saving."""
+    verify(graph).save(folder / "graph.gkviz")
+    loaded = verify(gk.load(folder / "graph.gkviz"))
+    return graph, gk.fuse(graph), loaded, gk.fuse(loaded)
+
+
+def assert_agrees(model, feeds, folder):
+    """Each way to run the model gives what ONNX Runtime does, on each tuple of inputs."""
+    graph, session = gk.from_onnx(model), onnxruntime.InferenceSession(model.SerializeToString())
+    runs = ways_to_run(graph, folder)
+    for inputs in feeds:
+        wanted = session.run(None, {v.name: x for v, x in zip(graph.inputs, inputs, strict=True)})
+        for run in runs:
+            for got, want in zip(run(*inputs), wanted, strict=True):
+                np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
+    return graph
