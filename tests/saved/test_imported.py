@@ -3,7 +3,6 @@
 import numpy as np
 import onnx.parser
 import onnxruntime
-import pytest
 import torch
 import transformers as hf
 
@@ -23,15 +22,15 @@ def test_minilm(tmp_path):
     reopened(gk.vjp(graph), tmp_path)
 
 
-def test_onnx_control_flow_stays_opaque(tmp_path):
+def test_an_onnx_branch(tmp_path):
     text = """<ir_version: 9, opset_import: ["" : 18]>
     choice (float[N] x, bool flag) => (float[N] y) {
         y = If(flag) <then_branch = a () => (float[N] p) { p = Neg(x) },
                       else_branch = b () => (float[N] q) { q = Abs(x) }>
     }"""
     loaded = reopened(gk.from_onnx(onnx.parser.parse_model(text)), tmp_path)
-    with pytest.raises(gk.GkvizError, match=r"opaque ops .*If"):
-        loaded(np.ones(2, "float32"), np.array(True))
+    x = np.float32([1, -2])
+    assert [loaded(x, np.array(flag))[0].tolist() for flag in (True, False)] == [[-1, 2], [1, 2]]
 
 
 def test_a_recurrent_module(tmp_path):

@@ -15,7 +15,7 @@ from gkviz.ir.verify import verify
 
 PLAIN = {"FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "BOOL"}
 PLAIN |= {f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
-LEFT_OUT = ("If", "Loop", "Scan", "Sequence", "Optional", "Random", "Bernoulli", "Multinomial")
+LEFT_OUT = ("Sequence", "Optional", "Random", "Bernoulli", "Multinomial")
 LEFT_OUT += ("Quantize", "Dequantize", "DynamicQuantize", "QLinear", "MatMulInteger", "ConvInteger")
 
 
@@ -26,7 +26,7 @@ def all_cases():
 
 
 def is_core(case):
-    """In the default domain, on plain tensors, with no control flow, quantisation or randomness."""
+    """In the default domain, on plain tensors, with no quantisation or randomness."""
     graph = case.model.graph
     codes = {info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)}
     return (

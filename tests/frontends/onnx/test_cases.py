@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import gkviz as gk
+from gkviz.frontends.onnx.reader import nested
 from gkviz.ir.verify import verify
 from tests.frontends.onnx.cases import all_cases, is_core, verdict
 
@@ -43,6 +44,18 @@ def test_a_case_of_each_op_passes_fused(cases):
     single = (case for case in cases if len(case.model.graph.node) == 1)
     for case in {case.model.graph.node[0].op_type: case for case in single}.values():
         assert verdict(case, fused=True) == verdict(case), case.name
+
+
+def test_each_case_with_control_flow_passes_unless_it_needs_sequences(cases):
+    controlled = {"If", "Loop", "Scan", "NonZero", "Compress", "Unique", "LinearAttention"}
+    counts = Counter()
+    for case in cases:
+        ops = {node.op_type for node, _ in nested(case.model.graph.node, case.name)}
+        if not ops.isdisjoint(controlled):
+            wanted = "refused" if any(op.startswith("Sequence") for op in ops) else "passed"
+            assert verdict(case) == verdict(case, fused=True) == wanted, case.name
+            counts[wanted] += 1
+    assert counts["passed"] > 100
 
 
 def test_the_light_models_have_the_shapes_that_onnx_infers():

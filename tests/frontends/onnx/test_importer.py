@@ -128,20 +128,9 @@ def test_local_functions_are_inlined_as_scopes():
     assert [node.scope for node in graph.nodes] == [("first", "Leaky"), ("first",), ("second",)]
 
 
-BRANCHES = """y = If(c) <
-    then_branch = g () => (float[N] a) { a = Exp(x) },
-    else_branch = g () => (float[N] b) { b = Neg(x) }
->"""
-
-
-def test_a_branch_on_a_constant_is_taken():
-    model = parse(f"m (float[N] x) => (float[N] y) <bool c = {{0}}> {{ {BRANCHES} }}")
-    assert [node.op for node in assert_as_in_onnxruntime(model, normal(3)).nodes] == ["neg"]
-
-
-def test_unknown_ops_and_control_flow_are_drawn_and_listed_in_one_error():
-    model = parse(f"""m (float[N] x, bool c) => (float total) <float[N, 4] h> {{
-        {BRANCHES}
+def test_unknown_ops_are_drawn_and_listed_in_one_error():
+    model = parse(f"""m (float[N] x, bool c) => (float total) <float[N] y, float[N, 4] h> {{
+        y = my.Choice(c) <first = g () => (float[N] a) {{ a = Exp(x) }}>
         h = my.Magic<level = 3>(y)
         r = Relu(h)
         u = my.Undeclared(r)
@@ -149,12 +138,12 @@ def test_unknown_ops_and_control_flow_are_drawn_and_listed_in_one_error():
     }}""")
     graph = verify(gk.from_onnx(model))
     assert [graph[name].shape for name in "yhru"] == [("N",), ("N", 4), ("N", 4), None]
-    assert graph["x"] in graph.producers[graph["y"]].inputs  # its branches read it
+    assert graph["x"] in graph.producers[graph["y"]].inputs  # its subgraph reads it
     assert graph.producers[graph["h"]].attrs["level"] == 3
     assert "my::Magic" in gk.explore(graph).to_svg()
     given = normal(2), np.array(True)
     for attempt in (lambda: graph(*given), lambda: gk.fuse(graph)(*given), lambda: gk.vjp(graph)):
-        with pytest.raises(gk.GkvizError, match="If, my::Magic and my::Undeclared"):
+        with pytest.raises(gk.GkvizError, match="my::Choice, my::Magic and my::Undeclared"):
             attempt()
 
 

@@ -42,6 +42,7 @@ OLDER = [
     row("TopK", 9, X, outputs=("y", "i"), k=2, axis=1),
     row("Dropout", 7, X, ratio=0.5),
     row("Dropout", 10, X, ratio=0.5),
+    row("STFT", 17, normal(2, 12), np.int64(2), ROW, np.int64(4)),
     row("Upsample", 7, IMAGE, scales=SCALES.tolist()),
     row("Upsample", 9, IMAGE, SCALES, mode="linear"),
     row("Resize", 10, IMAGE, np.float32([1, 1, 0.6, 1.5])),

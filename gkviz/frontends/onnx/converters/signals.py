@@ -48,6 +48,7 @@ def _stft(
     *,
     onesided: int = 1,
 ) -> Tensor:
+    x = x[..., None] if x.ndim == 2 else x  # as PyTorch exports a real signal
     whole = x.shape[1] if window is None else window.shape[0]
     size = whole if length is None else number(length)
     frames = windows(x.mT, Window((size,), (number(step),), (1,), ((0, 0),))).transpose(1, 3, 0, 2)
