@@ -146,6 +146,15 @@ def test_a_branch_that_fits_only_some_sizes_fails_at_the_others(tmp_path):
                 run(x, YES)
 
 
+def test_a_branch_that_fails_beside_one_of_unknown_rank(tmp_path):
+    text = branch("y", "c", "[bad] y_t = Squeeze(x, one)", "y_f = Reshape(x, shape)")
+    head = "m (float[2, 3] x, bool c, int64[1] shape) => (y) <int64[1] one = {1}>"
+    for run in ways_to_run(gk.from_onnx(parse(f"{head} {{ {text} }}")), tmp_path):
+        assert run(normal(2, 3), NO, np.array([6]))[0].shape == (6,)
+        with pytest.raises(gk.GkvizError, match="Squeeze node bad"):
+            run(normal(2, 3), YES, np.array([6]))
+
+
 def test_a_branch_fails_if_all_that_it_can_take_within_does():
     inner = branch("y_t", "known", "[bad] y_t_t = Squeeze(x, one)", "y_t_f = Identity(x)")
     stored = "<int64[1] one = {1}, bool known = {1}>"

@@ -129,13 +129,13 @@ def test_local_functions_are_inlined_as_scopes():
 
 
 def test_unknown_ops_are_drawn_and_listed_in_one_error():
-    model = parse(f"""m (float[N] x, bool c) => (float total) <float[N] y, float[N, 4] h> {{
-        y = my.Choice(c) <first = g () => (float[N] a) {{ a = Exp(x) }}>
+    model = parse("""m (float[N] x, bool c) => (float total) <float[N] y, float[N, 4] h> {
+        y = my.Choice(c) <first = g () => (float[N] a) { a = Exp(x) }>
         h = my.Magic<level = 3>(y)
         r = Relu(h)
         u = my.Undeclared(r)
         total = ReduceSum<keepdims = 0>(u)
-    }}""")
+    }""")
     graph = verify(gk.from_onnx(model))
     assert [graph[name].shape for name in "yhru"] == [("N",), ("N", 4), ("N", 4), None]
     assert graph["x"] in graph.producers[graph["y"]].inputs  # its subgraph reads it

@@ -75,7 +75,8 @@ def test_a_symbolic_trip_count_is_the_length_of_a_scan(tmp_path, opset):
 
 GROWING = """m (float[N, 2] x, int64 trips) => (y, total, flat) <float[2] w = {2, 3}> {
     y, total, flat = Loop(trips, "", x, w, w) <body = g (int64 i, bool c, a, s, f)
-        => (bool again, float[?, 2] b, float[2] t, float[] g) <float[2] v = {1, -1}, int64[1] first = {0}> {
+        => (bool again, float[?, 2] b, float[2] t, float[] g)
+        <float[2] v = {1, -1}, int64[1] first = {0}> {
         more = Mul(a, v) b = Concat<axis = 0>(a, more)
         sum = ReduceSum<keepdims = 0>(b, first) t = Add(s, sum)
         g = Unsqueeze(f, first) again = Identity(c) }> }"""
@@ -97,7 +98,8 @@ def test_a_carry_may_grow_or_change_rank(tmp_path):
 
 def test_a_shape_that_is_handed_on_stays_known(tmp_path):
     model = parse("""m (float[N, 2] x, int64[1] trips) => (y) { shape = Shape(x)
-        same, h = Loop(trips, "", shape, x) <body = g (int64[1] i, bool[1] c, int64[2] s, float[N, 2] a)
+        same, h = Loop(trips, "", shape, x)
+        <body = g (int64[1] i, bool[1] c, int64[2] s, float[N, 2] a)
             => (bool[1] again, int64[2] t, float[N, 2] b) {
             t = Identity(s) again = Identity(c) turned = Transpose(a) b = Reshape(turned, s) }>
         y = Reshape(h, same) }""")
@@ -148,7 +150,8 @@ SCAN_BODY = """body = g (float[2] s, float[2] p, float[2] q) => (float[2] t, flo
 )
 def test_a_scans_axes_and_directions(tmp_path, reads, writes, opset):
     model = parse(
-        f"""m (float[2] h, float[T, 2] a, float[2, T] b) => (last, us, vs) <float[2] w = {{2, 3}}> {{
+        f"""m (float[2] h, float[T, 2] a, float[2, T] b) => (last, us, vs)
+        <float[2] w = {{2, 3}}> {{
         last, us, vs = Scan(h, a, b) <num_scan_inputs = 2, scan_input_axes = [0, -1],
             scan_output_axes = [-1, 0], scan_input_directions = {reads},
             scan_output_directions = {writes}, {SCAN_BODY}> }}""",
