@@ -110,9 +110,14 @@ def failing(like: Graph, error: GkvizError, sizes: Mapping[str, Size] = _NONE) -
         region.inputs = [replace(v, type=substitute(v.type, sizes)) for v in like.inputs]
         types = [substitute(value.type, known) for value in like.outputs]
         types = [t.with_shape(t.sizes and map(_not_below_zero, t.sizes)) for t in types]
-        note = "It has the type that its node expects."
-        node, _ = emit(region, OPS["fail"], [], {"problem": str(error)}, note, declared=types)
-        return region.done(node.outputs, aliases=frozen({}), gradients=frozen({}))
+        results = fail(region, str(error), types)
+        return region.done(results, aliases=frozen({}), gradients=frozen({}))
+
+
+def fail(region: Builder, problem: str, types: Sequence[TensorType]) -> tuple[Value, ...]:
+    """Record a node that raises if it runs, and stands for results of these types."""
+    note = "It has the type that its node expects."
+    return emit(region, OPS["fail"], [], {"problem": problem}, note, declared=types)[0].outputs
 
 
 def _not_below_zero(size: Size) -> Size:
