@@ -51,14 +51,20 @@ def run(options: argparse.Namespace) -> int:
 
 def _facts(matched: Diff) -> dict[str, Any]:
     """The JSON object that docs/command-line.md promises."""
-    before, after = ({"name": graph.name, "ops": len(graph.nodes)} for graph in matched.graphs)
+    sizes = zip(matched.graphs, matched.op_counts, strict=True)
+    before, after = ({"name": graph.name, "ops": count} for graph, count in sizes)
     matches = [
-        {"kind": m.kind, "before": _nodes(m.before), "after": _nodes(m.after), "detail": m.detail}
-        for m in matched.matches
+        {
+            "kind": match.kind,
+            "before": _nodes(match.before, match.paths[0]),
+            "after": _nodes(match.after, match.paths[1]),
+            "detail": match.detail,
+        }
+        for match in matched.matches
     ]
     counts = dict(matched.counts)
     return {"version": 1, "before": before, "after": after, "counts": counts, "matches": matches}
 
 
-def _nodes(nodes: Iterable[Node]) -> list[dict[str, str]]:
-    return [{"name": node.name, "op": node.op} for node in nodes]
+def _nodes(nodes: Iterable[Node], paths: Iterable[str]) -> list[dict[str, str]]:
+    return [{"name": path, "op": node.op} for node, path in zip(nodes, paths, strict=True)]

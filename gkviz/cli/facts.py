@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError
 from gkviz.fusion.fuse import fuse
+from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
 from gkviz.gradient.joint import grad, vjp
+from gkviz.ir.control import nodes_by_path, with_regions
 from gkviz.ir.estimate import DEFAULT_SIZE, Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import is_opaque, why_opaque
@@ -22,7 +25,9 @@ Report = dict[str, Any]
 
 def facts_of(graph: Graph) -> Report:
     estimate, plan = Estimate.default(graph), fuse(graph)
-    names = size_names(tuple(value.type for value in graph.values.values()))
+    names = size_names(
+        tuple(value.type for _, g in with_regions(graph) for value in g.values.values())
+    )
     assumed = {
         "?" if is_unknown_name(name) else name: estimate.sizes.get(name, DEFAULT_SIZE)
         for name in sorted(names)
@@ -34,24 +39,25 @@ def facts_of(graph: Graph) -> Report:
         "inputs": [_value(value, estimate) for value in graph.inputs],
         "outputs": [_value(value, estimate) for value in graph.outputs],
         "parameters": [_value(value, estimate) for value in graph.weights],
-        "nodes": [_node(node, estimate) for node in graph.nodes],
+        "nodes": [_node(path, node, estimate) for path, node in nodes_by_path(graph.nodes)],
         "gradient": _gradient(graph, estimate),
-        "kernels": [{"kind": k.kind, "nodes": [n.name for n in k.nodes]} for k in plan.kernels],
+        "kernels": [_kernel(part, kernel) for part, kernel in _kernels(plan)],
         "boundaries": _boundaries(plan, estimate),
     }
 
 
-def _value(value: Value, estimate: Estimate) -> Report:
-    facts: Report = {"name": value.name, "dtype": str(value.dtype), "shape": None, "bytes": None}
+def _value(value: Value, estimate: Estimate, region: str = "") -> Report:
+    name = region + value.name
+    facts: Report = {"name": name, "dtype": str(value.dtype), "shape": None, "bytes": None}
     if value.shape is None:
         return facts
     shape = [size if isinstance(size, int | None) else str(size) for size in value.shape]
     return {**facts, "shape": shape, "bytes": estimate.bytes(value)}
 
 
-def _node(node: Node, estimate: Estimate) -> Report:
-    outputs = [_value(value, estimate) for value in node.outputs]
-    facts = {"name": node.name, "op": node.op, "outputs": outputs}
+def _node(path: str, node: Node, estimate: Estimate) -> Report:
+    outputs = [_value(value, estimate, path.removesuffix(node.name)) for value in node.outputs]
+    facts = {"name": path, "op": node.op, "outputs": outputs}
     return {**facts, "opaque": why_opaque(node)} if is_opaque(node) else facts
 
 
@@ -78,11 +84,28 @@ def _joint(graph: Graph) -> Graph:
     return grad(graph) if is_loss else vjp(graph)
 
 
+def _kernels(plan: Plan) -> Iterator[tuple[Plan, Kernel]]:
+    """Each kernel with its plan, followed by those of its regions."""
+    for kernel in plan.kernels:
+        yield plan, kernel
+        for part in kernel.plans:
+            yield from _kernels(part)
+
+
+def _kernel(plan: Plan, kernel: Kernel) -> Report:
+    facts = {"kind": kernel.kind, "nodes": [plan.path + node.name for node in kernel.nodes]}
+    return (
+        {**facts, "regions": [part.path[:-1] for part in kernel.plans]} if kernel.plans else facts
+    )
+
+
 def _boundaries(plan: Plan, estimate: Estimate) -> list[Report]:
-    position = {kernel: index for index, kernel in enumerate(plan.kernels)}
+    position = {kernel: index for index, (_, kernel) in enumerate(_kernels(plan))}
+    parts = (plan, *plan.parts.values())
+    crossings = ((part, *each) for part in parts for each in part.links.crossings.items())
     found = []
-    for (first, second), (a, b) in plan.links.crossings.items():
-        why = plan.explain_nodes(a, b, estimate)
+    for part, (first, second), (a, b) in crossings:
+        why = part.explain_nodes(a, b, estimate)
         if why.code is not None:
             ends = {"from": position[first], "to": position[second]}
             found.append(

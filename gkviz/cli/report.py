@@ -59,7 +59,7 @@ def _lines(facts: Report) -> Iterator[str]:
     )
     yield from _table(
         "Kernels, each with its ops after expansion",
-        [(str(i), k["kind"], ", ".join(k["nodes"])) for i, k in enumerate(facts["kernels"])],
+        [(str(i), _kind(k), ", ".join(k["nodes"])) for i, k in enumerate(facts["kernels"])],
     )
     yield from _table(
         "Boundaries between kernels, each with the bytes that are written and read again",
@@ -88,12 +88,18 @@ def _summary(facts: Report) -> Iterator[str]:
         total = bytes_text(gradient["saved_bytes"])
         yield f"Gradient: {saved} saved, {total}{besides}, not counting parameters"
     generated = sum(kernel["kind"] == "generated" for kernel in kernels)
-    calls = counted(len(kernels) - generated, "library call")
-    yield f"Fusion: {counted(len(kernels), 'kernel')}: {generated:,} generated and {calls}"
+    owners = sum("regions" in kernel for kernel in kernels)
+    kinds = [f"{generated:,} generated", counted(len(kernels) - generated - owners, "library call")]
+    kinds += [f"{owners:,} for branches and loops"] if owners else []
+    yield f"Fusion: {counted(len(kernels), 'kernel')}: {listing(kinds)}"
     if assumed := facts["assumed_sizes"]:
         sizes = listing((f"{name}={size}" for name, size in assumed.items()), most=len(assumed))
         hint = " Give named sizes with --size NAME=N." if assumed.keys() - {"?"} else ""
         yield f"Bytes assume {sizes}.{hint}"
+
+
+def _kind(kernel: dict[str, Any]) -> str:
+    return "control" if "regions" in kernel else kernel["kind"]
 
 
 def _type(value: dict[str, Any]) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from gkviz.base import hooks
 from gkviz.base.public import public
+from gkviz.debug.site import Site
 from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node
@@ -29,15 +30,20 @@ class Finding(hooks.Immutable):
 
     ok: bool
     title: str
-    thing: Graph | Plan  # where `node` lies; for a plan, that is in `plan.graph`
+    thing: Graph | Plan  # where `site` starts; for a plan, that is in `plan.graph`
     given: Mapping[str, Any]  # the arrays that the check ran on, by name
     key: Any  # every run of the check drew from this one
-    node: Node | None = None  # the first at fault
+    site: Site | None = None  # of the first op at fault
     index: Index | None = None  # of the element at fault
     facts: tuple[Fact, ...] = ()
 
     def __bool__(self) -> bool:
         return self.ok
+
+    @property
+    def node(self) -> Node | None:
+        """The first op at fault, which may be inside a branch or a loop."""
+        return self.site.node if self.site else None
 
     @property
     def caveats(self) -> list[Fact]:

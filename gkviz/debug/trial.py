@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +12,14 @@ from gkviz.arrays.backends import to_host
 from gkviz.base import hooks
 from gkviz.base.trees import flatten
 from gkviz.debug.finding import Finding
+from gkviz.debug.frames import Frame
 from gkviz.errors import GkvizError
 from gkviz.fusion.plan import Plan
 from gkviz.ir.builder import frozen
 from gkviz.ir.graph import Graph, random_key
 from gkviz.ir.records import Value
 from gkviz.runtime.arguments import read_key
-from gkviz.runtime.interpreter import Interpreter, prepare, running
-
-if TYPE_CHECKING:
-    from gkviz.runtime.steps import Run, Step
+from gkviz.runtime.interpreter import Interpreter, prepare
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,28 +53,9 @@ class Trial:
         leaves, _ = flatten(returned, lambda x: hasattr(x, "ndim") and not np.isscalar(x))
         return [to_host(leaf) for leaf in leaves]
 
-    def watch(self, see: Callable[[Value, Any], None]) -> None:
-        """Run, and show `see` each value that a node gives. It must copy what it keeps.
-
-        What a kernel never stores is computed op by op, from what that kernel reads.
-        """
-
-        def run_kernel(step: Step, run: Run) -> None:
-            inner = step.evaluate(run, step.kernel.nodes)
-            step.run(run)
-            inner.update((value, run.array(value)) for value in step.writes)
-            for node in step.kernel.nodes:
-                for value in node.outputs:
-                    see(value, inner[value])
-
-        if isinstance(self.thing, Plan):
-            hooks.run_plan(self.thing, self.given, self.backend, self.key, watcher=run_kernel)
-            return
-        interpreter, arrays = prepare(self.thing, self.given, self.backend, self.key)
-        with running(self.thing):
-            for node in interpreter.walk(self.thing, arrays):
-                for value in node.outputs:
-                    see(value, arrays[value])
+    def frame(self) -> Frame:
+        kernels = self.thing.kernels if isinstance(self.thing, Plan) else ()
+        return Frame(self.thing, *prepare(self.graph, self.given, self.backend, self.key, kernels))
 
     def finding(self, ok: bool, title: str, **details: Any) -> Finding:
         return Finding(ok, title, self.thing, frozen(self.given), self.key, **details)

@@ -9,8 +9,11 @@ import numpy as np
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import Category, DType
+from gkviz.debug.site import Site
+from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
-from gkviz.runtime.interpreter import Interpreter
+from gkviz.runtime.control import Call
+from gkviz.runtime.interpreter import Enter, Interpreter
 
 _WIDEST = {Category.FLOAT: dtypes.FLOAT64, Category.COMPLEX: dtypes.COMPLEX128}
 
@@ -27,17 +30,23 @@ class WideInterpreter(Interpreter):
     `held`, each `stop_gradient` keeps giving what it gave first, as differentiation pretends.
     """
 
-    held: dict[tuple[Node, ...], list[Any]] | None = None
+    held: dict[Site, list[Any]] | None = None
     _path: list[Node] = field(default_factory=list)
 
     def as_array(self, data: Any, value: Value) -> Any:
         return np.asarray(data).astype(widest(value.dtype), copy=False)
 
+    def caller(self, stream: tuple[int, ...], enter: Enter) -> Call:
+        def holding(inner: Any, region: Graph, given: list[Any]) -> list[Any]:
+            return enter(replace(inner, held=self.held, _path=self._path), region, given)
+
+        return super().caller(stream, holding)
+
     def _evaluate(
         self, node: Node, operands: list[tuple[Value, Any]], stream: tuple[int, ...]
     ) -> list[Any]:
         self._path.append(node)
-        path = tuple(self._path)
+        site = Site(tuple(self._path), self.visits)
         if node.has_unknown_rank:
             node = replace(self.with_known_ranks(node, operands), stream=node.stream)
         if node.body is None:
@@ -49,7 +58,7 @@ class WideInterpreter(Interpreter):
         finally:
             self._path.pop()
         if self.held is not None and node.primitive == "stop_gradient":
-            return self.held.setdefault(path, results)
+            return self.held.setdefault(site, results)
         return results
 
 

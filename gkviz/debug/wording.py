@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from gkviz.debug.finding import NOT_CHECKED, Fact, Index
-from gkviz.ir.records import Node, as_written
+from gkviz.debug.site import Site
+from gkviz.ir.control import Visit
+from gkviz.ir.records import Node, Role, as_written
 
 _MOST_CAVEATS = 4
+_GRADIENTS_OF = {("cond", "cond"), ("scan", "scan"), ("scan", "while_loop")}
 
 
 def number_text(number: Any) -> str:
@@ -48,10 +51,26 @@ def differentiated(node: Node) -> Node | None:
     return origin.parent if origin and origin.made_by == "grad" else None
 
 
-def place_facts(path: Sequence[Node]) -> list[Fact]:
-    """Where a step is. `path` leads from a node of the graph down into the bodies of composites."""
+def visits_text(visits: Sequence[Visit]) -> str:
+    """To follow a clause: `, in iteration 3 of h (scan), in the false branch of y (cond)`."""
+    return "".join(f", in {_forward_visit(visit)}" for visit in visits)
+
+
+def _forward_visit(visit: Visit) -> Visit:
+    """The gradient of a branch or a loop goes by the visit of the one that the user wrote."""
+    node, origin = visit.node, as_written(visit.node).origin
+    forward = origin.parent if origin and origin.role is Role.RULE else None
+    if forward is None or (node.op, forward.op) not in _GRADIENTS_OF:
+        return visit
+    region = visit.region if node.op == "cond" else len(forward.regions) - 1
+    return _forward_visit(Visit(forward, region, visit.iteration))
+
+
+def place_facts(site: Site) -> list[Fact]:
+    """Where a step is."""
+    path = site.own
     node, written = path[0], as_written(path[0])
-    facts = []
+    facts = [("Path", site.path)] if site.path != node.name else []
     if written is not node and written.op != node.op:
         facts.append(("Part of", node_text(written)))
     if len(path) > 1:

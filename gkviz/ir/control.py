@@ -11,7 +11,7 @@ A region reads no value but its inputs. It shares the sizes of the graph around 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from gkviz.errors import GkvizError
@@ -130,6 +130,14 @@ def with_regions(graph: Graph, path: str = "") -> Iterator[tuple[str, Graph]]:
 
 def all_nodes(graph: Graph) -> Iterator[Node]:
     return (node for _, part in with_regions(graph) for node in part.nodes)
+
+
+def nodes_by_path(nodes: Iterable[Node], path: str = "") -> Iterator[tuple[str, Node]]:
+    """Each node with its path, followed by the nodes in its regions if it is a branch or a loop."""
+    for node in nodes:
+        yield path + node.name, node
+        for step, region in labelled_regions(node):
+            yield from nodes_by_path(region.nodes, path + step)
 
 
 def locate(graph: Graph, reference: str | Node | Value) -> tuple[str, str] | None:

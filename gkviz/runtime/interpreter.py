@@ -130,7 +130,7 @@ class Interpreter:
         try:
             operands = [(value, self.read(value, arrays)) for value in node.inputs]
             if is_control(node):
-                call = self._caller(stream + (node.stream or ()), enter or Interpreter.run_region)
+                call = self.caller(stream + (node.stream or ()), enter or Interpreter.run_region)
                 given = [self.as_array(data, value) for value, data in operands]
                 results = run_control(node, given, call, self.xp, self.sizes, arrays)
             else:
@@ -158,7 +158,7 @@ class Interpreter:
         results = self.run(region, dict(zip(region.inputs, given, strict=True)), ())
         return list(map(self.as_array, results, region.outputs))
 
-    def _caller(self, stream: tuple[int, ...], enter: Enter) -> Call:
+    def caller(self, stream: tuple[int, ...], enter: Enter) -> Call:
         """What enters the regions of one node, for one run of it."""
         varying: dict[int, dict[str, tuple[int, int]]] = {}
 

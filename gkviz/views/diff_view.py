@@ -107,18 +107,18 @@ class DiffView(PairView):
 
     def make_diagrams(self) -> list[Diagram]:
         self.diff = diff = self.subject.diff
-        self.matches = [{n: m for m in diff.matches for n in nodes_of(m, s)} for s in (0, 1)]
+        self.matches = [{n: m for m in diff.outermost for n in nodes_of(m, s)} for s in (0, 1)]
         before, after = (_Side(s, diff.graphs[s], self.matches[s]) for s in (BEFORE, AFTER))
         self.subject.rename(after)
         return [before, after]
 
     def summary(self) -> list[str]:
-        before, after = (len(graph.nodes) for graph in self.diff.graphs)
+        before, after = self.diff.op_counts
         return [f"{counted(before, 'op')} → {after:,}", *self.diff.count_texts()]
 
     @cached_property
     def _changes(self) -> list[Match]:
-        return [match for match in self.diff.matches if match.kind is not Change.KEPT]
+        return [match for match in self.diff.outermost if match.kind is not Change.KEPT]
 
     def _name(self, match: Match) -> str:
         side = AFTER if match.after else BEFORE

@@ -52,7 +52,7 @@ class RunView(View):
         self.noun = "kernel" if isinstance(self.thing, Plan) else "op"
         self.live = live_bytes(self.graph, self.parts, subject.estimate)
         if self.profile:
-            self.live = [row.live_bytes for row in self.profile.rows]
+            self.live = [row.live_bytes for row in self.profile.steps]
         return []
 
     def summary(self) -> list[str]:
@@ -100,7 +100,7 @@ class RunView(View):
             what = f"{counted(len(nodes), 'primitive')}, {pattern}" if len(nodes) > 1 else last.op
             labels = (value_label(self.graph, value) for value in written(self.graph, nodes))
             name = f"{step}: {shorten(', '.join(labels), 32)}"
-        seconds = self.profile.rows[step].seconds if self.profile else 0
+        seconds = self.profile.steps[step].seconds if self.profile else 0
         moved = traffic(self.graph, nodes, self.subject.estimate)
         is_counted = is_countable(nodes, self.subject.estimate)
         cells: list[str | Amount] = [
@@ -208,7 +208,7 @@ class RunView(View):
     def _share(self, step: int) -> Markup:
         if self.profile is None:
             return Markup()
-        seconds = self.profile.rows[step].seconds
+        seconds = self.profile.steps[step].seconds
         share = seconds / (self.profile.seconds or 1)
         return cards.sentence(f"It takes {time_text(seconds)}, {share:.0%} of the run.")
 

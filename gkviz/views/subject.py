@@ -69,7 +69,8 @@ class Subject:
         """The name of the op at fault, if the trace or a check has found one."""
         if self.fault:
             return self.graph.nodes[-1].name
-        return self.finding.node.name if self.finding is not None and self.finding.node else ""
+        site = None if self.finding is None else self.finding.site
+        return site.nodes[0].name if site else ""
 
     def require_whole(self) -> None:
         if self.fault:

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import gkviz as gk
-from gkviz.debug.comparing import comparison
+from gkviz.debug.comparing import divergence
 from tests.models import transformer_loss, transformer_params
 
 X = np.random.default_rng(0).normal(size=(8, 16)).astype("float32")
@@ -45,7 +45,7 @@ def test_random_graphs_share_one_key():
 @pytest.mark.parametrize("budget", [1, 1 << 20])
 @pytest.mark.parametrize("prepare", [lambda graph: graph, gk.fuse])
 def test_the_first_differing_value_is_named(prepare, budget, monkeypatch):
-    monkeypatch.setattr(comparison, "_KEPT_BYTES", budget)
+    monkeypatch.setattr(divergence, "_KEPT_BYTES", budget)
     a, b = gk.trace(network(gk.tanh), X), prepare(gk.trace(network(gk.sin), X))
     finding = gk.compare(a, b, X)
     assert (finding.ok, finding.thing, finding.node.name) == (False, b, "h")

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gkviz.arrays import dtypes
-from gkviz.arrays.backends import as_array, to_host
+from gkviz.arrays.backends import as_array
 from gkviz.arrays.torch_tensors import is_torch_tensor
+from gkviz.debug.comparing.divergence import Divergence, divergence
+from gkviz.debug.comparing.opening import opened
 from gkviz.debug.comparing.tolerance import Difference, Tolerance, distance, epsilon, magnitudes
 from gkviz.debug.finding import Fact, Finding
-from gkviz.debug.matching.matcher import counterparts
+from gkviz.debug.matching.matcher import match_up
 from gkviz.debug.matching.namesakes import paired_outputs
+from gkviz.debug.reruns import Reruns
 from gkviz.debug.trial import Trial, graph_of
 from gkviz.debug.wording import (
     element_text,
@@ -24,18 +27,17 @@ from gkviz.debug.wording import (
     number_text,
     place_facts,
     share_text,
+    visits_text,
 )
 from gkviz.errors import GkvizError, counted, listing
 from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph, random_key
 from gkviz.ir.records import Value
 from gkviz.runtime.arguments import backend_for, read_key
+from gkviz.runtime.interpreter import running
 
-_KEPT_BYTES = 512 << 20  # of the first program's values at a time; more take further runs
 _NOISE_RUNS = 3
 _MOST_NOISE = 20  # times the relative tolerance, for a result of size 1 or less
-
-Verdicts = dict[Value, Difference | None]  # for each value of the second that has a counterpart
 
 
 def compare(
@@ -66,13 +68,11 @@ def compare(
         if not differing:
             counts = [counted(len(trial.graph.outputs), "result") for trial in (first, second)]
             return second.finding(False, f"The first gives {counts[0]}, the second {counts[1]}.")
-        pairs = counterparts(first.graph, second.graph)
-        verdicts = _verdicts(first, second, pairs, tolerance)
-    for (i, j), difference in differing.items():
-        result = second.graph.outputs[j]
-        pairs[result], verdicts[result] = first.graph.outputs[i], difference
-    starts = [second.graph.outputs[j] for _, j in differing]
-    return _report(first, second, pairs, verdicts, _suspects(second.graph, starts, verdicts))
+    first, second = (replace(trial, thing=opened(trial.thing)) for trial in (first, second))
+    with running(second.graph):
+        pairing = match_up(first.graph, second.graph)
+        found = divergence(first.frame(), second.frame(), pairing, differing, tolerance)
+    return _report(second, found, [second.graph.outputs[j] for _, j in differing])
 
 
 def _agreement(trial: Trial, results: list[np.ndarray], tolerance: Tolerance) -> Finding:
@@ -150,10 +150,16 @@ def _differing_results(
         if difference.index is not None
     }
     doubtful = [pair for pair, limit in limits.items() if found[pair].largest <= limit]
+    reruns = Reruns(), Reruns()
+    for trial, rerun in zip((first, second), reruns, strict=True):
+        if doubtful and trial.graph.depth:
+            rerun.first(trial.results)
     for seed in range(_NOISE_RUNS):
         for side, (trial, results) in enumerate([(first, ours), (second, theirs)]):
-            nudged = _nudged(trial, seed).results() if doubtful else []
+            nudged = reruns[side].again(_nudged(trial, seed).results) if doubtful else None
             for pair in list(doubtful):
+                if nudged is None or nudged[pair[side]].shape != results[pair[side]].shape:
+                    continue  # the nudge has changed a count
                 moved = magnitudes(distance(results[pair[side]], nudged[pair[side]])).max()
                 if not tolerance.difference(ours[pair[0]], theirs[pair[1]], 8 * moved):
                     doubtful.remove(pair)
@@ -172,95 +178,40 @@ def _nudged(trial: Trial, seed: int) -> Trial:
     return replace(trial, given=given, backend=backend)
 
 
-def _verdicts(
-    first: Trial, second: Trial, pairs: Mapping[Value, Value], tolerance: Tolerance
-) -> Verdicts:
-    """Compare every pair. Each round keeps as many of the first's values as the budget allows."""
-    verdicts: Verdicts = {}
-    pending = dict(pairs)
-    kept: dict[Value, np.ndarray] = {}
-    wanted: set[Value] = set()
-    room = 0
-
-    def keep(value: Value, array: Any) -> None:
-        nonlocal room
-        if value in wanted and room > 0:
-            kept[value] = to_host(array).copy()
-            room -= kept[value].nbytes
-
-    def judge(value: Value, array: Any) -> None:
-        if pending.get(value) in kept:
-            verdicts[value] = tolerance.difference(kept[pending.pop(value)], to_host(array))
-
-    while pending:
-        wanted, room, count = set(pending.values()), _KEPT_BYTES, len(pending)
-        kept.clear()
-        for trial, see in ((first, keep), (second, judge)):
-            for value, array in _starting_values(trial):
-                see(value, array)
-            trial.watch(see)
-        assert len(pending) < count
-    return verdicts
-
-
-def _starting_values(trial: Trial) -> Iterator[tuple[Value, np.ndarray]]:
-    interpreter, arrays = trial.on_host()
-    yield from arrays.items()
-    for value in trial.graph.values.values():
-        if value.is_constant:
-            yield value, interpreter.as_array(interpreter.read(value, {}), value)
-
-
-def _suspects(graph: Graph, results: list[Value], verdicts: Verdicts) -> list[Value]:
-    """The differing values that lead to these results past no value that agrees, in order."""
-    behind = set(results)
-    for node in reversed(graph.nodes):
-        if not behind.isdisjoint(node.outputs):
-            behind.update(v for v in node.inputs if verdicts.get(v, True))
-    read = (
-        v for n in graph.nodes if not behind.isdisjoint(n.outputs) for v in (*n.inputs, *n.outputs)
-    )
-    return [v for v in dict.fromkeys((*read, *results)) if v in behind and verdicts.get(v)]
-
-
-def _report(
-    first: Trial,
-    second: Trial,
-    pairs: Mapping[Value, Value],
-    verdicts: Verdicts,
-    suspects: list[Value],
-) -> Finding:
-    graph, value = second.graph, suspects[0]
-    difference, other = verdicts[value], pairs[value]
-    assert difference is not None
+def _report(trial: Trial, found: Divergence, results: list[Value]) -> Finding:
+    frame, value, difference = found.frames[1], found.values[1], found.difference
+    graph, when = frame.graph, visits_text(frame.interpreter.visits)
     node = graph.producers.get(value) or next(iter(graph.readers.get(value, ())), None)
+    site = frame.site(node) if node else frame.site() if frame.owners else None
     name = value.name
     if value not in graph.producers:
         kind = (
             "parameter" if value in graph.weights else "constant" if value.is_constant else "input"
         )
-        name = f"The {kind} {name}"
+        name = f"The {kind} {name}".rstrip()
     facts: list[Fact] = []
-    for label, trial, own, type in zip(
-        ("First", "Second"), (first, second), (other, value), difference.types, strict=True
+    for label, side, own, type in zip(
+        ("First", "Second"), found.frames, found.values, difference.types, strict=True
     ):
-        maker = trial.graph.producers.get(own)
+        maker = side.graph.producers.get(own)
         facts.append((label, f"{own.name}: {type}" + (f", from {maker.op}" if maker else "")))
     if difference.index is None:
-        title = "{} differs first: it is {} in the first and {} in the second.".format(
-            name, *difference.types
+        title = "{} differs first{}: it is {} in the first and {} in the second.".format(
+            name, when, *difference.types
         )
     else:
         numbers = " against ".join(map(number_text, difference.numbers))
-        title = f"{name} differs first: {element_text(value.name, difference.index)} is {numbers}."
+        element = element_text(value.name, difference.index)
+        title = f"{name} differs first{when}: {element} is {numbers}."
         count = f"{difference.count:,} of {difference.size:,}, by up to {difference.largest:.3g}"
         facts += [("Elements off", count), ("Allowed here", f"{difference.allowed:.3g}")]
-    if node:
-        if value not in graph.producers:
-            facts.append(("First read by", node_text(node)))
-        facts += place_facts([node])
-    results = [v.name for v in suspects if v in graph.results]
-    facts.append(("Results off", listing(results)))
+    facts += found.courses
+    if node and value not in graph.producers:
+        facts.append(("First read by", node_text(node)))
+    if node and isinstance(plan := frame.thing, Plan):
+        facts.append(("Kernel", f"{plan.path}kernel {plan.links.kernel_of[node].index}"))
+    facts += place_facts(site) if site else []
+    facts.append(("Results off", listing(dict.fromkeys(result.name for result in results))))
     if difference.is_precision:
         facts.append(("Try", "To compare two precisions by value, give rtol= or atol=."))
-    return second.finding(False, title, node=node, index=difference.index, facts=tuple(facts))
+    return trial.finding(False, title, site=site, index=difference.index, facts=tuple(facts))

@@ -15,6 +15,7 @@ from gkviz.debug.finding import Index
 from gkviz.debug.wide import widest
 from gkviz.debug.wording import first_index
 from gkviz.errors import GkvizError
+from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
 
 # What another order of summing, or another library's exp, leaves after many ops.
@@ -55,7 +56,7 @@ class Tolerance:
             if number is not None and not (isinstance(number, Real) and float(number) >= 0):
                 problem = f"{name}={number!r} is not a tolerance"
                 raise GkvizError(problem, "Give a number >= 0, or leave it out.")
-        used = ({value.dtype for value in graph.values.values()} for graph in graphs)
+        used = (_dtypes_in(graph) for graph in graphs)
         return Tolerance(rtol, atol, min(max(map(_relative, each), default=0) for each in used))
 
     def relative(self, dtype: DType) -> float:
@@ -86,6 +87,12 @@ class Tolerance:
         count, largest = int(np.count_nonzero(differs)), float(gap[differs].max())
         numbers = (a[index], b[index])
         return Difference(types, index, numbers, count, a.size, largest, float(allowed[index]))
+
+
+def _dtypes_in(graph: Graph) -> set[DType]:
+    own = {value.dtype for value in graph.values.values()}
+    inner = (g for node in graph.nodes for g in node.subgraphs if is_control(node) or g.depth)
+    return own.union(*map(_dtypes_in, inner))
 
 
 def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 
 from gkviz.arrays import dtypes
 from gkviz.debug.finding import Fact, Finding
+from gkviz.debug.frames import Arrays, Frame, Visits
 from gkviz.debug.gradients.coverage import Coverage
 from gkviz.debug.gradients.jacobian import Entry
-from gkviz.debug.gradients.local_rule import LocalRule, place_of
+from gkviz.debug.gradients.local_rule import Cuts, LocalRule, place_of
+from gkviz.debug.site import Site
 from gkviz.debug.trial import Trial
 from gkviz.debug.wide import WideInterpreter
 from gkviz.debug.wording import (
@@ -22,26 +25,29 @@ from gkviz.debug.wording import (
     number_text,
     place_facts,
     share_text,
+    visits_text,
 )
 from gkviz.errors import GkvizError, counted, listing
+from gkviz.gradient.influence import Influence
 from gkviz.gradient.joint import Names, Rules, targets_of, vjp
 from gkviz.gradient.rules import read_overrides
 from gkviz.gradient.sweep import Sweep
+from gkviz.ir.control import carry_count, is_control, passed_in
 from gkviz.ir.graph import Graph, require_graph
 from gkviz.ir.op import no_gradient
 from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.runtime.arguments import read_key
 from gkviz.runtime.interpreter import running
-from gkviz.runtime.liveness import last_uses
 
 _MOST_APART = 8  # operands of one op
-
-Path = tuple[Node, ...]  # from a node of the graph down into the bodies of composites
+# In a loop, a rule is checked so many times, and from then on whenever its runs have doubled.
+_BUILT_IN_CHECKS, _USERS_CHECKS = 16, 2048
+_RECURS = "; and so again later"
 
 
 @dataclass(frozen=True)
 class _Figures:
-    path: Path
+    site: Site
     rule: LocalRule
     entry: Entry
 
@@ -64,7 +70,7 @@ def gradcheck(
     joint = vjp(graph, list(targets), rules=rules)  # its errors name the user's nodes and lines
     checker = _Checker(trial, rules)
     with running(graph):
-        fault = next(checker.faults(graph, checker.arrays, targets.values(), (), ()), None)
+        fault = next(checker.faults(checker.frame, targets.values(), graph.outputs), None)
     if fault:  # the joint graph shows the rule at work
         return replace(_report(trial, fault, ok=False), thing=joint)
     if count := len(checker.checked):
@@ -74,8 +80,11 @@ def gradcheck(
         why = " at these arrays" if checker.gaps else ": no gradient passes through an op"
         title = f"No rule could be checked{why}."
     left_out = list(_left_out(graph, targets.values())) if wrt is None else []
-    gaps = checker.gaps or ([] if count else [f"the gradient for {listing(targets, most=3)}"])
-    return trial.finding(True, title, facts=(*not_checked(list(gaps)), *not_checked(left_out)))
+    gaps = [*checker.gaps.values()] or (
+        [] if count else [f"the gradient for {listing(targets, most=3)}"]
+    )
+    caveats = (*not_checked(gaps), *checker.passed_over(), *not_checked(left_out))
+    return trial.finding(True, title, facts=caveats)
 
 
 def _left_out(graph: Graph, targets: Iterable[Value]) -> Iterator[str]:
@@ -99,6 +108,7 @@ def check_node(
     given = dict.fromkeys(graph.cotangents) | dict(given)
     trial = Trial(graph, given, read_key(key, graph))
     checker = _Checker(trial, rules)
+    frame, site = checker.frame, Site((node,))
     positions = [
         i for i, v in enumerate(node.inputs) if dtypes.is_inexact(v.dtype) and not v.is_constant
     ]
@@ -106,23 +116,25 @@ def check_node(
     if not (positions and is_float) or checker.sweep.rule_for(node.definition) is no_gradient:
         facts = tuple(not_checked([f"{node_text(node)}: there is no rule to compare"]))
         title = f"{node_text(node)} passes no gradient back."
-        return trial.finding(True, title, node=node, facts=facts)
+        return trial.finding(True, title, site=site, facts=facts)
     with running(graph):
-        operands = next(x for n, x in checker.walk(graph, checker.arrays, ()) if n is node)
-        if fault := next(checker.node_faults((node,), operands, positions, ()), None):
+        operands = next(x for n, x in frame.walk() if n is node)
+        faults = checker.node_faults(frame, node, operands, positions, set(node.outputs))
+        if fault := next(faults, None):
             return _report(trial, fault, ok=False)
-        gaps = not_checked(list(checker.gaps))
-        for group in _groups(positions) if checker.checked else ():
-            rule = LocalRule(node, operands, group, checker.interpreter, (), rules)
+        gaps = [*not_checked([*checker.gaps.values()]), *checker.passed_over()]
+        for group in _groups(positions) if checker.checked and not _has_regions(node) else ():
+            rule = LocalRule(frame, node, operands, group, checker.cuts)
             is_derived = checker.sweep.rule_for(node.definition) is None
             if entry := rule.jacobian(checker.rng, hold=is_derived).sample():
-                return _report(trial, _Figures((node,), rule, entry), ok=True).with_facts(gaps)
+                return _report(trial, _Figures(site, rule, entry), ok=True).with_facts(gaps)
     if checker.checked:  # but no one entry is clear enough to show
-        title = f"The rule of {node_text(node)} agrees with differences along random directions."
+        rule_text = "Each rule checked in" if _has_regions(node) else "The rule of"
+        title = f"{rule_text} {node_text(node)} agrees with differences along random directions."
     else:
         title = f"{node_text(node)} cannot be checked at these arrays."
         gaps = gaps or not_checked([f"{node_text(node)}: no gradient reaches an element"])
-    return trial.finding(True, title, node=node, facts=tuple(gaps))
+    return trial.finding(True, title, site=site, facts=tuple(gaps))
 
 
 def _groups(positions: list[int]) -> list[list[int]]:
@@ -133,95 +145,141 @@ def _groups(positions: list[int]) -> list[list[int]]:
     return [positions] if len(positions) > _MOST_APART else [[i] for i in positions]
 
 
+def _has_regions(node: Node) -> bool:
+    """Whether it is a branch or a loop, or has one inside."""
+    return is_control(node) or bool(node.body and node.body.depth)
+
+
 class _Checker:
     def __init__(self, trial: Trial, rules: Rules) -> None:
-        plain, self.arrays = trial.on_host()
-        self.interpreter = WideInterpreter(np, plain.sizes, plain.key)
-        self.rules, self.sweep = rules, Sweep(read_overrides(trial.graph, rules))
+        plain, arrays = trial.on_host()
+        interpreter = WideInterpreter(np, plain.sizes, plain.key, plain.constraints)
+        self.frame = Frame(trial.graph, interpreter, arrays)
+        self.cuts, self.sweep = Cuts(rules), Sweep(read_overrides(trial.graph, rules))
+        self.influence = Influence(lambda op: self.sweep.rule_for(op) is not no_gradient)
         self.rng = np.random.default_rng(0)  # a check gives the same verdict every time
-        self.checked: set[Node] = set()
-        self.gaps: dict[str, None] = {}  # in words, each once
-
-    def walk(
-        self, graph: Graph, arrays: dict[Value, Any], stream: tuple[int, ...]
-    ) -> Iterator[tuple[Node, list[np.ndarray]]]:
-        """Run the graph, pausing before each node to give it with its operands."""
-        interpreter = self.interpreter
-        for node, finished in zip(graph.nodes, last_uses(graph), strict=True):
-            yield node, [interpreter.as_array(interpreter.read(v, arrays), v) for v in node.inputs]
-            interpreter.step(node, arrays, stream)
-            for value in finished:
-                del arrays[value]
+        self.checked: set[str] = set()  # paths
+        self.gaps: dict[Hashable, str] = {}  # in words, and only the first visit's of each kind
+        self._gaps_met = 0
+        self._runs: Counter[tuple[Node, ...]] = Counter()
+        self._passed_over: dict[tuple[Node, ...], tuple[str, int]] = {}  # a path, and how often
 
     def faults(
-        self,
-        graph: Graph,
-        arrays: dict[Value, Any],
-        wrt: Iterable[Value],
-        path: Path,
-        stream: tuple[int, ...],
+        self, frame: Frame, wrt: Iterable[Value], outputs: Iterable[Value]
     ) -> Iterator[_Figures]:
-        """Check the nodes that a gradient passes between the outputs and `wrt`."""
-        active = self.sweep.depending_on(wrt, graph.nodes)
-        reached, passed = active.intersection(graph.outputs), set()
-        for node in reversed(graph.nodes):
+        """Check the nodes that a gradient passes between the `outputs` and `wrt`."""
+        active = self.sweep.depending_on(wrt, frame.graph.nodes)
+        reached, passed = active.intersection(outputs), set()
+        for node in reversed(frame.graph.nodes):
             stops = self.sweep.rule_for(node.definition) is no_gradient
             if not (stops or reached.isdisjoint(node.outputs)):
-                reached.update(active.intersection(node.inputs))
+                reached.update(active.intersection(self._influencing(node, reached)))
                 passed.add(node)
-        for node, operands in self.walk(graph, arrays, stream):
+        for node, operands in frame.walk():
             if node in passed:
                 positions = [i for i, value in enumerate(node.inputs) if value in active]
-                yield from self.node_faults((*path, node), operands, positions, stream)
+                yield from self.node_faults(frame, node, operands, positions, reached)
+
+    def _is_opened(self, node: Node) -> bool:
+        return is_control(node) and self.sweep.rule_for(node.definition) is None
+
+    def _influencing(self, node: Node, reached: Set[Value]) -> Iterable[Value]:
+        """The operands that get a gradient from the `reached` results."""
+        if not self._is_opened(node):
+            return node.inputs
+        pairs = zip(node.outputs, self.influence.of(node), strict=True)
+        return [passed_in(node)[i] for y, reach in pairs if y in reached for i in reach]
 
     def node_faults(
-        self, path: Path, operands: list[np.ndarray], positions: list[int], stream: tuple[int, ...]
+        self, frame: Frame, node: Node, operands: Arrays, positions: list[int], reached: Set[Value]
     ) -> Iterator[_Figures]:
-        node = ranked = path[-1]
-        if node.has_unknown_rank:
-            pairs = zip(node.inputs, operands, strict=True)
-            read = [(v, self.interpreter.read(v, {v: x})) for v, x in pairs]
-            ranked = self.interpreter.with_known_ranks(node, read)
+        if self._is_opened(node):
+            yield from self._region_faults(frame, node, operands, positions, reached)
+            return
+        site, ranked = frame.site(node), frame.ranked(node, operands)
         positions = [i for i in positions if not ranked.inputs[i].weak]
         groups = _groups([i for i in positions if operands[i].size])
         if ranked.body and self.sweep.rule_for(node.definition) is None:
             # Its gradient is derived from its body, so it is the rules in there that can be wrong.
             passed = [i for i, value in enumerate(ranked.inputs) if not value.weak]
             inner = dict(zip(passed, ranked.body.inputs, strict=True))
-            arrays = {value: operands[i] for i, value in inner.items()}
-            wrt = [inner[i] for i in positions]
-            known = len(self.gaps)
-            yield from self.faults(ranked.body, arrays, wrt, path, stream + (node.stream or ()))
+            body, known = frame.body(node, ranked, operands), self._gaps_met
+            yield from self.faults(body, [inner[i] for i in positions], ranked.body.outputs)
             # Smooth parts can meet in a kink, as in where(x > 0, x, 0).
-            for group in groups if len(path) == 1 and len(self.gaps) == known else ():
-                rule = LocalRule(node, operands, group, self.interpreter, stream, self.rules)
-                self._note_gaps(path, rule, rule.jacobian(self.rng, hold=True).survey())
+            is_plain = node is site.node and self._gaps_met == known and not ranked.body.depth
+            for group in groups if is_plain and self._is_due(site, _BUILT_IN_CHECKS) else ():
+                rule = LocalRule(frame, node, operands, group, self.cuts)
+                self._note_gaps(site, rule, rule.jacobian(self.rng, hold=True).survey())
+            return
+        is_built_in = node.definition.builtin and node.op not in self.sweep.overrides
+        if not self._is_due(site, _BUILT_IN_CHECKS if is_built_in else _USERS_CHECKS):
+            _, count = self._passed_over.get(site.nodes, ("", 0))
+            self._passed_over[site.nodes] = site.path, count + 1
             return
         for group in groups:
-            rule = LocalRule(node, operands, group, self.interpreter, stream, self.rules)
+            rule = LocalRule(frame, node, operands, group, self.cuts)
             jacobian = rule.jacobian(self.rng)
             if entry := jacobian.fault():
                 # A rule may also honour a stop_gradient in the op's body.
                 jacobian = rule.jacobian(self.rng, hold=True)
-                if not ranked.body or jacobian.fault():
-                    yield _Figures(path, rule, entry)
+                if not ranked.subgraphs or jacobian.fault():
+                    yield _Figures(site, rule, entry)
             if not jacobian.coverage.is_empty:
-                self.checked.add(path[0])
-            self._note_gaps(path, rule, jacobian.coverage)
+                self.checked.add(site.path)
+            self._note_gaps(site, rule, jacobian.coverage)
 
-    def _note_gaps(self, path: Path, rule: LocalRule, coverage: Coverage) -> None:
+    def _region_faults(
+        self, frame: Frame, node: Node, operands: Arrays, positions: list[int], reached: Set[Value]
+    ) -> Iterator[_Figures]:
+        """Each visit is checked at its own operands, so no step can change which way it goes."""
+        reach, carries = self.influence.of(node), range(carry_count(node))
+        asked = {i - (len(node.inputs) - len(passed_in(node))) for i in positions}
+        seeded = [i for i, value in enumerate(node.outputs) if value in reached]
+        needed = frozenset[int]().union(*(reach[i] for i in seeded))
+        carried = [i for i in carries if i in needed and reach[i] & asked]
+        for inner, _ in Visits(frame, node, operands):
+            if inner.interpreter.visits[-1].label != "test":
+                region = inner.graph
+                wrt = [region.inputs[i] for i in (*asked, *carried)]
+                yield from self.faults(inner, wrt, [region.outputs[i] for i in (*seeded, *carried)])
+
+    def _is_due(self, site: Site, always: int) -> bool:
+        self._runs[site.nodes] += 1
+        count = self._runs[site.nodes]
+        return count <= always or count.bit_count() == 1
+
+    def passed_over(self) -> list[Fact]:
+        """The runs that a long loop left unchecked."""
+        alike: dict[tuple[int, int], dict[str, None]] = {}
+        for nodes, (path, count) in self._passed_over.items():
+            alike.setdefault((count, self._runs[nodes]), {})[path] = None
+        why = "a long loop is sampled"
+        return not_checked(
+            [
+                f"{listing(paths, most=3)} in {count:,} of {runs:,} runs: {why}"
+                for (count, runs), paths in alike.items()
+            ]
+        )
+
+    def _note_gaps(self, site: Site, rule: LocalRule, coverage: Coverage) -> None:
         for gap in coverage.gaps():
             element = (rule.operand_text if gap.is_of_operand else rule.result_text)(gap.first)
-            share = share_text(gap.count, gap.size)
-            self.gaps[f"{_who(path)} at {element}{share}: {gap.reason.value}"] = None
+            where = f"{_who(site)} at {element}{share_text(gap.count, gap.size)}"
+            text = f"{where}{visits_text(site.visits)}: {gap.reason.value}"
+            kind = (site.path, gap.reason) if site.visits else text
+            self._gaps_met += 1
+            self.gaps.setdefault(kind, text)
+            if self.gaps[kind] != text and not self.gaps[kind].endswith(_RECURS):
+                self.gaps[kind] += _RECURS
 
 
-def _who(path: Path) -> str:
-    return node_text(path[0]) if len(path) == 1 else f"{path[-1].op} inside {node_text(path[0])}"
+def _who(site: Site) -> str:
+    node, *inner = site.own
+    return f"{inner[-1].op} inside {node_text(node)}" if inner else node_text(node)
 
 
 def _report(trial: Trial, figures: _Figures, *, ok: bool) -> Finding:
-    path, rule, entry = figures.path, figures.rule, figures.entry
+    site, rule, entry = figures.site, figures.rule, figures.entry
     source = place_of(entry.column, rule.operands)
     operand, result = rule.operand_text(entry.column), rule.result_text(entry.row)
     analytic, numeric = (
@@ -235,12 +293,12 @@ def _report(trial: Trial, figures: _Figures, *, ok: bool) -> Finding:
         ("Analytic", analytic),
         ("Numeric", numeric),
         ("Operand", f"{operand.removesuffix(source.part)} = {number_text(number)}"),
-        *place_facts(path),
+        *place_facts(site),
     ]
     if not ok:
         facts.append(("Hint", _remedy(entry)))
-    title = f"The rule of {_who(path)} {verdict}: {figures_text}."
-    return trial.finding(ok, title, node=path[0], index=source.index, facts=tuple(facts))
+    title = f"The rule of {_who(site)} {verdict}{visits_text(site.visits)}: {figures_text}."
+    return trial.finding(ok, title, site=site, index=source.index, facts=tuple(facts))
 
 
 def _remedy(entry: Entry) -> str:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ import numpy as np
 from gkviz.arrays import dtypes
 from gkviz.base.trees import flat_tuple
 from gkviz.debug.finding import Index
+from gkviz.debug.frames import Frame
 from gkviz.debug.gradients.jacobian import Jacobian, Vector
+from gkviz.debug.reruns import Reruns
 from gkviz.debug.wide import WideInterpreter
 from gkviz.debug.wording import element_text
 from gkviz.gradient.joint import Rules, vjp
@@ -22,6 +24,11 @@ from gkviz.ir.graph import Graph, finish
 from gkviz.ir.records import Node, Value
 from gkviz.ir.replay import resized_regions
 from gkviz.ir.types import TensorType, substitute
+
+# Stands for each result where a step changes their shapes, or the op no longer gives any.
+# Differences then see a jump.
+_ELSEWHERE = 1e100
+_CUTS_KEPT = 256
 
 
 @dataclass(frozen=True)
@@ -41,39 +48,45 @@ class LocalRule:
 
     def __init__(
         self,
+        frame: Frame,
         node: Node,
         operands: Sequence[np.ndarray],
         positions: Sequence[int],
-        interpreter: WideInterpreter,
-        stream: tuple[int, ...],
-        rules: Rules,
+        cuts: Cuts,
     ) -> None:
+        assert isinstance(frame.interpreter, WideInterpreter)
         self.node, self.positions = node, positions
         self.operands = [operands[position] for position in positions]
-        self._interpreter, self._stream = interpreter, stream
-        self.forward, stand_ins = _alone(node, operands, interpreter.sizes)
-        self._inputs = [stand_ins[position] for position in positions]
-        self._arrays = {v: x for v, x in zip(stand_ins, operands, strict=True) if not v.is_constant}
-        self._rules = rules
-        self.results = self._run(self.forward, interpreter, {})
-
-    @cached_property
-    def _joint(self) -> Graph:
-        return vjp(self.forward, self._inputs, rules=self._rules)
+        self._interpreter, self._stream = frame.interpreter, frame.stream
+        self._cut = cuts.of(node, operands, positions, frame.interpreter.sizes)
+        pairs = zip(self._cut.stand_ins, operands, strict=True)
+        self._arrays = {v: x for v, x in pairs if not v.is_constant}
+        self._inputs = [self._cut.stand_ins[position] for position in positions]
+        self._reruns = Reruns()
+        self.results = self._reruns.first(partial(self._run, self._cut.forward, None, {}))
 
     def jacobian(self, rng: np.random.Generator, *, hold: bool = False) -> Jacobian:
         """With `hold`, what passes through `stop_gradient` stays as it is at the operands."""
-        interpreter = replace(self._interpreter, held={}) if hold else self._interpreter
+        held: Any = {} if hold else None
+        start, shapes = _flat(self.operands), [y.shape for y in self.results]
+
+        def results_at(x: Vector) -> list[np.ndarray] | None:
+            results = self._reruns.again(partial(self._run, self._cut.forward, held, self._at(x)))
+            return results if results and [y.shape for y in results] == shapes else None
 
         def function(x: Vector) -> Vector:
-            return _flat(self._run(self.forward, interpreter, self._at(x)))
+            results = results_at(x)
+            return _flat(results) if results else np.full(_flat(self.results).size, _ELSEWHERE)
 
         def pull_back(x: Vector, g: Vector) -> Vector:
-            cotangents = map(self._joint.__getitem__, self._joint.cotangents)
+            if x is not start and results_at(x) is None:
+                return np.zeros_like(x)
+            joint = self._cut.joint()
+            cotangents = map(joint.__getitem__, joint.cotangents)
             given = self._at(x) | dict(zip(cotangents, _shaped(g, self.results), strict=True))
-            return _flat(self._run(self._joint, self._interpreter, given)[-len(self._inputs) :])
+            return _flat(self._run(joint, None, given)[-len(self._inputs) :])
 
-        return Jacobian(function, pull_back, _flat(self.operands), rng)
+        return Jacobian(function, pull_back, start, rng)
 
     def operand_text(self, column: int) -> str:
         """The element at a position of the operands' flat vector, such as `x[0, 2]`."""
@@ -88,11 +101,43 @@ class LocalRule:
     def _at(self, x: Vector) -> dict[Value, Any]:
         return dict(zip(self._inputs, _shaped(x, self.operands), strict=True))
 
-    def _run(
-        self, graph: Graph, interpreter: WideInterpreter, given: dict[Value, Any]
-    ) -> list[np.ndarray]:
-        results = interpreter.run(graph, self._arrays | given, self._stream)
-        return list(map(interpreter.as_array, results, graph.outputs))
+    def _run(self, graph: Graph, held: Any, given: dict[Value, Any]) -> list[np.ndarray]:
+        # The only sizes left in a cut are those that it defines.
+        interpreter = replace(self._interpreter, sizes={}, constraints=graph.constraints, held=held)
+        return Frame(graph, interpreter, self._arrays | given, stream=self._stream).results()
+
+
+@dataclass(frozen=True)
+class _Cut:
+    forward: Graph
+    stand_ins: list[Value]
+    joint: Callable[[], Graph]
+
+
+class Cuts:
+    """Cuts nodes out of their graphs and differentiates them, once for all like iterations."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._kept: dict[Hashable, _Cut] = {}
+
+    def of(
+        self, node: Node, operands: Sequence[np.ndarray], positions: Sequence[int], sizes: Any
+    ) -> _Cut:
+        sizes = {name: sizes[name] for name in sorted(node.sizes_read) if name in sizes}
+        slots = (i for i, value in enumerate(node.operands) if value)
+        static = node.definition.static
+        pairs = zip(slots, operands, strict=True)
+        types = tuple((x.shape, x.tobytes() if i in static else None) for i, x in pairs)
+        key = node, tuple(positions), types, tuple(sizes.items())
+        if key not in self._kept:
+            if len(self._kept) == _CUTS_KEPT:
+                self._kept.clear()
+            forward, stand_ins = _alone(node, operands, sizes)
+            wrt = [stand_ins[position] for position in positions]
+            joint = cache(partial(vjp, forward, wrt, rules=self._rules))
+            self._kept[key] = _Cut(forward, stand_ins, joint)
+        return self._kept[key]
 
 
 def _alone(node: Node, operands: Sequence[np.ndarray], sizes: Any) -> tuple[Graph, list[Value]]:

@@ -9,9 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from gkviz.debug.matching.namesakes import paired_outputs, trusted_names
+from gkviz.debug.matching.namesakes import paired_outputs, paired_results, trusted_names
 from gkviz.debug.matching.pairing import Likeness, Pairing, Side
 from gkviz.debug.matching.rewrites import align, align_regions, join_regions
+from gkviz.ir.control import LABELS, carry_count, changing_count, is_control, passed_in
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Role, Value, lowered_from
 
@@ -19,14 +20,50 @@ Guess = Callable[[Node], Node | None]  # for a new node, the old one that it may
 
 
 def match_up(before: Graph, after: Graph) -> Pairing:
-    pairing = Pairing(before, after)
+    return _match(Pairing(before, after), paired_outputs(before, after))
+
+
+def are_like_controls(old: Node, new: Node) -> bool:
+    return is_control(old) and is_control(new) and old.op == new.op
+
+
+def match_regions(outer: Pairing, old: Node, new: Node, index: int) -> Pairing:
+    """Match one region each of two like branches or loops, which `outer` has matched."""
+    before, after = old.regions[index], new.regions[index]
+    pairing = Pairing(before, after, outer)
+    for i, j in paired_changing(old, new):
+        pairing.link(before.inputs[i], after.inputs[j])
+    for side, node in zip(pairing.sides, (old, new), strict=True):
+        pairs = list(zip(side.graph.inputs, passed_in(node), strict=True))
+        side.captured.update(pairs[changing_count(node) :])
+    taking = {outside: inside for inside, outside in pairing.old.captured.items()}
+    for inside, outside in pairing.new.captured.items():
+        if partner := taking.get(outer.new.links.get(outside, outside)):
+            pairing.link(partner, inside)
+    return _match(pairing, paired_returns(old, new, index))
+
+
+def paired_changing(old: Node, new: Node) -> list[tuple[int, int]]:
+    """The positions of two loops' carries, and of their slices, where they have as many."""
+    carries = [range(carry_count(node)) for node in (old, new)]
+    slices = [range(carry_count(node), changing_count(node)) for node in (old, new)]
+    return [p for a, b in (carries, slices) if len(a) == len(b) for p in zip(a, b, strict=True)]
+
+
+def paired_returns(old: Node, new: Node, index: int) -> list[tuple[int, int]]:
+    """The positions of corresponding outputs of one of their regions."""
+    return [(0, 0)] if LABELS[new.op][index] == "test" else paired_results(old, new)
+
+
+def _match(pairing: Pairing, outputs: list[tuple[int, int]]) -> Pairing:
+    before, after = pairing.old.graph, pairing.new.graph
     # What is certain: a pass's own records, and the same op on the same operands.
     _link_inputs(pairing)
     _by_provenance(pairing)
     _forward(pairing)
     # What names, weights and the outputs suggest.
     _forward(pairing, _by_name(pairing), _by_operand(pairing, Side.label, only_reader=True))
-    for i, j in paired_outputs(before, after):
+    for i, j in outputs:
         pairing.link(before.outputs[i], after.outputs[j])
     _sweep_both_ways(pairing, Side.signature)
     # Fusions, and then runs of equal ops in program order.
@@ -44,9 +81,9 @@ def match_up(before: Graph, after: Graph) -> Pairing:
     return pairing
 
 
-def counterparts(before: Graph, after: Graph) -> dict[Value, Value]:
-    """For values of `after`, the value of `before` that should hold the same numbers."""
-    return match_up(before, after).new.links | trusted_names(before, after)
+def counterparts(pairing: Pairing) -> dict[Value, Value]:
+    """For values of the new graph, the value of the old one that should hold the same numbers."""
+    return pairing.new.links | trusted_names(pairing.old.graph, pairing.new.graph)
 
 
 def _sweep_both_ways(pairing: Pairing, likeness: Likeness) -> None:
@@ -201,9 +238,17 @@ def _backward(pairing: Pairing, likeness: Likeness) -> None:
             pairing.pair(maker, node)
         group = new.groups[node]
         if len(group.before) == len(group.after) == 1 and group.before[0].op == node.op:
-            for a, b in zip(old.operands(group.before[0]), new.operands(node), strict=False):
-                if not (a.is_literal or b.is_literal):
-                    pairing.link(a, b)
+            ours, theirs = old.operands(group.before[0]), new.operands(node)
+            for i, j in paired_operands(group.before[0], node):
+                if not (ours[i].is_literal or theirs[j].is_literal):
+                    pairing.link(ours[i], theirs[j])
+
+
+def paired_operands(old: Node, new: Node) -> list[tuple[int, int]]:
+    """What a branch or a loop captures is left out: it is in the order in which it was read."""
+    if not are_like_controls(old, new):
+        return [(i, i) for i in range(min(len(old.inputs), len(new.inputs)))]
+    return [(0, 0)] if new.op == "cond" else paired_changing(old, new)
 
 
 def _attach_repeats(pairing: Pairing) -> None:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable
 
+from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Value
 
@@ -101,3 +102,11 @@ def paired_outputs(before: Graph, after: Graph) -> list[tuple[int, int]]:
     if old.keys() == new.keys() and len(old) == len(before.outputs) == len(after.outputs):
         return [(old[path], new[path]) for path in new]
     return [(i, i) for i in range(min(len(before.outputs), len(after.outputs)))]
+
+
+def paired_results(old: Node, new: Node) -> list[tuple[int, int]]:
+    """The same for two nodes. A branch or a loop may have lost results from among the others."""
+    ours, theirs = ({value.name: i for i, value in enumerate(n.outputs)} for n in (old, new))
+    if is_control(old) and (ours.keys() < theirs.keys() or theirs.keys() < ours.keys()):
+        return [(ours[name], j) for name, j in theirs.items() if name in ours]
+    return [(i, i) for i in range(min(len(old.outputs), len(new.outputs)))]

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from gkviz.debug.matching.namesakes import are_from_files, file_node, file_op
+from gkviz.debug.matching.namesakes import are_from_files, file_node, file_op, paired_results
+from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import cache_key
 from gkviz.ir.records import Node, Role, Value
+from gkviz.ir.sizes import Size, name_of_size, symbol
+from gkviz.ir.types import substitute
 
 _REPEATS = (Role.COPY, Role.RECOMPUTE)
 
@@ -33,6 +37,8 @@ class Side:
 
     graph: Graph
     fused: Mapping[Node, str]  # parts of a file's node, which must not be matched one by one
+    nameless: Mapping[str, Size]  # one symbol for all the sizes that data defines
+    captured: dict[Value, Value] = field(default_factory=dict)  # in a region: the outer values
     groups: dict[Node, Correspondence] = field(default_factory=dict)
     links: dict[Value, Value] = field(default_factory=dict)  # to the other graph's values
 
@@ -61,14 +67,17 @@ class Side:
         """All that a node is, apart from where its operands come from."""
         if node not in self._signatures:
             constants = tuple(self._constant(v) if v.is_constant else None for v in node.inputs)
-            attrs = repr(shown_attrs(node))  # a file's attributes need not be hashable
-            self._signatures[node] = self.label(node), attrs, constants, node.absent
+            attrs = repr(shown_attrs(node, self.nameless))  # a file's need not be hashable
+            regions = node.regions if is_control(node) else ()
+            inside = tuple(tuple(inner.op for inner in region.nodes) for region in regions)
+            self._signatures[node] = self.label(node), attrs, constants, node.absent, inside
         return self._signatures[node]
 
     def _constant(self, value: Value) -> Hashable:
         if value not in self._constants:
-            is_array = isinstance(value.data, np.ndarray)
-            self._constants[value] = hash(cache_key(value.data)) if is_array else repr(value.data)
+            data = substitute(value.data, self.nameless)
+            is_array = isinstance(data, np.ndarray)
+            self._constants[value] = hash(cache_key(data)) if is_array else repr(data)
         return self._constants[value]
 
 
@@ -76,10 +85,25 @@ Likeness = Callable[[Side, Node], Hashable]  # what two nodes must share to be p
 
 
 class Pairing:
-    def __init__(self, before: Graph, after: Graph) -> None:
-        self.old = Side(before, _fused_in_file(before, after))
-        self.new = Side(after, _fused_in_file(after, before))
-        self.sides = self.old, self.new
+    def __init__(self, before: Graph, after: Graph, outer: Pairing | None = None) -> None:
+        """`outer` is the finished pairing of the graphs around two regions."""
+        around = [side.nameless for side in outer.sides] if outer else [{}, {}]
+        self.old = Side(before, _fused_in_file(before, after), {**around[0], **nameless(before)})
+        self.new = Side(after, _fused_in_file(after, before), {**around[1], **nameless(after)})
+        self.sides: tuple[Side, Side] = self.old, self.new
+        self.outer = outer
+
+    @cached_property
+    def old_sizes(self) -> Mapping[str, Size]:
+        """Once all is matched: what the old graph calls each size that data defines in the new."""
+        found = dict(self.outer.old_sizes) if self.outer else {}
+        for node in self.new.graph.nodes:
+            for value in filter(self.new.links.__contains__, node.outputs if node.defines else ()):
+                old = self.new.links[value].type.sizes or ()
+                for was, now in zip(old, map(name_of_size, value.type.sizes or ()), strict=False):
+                    if now in node.defines and name_of_size(was) in self.old.nameless:
+                        found[now] = was
+        return found
 
     def link(self, old: Value, new: Value) -> None:
         """Note that two values correspond, unless one of them has a partner already."""
@@ -89,7 +113,8 @@ class Pairing:
     def pair(self, old: Node, new: Node) -> None:
         """Match two nodes. That outweighs any earlier guess about their results."""
         self.join([old], [new])
-        for a, b in zip(old.outputs, new.outputs, strict=False):
+        for i, j in paired_results(old, new):
+            a, b = old.outputs[i], new.outputs[j]
             if a in self.old.links:
                 del self.new.links[self.old.links.pop(a)]
             if b in self.new.links:
@@ -102,8 +127,14 @@ class Pairing:
         self.new.groups.update(dict.fromkeys(group.after, group))
 
 
-def shown_attrs(node: Node) -> dict[str, object]:
-    return {name: node.attrs[name] for name in sorted(node.attrs) if not name.startswith("_")}
+def nameless(graph: Graph) -> dict[str, Size]:
+    """The name of a size that data defines is made up, so it says nothing."""
+    return dict.fromkeys(graph.defined_sizes, symbol("n"))
+
+
+def shown_attrs(node: Node, sizes: Mapping[str, Size]) -> dict[str, object]:
+    names = (name for name in sorted(node.attrs) if not name.startswith("_"))
+    return {name: substitute(node.attrs[name], sizes) for name in names}
 
 
 def _fused_in_file(graph: Graph, other: Graph) -> dict[Node, str]:

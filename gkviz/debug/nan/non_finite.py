@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from gkviz.arrays import dtypes
-from gkviz.arrays.backends import to_host
 from gkviz.debug.finding import Fact, Finding, Index
-from gkviz.debug.nan.trail import Slot, Step, Suspect, Trail, dropped_by_gradient
+from gkviz.debug.nan.steps import Slot, Step
+from gkviz.debug.nan.trail import Reached, Suspect, Trail
 from gkviz.debug.trial import Trial
 from gkviz.debug.wording import (
     differentiated,
@@ -19,11 +20,12 @@ from gkviz.debug.wording import (
     node_text,
     number_text,
     place_facts,
+    visits_text,
 )
 from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Value, as_written
-from gkviz.runtime.arguments import backend_for
+from gkviz.runtime.interpreter import running
 
 _LOGARITHMS = ("log", "log2", "log10", "log1p")
 _HAVE_POLES = (*_LOGARITHMS, "rsqrt", "arctanh", "digamma", "polygamma")
@@ -42,26 +44,26 @@ def find_nan(thing: Graph | Plan, /, *args: Any, key: Any = None, **by_name: Any
 def first_non_finite(trial: Trial) -> Finding:
     if all(np.isfinite(result).all() for result in trial.results()):
         return trial.finding(True, f"Every result of {trial.graph.name} is finite.")
-    stored: dict[Value, np.ndarray] = {}
-    is_on_host = backend_for(trial.graph, trial.given, trial.backend).xp is np
-    if isinstance(trial.thing, Plan) or not is_on_host:
-        trial.watch(lambda value, array: stored.update({value: to_host(array).copy()}))
-    interpreter, arrays = trial.on_host()
-    trail = Trail(trial.graph, interpreter, stored)
-    with np.errstate(all="ignore"):
-        trail.record(arrays)
-        suspects = trail.suspects()
-        if not suspects:
-            return _returned_as_given(trial, trail)
-        has_masked_row = any(map(_is_masked_row, suspects))
-        faults = (s for s in suspects if not _is_deliberate(s, has_masked_row))
-        return _report(trial, trail, next(faults, suspects[0]))
+    with running(trial.graph):
+        trail = Trail.of(trial.frame())
+        suspect = _first_fault(trail.suspects([~np.isfinite(y.array) for y in trail.results]))
+        return _report(trial, trail, suspect) if suspect else _returned_as_given(trial, trail)
+
+
+def _first_fault(last_to_first: Iterable[Suspect]) -> Suspect | None:
+    """A loop may have one in every iteration, so only those that can still be first are kept."""
+    first, has_masked_row = None, False
+    faults: dict[bool, Suspect] = {}  # the first if a masked row turns up, and if none does
+    for first in last_to_first:
+        has_masked_row |= _is_masked_row(first)
+        faults.update((case, first) for case in (False, True) if not _is_deliberate(first, case))
+    return faults.get(has_masked_row, first)
 
 
 def _is_deliberate(suspect: Suspect, has_masked_row: bool) -> bool:
     """Whether these are infinities that someone put there, as a mask or a starting value."""
     step, slot = suspect.step, suspect.slot
-    found, array = slot.array[suspect.mask], slot.array
+    found, (slot, _) = slot.array[suspect.mask], slot.outermost()
     if np.isnan(found).any() or _overflowed_literal(slot):
         return False
     if slot.value.is_constant or (slot.maker and _is_filled_in(step)):
@@ -69,7 +71,7 @@ def _is_deliberate(suspect: Suspect, has_masked_row: bool) -> bool:
     masks_a_row = has_masked_row and bool(np.all(found == -np.inf))
     if slot.maker:
         return masks_a_row and step.application.name in _LOGARITHMS
-    return masks_a_row or bool(np.all((array == 0) | (array == -np.inf)) and np.any(array == 0))
+    return masks_a_row or slot.is_additive_mask
 
 
 def _is_filled_in(step: Step) -> bool:
@@ -91,14 +93,17 @@ def _is_masked_row(suspect: Suspect) -> bool:
     peak, shape = step.operands[1], suspect.slot.array.shape
     if np.broadcast_to(peak.array, shape)[suspect.index] != -np.inf:
         return False
-    while (maker := peak.maker) and (maker.application.only_copies or not maker.application.op):
+    while isinstance(maker := peak.outermost()[0].maker, Step):
+        if maker.application.op and not maker.application.only_copies:
+            return maker.application.name == "max"
         peak = maker.operands[0]
-    return maker is not None and maker.application.name == "max"
+    return False
 
 
 def _report(trial: Trial, trail: Trail, suspect: Suspect) -> Finding:
-    step, slot, index = suspect.step, suspect.slot, suspect.index
-    node, found = step.path[0], number_text(slot.array[index])
+    step, (slot, index) = suspect.step, suspect.slot.outermost(suspect.index)
+    node, found = step.site.node, number_text(slot.array[index])
+    when = visits_text(step.site.visits)
     element = element_text(slot.value.name, index)
     who = node_text(as_written(node))
     if forward := differentiated(node):
@@ -106,25 +111,28 @@ def _report(trial: Trial, trail: Trail, suspect: Suspect) -> Finding:
     count = f"{np.count_nonzero(~np.isfinite(slot.array)):,} of {slot.array.size:,} are not finite"
     facts = [("Element", f"{element} = {found}; {count}")]
     if slot.maker is None:
-        title, remedy = _blame_given(trial.graph, slot, element, found, who)
+        title, remedy = _blame_given(trial.graph, slot, element, found, who, when)
     else:
         cause, remedy = _diagnosis(trial, suspect)
-        title = f"{who} gives {found}{f' at {list(index)}' if index else ''}: {cause}."
+        title = f"{who} gives {found}{f' at {list(index)}' if index else ''}{when}: {cause}."
         facts += _operand_facts(step, slot, index)
-    facts += [*place_facts(step.path), *_onward_facts(trail, suspect), ("Try", remedy)]
-    return trial.finding(False, title, node=node, index=index, facts=tuple(facts))
+    facts += [*place_facts(step.site), *_onward_facts(trail, suspect), ("Try", remedy)]
+    return trial.finding(False, title, site=step.site, index=index, facts=tuple(facts))
 
 
-def _blame_given(graph: Graph, slot: Slot, element: str, found: str, who: str) -> tuple[str, str]:
+def _blame_given(
+    graph: Graph, slot: Slot, element: str, found: str, who: str, when: str
+) -> tuple[str, str]:
     value = slot.value
     if _overflowed_literal(slot):
-        title = f"{who} reads {value.data}, which overflows {value.dtype} and becomes {found}."
+        what = f"{value.data}, which overflows {value.dtype} and becomes {found}"
+        title = f"{who} reads {what}{when}."
         return title, f"Use a number within ±{_largest(value)}, or a wider dtype."
     if value.is_constant:
         what = f"the number {found}" if value.is_literal else f"{element}, which is {found}"
-        return f"{who} reads {what}, and it reaches a result.", "Use a finite number there."
+        return f"{who} reads {what}{when}, and it reaches a result.", "Use a finite number there."
     kind = "parameter" if value in graph.weights else "input"
-    title = f"The {kind} {element} is {found}, and {who} is the first to pass it on."
+    title = f"The {kind} {element} is {found}, and {who} is the first to pass it on{when}."
     return title, f"Look at where {value.name} comes from: it is not finite before the graph runs."
 
 
@@ -155,7 +163,7 @@ def _diagnosis(trial: Trial, suspect: Suspect) -> tuple[str, str]:
             "a whole row is -inf, as when every position is masked",
             "Leave one position of each row unmasked, or mask with a large finite number.",
         )
-    if np.broadcast_to(dropped_by_gradient(step), slot.array.shape)[index]:
+    if np.broadcast_to(step.dropped_by_gradient(), slot.array.shape)[index]:
         return (
             "the gradient that arrives is 0, but the local derivative is not finite",
             "A zero gradient, as for the branch that `where` drops, does not cancel it. "
@@ -170,12 +178,12 @@ def _diagnosis(trial: Trial, suspect: Suspect) -> tuple[str, str]:
             "Select with `where` instead of computing with the infinity, or use a finite number.",
         )
     divides = name in _DIVISIONS and not read[1].any()
-    if divides and step.path[-2:][0].op in _AVERAGES:
+    if divides and step.site.own[-2:][0].op in _AVERAGES:
         return (
             "it divides by zero, as it has no elements to average",
             "Look for an empty axis, labels that are all ignored, or a ddof as large as the axis.",
         )
-    forward = differentiated(step.path[0])
+    forward = differentiated(step.site.node)
     steep = forward and f"Keep the operand of {forward.op} from where its slope is not finite."
     if divides or (name == "pow" and not read[0].any()):
         remedy = steep or "Keep the divisor from zero, as by adding a small epsilon."
@@ -207,31 +215,37 @@ def _operand_facts(step: Step, slot: Slot, index: Index) -> list[Fact]:
             text = f"{element_text(operand.value.name, at)} = {text}"
         if (count := np.count_nonzero(mask)) > 1:
             text += f", the largest of the {count:,} elements that it reads"
-        if not np.isfinite(operand.array[at]) and operand.maker:
-            text += f", from {node_text(as_written(_first_maker(operand, at).path[0]))}"
+        if not (np.isfinite(operand.array[at]) or operand.is_given):
+            text += f", from {_entry(operand, at)}"
         facts.append(("Op by op" if step.application.op is None else "Operand", text))
     return facts
 
 
-def _first_maker(slot: Slot, index: Index) -> Step:
-    """The step where one non-finite element entered, whether or not it has a mark."""
-    assert slot.maker is not None
-    step: Step = slot.maker
+def _entry(slot: Slot, index: Index) -> str:
+    """Where one non-finite element entered, whether or not it has a mark."""
     while True:
-        bad = ((x, mask & ~np.isfinite(x.array)) for x, mask in step.behind(slot, index))
+        slot, index = slot.outermost(index)
+        if (maker := slot.maker) is None:
+            return "an earlier iteration"
+        behind = maker.behind(slot, index) if isinstance(maker, Step) else []
+        bad = ((x, mask & ~np.isfinite(x.array)) for x, mask in behind)
         earlier = next(((x, mask) for x, mask in bad if mask.any()), None)
-        if earlier is None or earlier[0].maker is None:
-            return step
-        slot, index, step = earlier[0], first_index(earlier[1]), earlier[0].maker
+        if earlier is None or earlier[0].is_given:
+            return node_text(as_written(maker.site.node))
+        slot, index = earlier[0], first_index(earlier[1])
 
 
 def _onward_facts(trail: Trail, suspect: Suspect) -> list[Fact]:
-    slot, index, facts = suspect.slot, suspect.index, []
-    for step, following, at in trail.onward(suspect):
-        if np.isnan(following.array[at]) and not np.isnan(slot.array[index]):
-            facts.append(("Becomes NaN in", node_text(as_written(step.path[0]))))
-        slot, index = following, at
-    if slot in trail.results:
-        name = trail.graph.outputs[trail.results.index(slot)].name
-        facts.append(("Reaches", f"{element_text(name, index)} = {number_text(slot.array[index])}"))
+    reached: Reached = {}
+    makers = [m for m, slot in suspect.onward(reached) if np.isnan(slot.array[reached[slot]]).any()]
+    facts = []
+    if makers and not np.isnan(suspect.slot.array[suspect.index]):
+        facts.append(("Becomes NaN in", node_text(as_written(makers[0].site.node))))
+    ends = [(y, x) for y, x in zip(trail.outputs, trail.results, strict=True) if x in reached]
+    nans = [(value, slot, reached[slot] & np.isnan(slot.array)) for value, slot in ends]
+    for value, slot, mask in (*nans, *((value, slot, reached[slot]) for value, slot in ends)):
+        if mask.any():
+            index = first_index(mask)
+            element = f"{element_text(value.name, index)} = {number_text(slot.array[index])}"
+            return [*facts, ("Reaches", element)]
     return facts

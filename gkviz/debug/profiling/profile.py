@@ -4,37 +4,37 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from gkviz.arrays.backends import NUMPY, Backend
 from gkviz.base.progress import tracked
+from gkviz.debug.profiling.meters import Stopwatch
 from gkviz.debug.profiling.report import Profile, Row
+from gkviz.debug.profiling.survey import Survey, is_opened
 from gkviz.debug.trial import graph_of
 from gkviz.errors import counted, listing
 from gkviz.fusion.fuse import partitioned
-from gkviz.fusion.kernels import Kernel, is_countable, traffic, written
+from gkviz.fusion.kernels import Kernel, written
 from gkviz.fusion.plan import Options, Plan
-from gkviz.ir.estimate import Estimate, remember_call
+from gkviz.ir.control import labelled_regions
+from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph, random_key
 from gkviz.ir.op import Kind
-from gkviz.ir.records import Value
+from gkviz.ir.records import Node, Value
 from gkviz.runtime.interpreter import Interpreter, prepare, running
 from gkviz.runtime.liveness import last_uses
 
 if TYPE_CHECKING:
-    from gkviz.runtime.executable import Executable
     from gkviz.runtime.steps import Run, Step
 
 _MOST_RUNS = 9
 _ENOUGH_SECONDS = 0.5
 
 Arrays = Mapping[Value, Any]
-Measurement = tuple[float, int]  # of one step: seconds, and live bytes
+Times = Mapping[Hashable, float]  # seconds, by step
+Listed = tuple[Hashable, str, str]  # a step of a survey, its name, and what it is
 
 
 def profile(
@@ -65,50 +65,34 @@ def profile(
     return replace(after, before=before)
 
 
-class _Record:
-    """What one run notes. Its times are read afterwards, so that a GPU is never kept waiting."""
-
-    def __init__(self, backend: Backend, label: str) -> None:
-        self.backend, self.label = backend, label
-        self.marks: list[tuple[Any, Any]] = []
-        self.live: list[int] = []
-        self.peak = 0
-
-    def time(self, work: Callable[..., None], *args: Any) -> None:
-        start = self.backend.mark()
-        work(*args)
-        self.marks.append((start, self.backend.mark()))
-
-    def seconds(self) -> list[float]:
-        return [self.backend.seconds(start, end) for start, end in self.marks]
-
-
 def _profile_graph(graph: Graph, interpreter: Interpreter, arguments: Arrays) -> Profile:
-    def run_once(record: _Record) -> None:
-        arrays, ledger = dict(arguments), _Ledger(arguments.values())
-        for node, finished in zip(
-            tracked(graph.nodes, record.label), last_uses(graph), strict=True
-        ):
-            record.time(interpreter.step, node, arrays)
-            ledger.add(arrays[value] for value in node.outputs)
-            record.live.append(ledger.bytes)
-            ledger.remove(arrays.pop(value) for value in finished)
+    def run_once(stopwatch: Stopwatch) -> None:
+        arrays = dict(arguments)
+        for node, finished in zip(tracked(graph.nodes, "Timing"), last_uses(graph), strict=True):
+            stopwatch.start((node,))
+            interpreter.step(node, arrays)
+            stopwatch.stop()
+            for value in finished:
+                del arrays[value]
 
-    backend, estimate = interpreter.backend, Estimate(interpreter.sizes, "as given", unknown=0)
-    measured, peak = _measure(graph, backend, run_once)
-    rows = [
-        Row(
-            node.name,
-            node.op,
-            seconds,
-            traffic(graph, [node], estimate),
-            live,
-            is_countable([node], estimate),
-        )
-        for node, (seconds, live) in zip(graph.nodes, measured, strict=True)
-    ]
+    def survey() -> Survey:
+        return Survey(graph, interpreter, arguments).of_graph(graph)
+
+    backend, steps = interpreter.backend, [list(_ops((node,), "")) for node in graph.nodes]
     where = "" if backend is NUMPY else f" on {backend.device_name()}"
-    return Profile(f"{graph.name}, op by op{where}", tuple(rows), peak)
+    return Profile(
+        f"{graph.name}, op by op{where}", *_measure(graph, backend, steps, survey, run_once)
+    )
+
+
+def _ops(step: tuple[Node, ...], path: str) -> Iterator[Listed]:
+    """A node, and the nodes inside it that have rows."""
+    node = step[-1]
+    yield step, path + node.name, node.op
+    body = [(f"{node.name}/", node.body)] if node.body and is_opened(node) else []
+    for label, graph in (*body, *labelled_regions(node)):
+        for inner in graph.nodes:
+            yield from _ops((*step, inner), path + label)
 
 
 def _profile_plan(
@@ -117,48 +101,33 @@ def _profile_plan(
     from gkviz.runtime.runner import runner_of  # loads the code generators
     from gkviz.runtime.threads import thread_count
 
-    runner, count, backend = runner_of(plan), thread_count(threads), interpreter.backend
+    def run_once(stopwatch: Stopwatch) -> None:
+        progress = iter(tracked(plan.kernels, "Timing"))
+
+        def watch(step: Step, run: Run) -> None:
+            unwatched = replace(run, watcher=None)  # a loop that is watched is slower
+            stopwatch.start(next(progress))
+            step.run(unwatched)
+            stopwatch.stop()
+
+        runner_of(plan).run(interpreter, arguments, count, watch)
+
+    def survey() -> Survey:
+        return Survey(plan.graph, interpreter, arguments).of_plan(plan, count)
+
+    count, backend = thread_count(threads), interpreter.backend
     remember_call(plan.graph, interpreter.sizes)
-    run = partial(runner.run, interpreter, arguments, count)
-    run_once = partial(_watch, runner.at(interpreter), run, arguments)
+    steps = [list(_kernels(kernel, "")) for kernel in plan.kernels]
     where = counted(count, "thread") if backend is NUMPY else backend.device_name()
-    measured, peak = _measure(plan.graph, backend, run_once)
-    estimate = Estimate(interpreter.sizes, "as given", unknown=0)
-    rows = [
-        Row(
-            f"kernel {kernel.index}",
-            _summary(kernel),
-            seconds,
-            traffic(plan.graph, kernel.nodes, estimate),
-            live,
-            is_countable(kernel.nodes, estimate),
-        )
-        for kernel, (seconds, live) in zip(plan.kernels, measured, strict=True)
-    ]
-    return Profile(f"{plan.graph.name}, on {where}", tuple(rows), peak)
+    measured = _measure(plan.graph, backend, steps, survey, run_once)
+    return Profile(f"{plan.graph.name}, on {where}", *measured)
 
 
-def _watch(
-    executable: Executable, run_plan: Callable[..., list[Any]], arguments: Arrays, record: _Record
-) -> None:
-    ledger, in_arena = _Ledger(arguments.values()), 0
-    progress = iter(tracked(executable.finished, record.label))
-
-    def watch(step: Step, run: Run) -> None:
-        nonlocal in_arena
-        finished = next(progress)
-        record.time(step.run, run)
-        ledger.ignore(run.arena.array)
-        ledger.add(run.array(value) for value in step.writes)
-        in_arena += sum(executable.bytes(v) for v in step.planned if v in executable.offsets)
-        elsewhere = ledger.bytes + step.temporary_bytes
-        record.live.append(in_arena + elsewhere)
-        record.peak = max(record.peak, executable.arena_bytes + elsewhere)
-        ledger.remove(run.array(value) for value in finished)
-        in_arena -= sum(executable.bytes(v) for v in finished if v in executable.offsets)
-
-    returned = sum(result.nbytes for result in run_plan(watch))
-    record.peak = max(record.peak, executable.arena_bytes + returned)
+def _kernels(kernel: Kernel, path: str) -> Iterator[Listed]:
+    yield kernel, f"{path}kernel {kernel.index}", _summary(kernel)
+    for plan in kernel.plans:
+        for inner in plan.kernels:
+            yield from _kernels(inner, plan.path)
 
 
 def _summary(kernel: Kernel) -> str:
@@ -170,50 +139,51 @@ def _summary(kernel: Kernel) -> str:
 
 
 def _measure(
-    graph: Graph, backend: Backend, run_once: Callable[[_Record], None]
-) -> tuple[list[Measurement], int]:
-    """Each step's median time and live bytes, and the most bytes that a run needs."""
+    graph: Graph,
+    backend: Backend,
+    steps: list[list[Listed]],
+    survey: Callable[[], Survey],
+    run_once: Callable[[Stopwatch], None],
+) -> tuple[tuple[Row, ...], int]:
+    """The rows, and the most bytes that a run needs. Each of `steps` has those inside it too.
 
-    def timed(label: str) -> tuple[_Record, list[float]]:
-        record = _Record(backend, label)
-        with running(graph):
-            run_once(record)
-        return record, record.seconds()
+    Timing each step of a loop slows it down. So it is timed as a whole, and the survey only says
+    how to share that time out.
+    """
 
-    timed("Warming up")
-    record, seconds = timed("Timing")
-    runs, start = [seconds], time.perf_counter()
+    def timed() -> Times:
+        run_once(stopwatch := Stopwatch(backend))
+        return stopwatch.seconds()
+
+    with running(graph):
+        found = survey()  # which warms up
+        surveyed = [found.stopwatch.seconds()]
+        if graph.depth:  # those times include compiling, and so may the first that are not watched
+            surveyed, _ = _repeated(lambda: survey().stopwatch.seconds()), timed()
+        runs = _repeated(timed)
+    rows: list[Row] = []
+    for position, listed in enumerate(steps):
+        seconds = statistics.median(run[listed[0][0]] for run in runs)
+        shares = {step: statistics.median(run[step] for run in surveyed) for step, _, _ in listed}
+        total = sum(shares.values())
+        rows += (
+            Row(
+                name,
+                what,
+                seconds * (shares[step] / total if total else step is listed[0][0]),
+                found.moved[step],
+                found.live.get(step, 0),
+                step not in found.uncounted,
+                found.runs[step],
+                position,
+            )
+            for step, name, what in listed
+        )
+    return tuple(rows), found.peak
+
+
+def _repeated(measure: Callable[[], Times]) -> list[Times]:
+    runs, start = [measure()], time.perf_counter()
     while len(runs) < _MOST_RUNS and time.perf_counter() - start < _ENOUGH_SECONDS:
-        runs.append(timed("Timing")[1])
-    medians = map(statistics.median, zip(*runs, strict=True))
-    return list(zip(medians, record.live, strict=True)), max([record.peak, *record.live])
-
-
-class _Ledger:
-    """Counts the memory behind some arrays, once for all the views of each block."""
-
-    def __init__(self, ignored: Iterable[Any]) -> None:
-        self.bytes = 0
-        self._users: dict[int, int] = {}
-        self._ignored = {id(_block(array)) for array in ignored}
-
-    def ignore(self, array: np.ndarray) -> None:
-        self._ignored.add(id(_block(array)))
-
-    def add(self, arrays: Iterable[Any]) -> None:
-        for block in map(_block, arrays):
-            if id(block) not in self._ignored:
-                self._users[id(block)] = self._users.get(id(block), 0) + 1
-                self.bytes += block.nbytes if self._users[id(block)] == 1 else 0
-
-    def remove(self, arrays: Iterable[Any]) -> None:
-        for block in map(_block, arrays):
-            if self._users.get(id(block)):
-                self._users[id(block)] -= 1
-                self.bytes -= 0 if self._users[id(block)] else block.nbytes
-
-
-def _block(array: Any) -> Any:
-    while hasattr(array.base, "strides") and hasattr(array.base, "base"):
-        array = array.base
-    return array
+        runs.append(measure())
+    return runs

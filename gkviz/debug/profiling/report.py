@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import html
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
 
 from gkviz.base.public import public
 from gkviz.ir.estimate import bytes_text
@@ -14,25 +16,31 @@ _ROWS_SHOWN = 20
 TIME_COUNTS = "Time: the median of up to nine runs, after one that warms up."
 MOVED_COUNTS = (
     "Moved: from shapes, the elements read once and the results written once; "
-    "not the temporaries inside an op. It is “?” where the data decides a shape."
+    "not the temporaries inside an op. It is “?” where shapes do not tell."
 )
 LIVE_COUNTS = (
     "Live: the memory that computed values hold at that step, with a kernel's padding; "
     "not the inputs, the parameters or the temporaries inside an op."
 )
+_REGION_COUNTS = (
+    "Runs: how often a step ran. Its time and bytes are for all of them. A branch or a loop is "
+    "timed as a whole; that time is shared among its steps and itself as slower, watched runs show."
+)
 
 
-@public("name seconds bytes_moved live_bytes")
+@public("name seconds bytes_moved live_bytes runs")
 @dataclass(frozen=True)
 class Row:
-    """One op of a graph, or one kernel of a plan."""
+    """One op of a graph or one kernel of a plan, over all its runs, without the rows inside it."""
 
-    name: str
+    name: str  # with its path, if it is in a branch or a loop: `h/body/z`
     what: str
     seconds: float
     bytes_moved: int  # counted from shapes: what it reads of each operand, and its results, once
     live_bytes: int  # held while it runs, apart from the inputs and parameters
     is_counted: bool = True  # false if the data decides a shape, so that `bytes_moved` falls short
+    runs: int = 1  # how often it ran
+    step: int = 0  # the position of the graph's own op or kernel that it is, or is inside
 
 
 @public("seconds bytes_moved peak_bytes rows before")
@@ -41,7 +49,7 @@ class Profile:
     """Time, memory traffic and live memory. For a plan, `before` has one kernel per op."""
 
     title: str
-    rows: tuple[Row, ...]  # in running order
+    rows: tuple[Row, ...]  # in running order, with those inside a step after it
     peak_bytes: int  # what a call needs, results included
     before: Profile | None = None
 
@@ -53,10 +61,30 @@ class Profile:
     def bytes_moved(self) -> int:
         return sum(row.bytes_moved for row in self.rows)
 
+    @cached_property
+    def steps(self) -> list[Row]:
+        """One row for each of the graph's own ops or kernels, including all that is inside it."""
+        groups = (list(rows) for _, rows in groupby(self.rows, key=lambda row: row.step))
+        return [
+            replace(
+                rows[0],
+                seconds=sum(row.seconds for row in rows),
+                bytes_moved=sum(row.bytes_moved for row in rows),
+                live_bytes=max(row.live_bytes for row in rows),
+                is_counted=all(row.is_counted for row in rows),
+            )
+            for rows in groups
+        ]
+
+    @property
+    def _has_regions(self) -> bool:
+        return len(self.rows) > len(self.steps)
+
     def _notes(self) -> list[str]:
         before = ["Before fusion: with a kernel per primitive."] if self.before else []
         peak = "Peak memory: the most that is live, and what a plan sets aside between kernels."
-        return [*before, TIME_COUNTS, MOVED_COUNTS, LIVE_COUNTS, *[peak] * bool(self.before)]
+        runs = [_REGION_COUNTS] * self._has_regions
+        return [*before, TIME_COUNTS, *runs, MOVED_COUNTS, LIVE_COUNTS, *[peak] * bool(self.before)]
 
     def _tables(self) -> list[list[list[str]]]:
         totals = [["", "steps", "time", "moved", "peak memory"]]
@@ -66,18 +94,19 @@ class Profile:
         ):
             if each:
                 sizes = _moved_text(each.rows), bytes_text(each.peak_bytes)
-                totals.append([label, f"{len(each.rows):,}", time_text(each.seconds), *sizes])
+                runs = sum(row.runs for row in each.rows)
+                totals.append([label, f"{runs:,}", time_text(each.seconds), *sizes])
         slowest = sorted(self.rows, key=lambda row: -row.seconds)
-        steps = [["slowest first", "", "time", "moved", "live"]]
+        steps = [["slowest first", "", "runs", "time", "moved", "live"]]
         for row in slowest[:_ROWS_SHOWN]:
             sizes = _moved_text([row]), bytes_text(row.live_bytes)
-            steps.append([row.name, row.what, time_text(row.seconds), *sizes])
+            steps.append([row.name, row.what, f"{row.runs:,}", time_text(row.seconds), *sizes])
         if rest := slowest[_ROWS_SHOWN:]:
             seconds = sum(row.seconds for row in rest)
             steps.append(
-                [f"{len(rest):,} more", "see .rows", time_text(seconds), _moved_text(rest), ""]
+                [f"{len(rest):,} more", "see .rows", "", time_text(seconds), _moved_text(rest), ""]
             )
-        return [totals, steps]
+        return [totals, steps if self._has_regions else [row[:2] + row[3:] for row in steps]]
 
     def __repr__(self) -> str:
         lines = [self.title]
@@ -94,7 +123,7 @@ class Profile:
 
     def _repr_html_(self) -> str:
         def line(row: list[str], tag: str) -> str:
-            sides = ["left", "left", "right", "right", "right"]
+            sides = ["left", "left", *["right"] * (len(row) - 2)]
             cells = (
                 f'<{tag} style="text-align: {side}">{html.escape(cell)}</{tag}>'
                 for side, cell in zip(sides, row, strict=True)
