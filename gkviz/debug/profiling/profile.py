@@ -157,7 +157,7 @@ def _measure(
 
     with running(graph):
         found = survey()  # which warms up
-        surveyed = [found.stopwatch.seconds()]
+        surveyed: list[Times] = [found.stopwatch.seconds()]
         if graph.depth:  # those times include compiling, and so may the first that are not watched
             surveyed, _ = _repeated(lambda: survey().stopwatch.seconds()), timed()
         runs = _repeated(timed)
