@@ -149,6 +149,11 @@ def test_no_grad_stops_gradients(in_place):
     check(module, X, graph=graph)
 
 
+def test_no_grad_in_a_program_whose_argument_is_called_input():
+    module = nn.Sequential(Modes(False))
+    check(module, X, graph=gk.from_torch(torch.export.export(module, (X,))))
+
+
 class StraightThrough(torch.autograd.Function):
     forward = staticmethod(lambda context, x: x.round())
     backward = staticmethod(lambda context, g: g)
@@ -184,19 +189,21 @@ mystery.register_fake(lambda x: x.new_empty(x.shape[::-1]))
 
 def test_unknown_ops_are_opaque_and_typed():
     def unknown(x):
-        chosen = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
-        _, doubled = torch.while_loop(
-            lambda i, x: i < 3, lambda i, x: (i + 1, 2 * x), (torch.tensor(0), chosen)
-        )
-        return mystery(doubled).exp(), x[x > 0] + 1
+        return mystery(x).exp(), x.repeat_interleave((x > 0).sum(1), 0) + 1
 
     graph = gk.from_torch(Calls(unknown), X)
-    assert [value.shape for value in graph.outputs] == [(3, 4), (None,)]
+    assert [value.shape for value in graph.outputs] == [(3, 4), (None, 3)]
     assert "<svg" in gk.explore(gk.fuse(graph)).to_svg()
-    with pytest.raises(
-        gk.GkvizError, match="cond, while_loop, gkviz_tests::mystery and aten::index"
-    ):
+    with pytest.raises(gk.GkvizError, match="gkviz_tests::mystery and aten::repeat_interleave"):
         graph(X)
+
+
+def test_an_unknown_op_in_a_branch_fails_only_if_it_runs():
+    module = Calls(lambda x: torch.cond(x.sum() > 0, lambda: mystery(x), lambda: 2 * x.T, ()))
+    graph = gk.from_torch(module, X)
+    assert_close(graph(-X.abs()), -2 * X.abs().T)
+    with pytest.raises(gk.GkvizError, match="gkviz_tests::mystery"):
+        graph(X.abs())
 
 
 def test_a_converter_that_gives_another_type_is_not_believed(monkeypatch):

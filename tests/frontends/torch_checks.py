@@ -7,6 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import gkviz as gk
+from gkviz.ir.control import with_regions
 from gkviz.ir.verify import verify
 
 
@@ -33,7 +34,8 @@ def assert_close(found, wanted, tolerance=1e-4, name=""):
 def check(module, *args, graph=None, fused=True, **kwargs):
     """Outputs, and the gradients of parameters and float inputs, against PyTorch's."""
     graph = verify(graph or gk.from_torch(module, *args, **kwargs))
-    assert not graph.opaque_nodes, [(node.op, node.attrs["_why"]) for node in graph.opaque_nodes]
+    opaque = [node for _, part in with_regions(graph) for node in part.opaque_nodes]
+    assert not opaque, [(node.op, node.attrs["_why"]) for node in opaque]
     assert list(graph.parameters) == [name for name, _ in module.named_parameters()]
     module = copy.deepcopy(module)
     inputs = [x for x in leaves((args, kwargs)) if torch.is_tensor(x)]
@@ -54,6 +56,11 @@ def check(module, *args, graph=None, fused=True, **kwargs):
     if not terms:
         return graph
     gradients = torch.autograd.grad(sum(terms), list(tensors.values()), materialize_grads=True)
+    # None stands for zeros only where the inputs tell their shape.
+    cotangents = [
+        torch.zeros_like(y) if g is None and graph.defined_sizes else g
+        for y, g in zip(wanted, cotangents, strict=True)
+    ]
     step = gk.vjp(graph, wrt=list(tensors))
     for run in (step, gk.fuse(step)) if fused else (step,):
         outputs, found = run(*args, **kwargs, cotangent=graph.structure.build(cotangents))
@@ -62,3 +69,8 @@ def check(module, *args, graph=None, fused=True, **kwargs):
         for name, want in zip(tensors, gradients, strict=True):
             assert_close(found[name], want, 1e-3, name)
     return graph
+
+
+def reloaded(graph, folder):
+    graph.save(folder / "graph.gkviz")
+    return gk.load(folder / "graph.gkviz")

@@ -30,6 +30,9 @@ NAMES = {
         torch._subclasses.FakeTensorMode
         torch.fx.experimental.proxy_tensor.make_fx
     """,
+    "frontends/torch/patches.py: a loop that is traced without its gradient": """
+        torch._C._AutoDispatchBelowAutograd
+    """,
     "frontends/inductor/capture.py: a compilation that leaves no trace in Dynamo": """
         torch._dynamo.convert_frame.input_codes
         torch._dynamo.eval_frame._get_cache_entries_for_region

@@ -19,7 +19,7 @@ from gkviz.base.trees import Tree, entries
 from gkviz.errors import GkvizError, ModelError, did_you_mean
 from gkviz.frontends.torch.layouts import laid_out_like, reach
 from gkviz.frontends.torch.patches import traceable
-from gkviz.frontends.torch.provenance import line_among
+from gkviz.frontends.torch.provenance import line_among, tidy_notes
 from gkviz.frontends.torch.structures import take_apart
 from gkviz.ir.sizes import is_unknown, is_unknown_name
 from gkviz.ir.types import TensorType, size_names, substitute
@@ -92,6 +92,7 @@ def export(
     shapes = ({path: dims.get(path) for path in paths},) if dims else None
     with traceable() as functions, _restored(module):
         program = _first_export(flat, name, given, types, shapes)
+    tidy_notes(program.graph_module, flat)
     first = {id(parameter): path for path, parameter in module.named_parameters()}
     tied = {path: first[id(p)] for path, p in module.named_parameters(remove_duplicate=False)}
     return Exported(

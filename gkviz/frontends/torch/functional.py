@@ -22,12 +22,15 @@ GRAD_MODE, AUTOCAST = "wrap_with_set_grad_enabled", "wrap_with_autocast"
 def functional(program: ExportedProgram) -> ExportedProgram:
     """The same program with `no_grad` as `detach`, autocast as casts, and no writes."""
     reads_memory = any("as_strided" in n.target.__name__ for n in _calls(program.graph_module))
-    if reads_memory or any(map(_is_no_grad, _calls(program.graph_module))):
+    needs_editing = (_is_no_grad(n) or _is_inner_constant(n) for n in _calls(program.graph_module))
+    if reads_memory or any(needs_editing):
         examples = _examples(program)
-        program = program._update(copy.deepcopy(program.graph_module), program.graph_signature)
+        program = program._update(_copied(program.graph_module), program.graph_signature)
         _restore_offsets(program, examples)
         for node in list(filter(_is_no_grad, _calls(program.graph_module))):
             _stop_gradients(getattr(node.graph.owning_module, node.args[1].target))
+        for node in list(filter(_is_inner_constant, _calls(program.graph_module))):
+            _spell_out(node)
     autocasts = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
     is_impure = any(writes(node) or _autocasts(node) for node in _calls(program.graph_module))
     if reads_memory or autocasts or is_impure:
@@ -44,6 +47,15 @@ def _calls(module: GraphModule) -> Iterator[FxNode]:
     for part in module.modules():
         if isinstance(part, GraphModule):
             yield from (node for node in part.graph.nodes if node.op == "call_function")
+
+
+def _copied(module: GraphModule) -> GraphModule:
+    """A plain copy renames a node called `input`, which the program's signature then misses."""
+    made = copy.deepcopy(module)
+    for old, new in zip(module.graph.nodes, made.graph.nodes, strict=True):
+        new.name = old.name
+    made.recompile()
+    return made
 
 
 def _examples(program: ExportedProgram) -> list[Any]:
@@ -70,6 +82,29 @@ def _is_no_grad(node: FxNode) -> bool:
 
 def _autocasts(node: FxNode) -> bool:
     return node.target.__name__ == AUTOCAST and bool(node.args[2])
+
+
+def _is_inner_constant(node: FxNode) -> bool:
+    """A `torch.tensor(...)` in a branch or a loop. Export makes inputs of all other constants."""
+    return node.target is aten.lift_fresh_copy.default and node.args[0].op == "get_attr"
+
+
+def _spell_out(node: FxNode) -> None:
+    """Make such a constant of its numbers, since PyTorch cannot trace it a second time."""
+    graph, stored = node.graph, node.args[0]
+    data = getattr(graph.owning_module, stored.target)
+    options = {"dtype": data.dtype, "device": data.device}
+    with graph.inserting_before(node):
+        numbers = data.flatten().tolist()
+        items = [graph.call_function(aten.full.default, ([1], n), options) for n in numbers]
+        items = items or [graph.call_function(aten.zeros.default, ([0],), options)]
+        joined = graph.call_function(aten.cat.default, (items,))
+    for part in (*items, joined):
+        part.meta = {key: note for key, note in node.meta.items() if key != "val"}
+    node.target, node.args = aten.view.default, (joined, list(data.shape))
+    graph.erase_node(stored)
+    delattr(graph.owning_module, stored.target)
+    graph.owning_module.recompile()
 
 
 def _stop_gradients(region: GraphModule) -> None:

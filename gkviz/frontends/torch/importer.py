@@ -7,8 +7,8 @@ Whichever it is, the result must have the type that PyTorch recorded in the node
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -19,22 +19,24 @@ from gkviz.arrays import dtypes
 from gkviz.arrays.backends import as_array
 from gkviz.base.trees import flatten
 from gkviz.errors import GkvizError, ModelError
+from gkviz.frontends.torch.control import METHODS, Control, Known
 from gkviz.frontends.torch.converters import convert
 from gkviz.frontends.torch.decompose import decomposition
 from gkviz.frontends.torch.functional import AUTOCAST, GRAD_MODE
-from gkviz.frontends.torch.provenance import scope_of, source_of
+from gkviz.frontends.torch.provenance import Frame, scope_of, source_of, users_frames
 from gkviz.frontends.torch.sizes import SYMBOLIC, Inexpressible, Sizes
 from gkviz.frontends.torch.variables import variable_names
+from gkviz.ir.active import current_builder
 from gkviz.ir.builder import Builder
 from gkviz.ir.records import Node
-from gkviz.ir.types import TensorType
+from gkviz.ir.sizes import Size, is_unknown_name
+from gkviz.ir.types import TensorType, size_names
 from gkviz.tracing.opaque import opaque
 from gkviz.tracing.tensor import Tensor, type_of, value_of
 
-Known = dict[FxNode, Any]  # each node's result: a tensor, a number, a size, or a list of those
 _WRAPPERS = {GRAD_MODE: 1, AUTOCAST: 4}  # where the wrapped graph is among the arguments
 _SCALAR_DTYPES = {torch.SymInt: dtypes.INT64, torch.SymFloat: dtypes.FLOAT64}
-# What a converter raises on arguments it was not written for, such as a size that depends on data.
+# What a converter raises on arguments it was not written for, such as a size from `.item()`.
 _MISFITS = (GkvizError, Inexpressible, ArithmeticError, IndexError, TypeError, ValueError)
 
 
@@ -43,7 +45,10 @@ class _Unsupported(Exception):
 
 
 class Importer(Builder):
-    """A builder that takes FX graphs. Inside `with importer:`, make inputs and call `add_graph`."""
+    """A builder that takes FX graphs. Inside `with importer:`, make inputs and call `add_graph`.
+
+    Nodes go to the current builder, which in a branch or a loop is a region and not the importer.
+    """
 
     def __init__(self, name: str, prefix: str = "") -> None:
         super().__init__(name, copies=False)
@@ -52,15 +57,17 @@ class Importer(Builder):
         self._prefix = prefix
         self._opening: list[Any] = []  # the ops that are being decomposed
 
-    def add_graph(self, module: GraphModule, operands: Sequence[Any]) -> Any:
+    def add_graph(
+        self, module: GraphModule, operands: Sequence[Any], around: Sequence[Frame] = ()
+    ) -> Any:
         """Add a graph's nodes, given an operand for each placeholder, and return its results."""
         known = dict(zip(module.graph.find_nodes(op="placeholder"), operands, strict=True))
-        variables = {} if self._opening else variable_names(module.graph.nodes)
+        variables = {} if self._opening else variable_names(module.graph.nodes, around)
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 held = reduce(getattr, node.target.split("."), module)
                 known[node] = self.stored(held, "constant") if torch.is_tensor(held) else held
-            elif node.op in ("placeholder", "output"):
+            elif node in known or node.op == "output":
                 continue
             elif self._opening:
                 known[node] = self._call(node, known)
@@ -70,27 +77,28 @@ class Importer(Builder):
 
     def stored(self, tensor: torch.Tensor, name: str) -> Tensor:
         """A buffer or a constant, as a copy."""
+        builder = current_builder()
         if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
             why = "It is on the meta device, so it has no data."
             value = opaque("meta_tensor", [], [self.sizes.type(tensor)], why).outputs[0]
         else:
-            value = self.constant(
+            value = builder.constant(
                 as_array(tensor.to_dense() if tensor.is_mkldnn else tensor).copy()
             )
-        self.names.wish(value, name, chosen=name != "constant")
-        return Tensor(value, self)
+        builder.names.wish(value, name, chosen=name != "constant")
+        return Tensor(value)
 
     def _add(self, node: FxNode, known: Known, variable: str | None) -> Any:
-        count, scope = len(self.nodes), scope_of(node, self._prefix)
-        name = _op_name(node.target)
-        with self.stamping(scope=scope, source=source_of(node), calling=name):
+        builder, name = current_builder(), _op_name(node.target)
+        count, scope = len(builder.nodes), scope_of(node, self._prefix) or builder.scope
+        with builder.stamping(scope=scope, source=source_of(node) or builder.source, calling=name):
             result = self.result(node, known)
-        self.made[node] = tuple(self.nodes[count:])
-        if isinstance(result, Tensor) and not self.names.is_named(value_of(result)):
+        self.made[node] = tuple(builder.nodes[count:])
+        if isinstance(result, Tensor) and not builder.names.is_named(value_of(result)):
             if variable:
-                self.names.wish(value_of(result), variable)
+                builder.names.wish(value_of(result), variable)
             elif self.made[node] and name == "aten::linear" and scope and scope[-1].isidentifier():
-                self.names.wish(value_of(result), scope[-1], chosen=False)  # such as q_proj
+                builder.names.wish(value_of(result), scope[-1], chosen=False)  # such as q_proj
         return result
 
     def result(self, node: FxNode, known: Known) -> Any:
@@ -120,6 +128,9 @@ class Importer(Builder):
             raise ModelError(f"{node.name} has no type", "Make the graph with torch.export.")
         if isinstance(node.meta["val"], (*SYMBOLIC, int, float)):
             return self._scalar(node, args)
+        if node.target in METHODS:
+            control = Control(node, known, partial(self._add_region, users_frames(node)))
+            return self._checked(node, lambda: METHODS[node.target](control, *args, **kwargs))
         try:
             return self._checked(node, lambda: convert(node, args, kwargs, self.sizes))
         except _Unsupported as reason:
@@ -127,6 +138,17 @@ class Importer(Builder):
                 return self._checked(node, lambda: self._decomposed(node, known))
             except _Unsupported:
                 raise reason from None
+
+    def _add_region(
+        self, around: Sequence[Frame], module: GraphModule, given: Sequence[Any]
+    ) -> Any:
+        """PyTorch may use a symbol again elsewhere, but a size that a region defines stays in it."""
+        outside = dict(self.sizes.symbols)
+        for node, operand in zip(module.graph.find_nodes(op="placeholder"), given, strict=True):
+            self._compare(node, operand)
+        results = self.add_graph(module, given, around)
+        self.sizes.symbols = outside
+        return results
 
     def _scalar(self, node: FxNode, args: Sequence[Any]) -> Any:
         """A size, or a number that was read from a tensor, which stays a 0-d tensor here."""
@@ -152,19 +174,31 @@ class Importer(Builder):
 
     def _checked(self, node: FxNode, make: Callable[[], Any]) -> Any:
         """What `make` gives, if that has the node's type. Otherwise it leaves no trace."""
-        take_back = self.checkpoint()
+        take_back, symbols = current_builder().checkpoint(), dict(self.sizes.symbols)
         try:
             result = make()
             if result is NotImplemented:
                 raise _Unsupported("gkviz has no equal of it, with these arguments.")
             self._compare(node, result)
+            if isinstance(result, Tensor):
+                result = self._settled(result, node.meta["val"], symbols.values())
         except (_Unsupported, *_MISFITS) as error:
             take_back()
+            self.sizes.symbols = symbols
             raise _Unsupported(getattr(error, "problem", error)) from None
         return result
 
+    def _settled(self, result: Tensor, example: Any, earlier: Iterable[Size]) -> Tensor:
+        """`result` in the sizes that it shares with others, as `x[y > 0]` does with `z[y > 0]`."""
+        if any(map(is_unknown_name, size_names(result.shape) - size_names(tuple(earlier)))):
+            raise _Unsupported("Its size is a number that was read from a tensor.")
+        if not isinstance(example, torch.Tensor):
+            return result
+        shape = tuple(map(self.sizes.settled, result.shape, example.shape))
+        return result if shape == result.shape else result.reshape(shape)
+
     def _compare(self, node: FxNode, result: Any) -> None:
-        wanted = node.meta["val"]
+        wanted = node.meta.get("val")
         pairs = [(result, wanted)]
         if isinstance(wanted, tuple | list):
             # A converter need not make the by-products that nothing reads.
@@ -192,15 +226,15 @@ class Importer(Builder):
         )
         if not results:
             return node.meta["val"]
-        if isinstance(node.target, torch._ops.HigherOrderOperator):
-            why = "It is control flow, or runs a graph of its own."
+        if isinstance(node.target, torch._ops.HigherOrderOperator) and node.target not in METHODS:
+            why = "It runs a graph of its own."
         try:
             types = [self._declared(result) for result in results]
         except GkvizError as error:
-            error.blame(name, place=self.source)
+            error.blame(name, place=current_builder().source)
             raise
         made = opaque(name, list(map(value_of, operands)), types, why, note="PyTorch declares it.")
-        return tree.build(Tensor(value, self) for value in made.outputs)
+        return tree.build(map(Tensor, made.outputs))
 
     def _declared(self, result: Any) -> TensorType:
         if isinstance(result, torch.Tensor):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any
@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import is_fake
 from torch.autograd.function import BackwardCFunction
+from torch.fx.traceback import preserve_node_meta
 
 
 def _shapes_only(unroll: Callable[..., Any], *args: Any) -> Any:
@@ -38,6 +39,23 @@ def _unchecked(loss: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return loss(*args, **kwargs)
 
 
+def _below_autograd(loop: Any, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch's gradient of a loop goes unused, and refuses some, as one that carries an int."""
+    with torch._C._AutoDispatchBelowAutograd():
+        return loop(*args, **kwargs)
+
+
+@contextmanager
+def _kernels(op: Any, kernels: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
+    """Replace some of an op's kernels. The op caches which one it has dispatched to."""
+    try:
+        with patch.dict(op.py_kernels, kernels):
+            op._dispatch_cache.clear()
+            yield
+    finally:
+        op._dispatch_cache.clear()
+
+
 @contextmanager
 def traceable() -> Iterator[set[str]]:
     """Put the stand-ins in place. It yields the names of the `autograd.Function`s that run."""
@@ -54,11 +72,15 @@ def traceable() -> Iterator[set[str]]:
         undo.enter_context(patch.object(transformer, "_detect_is_causal_mask", _trust_the_hint))
         loss = wraps(F.gaussian_nll_loss)(partial(_unchecked, F.gaussian_nll_loss))
         undo.enter_context(patch.object(F, "gaussian_nll_loss", loss))
+        # Without it, every op in a branch or a loop has the line of the call around it.
+        undo.enter_context(preserve_node_meta())
+        higher = torch.ops.higher_order
+        for op in (higher.while_loop, higher.scan, higher.map_impl):
+            autograd = {torch.DispatchKey.Autograd: partial(_below_autograd, op)}
+            undo.enter_context(_kernels(op, autograd))
         for op in (torch.ops.aten.gru.input, torch.ops.aten.lstm.input):
             kernels = {key: partial(_shapes_only, kernel) for key, kernel in op.py_kernels.items()}
-            undo.callback(op._dispatch_cache.clear)
-            undo.enter_context(patch.dict(op.py_kernels, kernels))
+            undo.enter_context(_kernels(op, kernels))
             formula = partial(_shapes_only, decomposition_table[op])
             undo.enter_context(patch.dict(decomposition_table, {op: formula}))
-            op._dispatch_cache.clear()
         yield functions

@@ -10,6 +10,7 @@ from traceback import FrameSummary
 from typing import NamedTuple
 
 import torch
+from torch.fx import GraphModule
 from torch.fx import Node as FxNode
 
 from gkviz.base.source import Source, source_at
@@ -35,8 +36,24 @@ def short_name(node: FxNode) -> str:
 def scope_of(node: FxNode, prefix: str) -> tuple[str, ...]:
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
     path = next((str(path) for path, _ in reversed(stack.values())), "")
-    path = re.sub(r"^L\['\w+'\]\.?|@\d+", "", path)  # Dynamo's root, and the count of a repeat
+    # Dynamo's root, that of a strict export, and the count of a repeat.
+    path = re.sub(r"^(L\['\w+'\]|_export_root)\.?|@\d+", "", path)
     return tuple(filter(None, f"{path}.".removeprefix(prefix).split(".")))
+
+
+def tidy_notes(graph: GraphModule, root: torch.nn.Module) -> None:
+    """Mend what Dynamo, which traces branches and loops, has noted on the nodes of an export.
+
+    It knows a module by its id, and by a path through closures. Its `custom` notes, on its own
+    workings, would clash with those of a second trace.
+    """
+    paths = {str(id(module)): path for path, module in root.named_modules()}
+    regions = (part for part in graph.modules() if isinstance(part, GraphModule))
+    for node in (node for region in regions for node in region.graph.nodes):
+        node.meta.pop("custom", None)
+        for key, (_, kind) in (stack := node.meta.get("nn_module_stack") or {}).items():
+            if (identity := key.partition("@")[0]).isdigit():
+                stack[key] = paths.get(identity, ""), kind
 
 
 def source_of(node: FxNode) -> Source | None:

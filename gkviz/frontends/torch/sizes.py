@@ -14,7 +14,15 @@ import torch
 from gkviz.arrays.dtypes import as_dtype
 from gkviz.errors import GkvizError
 from gkviz.ir.shapes import require_at_most, require_equal
-from gkviz.ir.sizes import Polynomial, Size, never_negative, symbol, unknown_size
+from gkviz.ir.sizes import (
+    Polynomial,
+    Size,
+    larger_size,
+    never_negative,
+    smaller_size,
+    symbol,
+    unknown_size,
+)
 from gkviz.ir.types import TensorType, size_names, substitute
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -58,7 +66,7 @@ class Sizes:
         return self._expression(thing.node.expr) if isinstance(thing, SYMBOLIC) else thing
 
     def type(self, tensor: torch.Tensor) -> TensorType:
-        """A fake tensor's type. A size that depends on data, or has no formula, is unknown."""
+        """A fake tensor's type. A size that no node defines, or that has no formula, is unknown."""
         return TensorType(tuple(map(self._size, tensor.shape)), as_dtype(tensor.dtype))
 
     def _size(self, size: Any) -> Size:
@@ -68,7 +76,10 @@ class Sizes:
             return self.symbols.setdefault(size.node.expr, unknown_size())
 
     def agree(self, ours: Size, theirs: Any) -> bool:
-        """Whether an inferred size is PyTorch's. What cannot be proved is checked at each call."""
+        """Whether an inferred size is PyTorch's. What cannot be proved is checked at each call.
+
+        A symbol that is new here, as `u0` is after a `nonzero`, stands for our size from now on.
+        """
         try:
             wanted = self.number(theirs)
         except Inexpressible:
@@ -81,6 +92,10 @@ class Sizes:
                 return False
             require_equal(ours, wanted, _ASSUMED, _REMEDY)
         return True
+
+    def settled(self, ours: Size, theirs: Any) -> Size:
+        """Of two sizes that agree, PyTorch's if data defines them: it knows which are the same."""
+        return ours if self._is_example(ours) else self._size(theirs)
 
     def _is_example(self, size: Size) -> bool:
         return size_names(size) <= self.examples.keys()
@@ -120,9 +135,11 @@ class Sizes:
         return size, 1
 
     def _extreme(self, sizes: list[Any], largest: bool) -> Size:
-        """The size that wins in the example, which it then has to in every call."""
-        if not all(isinstance(size, int | Polynomial) and self._is_example(size) for size in sizes):
+        """Of the inputs' sizes, the one that wins in the example, as it then must in every call."""
+        if not all(isinstance(size, int | Polynomial) for size in sizes):
             raise Inexpressible(sizes)
+        if not all(map(self._is_example, sizes)):
+            return reduce(larger_size if largest else smaller_size, sizes)
         winner = (max if largest else min)(sizes, key=self.example)
         for size in sizes:
             require_at_most(*((size, winner) if largest else (winner, size)), _ASSUMED, _REMEDY)

@@ -47,10 +47,17 @@ class _Statement(NamedTuple):
 Line = tuple[_Statement, ...]  # those that share a line of text
 
 
-def variable_names(nodes: Iterable[FxNode]) -> dict[FxNode, str]:
-    """The variable for each node that has one. A function's own comes before its caller's."""
+def variable_names(nodes: Iterable[FxNode], around: Sequence[Frame] = ()) -> dict[FxNode, str]:
+    """The variable for each node that has one. A function's own comes before its caller's.
+
+    The lines `around` a branch or a loop name nothing inside it.
+    """
     line_of = cache(_line)
-    stacks = {n: list(map(line_of, users_frames(n))) for n in nodes if n.op.startswith("call")}
+    stacks = {
+        node: [line_of(frame) for frame in users_frames(node) if frame not in around]
+        for node in nodes
+        if node.op.startswith("call")
+    }
     names: dict[FxNode, str] = {}
     for depth in range(1, max(map(len, stacks.values()), default=0) + 1):
         callers = {node: stack[:depth] for node, stack in stacks.items()}
@@ -77,8 +84,14 @@ def _result(statement: _Statement, nodes: Sequence[FxNode]) -> FxNode | None:
         read = [node for node in read if _op_name(node) != "to" or node.args[0] in inside]
     if len(read) != 1 or statement.is_opened:
         return None
-    is_part = read[0].target is operator.getitem and not _is_tensor(read[0].args[0])
-    return None if is_part and not isinstance(statement.value, _PICKS) else read[0]
+    return None if _is_part(read[0]) and not isinstance(statement.value, _PICKS) else read[0]
+
+
+def _is_part(node: FxNode) -> bool:
+    """Whether it is an item of a tuple. A `cond` that returns one tensor wraps it only in FX."""
+    if node.target is not operator.getitem or _is_tensor(whole := node.args[0]):
+        return False
+    return short_name(whole) not in ("cond", "map_impl") or len(whole.meta.get("val", ())) != 1
 
 
 def _shares(line: Line, run: list[FxNode]) -> list[list[FxNode]]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from gkviz import ops
 from gkviz.arrays import dtypes
 from gkviz.frontends.torch.converters.shapes import along
@@ -16,15 +18,14 @@ from gkviz.tracing.tensor import Tensor, as_tensor, value_of
 
 
 def _index(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
-    """A NumPy index. A constant mask goes as its array, so that the result has a known shape."""
-    return tuple(
-        slice(None)
-        if i is None
-        else value_of(i).data
-        if _is_mask(i) and value_of(i).is_constant
-        else i
-        for i in indices
-    )
+    """A NumPy index."""
+    return tuple(slice(None) if i is None else _mask(i) if _is_mask(i) else i for i in indices)
+
+
+def _mask(mask: Tensor) -> Any:
+    """A constant mask goes as its array, so that the result has a known shape."""
+    value = value_of(mask)
+    return np.asarray(value.data, bool) if value.is_constant else mask.astype(dtypes.BOOL)
 
 
 def _is_mask(index: Tensor | None) -> bool:
@@ -108,7 +109,12 @@ def _last(values: Tensor, places: Tensor, like: Tensor) -> Tensor:
     order = ops.argsort(places)
     in_order = places[order]
     is_last = in_order != ops.pad(in_order, (0, 1), constant_values=-1)[1:]
-    return values[_total(ops.where(is_last, order, 0), in_order, like)]
+    return _never_empty(values)[_total(ops.where(is_last, order, 0), in_order, like)]
+
+
+def _never_empty(values: Tensor) -> Tensor:
+    """A vector whose element 0 can be read, for the places that then ignore it."""
+    return values if isinstance(values.size, int) and values.size else ops.pad(values, (0, 1))
 
 
 def _extreme(values: Tensor, places: Tensor, like: Tensor, lowest: bool) -> Tensor:
@@ -197,4 +203,4 @@ def _(x: Tensor, source: Tensor, dim: int, index: Any) -> Tensor:
 def _(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = ops.broadcast_arrays(x, mask)
     taken = ops.maximum(ops.cumsum(mask.ravel()) - 1, 0).reshape(x.shape)
-    return ops.where(mask, source.ravel()[taken], x)
+    return ops.where(mask, _never_empty(source.ravel())[taken], x)

@@ -22,13 +22,23 @@ _PRIMS = """
     eq erf erfc exp expm1 floor fmod ge gt isfinite le lgamma log log10 log1p log2 lt mul ne neg pow
     reciprocal remainder round rsqrt sin sinh sqrt sub tan tanh trunc where
 """
-_OPERATORS = "add sub mul truediv floordiv mod pow neg eq ne lt le gt ge and_ or_"
+_OPERATORS = "add sub mul truediv floordiv mod pow neg abs and_ or_"
+_COMPARISONS = "eq ne lt le gt ge"
 
 converters({name: FUNCTIONS[name] for name in _SAME_NAME.split()})
 converters({f"prims::{name}": FUNCTIONS[f"aten::{name}"] for name in _PRIMS.split()})
 converters({f"python::{name}": getattr(operator, name) for name in _OPERATORS.split()})
+# A test of sizes is decided in each call, so it is an op on 0-d tensors.
+converters({f"python::{name}": FUNCTIONS[f"aten::{name}"] for name in _COMPARISONS.split()})
 converters(
     {
+        "python::floor": lambda x: ops.floor(x).astype("int64"),
+        "python::ceil": lambda x: ops.ceil(x).astype("int64"),
+        "python::trunc python::sym_int": lambda x: as_tensor(x).astype("int64"),
+        "python::sym_not": ops.logical_not,
+        "python::sym_ite": ops.where,
+        "python::sym_max": ops.maximum,
+        "python::sym_min": ops.minimum,
         "python::sym_float": lambda x: as_tensor(x).astype("float64"),
         "acosh prims::acosh": ops.arccosh,
         "asinh prims::asinh": ops.arcsinh,

@@ -14,13 +14,15 @@ from typing import Any
 import torch
 from torch.fx import Node as FxNode
 
-from gkviz.arrays.dtypes import as_dtype
+from gkviz.arrays.dtypes import FLOAT64, as_dtype
 from gkviz.frontends.torch.sizes import Sizes
 from gkviz.ops.aten.dispatch import CONVERTERS
 from gkviz.tracing.define import Function
+from gkviz.tracing.tensor import Tensor
 
 # A value has no memory to lay out, and a graph runs wherever its arrays are.
 _IGNORED = {"device", "layout", "memory_format", "non_blocking", "pin_memory", "requires_grad"}
+_NUMBERS = {torch.SymInt: 1, torch.SymFloat: 1.0}
 
 
 def convert(node: FxNode, args: Sequence[Any], kwargs: Mapping[str, Any], sizes: Sizes) -> Any:
@@ -28,7 +30,7 @@ def convert(node: FxNode, args: Sequence[Any], kwargs: Mapping[str, Any], sizes:
     function = _find(op)
     if function is None:
         return NotImplemented
-    args, kwargs = list(args), dict(kwargs)
+    args, kwargs = _like_numbers(node, args), dict(kwargs)
     for argument in op._schema.arguments[len(args) :] if hasattr(op, "_schema") else ():
         if not argument.kwarg_only:
             args.append(kwargs.pop(argument.name, argument.default_value))
@@ -38,6 +40,25 @@ def convert(node: FxNode, args: Sequence[Any], kwargs: Mapping[str, Any], sizes:
     if _takes(function, "node"):
         kwargs["node"] = node
     return function(*map(_plain, args), **kwargs)
+
+
+def _like_numbers(node: FxNode, args: Sequence[Any]) -> list[Any]:
+    """A Python number that data decides is a 0-d tensor here, but must promote as a number does."""
+    examples = [x.meta.get("val") if isinstance(x, FxNode) else x for x in node.args]
+    tensors = [x for x in examples if isinstance(x, torch.Tensor)]
+    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+
+    def converted(arg: Any, example: Any) -> Any:
+        if not (isinstance(arg, Tensor) and type(example) in _NUMBERS):
+            return arg
+        if isinstance(node.meta["val"], torch.SymFloat):
+            return arg.astype(FLOAT64)
+        if is_pointwise and tensors and not any(x.ndim for x in tensors):
+            like = torch.empty((), dtype=tensors[-1].dtype)
+            return arg.astype(as_dtype(torch.result_type(like, _NUMBERS[type(example)])))
+        return arg
+
+    return list(map(converted, args, examples))
 
 
 @cache

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+import torch
+from torch.fx import Node as FxNode
+
 from gkviz import ops
 from gkviz.ir.registry import FUNCTIONS
-from gkviz.ir.sizes import Shape, Size, product
+from gkviz.ir.shapes import as_size
+from gkviz.ir.sizes import Shape, Size, larger_size, product, smaller_size
 from gkviz.ir.types import TensorType
 from gkviz.ops.aten.dispatch import converter, converters
-from gkviz.ops.slicing import narrow
+from gkviz.ops.slicing import Range, narrow, take_ranges
 from gkviz.tracing.tensor import Tensor
 
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -35,7 +40,6 @@ converters(
         "mT": ops.matrix_transpose,
         "movedim moveaxis": ops.moveaxis,
         "broadcast_to": FUNCTIONS["prim::expand_copy"],
-        "slice": lambda x, dim, start, stop, step: x[along(dim, x, slice(start, stop, step))],
         "select": lambda x, dim, index: x[along(dim, x, index)],
         "stack": ops.stack,
         "unbind": lambda x, dim: ops.unstack(x, axis=dim),
@@ -48,6 +52,26 @@ converters(
         "diagonal": ops.diagonal,
     }
 )
+
+
+@converter("slice")
+def _(x: Tensor, dim: int, start: Any, stop: Any, step: int, *, node: FxNode) -> Tensor:
+    """PyTorch assumes how a bound compares with an input's size, but not with one from data."""
+    length, size = node.meta["val"].shape[dim], x.shape[dim]
+    if isinstance(length, torch.SymInt) and length.node.hint is None:
+        start, stop = _clamped(start, 0, size), _clamped(stop, size, size)
+        ranges: list[Range] = [(0, n, 1) for n in x.shape]
+        ranges[dim] = start, (larger_size(stop - start, 0) + step - 1) // step, step
+        return take_ranges(x, ranges)
+    return x[along(dim, x, slice(start, stop, step))]
+
+
+def _clamped(given: Any, default: Size, size: Size) -> Size:
+    bound = default if given is None else as_size(given)
+    if bound in (size, sys.maxsize):
+        return size
+    is_negative = smaller_size(larger_size(-bound, 0), 1)
+    return smaller_size(larger_size(bound + is_negative * size, 0), size)
 
 
 @converter("prims::broadcast_in_dim")
