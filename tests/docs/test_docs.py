@@ -1,4 +1,6 @@
 import re
+import sys
+from types import ModuleType
 
 import pytest
 
@@ -14,6 +16,7 @@ def test_a_page_is_current_its_links_lead_somewhere_and_its_examples_run(
     links = re.findall(r"\]\((?!http)([\w./-]+\.(?:md|png))", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
     monkeypatch.chdir(tmp_path)
-    scope = {"__name__": "example"}
+    module = ModuleType("example")
+    monkeypatch.setitem(sys.modules, "example", module)  # torch.cond imports a function's module
     for example in re.findall(r"```python\n(.*?)```", text, re.S):
-        exec(compile(example, page.name, "exec"), scope)
+        exec(compile(example, page.name, "exec"), vars(module))

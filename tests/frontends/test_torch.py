@@ -199,9 +199,11 @@ def test_unknown_ops_are_opaque_and_typed():
 
 
 def test_an_unknown_op_in_a_branch_fails_only_if_it_runs():
-    module = Calls(lambda x: torch.cond(x.sum() > 0, lambda: mystery(x), lambda: 2 * x.T, ()))
+    module = Calls(
+        lambda x: torch.cond(x.sum() > 0, lambda: mystery(x), lambda: torch.ones(3, 4), ())
+    )
     graph = gk.from_torch(module, X)
-    assert_close(graph(-X.abs()), -2 * X.abs().T)
+    assert_close(graph(-X.abs()), torch.ones(3, 4))
     with pytest.raises(gk.GkvizError, match="gkviz_tests::mystery"):
         graph(X.abs())
 

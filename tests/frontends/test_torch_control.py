@@ -233,7 +233,7 @@ def test_inner_nodes_with_no_record_belong_to_the_call_around_them():
 def test_a_carried_int_computes_as_a_python_number():
     def program(flow, m, x):
         def body(i, fine, narrow, count):
-            k = abs(i - 2) + max(i, 1) + i // 2 + math.floor(i / 3)
+            k = abs(i - 2) + max(i, 1) * min(i, 3) + i // 2 + math.floor(i / 3)
             narrow = flow.cond(i % 2 == 0, lambda: narrow * (i / 4), lambda: narrow + 0.5**i, ())
             return i + 1, fine + i / 3, narrow, count + k
 

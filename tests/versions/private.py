@@ -30,8 +30,9 @@ NAMES = {
         torch._subclasses.FakeTensorMode
         torch.fx.experimental.proxy_tensor.make_fx
     """,
-    "frontends/torch/patches.py: a loop that is traced without its gradient": """
+    "frontends/torch/patches.py: a loop that is traced without its gradient, and max in one": """
         torch._C._AutoDispatchBelowAutograd
+        torch._dynamo.variables.builtin
     """,
     "frontends/inductor/capture.py: a compilation that leaves no trace in Dynamo": """
         torch._dynamo.convert_frame.input_codes

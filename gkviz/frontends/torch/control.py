@@ -1,7 +1,7 @@
 """PyTorch's `cond`, `while_loop`, `scan` and `map` as branches and loops that own regions.
 
 Export has flattened their pytrees, and lifted what their functions read from outside to operands.
-Those operands are handed to a function's graph as they are, so its region captures the ones it uses.
+Those are handed to a function's graph as they are, so its region captures the ones that it uses.
 """
 
 from __future__ import annotations

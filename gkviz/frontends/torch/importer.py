@@ -142,7 +142,7 @@ class Importer(Builder):
     def _add_region(
         self, around: Sequence[Frame], module: GraphModule, given: Sequence[Any]
     ) -> Any:
-        """PyTorch may use a symbol again elsewhere, but a size that a region defines stays in it."""
+        """PyTorch may use a symbol again, but a size that a region defines stays in it."""
         outside = dict(self.sizes.symbols)
         for node, operand in zip(module.graph.find_nodes(op="placeholder"), given, strict=True):
             self._compare(node, operand)

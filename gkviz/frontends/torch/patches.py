@@ -11,6 +11,7 @@ from unittest.mock import patch
 import torch
 import torch.nn.functional as F
 from torch._decomp import decomposition_table
+from torch._dynamo.variables import builtin as dynamo_builtins
 from torch._subclasses.fake_tensor import is_fake
 from torch.autograd.function import BackwardCFunction
 from torch.fx.traceback import preserve_node_meta
@@ -74,6 +75,8 @@ def traceable() -> Iterator[set[str]]:
         undo.enter_context(patch.object(F, "gaussian_nll_loss", loss))
         # Without it, every op in a branch or a loop has the line of the call around it.
         undo.enter_context(preserve_node_meta())
+        # Export replaces the built-in `max`, and Dynamo then takes the real one for `min`.
+        undo.enter_context(patch.multiple(dynamo_builtins, create=True, max=max, min=min))
         higher = torch.ops.higher_order
         for op in (higher.while_loop, higher.scan, higher.map_impl):
             autograd = {torch.DispatchKey.Autograd: partial(_below_autograd, op)}
