@@ -19,7 +19,7 @@ from gkviz.ir.scalars import Var, call, constant, select
 # ln 2 in two parts. The first is so short that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4
 _PI_HIGH, _PI_LOW = 3.1415926534682512, 1.2154201013012384e-10  # likewise
-_ERF_FLAT = 4.0  # from here on, erf is 1 in float32
+_ERF_FLAT, _ERFC_FLAT = 4.0, 9.5  # from here on, erf is 1 and erfc is 0 in float32
 
 
 class _Format(NamedTuple):
@@ -116,6 +116,25 @@ def _log_erfc_coefficients() -> list[float]:
     return [float(c) for c in np.polyfit(a, np.log(erfc) / a, 8, w=weights)[::-1]]
 
 
+def erfc(x: Var) -> Var:
+    """`exp(-x*x) * (1 + p) / (1 + 2|x|)`, where `p` is small and smooth in `|x| / (|x| + 2)`."""
+    a = _limited(x, _ERFC_FLAT)
+    s = a / (a + 2)
+    p = s * _horner(s - 0.5, _erfc_coefficients())
+    lost = call("fma", a, -a, a * a)  # in rounding the square, which `exp` would magnify
+    bell = exp(-(x * x))
+    tail = call("fma", bell, call("fma", lost, 1 + p, p), bell) / call("fma", a, 2, 1)
+    return select(x < 0, 2 - tail, tail)
+
+
+@cache
+def _erfc_coefficients() -> list[float]:
+    """A fit of `p / s`."""
+    s = _ERFC_FLAT / (_ERFC_FLAT + 2) * (1 - np.cos(np.linspace(0.01, math.pi, 200))) / 2
+    p = np.array([math.erfc(a) * math.exp(a * a) * (1 + 2 * a) - 1 for a in 2 * s / (1 - s)])
+    return [float(c) for c in np.polyfit(s - 0.5, p / s, 8, w=s)[::-1]]
+
+
 def log(x: Var) -> Var:
     """Write `x` as `2**n * m` with `m` near 1; then `log m = 2 atanh((m - 1) / (m + 1))`."""
     form, is_tiny = _FORMATS[x.dtype], x < np.finfo(x.dtype).tiny
@@ -178,6 +197,7 @@ APPROXIMATIONS: dict[tuple[str, DType], Approximation] = {
         (f.__name__, dtype): Approximation(f) for f in (exp, log, log1p, tanh) for dtype in _FORMATS
     },
     ("erf", dtypes.FLOAT32): Approximation(erf),
+    ("erfc", dtypes.FLOAT32): Approximation(erfc),
     ("hypot", dtypes.FLOAT32): Approximation(_hypot),  # Windows has no `hypotf`
     ("sin", dtypes.FLOAT32): Approximation(
         lambda x: select(x.equals(0), x, _sine(x, 0)), _is_moderate
