@@ -64,7 +64,7 @@ class Plan(hooks.Immutable):
     original: Graph
     expanded: Graph
     simplified: Graph
-    eliminated: Mapping[Node, str]  # the ops that are in no kernel, and why
+    eliminated: Mapping[Node, str]  # why the compiler left these ops out of its kernels
     compiler: str = "gkviz"
     options: Options = Options()  # noqa: RUF009
     fuse: Callable[..., Plan] | None = None  # what made it, if gkviz did and so can run it

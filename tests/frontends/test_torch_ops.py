@@ -124,3 +124,12 @@ def test_images_of_any_size():
     module = Side([nn.Sequential(*layers), nn.AdaptiveAvgPool2d(1), nn.AdaptiveMaxPool2d((1, 3))])
     graph = gk.from_torch(module, gk.spec(("B", 2, "H", "W")))
     check(module, torch.randn(1, 2, 11, 14), graph=graph, fused=False)
+
+
+def test_on_a_bound_clamp_has_the_gradient_of_the_installed_pytorch():
+    def clamps(x, low):
+        numbers = x.clamp(-1, 1), x.clamp(min=0), x.clip(max=1), x.clamp_min(0), x.clamp(1, -1)
+        return *numbers, x.clamp(low), x.clamp_max(low), x.clamp(low, low + 1)
+
+    x, low = torch.arange(-2.0, 3), torch.zeros(5)
+    check(Calls(clamps), x.requires_grad_(), low.requires_grad_())

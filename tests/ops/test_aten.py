@@ -80,6 +80,11 @@ FIXED_DTYPE = {"dtypes": (), "tolerance": 1e-6}  # the result's dtype does not f
 NORM = {"dtypes": ("float32",), "empty": False, "non_finite": False}
 
 
+def clamp(x, low, high=np.inf):
+    """With PyTorch 2.13's gradient on a bound, which `gk.op` keeps whatever is installed."""
+    return torch.where(x < low, low, torch.where(x > high, high, x))
+
+
 def layer_norm_backward(mask, affine=True):
     def call(op, g, x, w, b):
         forward = theirs if isinstance(x, torch.Tensor) else ours
@@ -132,9 +137,11 @@ CASES = [
     case("leaky_relu", X, 0.25),
     case("softplus", X, 2, 1),
     case("gelu", X, approximate="tanh"),
-    case("clamp", TIED[0], -1, 1),
+    calling("clamp", lambda op, x: op(x, -1, 1), TIED[:1], lambda x: clamp(x, -1.0, 1.0)),
     case("clamp", INTS, max=0.5),
-    case("clamp", *TIED),
+    case("clamp", X, -1, 1),
+    case("clamp", X, Y),
+    calling("clamp", lambda op, x, low: op(x, low), TIED, clamp, label="tied"),
     *(case(name, X, Y) for name in ("add", "sub", "rsub", "mul", "div", "atan2", "min", "max")),
     *(case(name, X, Y, alpha=0.3) for name in ("add", "sub", "rsub")),
     *(case(name, INTS, 2, 3) for name in ("add", "sub", "rsub")),

@@ -171,7 +171,7 @@ def test_float64_narrows_to_float16_in_one_rounding():
         ("cos", np.cos, -100, 1e38),
         ("tanh", np.tanh, -30, 30),
         ("erf", lambda x: scipy.special.erf(x.astype("float64")), -7, 7),
-        ("erfc", lambda x: scipy.special.erfc(x.astype("float64")), -7, 9.1),
+        ("erfc", np.vectorize(math.erfc), -7, 9.1),
     ],
 )
 def test_math_functions_are_within_four_units_in_the_last_place(name, exact, low, high, dtype):

@@ -105,7 +105,7 @@ def test_a_dropped_explorer_is_freed_unless_a_page_may_show_it():
             explorer._repr_mimebundle_()
         for change in view_counts:
             content = {"method": "custom", "content": {"views": change}}
-            explorer.comm.handle_msg({"content": {"data": content}, "buffers": []})
+            explorer.comm._msg_callback({"content": {"data": content}, "buffers": []})
         return weakref.ref(explorer._bench.subject.graph)
 
     gc.collect()

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
+import torch
+
 from gkviz import ops
+from gkviz.arrays import dtypes
 from gkviz.ir.registry import FUNCTIONS
+from gkviz.ir.sizes import Polynomial
 from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.tracing.tensor import Tensor, as_tensor
 
@@ -50,9 +55,8 @@ converters(
         "prims::div": lambda a, b, *, result: FUNCTIONS["aten::div"](
             a, b, "trunc" if result.dtype.kind in "iu" else None
         ),
-        "clip": FUNCTIONS["aten::clamp"],
-        "clamp_min": lambda x, low: ops.clip(x, low, None),
-        "clamp_max": lambda x, high: ops.clip(x, None, high),
+        "clamp_min": lambda x, low: _clamp(x, low, None),
+        "clamp_max": lambda x, high: _clamp(x, None, high),
         "conj _conj conj_physical _conj_physical prims::conj": ops.conj,
         "view_as_real": lambda z: ops.stack([ops.real(z), ops.imag(z)], -1),
         "view_as_complex": lambda x: ops.complex(x[..., 0], x[..., 1]),
@@ -86,3 +90,19 @@ def _leaky_at_random(x: Tensor, low: float, high: float, training: bool, _: Any 
 @converter("rrelu_with_noise_functional")
 def _(x: Tensor, noise: Tensor, *options: Any) -> Any:
     return [_leaky_at_random(x, *options)]
+
+
+@converter("clip clamp.default clamp.Tensor")
+def _clamp(x: Tensor, low: Any, high: Any) -> Tensor:
+    """On a bound, PyTorch 2.13 gives `x` the whole gradient, as `clip` does.
+
+    Later ones give it half if the bound is a tensor, and none if it is a number.
+    """
+    are_sizes = isinstance(low, Polynomial) or isinstance(high, Polynomial)
+    if torch.__version__ < "2.14" or are_sizes or not dtypes.is_float(x.dtype):
+        return ops.clip(x, low, high)
+    if isinstance(low, Tensor) or isinstance(high, Tensor):
+        x = x if low is None else ops.maximum(x, low)
+        return x if high is None else ops.minimum(x, high)
+    high = math.inf if high is None else high
+    return ops.hardtanh(x, min_val=min(-math.inf if low is None else low, high), max_val=high)
