@@ -101,7 +101,7 @@ class Op:
         object.__setattr__(self, "rule", rule)
         return rule
 
-    @property
+    @cached_property
     def primitive(self) -> str:
         """Its name if it is a primitive, else "": a composite or a foreign op may have any name."""
         return self.name if self.builtin and self.kind is not Kind.COMPOSITE else ""

@@ -38,6 +38,8 @@ def changes(old: Node, new: Node, pairing: Pairing) -> Iterator[str]:
             yield BODY_DIFFERS
     for i, j in paired_results(old, new):
         a, b = old.outputs[i].type, new.outputs[j].type
+        if a == b:
+            continue
         shapes = str(b.shape), str(substitute(b, pairing.old_sizes).shape)
         if (a.dtype, a.device) != (b.dtype, b.device) or str(a.shape) not in shapes:
             yield f"{a} -> {b}"

@@ -203,17 +203,17 @@ def _of_pair(old: Node, new: Node, pairing: Pairing, old_path: str, new_path: st
             inside = match_regions(pairing, old, new, index)
             details += return_changes(old, new, index, inside)
             inner += _matches(inside, old_path + old_step, new_path + new_step)
-    else:
+    elif old.regions or new.regions:
         inner = _removed([old], old_path)[1:] + _added([new], new_path)[1:]
     kind = Change.CHANGED if details else Change.KEPT
-    if count := len(_changed(inner)):
-        details.append(f"{counted(count, 'change')} inside")
+    if changed := _changed(inner):
+        details.append(f"{counted(len(changed), 'change')} inside")
     if BODY_DIFFERS in details and old.body and new.body and (old.body.depth or new.body.depth):
         # Nodes share a composite's body, so its ops can have no matches of their own.
         paths = f"{old_path}{old.name}/", f"{new_path}{new.name}/"
         details += map(repr, _changed(_matches(match_up(old.body, new.body), *paths)))
-    sides = [(old_path + old.name, old)], [(new_path + new.name, new)]
-    return [_placed(kind, *sides, "; ".join(details)), *inner]
+    own_paths = (old_path + old.name,), (new_path + new.name,)
+    return [Match(kind, (old,), (new,), "; ".join(details), own_paths), *inner]
 
 
 def _changed(matches: list[Match]) -> list[Match]:

@@ -236,9 +236,11 @@ def _backward(pairing: Pairing, likeness: Likeness) -> None:
             if maker is None or maker in old.groups:
                 continue
             pairing.pair(maker, node)
-        group = new.groups[node]
+        group, theirs = new.groups[node], new.operands(node)
+        if all(map(new.links.__contains__, theirs)):
+            continue
         if len(group.before) == len(group.after) == 1 and group.before[0].op == node.op:
-            ours, theirs = old.operands(group.before[0]), new.operands(node)
+            ours = old.operands(group.before[0])
             for i, j in paired_operands(group.before[0], node):
                 if not (ours[i].is_literal or theirs[j].is_literal):
                     pairing.link(ours[i], theirs[j])

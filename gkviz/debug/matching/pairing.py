@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -56,8 +56,8 @@ class Side:
         """The nodes that are in no group yet, in order."""
         return [node for node in self.graph.nodes if node not in self.groups]
 
-    def operands(self, node: Node) -> list[Value]:
-        return [self.originals.get(value, value) for value in node.inputs]
+    def operands(self, node: Node) -> Sequence[Value]:
+        return [self.originals.get(v, v) for v in node.inputs] if self.originals else node.inputs
 
     def label(self, node: Node) -> Hashable:
         """What two nodes must share to be the same op, whatever their attributes."""
