@@ -249,7 +249,7 @@ class Plan(hooks.Immutable):
 
     def to_graphviz(self) -> Any:
         """A `graphviz.Digraph` of the primitives, with a labelled cluster for each kernel."""
-        return hooks.to_graphviz(self.graph, self.kernels)
+        return hooks.to_graphviz(self)
 
     def __str__(self) -> str:
         breaks = (f"  graph break: {graph_break}" for graph_break in self.graph_breaks)

@@ -17,24 +17,28 @@ from gkviz.views.picture.fused import Fused
 
 class Boundaries:
     def __init__(self, diagram: Fused, estimate: Estimate) -> None:
-        self.plan, self._reason, links = diagram.plan, diagram.reason, diagram.plan.links
-        self._costs = {key: links.cost(*ends, estimate)[0] for key, ends in links.crossings.items()}
+        self.plan, self._reason, self._parts = diagram.plan, diagram.reason, diagram.kernels
+        self._costs = {
+            boundary: plan.links.cost(*ends, estimate)[0]
+            for plan in self._parts.plans.values()
+            for boundary, ends in plan.links.crossings.items()
+        }
         self.by_cost = sorted(self._costs, key=lambda boundary: -self._costs[boundary])
-        self.around: dict[Kernel, list[Boundary]] = {kernel: [] for kernel in self.plan.kernels}
+        self.around: dict[Kernel, list[Boundary]] = {kernel: [] for kernel in self._parts.place}
         for boundary in self.by_cost:
             for kernel in boundary:
                 self.around[kernel].append(boundary)
 
     def names(self, boundary: Boundary) -> tuple[str, str]:
         """The selection that stands for a boundary."""
-        a, b = self.plan.links.crossings[boundary]
+        a, b = self._parts.crossings[boundary]
         return a.name, b.name
 
     def listed(self, boundaries: Sequence[Boundary]) -> Markup:
         def row(boundary: Boundary) -> tuple[Markup, str]:
-            link = cards.link(f"kernel {_indices(boundary)}", *self.names(boundary))
+            link = cards.link(self._label(boundary, "kernel "), *self.names(boundary))
             label = self._reason(boundary).code.label
-            return link, f"{label} · {bytes_text(self._costs[boundary])}"
+            return link, f"{label} · {self._cost_text(boundary)}"
 
         return cards.rows(list(map(row, boundaries[: cards.MOST_ROWS])), len(boundaries))
 
@@ -46,8 +50,12 @@ class Boundaries:
 
     def _row(self, boundary: Boundary) -> Row:
         why, cost = self._reason(boundary), self._costs[boundary]
-        ends = map(node_label, self.plan.links.crossings[boundary])
-        cells: list[str | Amount] = [_indices(boundary), *ends, Amount(bytes_text(cost), cost)]
+        ends = map(node_label, self._parts.crossings[boundary])
+        cells: list[str | Amount] = [
+            self._label(boundary),
+            *ends,
+            Amount(self._cost_text(boundary), cost),
+        ]
         said = self._logged(boundary) if self.plan.is_foreign else why.code.verdict
         return Row(self.names(boundary), [*cells, why.code, said, why.evidence])
 
@@ -56,6 +64,10 @@ class Boundaries:
         refusals = filter(None, map(self.plan.refusals.get, (pair, pair[::-1])))
         return max((why.quote for why in refusals), default="") or "nothing"
 
+    def _label(self, boundary: Boundary, noun: str = "") -> str:
+        first, second = boundary
+        return f"{self._parts.place[first].path}{noun}{first.index} → {second.index}"
 
-def _indices(boundary: Boundary) -> str:
-    return f"{boundary[0].index} → {boundary[1].index}"
+    def _cost_text(self, boundary: Boundary) -> str:
+        is_looped = bool(self._parts.place[boundary[0]].loops)
+        return bytes_text(self._costs[boundary]) + " an iteration" * is_looped

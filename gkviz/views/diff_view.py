@@ -23,6 +23,14 @@ from gkviz.views.picture.faces import node_face
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten
+from gkviz.views.unfolded import (
+    Place,
+    is_port,
+    ops_among,
+    place_of,
+    record_of,
+    unfolded,
+)
 from gkviz.views.view import Focus, Sheet, Spot
 
 TITLES = ("Before", "After")
@@ -31,6 +39,14 @@ _MOST_IN_A_STORY = 3  # ops named on one side of an arrow
 
 def nodes_of(match: Match, side: int) -> tuple[Node, ...]:
     return (match.before, match.after)[side]
+
+
+def _as_drawn(match: Match, graphs: Sequence[Graph]) -> Match:
+    """The match, with its nodes as these two unfolded graphs have them."""
+    sides = zip(graphs, match.paths, strict=True)
+    before, after = (tuple(graph.nodes_by_name[path] for path in paths) for graph, paths in sides)
+    is_same = (before, after) == (match.before, match.after)
+    return match if is_same else replace(match, before=before, after=after)
 
 
 def _ops_text(nodes: Sequence[Node]) -> str:
@@ -51,7 +67,7 @@ def _place(match: Match) -> tuple[str, ...]:
 
 def _label_in(scope: tuple[str, ...], node: Node) -> str:
     """With what `scope` leaves unsaid of its path: `dense/Add` may stand beside `norm/Add`."""
-    return node_label(replace(node, scope=scope))
+    return node_label(replace(record_of(node), scope=scope))
 
 
 class _Side(Diagram):
@@ -59,19 +75,21 @@ class _Side(Diagram):
 
     def __init__(self, side: int, graph: Graph, matches: Mapping[Node, Match]) -> None:
         self.side, self.matches = side, matches
-        self._groups: dict[Match, list[Item]] = {}
+        self._groups: dict[tuple[Match, Place], list[Item]] = {}
         super().__init__(f"{TITLES[side]} · {shorten(graph.name, 30)}", graph)
 
     def groups(self, node: Node) -> list[Item]:
-        match = self.matches[node]
-        if match not in self._groups:
-            own = nodes_of(match, self.side)
-            groups = self.scope_groups(node.stage, _place(match))
+        match, place = self.matches.get(node), place_of(node)
+        if match is None:  # a port
+            return super().groups(node)
+        if (match, place) not in self._groups:
+            own = [each for each in nodes_of(match, self.side) if place_of(each) is place]
+            groups = self.scope_groups(node.stage, _place(match), place)
             is_small = len(self.graph.nodes) <= SMALL_GRAPH
             key, selects = f"match {self.side} {own[-1].name}", (own[-1].name,)
             frame = Item(key, self._match_face, selects, is_small, match)
-            self._groups[match] = [*groups, frame] if len(own) > 1 else groups
-        return self._groups[match]
+            self._groups[match, place] = [*groups, frame] if len(own) > 1 else groups
+        return self._groups[match, place]
 
     def _match_face(self, item: Item) -> Face:
         assert isinstance(item.subject, Match)
@@ -80,7 +98,7 @@ class _Side(Diagram):
     def tags(self, item: Item) -> list[Tag]:
         if item.parent and isinstance(item.parent.subject, Match):
             return []  # its frame says it
-        matches = {self.matches[node] for node in self.nodes_in(item)}
+        matches = {self.matches[node] for node in ops_among(self.nodes_in(item))}
         kinds = Counter(match.kind for match in matches)
         if len(matches) == 1 and (match := matches.pop()).kind in (Change.MERGED, Change.SPLIT):
             return [Tag(f"{match.kind}: {len(match.before)} → {len(match.after)}", "blocking")]
@@ -92,10 +110,10 @@ class _Side(Diagram):
 
     def face(self, item: Item) -> Face:
         face, node = super().face(item), item.subject
-        is_kept = isinstance(node, Node) and self.matches[node].kind is Change.KEPT
-        if isinstance(node, Node) and (scope := _place(self.matches[node])) != node.scope:
-            folded = [value for value in dict.fromkeys(node.inputs) if not self.has_box(value)]
-            moved = node_face(self.graph, replace(node, scope=scope), folded)
+        match = self.matches.get(node) if isinstance(node, Node) else None
+        is_kept = match is not None and match.kind is Change.KEPT
+        if isinstance(node, Node) and match and (scope := _place(match)) != node.scope:
+            moved = node_face(self.graph, replace(node, scope=scope), self.named_on(node))
             face = replace(face, name=moved.name, op=moved.op, lines=moved.lines)
         # A diff is not run, so that an op is opaque matters less than what became of it.
         tags = tuple(pill for pill in face.tags if not pill.text.startswith("opaque"))
@@ -106,9 +124,11 @@ class DiffView(PairView):
     hint = "Click an op to find what stands in its place on the other side. Grey ops are kept."
 
     def make_diagrams(self) -> list[Diagram]:
-        self.diff = diff = self.subject.diff
-        self.matches = [{n: m for m in diff.outermost for n in nodes_of(m, s)} for s in (0, 1)]
-        before, after = (_Side(s, diff.graphs[s], self.matches[s]) for s in (BEFORE, AFTER))
+        self.diff = self.subject.diff
+        self.sides = list(map(unfolded, self.diff.graphs))
+        self._all = [_as_drawn(match, self.sides) for match in self.diff.matches]
+        self.matches = [{n: m for m in self._all for n in nodes_of(m, s)} for s in (0, 1)]
+        before, after = (_Side(s, self.sides[s], self.matches[s]) for s in (BEFORE, AFTER))
         self.subject.rename(after)
         return [before, after]
 
@@ -118,7 +138,7 @@ class DiffView(PairView):
 
     @cached_property
     def _changes(self) -> list[Match]:
-        return [match for match in self.diff.outermost if match.kind is not Change.KEPT]
+        return [match for match in self._all if match.kind is not Change.KEPT]
 
     def _name(self, match: Match) -> str:
         side = AFTER if match.after else BEFORE
@@ -149,10 +169,10 @@ class DiffView(PairView):
             last = (match.after or match.before)[-1]
             ops = (_ops_text(nodes) for nodes in (match.before, match.after))
             # A made-up name may have passed from one op to another.
-            is_taken = last.name in self.diff.graphs[BEFORE].nodes_by_name
-            is_others = is_taken and self.diff[last.name] is not match
+            namesake = self.sides[BEFORE].nodes_by_name.get(last.name)
+            is_others = namesake is not None and self.matches[BEFORE].get(namesake) is not match
             label = self._name(match) if is_others else _label_in(_place(match), last)
-            cells = [label, "/".join(_place(match))]
+            cells = [label, (place_of(last).path + "/".join(_place(match))).rstrip("/")]
             return Row((self._name(match),), [*cells, match.kind, *ops, match.detail])
 
         columns = ["name", "in", "change", "before", "after", "detail"]
@@ -162,10 +182,10 @@ class DiffView(PairView):
         if not names:
             return Focus(self.overview())
         side, _, thing = self.subject.locate(names[-1])
-        if isinstance(thing, Value):
+        if isinstance(thing, Value) or is_port(thing):
             return self._focus_on_input(thing)
         # A plan no longer holds the ops as written, so take the node that gives the same result.
-        graph = self.diff.graphs[side]
+        graph = self.sides[side]
         node = graph.producers.get(graph[thing.name]) if thing.name in graph else None
         if node is None:
             return Focus(tag("h3", f"No op here computes {thing.name}"))
@@ -182,10 +202,10 @@ class DiffView(PairView):
             (side, next((i for i in chain if i.subject is match), chain[0])) for chain in chains
         ]
 
-    def _focus_on_input(self, value: Value) -> Focus:
+    def _focus_on_input(self, value: Node | Value) -> Focus:
         rows = [
             (title, graph[value.name].type if value.name in graph else "absent")
-            for title, graph in zip(TITLES, self.diff.graphs, strict=True)
+            for title, graph in zip(TITLES, self.sides, strict=True)
         ]
         return Focus(join(tag("h3", shorten(value.name, 80)), cards.rows(rows)), self.spots(value))
 
@@ -230,7 +250,7 @@ class DiffView(PairView):
 
     def _spellings(self, side: int, value: Value) -> list[str]:
         """From the shortest to one that nothing else has."""
-        graph = self.diff.graphs[side]
+        graph = self.sides[side]
         maker = graph.producers.get(value)
         depths = range(len(maker.scope)) if maker and len(maker.outputs) == 1 else ()
         paths = [_label_in(maker.scope[:depth], maker) for depth in reversed(depths) if maker]
@@ -238,8 +258,8 @@ class DiffView(PairView):
 
     def _are_one(self, values: Sequence[tuple[int, Value]]) -> bool:
         """Whether they are a single value, or one of each side that stand in the same place."""
-        makers = ((side, v, self.diff.graphs[side].producers.get(v)) for side, v in values)
-        places = {self.matches[side][maker] if maker else v.name for side, v, maker in makers}
+        makers = ((side, v, self.sides[side].producers.get(v)) for side, v in values)
+        places = {(maker and self.matches[side].get(maker)) or v.name for side, v, maker in makers}
         return len(places) == 1 and len({side for side, _ in values}) == len(values)
 
     def keywords(self, side: int, node: Node) -> list[str]:

@@ -3,36 +3,78 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import graphviz
 
-from gkviz.fusion.kernels import Kernel
+from gkviz.fusion.plan import Plan
+from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
 from gkviz.ir.printer import printable
-from gkviz.ir.records import Value
+from gkviz.ir.records import Node, Value
+from gkviz.views.picture.regions import captured, drawn_operands, flow_tags, is_idle, region_title
+from gkviz.views.plan_parts import PlanParts
 from gkviz.views.text import shorten
+from gkviz.views.unfolded import place_of, record_of, unfolded
 
 
-def to_graphviz(graph: Graph, kernels: Sequence[Kernel] = ()) -> graphviz.Digraph:
+class _Cluster(NamedTuple):
+    name: str
+    label: str
+
+
+def to_graphviz(thing: Graph | Plan) -> graphviz.Digraph:
+    """Each branch, loop and region is a cluster, and so is each kernel of a plan."""
     dot = graphviz.Digraph(node_attr={"shape": "box", "style": "rounded", "fontname": "Helvetica"})
+    graph, parts = unfolded(thing), PlanParts(thing) if isinstance(thing, Plan) else None
+    nodes = [node for node in graph.nodes if not is_idle(graph, node)]
     ids: dict[Value, str] = {}
-
-    def add(name: str, *lines: object, **attrs: str) -> None:
-        # `escape` disarms backslashes; the line breaks put in afterwards are ours.
-        label = r"\n".join(graphviz.escape(printable(shorten(str(x), 80))) for x in lines)
-        dot.node(name, graphviz.nohtml(label), **attrs)
-
     for index, value in enumerate(graph.values.values()):
         if value not in graph.producers and not value.is_literal:
             ids[value] = f"v{index}"
-            add(ids[value], value.name, value.type, shape="ellipse")
-    for index, node in enumerate(graph.nodes):
-        add(f"n{index}", f"{node.name} = {node.op}", *(value.type for value in node.outputs))
-        dot.edges((ids[value], f"n{index}") for value in node.inputs if value in ids)
+            dot.node(ids[value], _label(value.name, value.type), shape="ellipse")
+    for index, node in enumerate(nodes):
+        marks = (tag.text for tag in flow_tags(graph, node, captured(node)))
+        types = (value.type for value in node.outputs)
+        dot.node(f"n{index}", _label(f"{record_of(node).name} = {node.op}", *types, *marks))
+        dot.edges(
+            (ids[value], f"n{index}") for value in drawn_operands(graph, node) if value in ids
+        )
         ids.update(dict.fromkeys(node.outputs, f"n{index}"))
-    for kernel in kernels:
-        with dot.subgraph(name=f"cluster_{kernel.index}") as cluster:
-            cluster.attr(label=f"kernel {kernel.index}, {kernel.kind}", fontname="Helvetica")
-            for node in kernel.nodes:
-                cluster.node(ids[node.outputs[0]])
+
+    numbers = {node: index for index, node in enumerate(nodes)}
+
+    def clusters(node: Node) -> list[_Cluster]:
+        place, kernel = place_of(node), parts and parts.kernel_of.get(node)
+        found = []
+        if place.owner:
+            name = f"cluster_n{numbers[place.owner]}_{place.label}"
+            found = [*clusters(place.owner), _Cluster(name, region_title(place))]
+        if parts and kernel:
+            name = f"cluster_{parts.address(kernel)}"
+            return [*found, _Cluster(name, f"kernel {kernel.index}, {kernel.kind}")]
+        own = _Cluster(f"cluster_n{numbers[node]}", f"{record_of(node).name} = {node.op}")
+        return found + [own] * is_control(node)
+
+    _nest(dot, [(clusters(node), f"n{numbers[node]}") for node in nodes])
     return dot
+
+
+def _nest(dot: graphviz.Digraph, members: Sequence[tuple[list[_Cluster], str]]) -> None:
+    """Name each node in its clusters, which are listed outermost first."""
+    inside: dict[_Cluster, list[tuple[list[_Cluster], str]]] = {}
+    for clusters, name in members:
+        if clusters:
+            inside.setdefault(clusters[0], []).append((clusters[1:], name))
+    for cluster, held in inside.items():
+        with dot.subgraph(name=cluster.name) as part:
+            part.attr(label=_label(cluster.label), fontname="Helvetica")
+            for name in (name for deeper, name in held if not deeper):
+                part.node(name)
+            _nest(part, held)
+
+
+def _label(*lines: object) -> str:
+    # `escape` disarms backslashes; the line breaks put in afterwards are ours.
+    text = r"\n".join(graphviz.escape(printable(shorten(str(x), 80))) for x in lines)
+    return graphviz.nohtml(text)

@@ -11,6 +11,7 @@ from gkviz.errors import counted
 from gkviz.expander import tables
 from gkviz.expander.decision import Decision
 from gkviz.expander.expand import is_expanded_by
+from gkviz.ir.control import is_control, with_regions
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.views.markup import Markup, join, tag
@@ -20,7 +21,16 @@ from gkviz.views.picture.expanded import Expanded
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten
-from gkviz.views.view import Focus, Spot, View
+from gkviz.views.tour import Iterations
+from gkviz.views.unfolded import (
+    TOP,
+    graph_in,
+    is_port,
+    ops_among,
+    place_of,
+    places_in,
+)
+from gkviz.views.view import Focus, Spot, View, ops_text
 
 
 class BeforeAfterView(View):
@@ -52,7 +62,13 @@ class BeforeAfterView(View):
 
     @cached_property
     def decisions(self) -> dict[str, Decision]:
-        return {d.node.name: d for d in self.subject.expanded.decisions if d.node.name}
+        """By path. A graph's decisions include those of its regions, which have their own."""
+        found = {}
+        for path, graph in with_regions(self.subject.expanded):
+            inner = {id(d) for node in graph.nodes for g in node.regions for d in g.decisions}
+            own = (d for d in graph.decisions if d.node.name and id(d) not in inner)
+            found |= {path + decision.node.name: decision for decision in own}
+        return found
 
     def switch(self, node: Node) -> Markup:
         """The button that changes what the policy says of a composite's op, if that would tell."""
@@ -61,15 +77,16 @@ class BeforeAfterView(View):
             return Markup()
         composite, expand = decision.node, not decision.expanded
         policy = self.subject.settings.policy.switched(composite.definition, expand)
-        if is_expanded_by(policy, composite, self.graph) is not expand:
+        place = places_in(self.graph).get(place_of(node).path, TOP)
+        if is_expanded_by(policy, composite, graph_in(place.source or self.graph)) is not expand:
             return Markup()
         op = shorten(composite.op)
         label = f"Expand {op}" if expand else f"Keep {op} whole"
         return controls.setter(label, ["expand", composite.op], expand)
 
-    def values(self, graph: Graph, thing: Node | Value) -> Markup:
+    def values(self, graph: Graph, thing: Node | Value, at: Iterations) -> Markup:
         """These views are about structure, so they do not offer to run anything."""
-        return super().values(graph, thing) if self.subject.runs.previews(graph) else Markup()
+        return super().values(graph, thing, at) if self.subject.runs.tour(graph) else Markup()
 
     def relate_to_composite(self, node: Node, focus: Focus) -> Markup:
         composite = self.after.composite_of(node)
@@ -96,30 +113,30 @@ class ExpandView(BeforeAfterView):
     )
 
     def make_diagrams(self) -> list[Diagram]:
-        self.graph = self.subject.step
-        self.after = Expanded("After expansion", self.subject.expanded, self.graph)
+        self.graph, after = map(self.subject.unfolded, (self.subject.step, self.subject.expanded))
+        self.after = Expanded("After expansion", after, self.graph)
         kept = {name for name, decision in self.decisions.items() if not decision.expanded}
         return [_Decided(self.graph, kept), self.after]
 
     def summary(self) -> list[str]:
         opened = sum(decision.expanded for decision in self.decisions.values())
-        before, after = len(self.graph.nodes), len(self.after.graph.nodes)
+        after = len(ops_among(self.after.graph.nodes))
         return [
-            f"{counted(before, 'op')} → {after:,} after expansion",
+            f"{ops_text(self.graph)} → {after:,} after expansion",
             f"{counted(opened, 'composite')} expanded",
             f"{len(self.decisions) - opened:,} kept whole",
         ]
 
     def overview(self) -> Markup:
-        by_op: dict[tuple[str, bool], list[Node]] = {}
-        for decision in self.decisions.values():
-            by_op.setdefault((decision.node.op, decision.expanded), []).append(decision.node)
+        by_op: dict[tuple[str, bool], list[str]] = {}
+        for name, decision in self.decisions.items():
+            by_op.setdefault((decision.node.op, decision.expanded), []).append(name)
         rows = [
             (
-                cards.link(op, nodes[0].name),
-                f"{len(nodes):,} {'expanded' if opened else 'kept whole'}",
+                cards.link(op, names[0]),
+                f"{len(names):,} {'expanded' if opened else 'kept whole'}",
             )
-            for (op, opened), nodes in by_op.items()
+            for (op, opened), names in by_op.items()
         ]
         return join(
             tag("h3", f"The expansion of {self.graph.name}"),
@@ -131,8 +148,11 @@ class ExpandView(BeforeAfterView):
         )
 
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
-        if isinstance(thing, Value):
+        if isinstance(thing, Value) or is_port(thing):
             return Markup()
+        if is_control(thing):
+            inside = cards.sentence("It stays as it is, and each region is expanded by itself.")
+            return join(self.relate_to_composite(thing, focus), inside)
         decision = self.decisions.get(thing.name)
         if decision is None:
             return self.relate_to_composite(thing, focus) or cards.sentence("It is a primitive.")

@@ -13,10 +13,12 @@ from gkviz.errors import counted
 from gkviz.fusion.kernels import Kernel, traffic
 from gkviz.fusion.plan import Plan
 from gkviz.fusion.reasons import Explanation
-from gkviz.ir.estimate import bytes_text
+from gkviz.ir.control import all_nodes, trips
+from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value, uncopied
+from gkviz.ir.types import substitute
 from gkviz.views.boundaries import Boundaries
 from gkviz.views.expand_view import BeforeAfterView
 from gkviz.views.kernel_cards import KernelCards
@@ -26,8 +28,15 @@ from gkviz.views.panel import cards, controls
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.fused import Fused, Traced
 from gkviz.views.picture.outline import Item
+from gkviz.views.plan_parts import kernel_count
 from gkviz.views.recipe import Recipe
 from gkviz.views.text import shorten
+from gkviz.views.tour import Iterations
+from gkviz.views.unfolded import (
+    TOP,
+    place_of,
+    record_of,
+)
 from gkviz.views.view import Focus, Sheet, Spot
 
 _VERDICTS = {
@@ -49,27 +58,33 @@ class FusionView(BeforeAfterView):
     after: Fused
 
     def make_diagrams(self) -> list[Diagram]:
-        self.graph, self.plan = self.subject.step, self.subject.plan
+        self.graph, self.plan = self.subject.unfolded(self.subject.step), self.subject.plan
         self.after = Fused(self.plan)
-        self.kernels = KernelCards(self.after, self.subject.estimate)
+        self.parts = self.after.kernels
+        self.kernels = KernelCards(self.after, self.estimate)
         before = Traced(self.plan) if self.plan.is_foreign else Diagram("Before", self.graph)
         return [before, self.after]
 
     @cached_property
+    def estimate(self) -> Estimate:
+        return self.subject.runs.estimate(self.parts.graph)
+
+    @cached_property
     def boundaries(self) -> Boundaries:
-        return Boundaries(self.after, self.subject.estimate)
+        return Boundaries(self.after, self.estimate)
 
     @property
     def drawn(self) -> Plan:
         return self.plan
 
     def moved(self, kernels: Iterable[Kernel]) -> int:
-        return sum(kernel.moved(self.subject.estimate) for kernel in kernels)
+        return sum(kernel.moved(self.estimate) for kernel in kernels)
 
     def summary(self) -> list[str]:
-        plan, graph, estimate = self.plan, self.plan.simplified, self.subject.estimate
-        kinds = Counter(kernel.kind for kernel in plan.kernels)
-        given, expanded, left = (len(g.nodes) for g in (self.graph, plan.expanded, graph))
+        plan, graph, estimate = self.plan, self.plan.simplified, self.estimate
+        kinds = Counter(kernel.kind for kernel in self.parts.place if not kernel.plans)
+        stages = plan.original, plan.expanded, graph
+        given, expanded, left = (sum(1 for _ in all_nodes(stage)) for stage in stages)
         moved = bytes_text(self.moved(plan.kernels))
         if plan.is_foreign:
             steps = [counted(given, "call"), counted(expanded, "op")]
@@ -78,15 +93,32 @@ class FusionView(BeforeAfterView):
             unfused = sum(traffic(graph, [node], estimate) for node in graph.nodes)
             moved = estimate.with_basis(f"{bytes_text(unfused)} → {moved}")
         steps += [f"{left:,} after simplification"] * (left != expanded)
-        steps += [counted(len(plan.kernels), "kernel")]
+        steps += [counted(kinds.total(), "kernel")]
+        inner = sum(place is not TOP and not k.plans for k, place in self.parts.place.items())
+        inside = f"; {inner:,} in branches and loops" * bool(inner)
         found = self.subject.runs.measured(plan)
         times = [time_text(each.seconds) for each in (found and found.before, found) if each]
         return [
-            f"{' → '.join(steps)} ({kinds['generated']:,} generated, {kinds['library']:,} library)",
-            f"memory traffic {moved}",
+            f"{' → '.join(steps)} "
+            f"({kinds['generated']:,} generated, {kinds['library']:,} library{inside})",
+            f"memory traffic {moved}{self.counted_over()}",
             counted(len(plan.graph_breaks), "graph break") if plan.graph_breaks else "",
             f"time {' → '.join(times)}" if times else "",
         ]
+
+    def counted_over(self) -> str:
+        """What the traffic takes for the number of times that a region runs."""
+        owners = {place.owner.op: place.owner for place in self.parts.plans if place.owner}
+        loops = [place.owner for place in self.parts.plans if place.label == "test"]
+        lengths = (substitute(trips(loop), self.estimate.sizes) for loop in loops if loop)
+        is_guess = not all(isinstance(length, int) for length in lengths)
+        parts = ["all iterations"] * bool(owners.keys() - {"cond"})
+        parts = [
+            f"{p}, with {self.estimate.unknown} assumed for a while_loop" if is_guess else p
+            for p in parts
+        ]
+        parts += ["the dearer branch"] * ("cond" in owners)
+        return f", over {', and '.join(parts)}" if parts else ""
 
     def controls(self) -> list[Markup]:
         if self.plan.is_foreign:
@@ -95,8 +127,8 @@ class FusionView(BeforeAfterView):
         why = f"Time it on {'the arrays' if has_arrays else 'random data'}, fused and unfused"
         return [*super().controls(), controls.action("Measure", "measure", True, why=why)]
 
-    def values(self, graph: Graph, thing: Node | Value) -> Markup:
-        return Markup() if self.plan.is_foreign else super().values(graph, thing)
+    def values(self, graph: Graph, thing: Node | Value, at: Iterations) -> Markup:
+        return Markup() if self.plan.is_foreign else super().values(graph, thing, at)
 
     def overview(self) -> Markup:
         plan, by_cost = self.plan, self.boundaries.by_cost
@@ -112,6 +144,12 @@ class FusionView(BeforeAfterView):
             cards.sentence(
                 "A value that stays inside a kernel need not be written to memory. The traffic "
                 f"above {counting}"
+            ),
+            bool(plan.parts)
+            and cards.sentence(
+                "Each region is fused by itself, and no kernel spans its edge. Its ops and "
+                "kernels are counted once, however often they run. A branch or a loop has a "
+                "kernel's number, but is not counted as one."
             ),
             self._measurements(),
             self._breaks(),
@@ -149,7 +187,7 @@ class FusionView(BeforeAfterView):
         rows = [
             (
                 tag("b" if each.thing is self.plan else "span", each.label),
-                f"{counted(len(each.thing.kernels), 'kernel')} · {time_text(each.profile.seconds)}",
+                f"{counted(kernel_count(each.thing), 'kernel')} · {time_text(each.profile.seconds)}",
             )
             for each in runs.measurements
             if isinstance(each.thing, Plan)
@@ -164,7 +202,7 @@ class FusionView(BeforeAfterView):
     def sheets(self) -> Iterable[tuple[Any, ...]]:
         yield from [("kernels",)] * self.plan.is_foreign + [("boundaries",)]
         for language in self.kernels.languages:
-            yield from (("source", kernel.index, language) for kernel in self.plan.kernels)
+            yield from (("source", address, language) for address in range(len(self.parts.place)))
 
     def sheet(self, *which: Any) -> Sheet:
         if which[0] == "boundaries":
@@ -177,7 +215,7 @@ class FusionView(BeforeAfterView):
         """An op is wherever it is repeated, and a library call stands for the ops in it."""
         spots = super().spots(thing)
         if thing.name not in self.after.parts:
-            copies = self.plan.links.copies.get(thing.name, ())
+            copies = self.parts.copies.get(thing.name, ())
             return spots + [spot for copy in copies for spot in self.spots(copy)]
         return list(dict.fromkeys((pane, _library_call(item) or item) for pane, item in spots))
 
@@ -187,17 +225,24 @@ class FusionView(BeforeAfterView):
         things = [self.nearest(name)[1] for name in names]
         selected = [spot for thing in things for spot in self.spots(thing)]
         a, b = (shorten(node_label(t) if isinstance(t, Node) else t.name, 60) for t in things)
-        first, second = map(self._node, things)
+        first, second = map(self.parts.node, things)
         if first is None or second is None:
             lacking = things[first is not None]
             return Focus(self._why_no_node(lacking), selected)
-        why = self.plan.explain_nodes(first, second, self.subject.estimate)
-        if shared := self.plan.links.shared_kernel(first, second):
+        place, ends = place_of(first), (record_of(first), record_of(second))
+        plan, is_one_region = self.parts.plans[place], place is place_of(second)
+        why = (
+            plan.explain_nodes(*ends, self.estimate)
+            if is_one_region
+            else self.plan.explain(first.name, second.name)
+        )
+        if is_one_region and (shared := plan.links.shared_kernel(*ends)):
             title = tag("h3", f"{a} and {b} are fused")
-            earlier = min(first, second, key=self.plan.graph.nodes.index)
+            earlier = min(first, second, key=self.parts.graph.nodes.index)
             kernel = self._kernel_card(shared, earlier)
             return Focus(join(title, cards.sentence(why.evidence), kernel), selected)
-        path = list(dict.fromkeys(self.after.composite_of(node) or node for node in why.path))
+        blocking = self.parts.shown(place, why.path)
+        path = list(dict.fromkeys(self.after.composite_of(node) or node for node in blocking))
         call = Recipe(self.subject).explaining(things[0].name, things[1].name)
         card = join(
             tag("h3", f"Why are {a} and {b} not fused?"),
@@ -223,19 +268,15 @@ class FusionView(BeforeAfterView):
             cards.section("From gkviz", cards.sentence(why.evidence)),
         )
 
-    def _node(self, thing: Node | Value) -> Node | None:
-        """A backward op has no kernel while the plan is of the forward pass alone."""
-        return self.plan.node(thing) if thing.name in self.plan.graph else None
-
     def _why_no_node(self, thing: Node | Value) -> Markup:
-        if thing.name in self.plan.expanded or thing.name in self.plan.original:
-            return cards.sentence(self.plan.why_no_node(thing))
+        if any(thing.name in self.subject.unfolded(g) for g in (self.plan.expanded, self.graph)):
+            return cards.sentence(self.parts.why_no_node(thing))
         return cards.sentence(f"{thing.name} is in the backward pass, which this plan leaves out.")
 
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
         if isinstance(thing, Value):
             return Markup()
-        node = self._node(thing)
+        node = self.parts.node(thing)
         if node is None:
             return self._why_no_node(thing)
         kernel = self.after.kernel_of[node]
@@ -255,8 +296,8 @@ class FusionView(BeforeAfterView):
         name = uncopied(thing).name
         parts = self.after.parts.get(thing.name, {})
         nodes = [node for part in parts for node in self.after.nodes_in(part)]
-        if not nodes and (copies := self.plan.links.copies.get(name)):
-            nodes = [self.plan.graph.nodes_by_name[name], *copies]
+        if not nodes and (copies := self.parts.copies.get(name)):
+            nodes = [self.parts.graph.nodes_by_name[name], *copies]
         holders = {self.after.kernel_of.get(node): node for node in nodes}
         return [
             (cards.link(f"kernel {kernel.index}", node.name), kernel.pattern)
@@ -274,10 +315,9 @@ class FusionView(BeforeAfterView):
         if value.name in self.subject.settings.split:
             return controls.setter(f"Undo the split after {label}", ["split", value.name], False)
         kernel_of = self.after.kernel_of
-        is_inner = any(
-            kernel_of[r] is kernel_of[node] for r in self.plan.graph.readers.get(value, ())
-        )
-        if not is_inner or value.name not in self.plan.expanded:
+        readers = self.parts.graph.readers.get(value, ())
+        is_inner = any(kernel_of.get(reader) is kernel_of[node] for reader in readers)
+        if not is_inner or value.name not in self.subject.unfolded(self.plan.expanded):
             return Markup()
         return controls.setter(f"Split after {label}", ["split", value.name], True)
 

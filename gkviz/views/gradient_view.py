@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -13,23 +12,32 @@ from gkviz.fusion.kernels import read, view_chain, written
 from gkviz.gradient.handovers import UNCHANGED, with_handovers
 from gkviz.gradient.recompute import is_recomputed
 from gkviz.gradient.sweep import OVERRIDDEN
+from gkviz.ir.control import is_control
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.names import Namer
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Role, Share, Value
 from gkviz.ir.registry import PUBLIC
 from gkviz.runtime.budget import live_bytes, saved_bytes
-from gkviz.views.labels import value_label
+from gkviz.views.labels import node_label, value_label
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.chart import Curve, MemoryChart
 from gkviz.views.panel.formulas import formulas
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.outline import Item
+from gkviz.views.picture.regions import outlets
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.steps import caption, is_part_of_rule, steps_of
 from gkviz.views.text import shorten
-from gkviz.views.view import Focus, View
+from gkviz.views.unfolded import (
+    folded,
+    outermost,
+    place_of,
+    places_in,
+    unfolded,
+)
+from gkviz.views.view import Focus, View, ops_text
 
 _MOST_VALUES = 8  # of a step's results, and of what it reads
 
@@ -38,6 +46,24 @@ _ROLES = {
     Role.UNBROADCAST: "Sums over the axes that were broadcast by ",
     Role.ACCUMULATE: "Adds to the gradient of a value that is used more than once, here by ",
     Role.RECOMPUTE: "Computes again, in place of saving, ",
+}
+
+# By the forward op. No one equation says what these do, but each op inside has its own.
+_THROUGH_REGIONS = {
+    "cond": (
+        "Its gradient is a cond on the same condition. Only the gradient of the branch that was "
+        "taken runs, on the values that this branch kept."
+    ),
+    "scan": (
+        "Its gradient is a scan the other way. That carries the gradient of each carry from one "
+        "iteration to the one before, adds up that of each captured value, and stacks that of "
+        "each slice. What it needs of an iteration was stacked, or is computed again."
+    ),
+    "while_loop": (
+        "Its gradient is a scan from the last iteration to the first, as long as the loop turned "
+        "out to be. That carries the gradient of each carry, and adds up that of each captured "
+        "value. The test gets no gradient: the number of iterations counts as a constant."
+    ),
 }
 
 
@@ -81,7 +107,8 @@ class _Pass(Diagram):
         return replace(face, name=name, op=source, lines=("passed on unchanged",))
 
     def tags(self, item: Item) -> list[Tag]:
-        read = dict.fromkeys(v for n in self.nodes_in(item) for v in n.inputs if v in self.saved)
+        nodes = [n for n in self.nodes_in(item) if not is_control(n)]  # the ops inside read for it
+        read = dict.fromkeys(v for node in nodes for v in node.inputs if v in self.saved)
         if self.backward:
             return [Tag(f"reads {self._names(read, item)}", "saved")] if read else []
         held = [leaf.subject for leaf in item.leaves() if isinstance(leaf.subject, Value)]
@@ -107,8 +134,8 @@ class GradientView(View):
     hint = "Step through both passes, or click an op to find its gradient and what it saves."
 
     def make_diagrams(self) -> list[Diagram]:
-        self.graph = with_handovers(self.subject.joint)
-        self.activations = saved_bytes(self.subject.joint, self.subject.estimate)
+        self.graph = unfolded(with_handovers(self.subject.joint))
+        self.activations = saved_bytes(self.subject.joint, self.estimate)
         self.parts = steps_of(self.graph)
         self.step_of = {node: step for step, nodes in enumerate(self.parts) for node in nodes}
         return [_Pass(self.graph, stage, self.activations) for stage in (FORWARD, BACKWARD)]
@@ -124,15 +151,14 @@ class GradientView(View):
 
     @cached_property
     def recomputes(self) -> bool:
-        return any(map(is_recomputed, self.graph.nodes))
+        return any(map(is_recomputed, self.subject.joint.nodes))
 
     @property
     def drawn(self) -> Graph:
         return self.subject.joint
 
     def summary(self) -> list[str]:
-        joint, estimate = self.subject.joint, self.subject.estimate
-        backward = sum(node.stage == BACKWARD for node in joint.nodes)
+        joint, estimate = self.subject.joint, self.estimate
         total = bytes_text(sum(self.activations.values()))
         plain = saved_bytes(self.subject.saving_all, estimate) if self.recomputes else {}
         total += f" in place of {bytes_text(sum(plain.values()))}" if plain else ""
@@ -141,8 +167,7 @@ class GradientView(View):
         saved = counted(len(self.activations), "tensor")
         saved += f" ({inputs:,} given as input)" if inputs else ""
         return [
-            counted(len(joint.nodes) - backward, "forward op"),
-            counted(backward, "backward op"),
+            *(ops_text(unfolded(joint), f"{stage} op", stage) for stage in (FORWARD, BACKWARD)),
             estimate.with_basis(f"{saved} saved, {total}"),
         ]
 
@@ -158,15 +183,21 @@ class GradientView(View):
 
     def chart(self) -> MemoryChart:
         curve = self._curve(self.graph)
-        other = self._curve(with_handovers(self.subject.saving_all)) if self.recomputes else None
+        other = (
+            self._curve(unfolded(with_handovers(self.subject.saving_all)))
+            if self.recomputes
+            else None
+        )
         label = f"live memory: peak {bytes_text(curve.peak)}, besides inputs and parameters"
         label += f" (dashed, saving all: {bytes_text(other.peak)})" if other else ""
         return MemoryChart(curve, label, other)
 
     def _curve(self, graph: Graph) -> Curve:
-        steps = steps_of(graph)
-        by_node = iter(live_bytes(graph, [[node] for node in graph.nodes], self.subject.estimate))
-        live = [max(itertools.islice(by_node, len(nodes))) for nodes in steps]
+        """Inside a branch or a loop, it stays at what is live once that has run."""
+        steps, whole = steps_of(graph), folded(graph)
+        each = live_bytes(whole, [[node] for node in whole.nodes], self.estimate)
+        by_node = dict(zip(whole.nodes, each, strict=True))
+        live = [max(by_node[outermost(node)] for node in nodes) for nodes in steps]
         turn = sum(nodes[0].stage == FORWARD for nodes in steps)
         return Curve(live[:turn], live[turn:])
 
@@ -196,6 +227,11 @@ class GradientView(View):
                 f"The backward pass starts from {start}, at the bottom, and runs upward. "
                 "A forward value that it reads has to stay in memory until then: it is saved."
             ),
+            bool(places_in(self.graph))
+            and cards.sentence(
+                "The gradient of a branch is a branch, and that of a loop is a loop the other way. "
+                "The stepper goes through each region once; a card offers other iterations."
+            ),
             is_made_up and cards.quiet("For the values shown, each cotangent is all ones."),
             cards.section("Saved, largest first", cards.rows(rows)),
         )
@@ -213,14 +249,17 @@ class GradientView(View):
                 return self._relate_backward(thing, self.parts[focus.step], focus)
         values = thing.outputs if isinstance(thing, Node) else (thing,)
         derived = self.derived.get(thing.name, [])
-        readers = [r for v in values for r in self.graph.readers.get(v, ()) if r.stage == BACKWARD]
+        kept = self._as_saved(values)
+        readers = [r for v in kept for r in self.graph.readers.get(v, ()) if r.stage == BACKWARD]
+        readers = [reader for reader in readers if not is_control(reader)] or readers
         self._connect(focus, [thing], readers, "saved")
         self._connect(focus, [thing], self._last_of_each_step(derived), "gradient")
         focus.related += [spot for node in derived[: cards.MOST_ROWS] for spot in self.spots(node)]
         names = [self.graph.gradients[v.name] for v in values if v.name in self.graph.gradients]
-        size = bytes_text(sum(self.activations.get(value, 0) for value in values))
+        size = bytes_text(sum(self.activations.get(value, 0) for value in kept))
         rule = [node for node in derived if is_part_of_rule(node)]
-        is_saved = any(value in self.activations for value in values)
+        is_saved = any(value in self.activations for value in kept)
+        words = isinstance(thing, Node) and is_control(thing) and self._in_words(thing, rule)
         return join(
             cards.section(
                 "Its gradient",
@@ -228,9 +267,27 @@ class GradientView(View):
                     separated((cards.link(n.rpartition("/")[2], n) for n in names), ", ")
                 ),
             ),
-            cards.section("Its rule", self._formulas(rule)),
+            cards.section("Its rule", words or self._formulas(rule)),
             is_saved
             and cards.section("Saved", cards.sentence(f"{size}, for ", cards.node_links(readers))),
+        )
+
+    def _as_saved(self, values: Sequence[Value]) -> list[Value]:
+        """A value in a region reaches the backward pass as a result of the region's owner."""
+        found = list(values)
+        for value in found:
+            found += [
+                to
+                for _, to in outlets(self.graph, value)
+                if to in self.graph.producers and place_of(to) is not place_of(value)
+            ]
+        return found
+
+    def _in_words(self, forward: Node, rule: Sequence[Node]) -> Markup:
+        backward = list(filter(is_control, rule))
+        return join(
+            backward and cards.sentence(_THROUGH_REGIONS[forward.op]),
+            backward and cards.sentence("That is ", cards.node_links(backward), "."),
         )
 
     def _last_of_each_step(self, nodes: Sequence[Node]) -> list[Node]:
@@ -284,23 +341,29 @@ class GradientView(View):
         origin = node.origin
         role = _ROLES.get(origin.role, "Part of the gradient of ") if origin else ""
         is_rule = parent is not None and origin is not None and origin.role is Role.RULE
-        rows = [(self._link(v), bytes_text(self.subject.estimate.bytes(v))) for v in saved]
+        rows = [(self._link(v), bytes_text(self.estimate.bytes(v))) for v in saved]
         is_ops_own = origin is not None and origin.reason != OVERRIDDEN  # all that can be checked
         can_check = is_rule and is_ops_own and self.subject.runs.has_arrays
+        words = parent and is_control(node) and _THROUGH_REGIONS.get(parent.op)
         return join(
             parent and cards.sentence(role, cards.node_and_op(parent), "."),
             origin and cards.sentence(origin.reason),
-            (is_rule or len(step) > 1) and cards.section("Rule", self._rule(step)),
+            (is_rule or len(step) > 1)
+            and cards.section("Rule", cards.sentence(words) if words else self._rule(step)),
             self._whose(step),
-            can_check
-            and parent
-            and controls.row(controls.action("Check numerically", "check", "node", parent.name)),
+            can_check and parent and controls.row(self._checker(parent)),
             cards.section("Reads saved", cards.rows(rows)),
         )
 
+    def _checker(self, forward: Node) -> Markup:
+        """An op in a region has operands only as its owner runs, so all in there are checked."""
+        whole = outermost(forward)
+        what = f"the rules in {shorten(node_label(whole), 16)} " * is_control(whole)
+        return controls.action(f"Check {what}numerically", "check", "node", whole.name)
+
     @cached_property
     def _saved(self) -> frozenset[Value]:
-        return frozenset(self.graph.saved)
+        return frozenset(folded(self.graph).saved)
 
     def _connect(
         self, focus: Focus, forward: Sequence[Node | Value], backward: Sequence[Node], style: str

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import cache
 
 from gkviz.errors import GkvizError, counted
-from gkviz.fusion.kernels import Kernel, written
+from gkviz.fusion.kernels import Kernel, is_countable
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.runtime.listing import kernel_source
 from gkviz.views.labels import node_label
@@ -14,32 +15,62 @@ from gkviz.views.panel import cards, controls
 from gkviz.views.panel.listings import LANGUAGES, excerpt, listing, statements
 from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.picture.fused import Fused, computing
+from gkviz.views.picture.regions import runs_when
+from gkviz.views.unfolded import (
+    Place,
+    regions_of,
+)
 from gkviz.views.view import Sheet
 
 
 class KernelCards:
     def __init__(self, diagram: Fused, estimate: Estimate) -> None:
         self.plan, self._diagram, self._estimate = diagram.plan, diagram, estimate
+        self._parts = diagram.kernels
         # Another compiler's code is in one language, whichever is asked for.
         theirs = {"c": f"{self.plan.compiler}'s code"}
         self.languages = theirs if self.plan.is_foreign else LANGUAGES
         self._excerpt = cache(self._first_lines)
 
     def card(self, kernel: Kernel, *buttons: Markup) -> Markup:
-        graph, moved = self.plan.graph, bytes_text(kernel.moved(self._estimate))
+        graph, moved = self._parts.graph, bytes_text(kernel.moved(self._estimate))
         if foreign := kernel.foreign:
             unit = f" in graph {foreign.unit}" if len(self.plan.repeats) > 1 else ""
             more = join(f" {self.plan.compiler}'s logs call it {foreign.name}{unit}.")
         else:
-            stored = [cards.value_link(graph, value) for value in written(graph, kernel.nodes)]
+            stored = [cards.value_link(graph, value) for value in self._parts.written(kernel)]
             more = join(stored and [" It writes ", separated(stored, ", "), "."])
         has_code = foreign is not None or kernel.kind == "generated"
         return cards.section(
-            _title(kernel),
-            cards.sentence(f"{counted(len(kernel.nodes), 'op')}, moving {moved}.", more),
+            self._title(kernel),
+            cards.sentence(self._work(kernel, moved), more),
+            cards.rows(list(map(self._region, regions_of(graph, self._parts.nodes[kernel][-1])))),
             has_code and tag("pre", self._excerpt(kernel), class_="gk-code gk-excerpt"),
             controls.row(has_code and self._openers(kernel), buttons),
         )
+
+    def _work(self, kernel: Kernel, moved: str) -> str:
+        place = self._parts.place[kernel]
+        each = f" each time that it runs, which is {runs_when(place)}" if place.owner else ""
+        if not kernel.plans:
+            return f"{counted(len(kernel.nodes), 'op')}, moving {moved}{each}."
+        if kernel.nodes[-1].op == "cond":
+            return f"The kernels of its dearer branch move {moved}{each}."
+        guess = "" if is_countable(kernel.nodes, self._estimate) else ", at a guess,"
+        return f"Over all iterations its kernels move{guess} {moved}{each}."
+
+    def _region(self, place: Place) -> tuple[Markup, str]:
+        kernels = self._parts.plans[place].kernels
+        links = (cards.link(str(k.index), self._parts.nodes[k][-1].name) for k in kernels)
+        shown = separated(itertools.islice(links, cards.MOST_ROWS), ", ")
+        more = " …" * (len(kernels) > cards.MOST_ROWS)
+        held = (
+            join("kernel", "s" * (len(kernels) > 1), " ", shown, more) if kernels else "no kernel"
+        )
+        return join(f"{place.label}: ", held), runs_when(place)
+
+    def _title(self, kernel: Kernel) -> str:
+        return f"{self._parts.title(kernel)} · {kernel.pattern}"
 
     def _first_lines(self, kernel: Kernel) -> str:
         if kernel.foreign:
@@ -51,16 +82,18 @@ class KernelCards:
 
     def _openers(self, kernel: Kernel, current: str = "") -> Markup:
         return join(
-            controls.opener(label, "source", kernel.index, each, is_current=each == current)
+            controls.opener(
+                label, "source", self._parts.address(kernel), each, is_current=each == current
+            )
             for each, label in self.languages.items()
         )
 
-    def source(self, index: int, language: str = "c") -> Sheet:
-        kernel = self.plan.kernels[index]
+    def source(self, address: int, language: str = "c") -> Sheet:
+        kernel = self._parts.at(address)
         if kernel.foreign:
-            return Sheet(_title(kernel), listing(kernel.foreign.code, kernel.foreign.language))
+            return Sheet(self._title(kernel), listing(kernel.foreign.code, kernel.foreign.language))
         code = listing(kernel_source(kernel, language, self._estimate), language)
-        return Sheet(_title(kernel), code, self._openers(kernel, language))
+        return Sheet(self._title(kernel), code, self._openers(kernel, language))
 
     def table(self) -> Table:
         """Another compiler's kernels, with the names that its logs have."""
@@ -73,7 +106,3 @@ class KernelCards:
         calls = dict.fromkeys(self._diagram.composite_of(node) or node for node in work)
         cells = str(kernel.index), kernel.foreign.name, work[-1].stage, kernel.pattern
         return Row((work[-1].name,), [*cells, moved, ", ".join(map(node_label, calls))])
-
-
-def _title(kernel: Kernel) -> str:
-    return f"Kernel {kernel.index} · {kernel.pattern}"

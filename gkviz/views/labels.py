@@ -10,12 +10,16 @@ from weakref import WeakKeyDictionary
 from gkviz.arrays.dtypes import FLOAT64
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Value
+from gkviz.views.unfolded import (
+    record_of,
+)
 
 _longer_labels: WeakKeyDictionary[Graph, dict[Value, str]] = WeakKeyDictionary()
 
 
 def node_label(node: Node) -> str:
     """A node's name without the scopes that its picture shows anyway."""
+    node = record_of(node)
     name = node.name.lstrip("/").removeprefix("/".join(node.scope) + "/")
     return _plain(name) or node.name
 
@@ -45,7 +49,7 @@ def _plain(name: str) -> str:
 def _short_label(graph: Graph, value: Value) -> str:
     maker = graph.producers.get(value)
     is_its_nodes = maker and not value.named and len(maker.outputs) == 1
-    return node_label(maker) if maker and is_its_nodes else value.name
+    return node_label(maker) if maker and is_its_nodes else record_of(value).name
 
 
 def _told_apart(graph: Graph) -> dict[Value, str]:

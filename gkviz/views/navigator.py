@@ -59,7 +59,7 @@ class Navigator:
         opened = set()
         for outline in self.outlines:
             for key, item in outline.items.items():
-                wanted = small or 2 * item.size > outline.root.size
+                wanted = small or 2 * item.size > item.whole().size
                 if item.starts_open or (isinstance(item.subject, tuple) and wanted):
                     opened.add(key)
         return frozenset(opened)

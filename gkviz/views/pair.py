@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 from functools import partial
 
 from gkviz.debug.matching.diff import Diff
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
+from gkviz.ir.control import locate
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.views.labels import node_label
@@ -18,6 +20,10 @@ from gkviz.views.picture.outline import Item, Link
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.program import Given
 from gkviz.views.subject import Subject
+from gkviz.views.unfolded import (
+    folded,
+    unfolded,
+)
 from gkviz.views.view import View, described
 
 BEFORE, AFTER = 0, 1
@@ -31,7 +37,7 @@ class Pair(Subject):
         super().__init__(Given.of(diff.before))
         self.diff = diff
         self.sides = [
-            [side.original, side.graph] if isinstance(side, Plan) else [side]
+            list(map(unfolded, [side.original, side] if isinstance(side, Plan) else [side]))
             for side in (diff.before, diff.after)
         ]
 
@@ -39,7 +45,10 @@ class Pair(Subject):
         """The side that a name is from, with its graph and its node or input."""
         readings = [(BEFORE, name), (AFTER, name), (AFTER, str(name).removeprefix(_PREFIX))]
         places = [(side, graph, text) for side, text in readings for graph in self.sides[side]]
-        side, graph, text = next((p for p in places if p[2] in p[1]), places[0])
+        bare = ((s, g, "".join(locate(folded(g), str(text)) or ())) for s, g, text in places)
+        side, graph, text = next(
+            (p for p in itertools.chain(places, bare) if p[2] in p[1]), places[0]
+        )
         return side, graph, graph.producers.get(graph[text], graph[text])
 
     def find(self, name: str) -> tuple[Graph, Node | Value]:

@@ -23,9 +23,14 @@ from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.fused import computing
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
+from gkviz.views.plan_parts import kernel_count
 from gkviz.views.program import Given
 from gkviz.views.subject import Subject
 from gkviz.views.text import shorten
+from gkviz.views.unfolded import (
+    TOP,
+    place_of,
+)
 from gkviz.views.view import Focus, Sheet, Spot
 
 _MOST_KERNELS = 6  # of one side, in an op's card
@@ -39,8 +44,13 @@ def _options(plan: Plan) -> str:
     return ", ".join(options + ["merge=False"] * (not plan.options.merge))
 
 
-def _members(kernel: Kernel) -> frozenset[str]:
-    return frozenset(node.name for node in kernel.nodes)
+def _members(view: FusionView) -> dict[Kernel, frozenset[str]]:
+    return {k: frozenset(node.name for node in nodes) for k, nodes in view.parts.nodes.items()}
+
+
+def _reference(thing: Node | Value) -> Node | Value | str:
+    """A plan knows what is inside a region by its path."""
+    return thing if place_of(thing) is TOP else thing.name
 
 
 class PlansView(PairView):
@@ -52,7 +62,7 @@ class PlansView(PairView):
         self.plans = diff.before, diff.after
         self.views = [FusionView(Subject(Given.of(plan))) for plan in self.plans]
         self.titles = [f"{n}: {plan.compiler}" for n, plan in zip("AB", self.plans, strict=True)]
-        graphs = [plan.original for plan in self.plans]
+        graphs = [view.graph for view in self.views]
         self.across = Counterparts(*graphs), Counterparts(*graphs[::-1])
         for view, title in zip(self.views, self.titles, strict=True):
             view.after.outline.title = title
@@ -64,10 +74,11 @@ class PlansView(PairView):
         """Each side's kernels that the other lacks. Two compilers' ops cannot be compared so."""
         if self.plans[BEFORE].compiler != self.plans[AFTER].compiler:
             return None
-        held = [set(map(_members, plan.kernels)) for plan in self.plans]
+        members = list(map(_members, self.views))
+        held = [set(each.values()) for each in members]
         return [
-            dict.fromkeys(kernel for kernel in plan.kernels if _members(kernel) not in others)
-            for plan, others in zip(self.plans, held[::-1], strict=True)
+            dict.fromkeys(kernel for kernel, names in own.items() if names not in others)
+            for own, others in zip(members, held[::-1], strict=True)
         ]
 
     def annotate(self, diagram: Diagram, item: Item, face: Face) -> Face:
@@ -82,10 +93,11 @@ class PlansView(PairView):
         return face
 
     def summary(self) -> list[str]:
-        counts = (f"{len(plan.kernels):,}" for plan in self.plans)
+        counts = (f"{kernel_count(plan):,}" for plan in self.plans)
         moved = (bytes_text(view.moved(view.plan.kernels)) for view in self.views)
-        estimate = self.views[BEFORE].subject.estimate
+        estimate = self.views[BEFORE].estimate
         traffic = estimate.with_basis(f"memory traffic {' against '.join(moved)}")
+        traffic += self.views[BEFORE].counted_over()
         options = zip("AB", map(_options, self.plans), strict=True)
         given = (f"{side} has {shorten(text, 60)}" for side, text in options if text)
         return [f"{' against '.join(counts)} kernels", traffic, *given]
@@ -111,19 +123,21 @@ class PlansView(PairView):
         )
 
     def _link(self, side: int, kernel: Kernel) -> Markup:
-        names = (self.subject.name(side, node.name) for node in kernel.nodes[-1:])
-        return cards.link(f"kernel {kernel.index}", *names)
+        parts = self.views[side].parts
+        return cards.link(
+            parts.label(kernel), self.subject.name(side, parts.nodes[kernel][-1].name)
+        )
 
     def _on_both_sides(self, name: str) -> list[Sequence[Node | Value]]:
         side, _, thing = self.subject.locate(name)
-        other = self.plans[1 - side]
+        other = self.views[1 - side].parts
         if isinstance(thing, Value):
             return [[thing], [thing]]
         if self._differing is not None and thing.name in other.graph.nodes_by_name:
             namesake = other.graph.nodes_by_name[thing.name]
             if namesake.op == thing.op and namesake.source == thing.source:
                 return [[namesake], [thing]] if side else [[thing], [namesake]]
-        own = self.plans[side].original.nodes_by_name
+        own = self.views[side].graph.nodes_by_name
         written = next((own[node.name] for node in thing.lineage() if node.name in own), None)
         across = self.across[side].of(written) if written else []
         return [across, [thing]] if side else [[thing], across]
@@ -150,7 +164,8 @@ class PlansView(PairView):
     def _verdict(self, side: int, *ends: Sequence[Node | Value]) -> Markup:
         if not all(ends):
             return cards.sentence("One of the two has no counterpart here.")
-        lines = str(self.plans[side].explain(*(things[-1] for things in ends))).splitlines()
+        first, second = (_reference(things[-1]) for things in ends)
+        lines = str(self.plans[side].explain(first, second)).splitlines()
         return join(tag("p", tag("b", lines[0]), class_="gk-verdict"), map(cards.quiet, lines[1:]))
 
     def _kernels(self, side: int, *ends: Sequence[Node | Value]) -> Markup:
@@ -160,7 +175,7 @@ class PlansView(PairView):
         nodes = [n for _, item in self._spots(side, things) for n in view.after.nodes_in(item)]
         kernels = list(dict.fromkeys(filter(None, map(view.after.kernel_of.get, computing(nodes)))))
         if not kernels:
-            return cards.sentence(view.plan.why_no_node(things[-1]))
+            return cards.sentence(view.parts.why_no_node(things[-1]))
         more = len(kernels) - _MOST_KERNELS
         return join(
             (self._kernel(side, kernel) for kernel in kernels[:_MOST_KERNELS]),
@@ -169,23 +184,24 @@ class PlansView(PairView):
 
     def _kernel(self, side: int, kernel: Kernel) -> Markup:
         view = self.views[side]
-        work = [node for node in kernel.nodes if node.definition.kind is not Kind.VIEW]
+        work = [node for node in view.parts.nodes[kernel] if node.definition.kind is not Kind.VIEW]
         written = list(dict.fromkeys(view.after.composite_of(node) or node for node in work))
         links = [self.subject.link(side, node) for node in written[: cards.MOST_ROWS]]
         rest = len(written) - len(links)
         return join(
             cards.sentence(
-                tag("b", f"Kernel {kernel.index}"),
+                tag("b", view.parts.title(kernel)),
                 f", {kernel.pattern}, moves {bytes_text(view.moved([kernel]))}: ",
                 separated([*links, f"{rest} more" if rest else ""], ", "),
             ),
             kernel.kind == "generated"
-            and controls.row(controls.opener("Source", side, kernel.index)),
+            and controls.row(controls.opener("Source", side, view.parts.address(kernel))),
         )
 
     def sheets(self) -> Iterable[tuple[Any, ...]]:
-        for side, plan in enumerate(self.plans):
-            yield from ((side, k.index) for k in plan.kernels if k.kind == "generated")
+        for side, view in enumerate(self.views):
+            kernels = enumerate(view.parts.place)
+            yield from ((side, address) for address, k in kernels if k.kind == "generated")
 
     def sheet(self, *which: Any) -> Sheet:
         side, index = which

@@ -18,6 +18,7 @@ from gkviz.errors import GkvizError
 from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
+from gkviz.ir.records import sizes_in
 from gkviz.ir.signature import match_types
 from gkviz.ir.types import TensorType
 from gkviz.runtime.arguments import argument_type, read_key
@@ -75,7 +76,7 @@ class Given:
         for constraint in graph.constraints:
             constraint.given(sizes)
         default = Estimate.default(graph)
-        is_settled = default.sizes.keys() <= sizes.keys()
+        is_settled = sizes_in(graph.inputs) <= sizes.keys()  # those that data defines come later
         estimate = Estimate(sizes, "as given") if is_settled else default
         has_data = not any(_is_spec(x) for x in given.values())
         arrays = {name: _kept(x, graph[name].dtype) for name, x in given.items() if has_data}

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.backends import unavailable
 from gkviz.debug.profiling.previews import Preview
 from gkviz.debug.profiling.report import LIVE_COUNTS, MOVED_COUNTS, TIME_COUNTS, time_text
+from gkviz.debug.profiling.report import Row as Measured
 from gkviz.errors import GkvizError, counted
-from gkviz.fusion.kernels import is_countable, traffic, written
+from gkviz.fusion.kernels import is_countable, traffic
 from gkviz.fusion.plan import Plan
+from gkviz.ir.control import is_control
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Role, Value, as_written, lowered_from
@@ -25,11 +27,32 @@ from gkviz.views.panel.chart import Curve, MemoryChart
 from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.panel.values import non_finite, statistics
 from gkviz.views.picture.diagram import Diagram
+from gkviz.views.plan_parts import PlanParts, kernel_count
+from gkviz.views.rounds import rounds
+from gkviz.views.runs import CHEAP_LOOPING
 from gkviz.views.text import shorten
-from gkviz.views.view import Focus, View
+from gkviz.views.tour import FIRST_KEPT, Iterations, name_at
+from gkviz.views.unfolded import (
+    TOP,
+    folded,
+    graph_in,
+    identity,
+    ops_among,
+    outermost,
+    place_of,
+    places_in,
+    record_of,
+)
+from gkviz.views.view import LOOP_IS_LONG, Focus, View, ops_text
 
 _MEASURED_AT_ONCE = 300  # steps: more take long enough to compile that the user should ask
 _MOST_RESULTS = 3  # of one step, in a cell of the table
+_REGION_COUNTS = (
+    "Runs: how often a row ran. Its time and bytes are for all of them, and those of a branch or a "
+    f"loop include the rows inside it. The stepper goes through the first {FIRST_KEPT} iterations "
+    "of a loop and the last; of a loop in a loop, the first and the last. The values and flags of "
+    "the rows inside are from those iterations, run op by op."
+)
 
 
 class RunView(View):
@@ -39,27 +62,64 @@ class RunView(View):
         subject, runs = self.subject, self.subject.runs
         subject.require_whole()
         self.thing: Graph | Plan = subject.plan if subject.settings.fused else subject.step
-        self.graph = subject.step
-        self.parts: list[Sequence[Node]] = [[node] for node in self.graph.nodes]
-        if isinstance(self.thing, Plan):
-            self.graph, self.parts = self.thing.graph, [k.nodes for k in self.thing.kernels]
-        self.step_of = {node: step for step, nodes in enumerate(self.parts) for node in nodes}
+        self.graph = subject.unfolded(self.thing)
+        self.kernels = PlanParts(self.thing) if isinstance(self.thing, Plan) else None
+        self.noun = "kernel" if self.kernels else "op"
+        self.parts = self._parts()
+        self.part_of = {node: nodes for nodes in self.parts for node in nodes}
+        tour = runs.tour(self.graph) if self.graph.depth else None
         is_quick = len(self.parts) <= _MEASURED_AT_ONCE and runs.is_cheap(self.graph)
+        is_quick &= tour is None or tour.work <= CHEAP_LOOPING
         if runs.has_arrays and is_quick and not runs.measured(self.thing):
             with suppress(GkvizError):  # the values meet the same error, and show it
                 runs.measure(self.thing)
         self.profile = runs.measured(self.thing)
-        self.noun = "kernel" if isinstance(self.thing, Plan) else "op"
-        self.live = live_bytes(self.graph, self.parts, subject.estimate)
-        if self.profile:
-            self.live = [row.live_bytes for row in self.profile.steps]
+        self.rounds = rounds([nodes[-1] for nodes in self.parts], tour)
+        self.step_of = {(each.last, each.at): step for step, each in enumerate(self.rounds)}
         return []
 
-    def summary(self) -> list[str]:
-        steps, estimate = counted(len(self.parts), self.noun), self.subject.estimate
-        peak = estimate.with_basis(f"peak {bytes_text(max(self.live, default=0))} live")
+    def _parts(self) -> list[Sequence[Node]]:
+        """The nodes of each op or kernel, at any depth. Those in a region come before its owner."""
+        if self.kernels is None:
+            return [[node] for node in ops_among(self.graph.nodes)]
+        by_last = {nodes[-1]: nodes for nodes in self.kernels.nodes.values()}
+        return [by_last[node] for node in self.graph.nodes if node in by_last]
+
+    @cached_property
+    def _measured(self) -> dict[Node, Measured]:
+        """By a part's last node. The row of a branch or a loop includes all that is inside it."""
         if self.profile is None:
-            is_known = is_countable(self.graph.nodes, estimate)
+            return {}
+        own = [nodes[-1] for nodes in self.parts if place_of(nodes[-1]) is TOP]
+        found = dict(zip(own, self.profile.steps, strict=True))
+        positions = {row.name: position for position, row in enumerate(self.profile.rows)}
+        for last in (nodes[-1] for nodes in self.parts if nodes[-1] not in found):
+            name = self.kernels.label(self.kernels.kernel_of[last]) if self.kernels else last.name
+            first, *later = self.profile.rows[positions[name] :]
+            inside = (row for row in later if row.name.startswith(f"{last.name}/"))
+            found[last] = Measured.of([first, *(inside if last.subgraphs else ())])
+        return found
+
+    @cached_property
+    def live(self) -> dict[Node, int]:
+        """By a part's last node. Shapes give a part in a region what its outermost owner has."""
+        if self.profile:
+            return {last: row.live_bytes for last, row in self._measured.items()}
+        own = [nodes for nodes in self.parts if place_of(nodes[-1]) is TOP]
+        counts = live_bytes(folded(self.graph), own, self.estimate)
+        found = {nodes[-1]: count for nodes, count in zip(own, counts, strict=True)}
+        return {nodes[-1]: found[outermost(nodes[-1])] for nodes in self.parts}
+
+    def summary(self) -> list[str]:
+        estimate, thing = self.estimate, self.thing
+        steps = (
+            counted(kernel_count(thing), "kernel")
+            if isinstance(thing, Plan)
+            else ops_text(self.graph)
+        )
+        peak = estimate.with_basis(f"peak {bytes_text(max(self.live.values(), default=0))} live")
+        if self.profile is None:
+            is_known = is_countable(folded(self.graph).nodes, estimate)
             return [steps, peak, "" if is_known else "a guess, as the data decides some shapes"]
         before = self.profile.before
         unfused = f" ({time_text(before.seconds)} with a kernel per primitive)" if before else ""
@@ -77,54 +137,115 @@ class RunView(View):
         ]
 
     def steps(self) -> list[str]:
-        return [nodes[-1].name for nodes in self.parts]
+        return [name_at(each.last.name, each.at) for each in self.rounds]
 
     def chart(self) -> MemoryChart:
-        turn = sum(nodes[0].stage == FORWARD for nodes in self.parts)
-        curve = Curve(self.live[:turn], self.live[turn:])
+        live = [self.live[each.last] for each in self.rounds]
+        turn = sum(each.last.stage == FORWARD for each in self.rounds)
+        curve = Curve(live[:turn], live[turn:])
         how = "measured" if self.profile else "from shapes"
         return MemoryChart(curve, f"live memory, {how}: peak {bytes_text(curve.peak)}")
 
     def table(self) -> Table:
-        names = ["kernel", "holds"] if isinstance(self.thing, Plan) else ["name", "op"]
-        columns = [*names, "time", "moved", "live", "values"]
-        rows = [self._row(step) for step in range(len(self.parts))]
-        or_fault = ", or at fault" if self.subject.culprit else ""
-        return Table(columns, rows, self.noun, f"only with NaN or infinity{or_fault}")
+        names = ["kernel", "holds"] if self.kernels else ["name", "op"]
+        columns = [
+            *names,
+            *["runs"] * bool(places_in(self.graph)),
+            "time",
+            "moved",
+            "live",
+            "values",
+        ]
+        position = {nodes[-1]: index for index, nodes in enumerate(self.parts)}
 
-    def _row(self, step: int) -> Row:
-        nodes, last = self.parts[step], self.parts[step][-1]
-        name, what = last.name, last.op
-        if isinstance(self.thing, Plan):
-            pattern = self.thing.kernels[step].pattern
-            what = f"{counted(len(nodes), 'primitive')}, {pattern}" if len(nodes) > 1 else last.op
-            labels = (value_label(self.graph, value) for value in written(self.graph, nodes))
-            name = f"{step}: {shorten(', '.join(labels), 32)}"
-        seconds = self.profile.steps[step].seconds if self.profile else 0
-        moved = traffic(self.graph, nodes, self.subject.estimate)
-        is_counted = is_countable(nodes, self.subject.estimate)
+        def owners_first(nodes: Sequence[Node]) -> list[int]:
+            owners = (place.owner for place in place_of(nodes[-1]).chain if place.owner)
+            return [position[node] for node in (*owners, nodes[-1])]
+
+        rows = list(map(self._row, sorted(self.parts, key=owners_first)))
+        or_fault = ", or at fault" if self.subject.culprit else ""
+        return Table(
+            columns,
+            rows,
+            "row" if places_in(self.graph) else self.noun,
+            f"only with NaN or infinity{or_fault}",
+        )
+
+    def _row(self, nodes: Sequence[Node]) -> Row:
+        last, measured = nodes[-1], self._measured.get(nodes[-1])
+        name, what, runs = last.name, last.op, self._runs(last)
+        if self.kernels:
+            kernel = self.kernels.kernel_of[last]
+            is_plain = len(nodes) == 1 or kernel.plans
+            what = last.op if is_plain else f"{counted(len(nodes), 'primitive')}, {kernel.pattern}"
+            labels = (value_label(self.graph, value) for value in self._written(nodes))
+            name = f"{place_of(last).path}{kernel.index}: {shorten(', '.join(labels), 32)}"
+        count = Amount("?", 0) if runs is None else Amount(f"{runs:,}", runs)
         cells: list[str | Amount] = [
             name,
             what,
-            Amount(time_text(seconds) if self.profile else "", seconds),
-            Amount(bytes_text(moved), moved) if is_counted else Amount("?", 0),
-            Amount(bytes_text(self.live[step]), self.live[step]),
-            self._of_each_result(step, statistics),
+            *[count] * bool(places_in(self.graph)),
+            Amount(time_text(measured.seconds), measured.seconds) if measured else Amount("", 0),
+            self._moved(nodes, runs),
+            Amount(bytes_text(self.live[last]), self.live[last]),
         ]
+        at, fault = self._telling_run(nodes)
+        when = f"iteration {'.'.join(map(str, at))}: " * bool(at)
+        values = self._of_each_result(nodes, at, statistics)
+        cells.append("did not run" if runs == 0 else values and when + values)
         is_fault = any(node.name == self.subject.culprit for node in nodes)
-        flag = "at fault" if is_fault else self._of_each_result(step, non_finite)
-        return Row((last.name,), cells, flag, is_fault)
+        return Row((last.name,), cells, "at fault" if is_fault else fault, is_fault)
 
-    def _results(self, step: int) -> list[tuple[Value, Preview]]:
-        """All that a step leaves in memory, with what is not finite first."""
-        nodes, runs = self.parts[step], self.subject.runs
-        values = written(self.graph, nodes) if isinstance(self.thing, Plan) else nodes[0].outputs
+    def _runs(self, last: Node) -> int | None:
+        """How often a part ran in all, if a whole run has shown that."""
+        if (place := place_of(last)) is TOP:
+            return 1
+        if last in self._measured:
+            return self._measured[last].runs
+        tour = self.subject.runs.tour(self.graph)
+        return tour.runs[place] if tour and tour.has_ended else None
+
+    def _moved(self, nodes: Sequence[Node], runs: int | None) -> Amount:
+        """Over all its runs."""
+        last, own = nodes[-1], list(map(record_of, nodes))
+        if last in self._measured and (is_control(last) or place_of(last) is not TOP):
+            moved, is_counted = self._measured[last].bytes_moved, self._measured[last].is_counted
+        else:
+            kernel = self.kernels and self.kernels.kernel_of[last]
+            region = graph_in(place_of(last).source or folded(self.graph))
+            once = kernel.moved(self.estimate) if kernel else traffic(region, own, self.estimate)
+            moved, is_counted = (
+                once * (runs or 0),
+                runs is not None and is_countable(own, self.estimate),
+            )
+        return Amount(bytes_text(moved), moved) if is_counted else Amount("?", 0)
+
+    def _telling_run(self, nodes: Sequence[Node]) -> tuple[Iterations, str]:
+        """Of the runs that were kept, the first to leave what is not finite, or else the last."""
+        place, tour = place_of(nodes[-1]), self.subject.runs.tour(self.graph)
+        kept = list(tour.stays.get(place, [()])) if tour else [()]
+        faults = ((at, self._of_each_result(nodes, at, non_finite)) for at in kept)
+        return next((pair for pair in faults if pair[1]), (kept[-1], ""))
+
+    def _written(self, nodes: Sequence[Node]) -> Sequence[Value]:
+        kernels = self.kernels
+        return kernels.written(kernels.kernel_of[nodes[-1]]) if kernels else nodes[0].outputs
+
+    def _results(self, nodes: Sequence[Node], at: Iterations) -> list[tuple[Value, Preview]]:
+        """All that a part leaves in memory, with what is not finite first."""
+        runs, place = self.subject.runs, place_of(nodes[-1])
+        if (tour := runs.tour(self.graph, place, at)) is None:
+            return []
         # Until the kernels have been compiled to be timed, the ops stand in for them.
-        found = ((v, runs.preview(self.thing if self.profile else self.graph, v)) for v in values)
+        plan = self.thing if self.profile and place is TOP else None
+        look = runs.written(plan).get if isinstance(plan, Plan) else partial(tour.preview, at=at)
+        found = ((value, look(value)) for value in self._written(nodes))
         return sorted(((v, p) for v, p in found if p), key=lambda pair: not non_finite(pair[1]))
 
-    def _of_each_result(self, step: int, describe: Callable[[Preview], str]) -> str:
-        texts = [(value, describe(preview)) for value, preview in self._results(step)]
+    def _of_each_result(
+        self, nodes: Sequence[Node], at: Iterations, describe: Callable[[Preview], str]
+    ) -> str:
+        texts = [(value, describe(preview)) for value, preview in self._results(nodes, at)]
         if len(texts) == 1:
             return texts[0][1]
         named = [f"{value_label(self.graph, value)}: {text}" for value, text in texts if text]
@@ -133,7 +254,7 @@ class RunView(View):
 
     def overview(self) -> Markup:
         runs = self.subject.runs
-        previews, no_gpu = runs.previews(self.graph), unavailable("cupy")
+        tour, no_gpu = runs.tour(self.graph), unavailable("cupy")
         title = tag("h3", f"Running {self.graph.name}")
         if not runs.has_arrays:
             lack = "of these sizes " if self.subject.program.given is not None else ""
@@ -142,10 +263,12 @@ class RunView(View):
             return join(title, cards.sentence(why), controls.row(offer), self._legend())
         return join(
             title,
-            previews and previews.error and cards.error(previews.error),
+            tour and tour.error and cards.error(tour.error),
+            tour and tour.is_cut and cards.quiet(LOOP_IS_LONG),
             controls.row(
                 controls.action("Measure again" if self.profile else "Measure", "measure", False),
-                previews is None and controls.setter("Compute values", ["data"], "always"),
+                (tour is None or tour.is_cut)
+                and controls.setter("Compute values", ["data"], "always"),
             ),
             (cards.sentence(f"Made-up data: {text}.") for text in runs.made_up(self.graph)),
             cards.section(
@@ -168,56 +291,66 @@ class RunView(View):
         return has_floats and not self.subject.has_backward
 
     def _legend(self) -> Markup:
-        has_values = self.subject.runs.previews(self.graph) is not None
+        has_values = self.subject.runs.tour(self.graph) is not None
         stands_in = isinstance(self.thing, Plan) and has_values and not self.profile
         return cards.section(
             "What is counted",
             self.profile and cards.quiet(TIME_COUNTS),
             cards.quiet(MOVED_COUNTS),
             cards.quiet(LIVE_COUNTS),
+            bool(places_in(self.graph)) and cards.quiet(_REGION_COUNTS),
             stands_in and cards.quiet("Until the kernels are measured, values are op by op."),
         )
 
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
-        if thing not in self.step_of:
+        if not isinstance(thing, Node) or thing not in self.part_of:
             return Markup()
-        assert isinstance(thing, Node)
-        focus.step = step = self.step_of[thing]
-        focus.rows.append(self.parts[step][-1].name)
-        focus.caption = f"{shorten(node_label(thing), 40)}, {bytes_text(self.live[step])} live"
-        if not isinstance(self.thing, Plan):
-            return self._share(step)
-        here = _composites(self.parts[step])
+        nodes = self.part_of[thing]
+        last = nodes[-1]
+        focus.rows.append(last.name)
+        focus.step = self.step_of.get((last, focus.at))
+        if focus.step is not None:
+            live, when = f"{bytes_text(self.live[last])} live", self.rounds[focus.step].when
+            focus.caption = ", ".join(filter(None, [shorten(node_label(thing), 40), when, live]))
+        if self.kernels is None:
+            return self._share(last)
+        here = _composites(nodes)
         ops = [
-            f"part of {node.op}" if here[node] < self._primitives[node] else node.op
-            for node in dict.fromkeys(map(as_written, self.parts[step]))
+            f"part of {node.op}" if count < self._primitives[name] else node.op
+            for name, (node, count) in here.items()
         ]
         more = ", …" * (len(ops) > cards.MOST_ROWS)
         holds = cards.sentence(f"It computes {', '.join(ops[: cards.MOST_ROWS])}{more}.")
         writes = [
-            cards.sentence("It writes ", cards.value_link(self.graph, v), f": {statistics(p)}.")
-            for v, p in self._results(step)[: cards.MOST_ROWS]
+            cards.sentence(
+                "It writes ", cards.value_link(self.graph, v, focus.at), f": {statistics(p)}."
+            )
+            for v, p in self._results(nodes, focus.at)[: cards.MOST_ROWS]
         ]
-        return cards.section(f"Kernel {step}", holds, writes, self._share(step))
+        title = self.kernels.title(self.kernels.kernel_of[last])
+        return cards.section(title, holds, writes, self._share(last))
 
     @cached_property
-    def _primitives(self) -> Counter[Node]:
+    def _primitives(self) -> dict[Hashable, int]:
         """How many primitives each composite has become."""
-        return _composites(self.graph.nodes)
+        return {key: count for key, (_, count) in _composites(self.graph.nodes).items()}
 
-    def _share(self, step: int) -> Markup:
+    def _share(self, last: Node) -> Markup:
         if self.profile is None:
             return Markup()
-        seconds = self.profile.steps[step].seconds
-        share = seconds / (self.profile.seconds or 1)
-        return cards.sentence(f"It takes {time_text(seconds)}, {share:.0%} of the run.")
+        row = self._measured[last]
+        share = row.seconds / (self.profile.seconds or 1)
+        runs = f" over {counted(row.runs, 'run')}" * (place_of(last) is not TOP)
+        return cards.sentence(f"It takes {time_text(row.seconds)}{runs}, {share:.0%} of the run.")
 
 
-def _composites(nodes: Sequence[Node]) -> Counter[Node]:
-    """The ops that these primitives were expanded from. A primitive's copies count as one."""
+def _composites(nodes: Sequence[Node]) -> dict[Hashable, tuple[Node, int]]:
+    """The ops that these primitives came from, each with their count. Copies count as one."""
 
     def original(node: Node) -> Node:
         return next(n for n in lowered_from(node) if not (n.origin and n.origin.role is Role.COPY))
 
     primitives = {original(node).name: as_written(node) for node in nodes}
-    return Counter(primitives.values())
+    written = {identity(node): node for node in primitives.values()}
+    counts = Counter(map(identity, primitives.values()))
+    return {key: (node, counts[key]) for key, node in written.items()}

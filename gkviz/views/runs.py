@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from gkviz.arrays import dtypes
-from gkviz.debug.profiling.previews import Preview, Previews, preview_values, preview_written
+from gkviz.debug.profiling.previews import Preview, preview_written
 from gkviz.debug.profiling.profile import profile
 from gkviz.debug.profiling.report import Profile
 from gkviz.errors import GkvizError, listing
 from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import Value
+from gkviz.ir.records import Value, sizes_in
+from gkviz.ir.sizes import name_of_size
 from gkviz.ir.types import substitute
 from gkviz.runtime.budget import peak_bytes, require_memory
 from gkviz.views.program import Given
 from gkviz.views.settings import Settings
+from gkviz.views.tour import Iterations, Tour
+from gkviz.views.unfolded import (
+    TOP,
+    Place,
+    folded,
+    unfolded,
+)
 
 # Up to here a graph is run without being asked.
 CHEAP_BYTES, CHEAP_NODES = 1 << 26, 2000
+CHEAP_LOOPING = 50_000  # small ops, over all iterations: a loop may be long, or never end
 
 
 @dataclass(frozen=True)
@@ -56,7 +66,9 @@ class Runs:
         sizes = program.estimate.sizes
         fits = all(sizes.get(name) == size for name, size in settings.sizes.items())
         self._given = program.given if fits else None
-        self._previews: dict[Graph | Plan, Previews | None] = {}
+        self._tours: dict[Graph, Tour | None] = {}
+        self._detour: tuple[Graph, Iterations, Tour] | None = None
+        self._written: dict[Plan, Mapping[Value, Preview]] = {}
         self.measurements: list[Measurement] = []
 
     @property
@@ -68,6 +80,7 @@ class Runs:
         return self._given is None and self._settings.data == "random"
 
     def is_cheap(self, graph: Graph) -> bool:
+        graph = unfolded(graph)
         if len(graph.nodes) > CHEAP_NODES:
             return False
         return sum(map(self._estimate.bytes, graph.values.values())) <= CHEAP_BYTES
@@ -79,7 +92,7 @@ class Runs:
             raise GkvizError("there are no arrays to run on", remedy)
         if self.is_random:
             inputs = sum(map(self._estimate.bytes, graph.inputs))
-            require_memory(graph.name, inputs + peak_bytes(graph, self._estimate))
+            require_memory(graph.name, inputs + peak_bytes(folded(graph), self._estimate))
         missing = [value for value in graph.inputs if value.name not in self._inputs]
         return {**self._inputs, **{v.name: np.ones(self._shape(v), v.dtype) for v in missing}}
 
@@ -88,7 +101,9 @@ class Runs:
         texts = []
         if self.is_random:
             kinds = (_filling(value) for value in self._graph.inputs)
-            sizes = f", with {self._estimate}" if self._estimate.sizes else ""
+            own = sizes_in(self._graph.inputs)
+            chosen = {name: size for name, size in self._estimate.sizes.items() if name in own}
+            sizes = f", with {Estimate(chosen, self._estimate.basis)}" if chosen else ""
             texts.append(f"the inputs are {listing(dict.fromkeys(kinds))}{sizes}")
         given = self._graph if self._given is None else self._given
         if ones := [value.name for value in graph.inputs if value.name not in given]:
@@ -112,28 +127,60 @@ class Runs:
     def _shape(self, value: Value) -> tuple[int, ...]:
         return tuple(substitute(value.type, self._estimate.sizes).dims)
 
-    def previews(self, thing: Graph | Plan) -> Previews | None:
-        """The values of a stage, if there are arrays and the run is cheap or was asked for.
+    def tour(self, graph: Graph, place: Place = TOP, at: Iterations = ()) -> Tour | None:
+        """The values of an unfolded stage, if there are arrays and the run is cheap or asked for.
 
-        For a plan, they are those that its kernels write.
+        If the usual tour passes over the iterations `at` of a place, another is made for them.
         """
-        if thing not in self._previews:
-            graph = thing.graph if isinstance(thing, Plan) else thing
-            wanted = self.has_arrays and (self._settings.data != "if cheap" or self.is_cheap(graph))
-            self._previews[thing] = self._run(thing) if wanted else None
-        return self._previews[thing]
+        if graph not in self._tours:
+            wanted = self.has_arrays and (self._is_asked or self.is_cheap(graph))
+            self._tours[graph] = self._toured(graph, ()) if wanted else None
+        tour = self._tours[graph]
+        if tour is None or not at or tour.stay(place, at) or not tour.runs[place]:
+            return tour
+        if self._detour is None or self._detour[:2] != (graph, at):
+            self._detour = graph, at, self._toured(graph, at)
+        return self._detour[2]
 
-    def _run(self, thing: Graph | Plan) -> Previews:
-        try:
-            if isinstance(thing, Plan):
-                return preview_written(thing, self.arguments(thing.graph), self.backend, self.key)
-            return preview_values(thing, self.arguments(thing), self.backend, self.key)
-        except GkvizError as error:
-            return Previews({}, error)
+    @property
+    def _is_asked(self) -> bool:
+        return self._settings.data != "if cheap"
 
-    def preview(self, thing: Graph | Plan, value: Value) -> Preview | None:
-        previews = self.previews(thing)
-        return previews.by_value.get(value) if previews else None
+    def _toured(self, graph: Graph, also: Iterations) -> Tour:
+        @cache
+        def cost(region: Graph) -> float:
+            size = sum(self._estimate.bytes(value) for value in region.producers)
+            return 1 + len(region.nodes) + size * CHEAP_NODES / CHEAP_BYTES
+
+        tour = Tour(graph, cost, math.inf if self._is_asked else CHEAP_LOOPING, also)
+        return tour.run(lambda: self.arguments(graph), self.backend, self.key)
+
+    def preview(self, graph: Graph, value: Value) -> Preview | None:
+        """That of a value that is in no loop."""
+        tour = self.tour(graph)
+        return tour.preview(value) if tour else None
+
+    def written(self, plan: Plan) -> Mapping[Value, Preview]:
+        """What a plan's own kernels write, as their code computes it."""
+        if plan not in self._written:
+            given = self.arguments(plan.graph)
+            self._written[plan] = preview_written(plan, given, self.backend, self.key)
+        return self._written[plan]
+
+    def estimate(self, graph: Graph) -> Estimate:
+        """The sizes of an unfolded stage. Those that data defines are a run's, if there is one."""
+        whole = folded(graph)
+        if not whole.defined_sizes:
+            return self._estimate
+        found: dict[str, int] = {}
+        for value in (value for node in whole.nodes if node.defines for value in node.outputs):
+            if preview := self.preview(graph, value):
+                names = map(name_of_size, value.type.sizes or ())
+                found.update(zip(names, preview.shape, strict=False))
+        sizes = {**self._estimate.sizes, **{n: found[n] for n in whole.defined_sizes if n in found}}
+        if not found.keys() >= set(whole.defined_sizes):
+            return Estimate(sizes, self._estimate.basis).fitted_to(whole)
+        return Estimate(sizes, "on random data" if self.is_random else "as run")
 
     def measured(self, thing: Graph | Plan) -> Profile | None:
         for each in reversed(self.measurements):

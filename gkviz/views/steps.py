@@ -5,11 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Sequence
 
+from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Role
 from gkviz.views.labels import node_label, value_label
 from gkviz.views.panel.formulas import formulas
 from gkviz.views.text import shorten
+from gkviz.views.unfolded import (
+    place_of,
+)
 
 
 def is_part_of_rule(node: Node) -> bool:
@@ -22,7 +26,7 @@ def steps_of(graph: Graph) -> list[Sequence[Node]]:
 
     def rule(node: Node) -> Hashable:
         origin = node.origin
-        if origin and is_part_of_rule(node):
+        if origin and is_part_of_rule(node) and not is_control(node):
             return origin.parent and origin.parent.name, origin.role, origin.subject
         return node
 
@@ -30,7 +34,12 @@ def steps_of(graph: Graph) -> list[Sequence[Node]]:
 
 
 def caption(graph: Graph, nodes: Sequence[Node]) -> str:
-    """What happens in a step, in a few words."""
+    """What happens in a step, in a few words, and in which region."""
+    place = place_of(nodes[-1])
+    return (f"in {shorten(place.path[:-1], 32)}, " if place.owner else "") + _doing(graph, nodes)
+
+
+def _doing(graph: Graph, nodes: Sequence[Node]) -> str:
     node, origin = nodes[-1], nodes[-1].origin
     if node.stage == FORWARD or origin is None or origin.made_by != "grad":
         return f"{node.stage}, {shorten(formulas(graph, [node])[0][1], 70)}"

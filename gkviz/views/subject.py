@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -15,15 +17,22 @@ from gkviz.fusion.fuse import fuse
 from gkviz.fusion.plan import Plan
 from gkviz.gradient.joint import grad, vjp
 from gkviz.gradient.recompute import is_recomputed, with_recomputation, without_recomputation
+from gkviz.ir.control import is_control, locate
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.views.program import Given
 from gkviz.views.runs import Runs
 from gkviz.views.settings import Settings
+from gkviz.views.tour import Iterations, iterations_of
+from gkviz.views.unfolded import (
+    folded,
+    unfolded,
+)
 
 Stage = TypeVar("Stage")
 
 _MEASUREMENTS_KEPT = 8
+_AT = re.compile(r"(.+)@(\d{1,18}(?:,\d{1,18})*)", re.DOTALL)
 
 
 class Subject:
@@ -38,6 +47,7 @@ class Subject:
         traced, self.fault = self._stage("traced", settings.dtypes, self._retrace)
         self.traced = traced
         self.graph = self._stage("bound", (traced, settings.sizes), lambda: self._bind(traced))
+        self._unfolded: dict[Graph | Plan, Graph] = {}
         self.has_backward = any(node.stage == BACKWARD for node in self.graph.nodes)
         self.estimate = program.estimate.fitted_to(self.graph)
         self.runs: Runs = Runs(program, settings, self.graph, self.estimate)
@@ -70,7 +80,20 @@ class Subject:
         if self.fault:
             return self.graph.nodes[-1].name
         site = None if self.finding is None else self.finding.site
-        return site.nodes[0].name if site else ""
+        if site is None:
+            return ""
+        name, visits = site.nodes[0].name, iter(site.visits)
+        for owner, inner in itertools.pairwise(site.nodes):
+            if not is_control(owner):  # a composite is drawn as one op
+                break
+            name += f"/{next(visits).label}/{inner.name}"
+        return name
+
+    @property
+    def culprit_at(self) -> Iterations:
+        """The iterations in which the last check found it at fault."""
+        site = None if self.finding is None else self.finding.site
+        return iterations_of(site.visits) if site else ()
 
     def require_whole(self) -> None:
         if self.fault:
@@ -127,20 +150,39 @@ class Subject:
         return self._stage("plan", (step, options), lambda: fuse(step, *options, settings.merge))
 
     def find(self, name: str) -> tuple[Graph, Node | Value]:
-        """The node or input that a name from any stage stands for, and its graph."""
-        graph = next((graph for graph in self._stages() if name in graph), self.graph)
+        """The node or input that a name from any stage stands for, and its unfolded graph."""
+        graph, name = self._holder(self.parsed(name)[0])
         value = graph[name]
         return graph, graph.producers.get(value, value)
 
     def knows(self, name: str) -> bool:
-        return any(name in graph for graph in self._stages())
+        graph, name = self._holder(self.parsed(name)[0])
+        return name in graph
+
+    def parsed(self, name: str) -> tuple[str, Iterations]:
+        """`h/body/z@3` is `h/body/z` in iteration 3."""
+        found = isinstance(name, str) and name not in self.graph and _AT.fullmatch(name)
+        if not (found and self.graph.depth):
+            return name, ()
+        return found[1], tuple(map(int, found[2].split(",")))
+
+    def unfolded(self, stage: Graph | Plan) -> Graph:
+        return self._unfolded.setdefault(stage, unfolded(stage))
+
+    def _holder(self, name: str) -> tuple[Graph, str]:
+        """The first stage that has a name. Failing that, the name may lack its path."""
+        if graph := next((graph for graph in self._stages() if name in graph), None):
+            return graph, name
+        for graph in self._stages() if isinstance(name, str) and self.graph.depth else ():
+            if (place := locate(folded(graph), name)) and "".join(place) in graph:
+                return graph, "".join(place)
+        return self.unfolded(self.graph), name
 
     def _stages(self) -> Iterator[Graph]:
         """Those at hand come first, so that looking a name up seldom runs a pass."""
-        yield self.graph
+        yield self.unfolded(self.graph)
         is_final = self.program.plan and self.program.plan.is_foreign  # no pass is left to run
         names = ("plan",) if is_final else ("expanded", "joint", "plan")
         for name in sorted(names, key=lambda name: name not in vars(self)):
             with suppress(GkvizError):  # a graph with no gradient still has names
-                stage = getattr(self, name)
-                yield stage.graph if isinstance(stage, Plan) else stage
+                yield self.unfolded(getattr(self, name))

@@ -25,7 +25,7 @@ class TypesView(View):
     hint = "Click a row to see why it has its dtype, or a heading to sort."
 
     def make_diagrams(self) -> list[Diagram]:
-        self.graph = self.subject.step
+        self.graph = self.subject.unfolded(self.subject.step)
         self.widenings = {v: text for v in self._values() if (text := widening_to(self.graph, v))}
         self.unlike = {v: text for v in self._values() if (text := unlike_numpy(self.graph, v))}
         return [Diagram("Traced so far", self.graph)] if self.subject.fault else []
@@ -37,7 +37,7 @@ class TypesView(View):
             ", ".join(used),
             counted(len(self.widenings), "widening") if self.widenings else "no float widens",
             f"NumPy would differ at {counted(len(self.unlike), 'value')}" if self.unlike else "",
-            (self.subject.estimate.sizes and f"bytes for {self.subject.estimate}") or "",
+            (self.estimate.sizes and f"bytes for {self.estimate}") or "",
         ]
 
     def controls(self) -> list[Markup]:
@@ -57,7 +57,7 @@ class TypesView(View):
         )
 
     def _row(self, value: Value) -> Row:
-        maker, size = self.graph.producers.get(value), self.subject.estimate.bytes(value)
+        maker, size = self.graph.producers.get(value), self.estimate.bytes(value)
         is_ranked = value.type.sizes is not None
         cells: list[str | Amount] = [
             value.name,
@@ -65,9 +65,7 @@ class TypesView(View):
             shape_text(value.type.dims) if is_ranked else "unknown rank",
             str(value.dtype),
             value.device,
-            Amount(bytes_text(size), size)
-            if self.subject.estimate.knows(value)
-            else Amount("?", 0),
+            Amount(bytes_text(size), size) if self.estimate.knows(value) else Amount("?", 0),
             value.note,
         ]
         flag = ", ".join(filter(None, [self._verdict(value), self._change(value)]))
@@ -78,7 +76,7 @@ class TypesView(View):
 
     def _change(self, value: Value) -> str:
         """What a value was before the controls changed it."""
-        first = self.subject.program.graph
+        first = self.subject.unfolded(self.subject.program.graph)
         if first is self.graph or value.name not in first.values:
             return ""
         before, maker = first[value.name], self.graph.producers.get(value)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from gkviz.errors import counted
 from gkviz.fusion.plan import Plan
-from gkviz.ir.estimate import bytes_text
+from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.views.markup import Markup, join, tag
@@ -16,14 +17,25 @@ from gkviz.views.panel import cards, controls
 from gkviz.views.panel.chart import MemoryChart
 from gkviz.views.panel.table import Table
 from gkviz.views.panel.values import number_text, value_block
+from gkviz.views.panel.visits import which_run
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.subject import Subject
 from gkviz.views.text import shorten
+from gkviz.views.tour import Iterations
+from gkviz.views.unfolded import (
+    TOP,
+    Place,
+    folded,
+    ops_among,
+    place_of,
+)
 from gkviz.views.widening import widening
 
 Spot = tuple[int, Item]  # an item, and which pane it is in
+
+LOOP_IS_LONG = "A loop is long, so the run for these values stopped in it."
 
 _MOST_OPERANDS = 3  # whose values a card shows
 _MOST_SIZES = 4  # with fields of their own, in views other than Types
@@ -40,6 +52,7 @@ class Focus:
     rows: list[str] = field(default_factory=list)  # the names to mark in a table
     step: int | None = None
     caption: str = ""  # of that step
+    at: Iterations = ()  # of the loops around the selection
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,13 @@ def described(value: Value, maker: Node | None) -> str:
     return f"{shorten(maker.op)} · {value.type}" if maker else str(value.type)
 
 
+def ops_text(graph: Graph, noun: str = "op", stage: str = "") -> str:
+    """Such as `9 ops (4 in branches and loops)`. An op counts once, however often it runs."""
+    nodes = [node for node in ops_among(graph.nodes) if stage in ("", node.stage)]
+    inner = sum(place_of(node) is not TOP for node in nodes)
+    return counted(len(nodes), noun) + f" ({inner:,} in branches and loops)" * bool(inner)
+
+
 class View:
     """The graph view. The others add a pane, a table or steps, and say how the parts relate."""
 
@@ -63,7 +83,9 @@ class View:
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.graph = subject.graph  # whose names and values the view is mainly about
+        self.graph = subject.unfolded(
+            subject.graph
+        )  # whose names and values the view is mainly about
         self.diagrams = self.make_diagrams()
         for diagram in self.diagrams:
             diagram.annotate = self.annotate
@@ -74,7 +96,11 @@ class View:
     @property
     def drawn(self) -> Graph | Plan:
         """What stands for the view where only one graph can."""
-        return self.diagrams[-1].graph if self.diagrams else self.graph
+        return folded(self.diagrams[-1].graph if self.diagrams else self.graph)
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return self.subject.runs.estimate(self.graph)
 
     def graphs(self) -> list[Graph]:
         return list(dict.fromkeys([self.graph, *(diagram.graph for diagram in self.diagrams)]))
@@ -86,7 +112,7 @@ class View:
         elements = counted(sum(total // each for total, each in sizes), "parameter")
         weights = f"{counted(len(sizes), 'tensor')}, {bytes_text(sum(total for total, _ in sizes))}"
         return [
-            counted(len(graph.nodes), "op"),
+            ops_text(graph),
             counted(len(graph.inputs), "input"),
             f"{elements} in {weights}" if sizes else "",
         ]
@@ -151,6 +177,7 @@ class View:
         return [Tag(f"= {number}", "value")] if number else []
 
     def scalar(self, value: Value) -> str:
+        """A value in a loop has one in each iteration, so only its card shows it."""
         if value.type.sizes is None or any(size != 1 for size in value.type.sizes):
             return ""
         preview = self.subject.runs.preview(self.graph, value)
@@ -184,7 +211,10 @@ class View:
         graph, thing = found[-1]
         focus = Focus(Markup(), [spot for _, each in found for spot in self.spots(each)])
         focus.rows = [each.name for _, each in found]
-        is_culprit = self.subject.culprit in (thing.name, names[-1])
+        name, at = self.subject.parsed(names[-1])
+        is_culprit = self.subject.culprit in (thing.name, name)
+        at = at or (self.subject.culprit_at if is_culprit else ())
+        focus.at = self.shown_run(graph, place_of(thing), at)
         if is_culprit and self.subject.fault and isinstance(thing, Node):
             focus.card = cards.failure_card(graph, thing, self.subject.fault)
             return focus
@@ -192,7 +222,7 @@ class View:
         particular = join(
             is_culprit and finding is not None and cards.finding_facts(finding),
             self.relate(thing, focus),
-            self.values(graph, thing),
+            self.values(graph, thing, focus.at),
         )
         focus.related = [spot for spot in focus.related if spot not in focus.selected]
         if isinstance(thing, Node):
@@ -213,20 +243,34 @@ class View:
         operands = [value for value in dict.fromkeys(node.inputs) if not value.is_literal]
         return node.outputs, operands[:_MOST_OPERANDS]
 
-    def values(self, graph: Graph, thing: Node | Value) -> Markup:
-        runs = self.subject.runs
-        previews = runs.previews(graph)
-        if previews is None:
+    def shown_run(self, graph: Graph, place: Place, at: Iterations) -> Iterations:
+        """The iterations whose values are shown: those asked for, or else the first in reach."""
+        at = at[: len(place.loops)]
+        if len(at) == len(place.loops) or (tour := self.subject.runs.tour(graph)) is None:
+            return at
+        known = [*tour.stays.get(place, ()), *filter(None, [tour.first.get(place)])]
+        return next((each for each in known if each[: len(at)] == at), at)
+
+    def values(self, graph: Graph, thing: Node | Value, at: Iterations) -> Markup:
+        runs, place = self.subject.runs, place_of(thing)
+        tour = runs.tour(graph, place, at)
+        if tour is None:
             return self.offer_values()
         results, operands = self.shown_values(thing) if isinstance(thing, Node) else ([thing], [])
         blocks = [
-            value_block(cards.value_link(graph, v), previews.by_value[v], with_map=v in results)
+            value_block(cards.value_link(graph, v, at), preview, with_map=v in results)
             for v in (*results, *operands)
-            if v in previews.by_value
+            if tour.stay(place, at) and (preview := tour.preview(v, at))
         ]
-        failed = previews.error if results[0] not in previews.by_value else None
+        failed = None if tour.preview(results[0], at) else tour.error
         title = "Values, on random data" if runs.is_random else "Values"
-        return cards.section(title, failed and cards.error(failed), blocks)
+        return cards.section(
+            title,
+            which_run(tour, place, thing.name, at),
+            failed and cards.error(failed),
+            blocks,
+            tour.is_cut and [cards.quiet(LOOP_IS_LONG), self.offer_values()],
+        )
 
     def offer_values(self) -> Markup:
         if self.subject.runs.has_arrays:

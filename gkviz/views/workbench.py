@@ -58,9 +58,8 @@ class Workbench:
         if settings.split and control[0] in ("dtype", "training", "recompute", "policy"):
             # A split at a value that the change does away with must not block it.
             changed = Subject(self.subject.program, settings, self.subject)
-            kept = (
-                name for name in settings.split if not changed.fault and name in changed.expanded
-            )
+            names = () if changed.fault else changed.unfolded(changed.expanded)
+            kept = (name for name in settings.split if name in names)
             settings = replace(settings, split=tuple(kept))
         self._use(settings)
 

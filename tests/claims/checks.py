@@ -9,6 +9,7 @@ from gkviz.widgets import lifetime
 from tests.claims.controls import check_controls, check_python
 from tests.claims.programs import session, true_gradients
 from tests.claims.reasons import check_explanations
+from tests.claims.regions import check_regions, nest_session
 from tests.claims.rules import check_rules
 
 
@@ -34,6 +35,22 @@ def check_program(seed, **options):
         return check_explorer(explorer, namespace, random.Random(seed), truth, **options)
     except Exception as error:
         error.add_note(f"{text}\n{cell}")
+        raise
+    finally:
+        explorer.close()
+
+
+def check_nest(seed, most=None):
+    namespace, cell = nest_session(seed)
+    explorer, rng = namespace["explorer"], random.Random(seed)
+    try:
+        bench = Workbench(explorer._bench.subject)
+        counts = check_regions(bench, rng, most)
+        counts["rules"] += check_rules(bench, most=most)
+        _, counts["buttons"], counts["pieces of Python"] = check_controls(bench, namespace, rng)
+        return counts
+    except Exception as error:
+        error.add_note(cell)
         raise
     finally:
         explorer.close()

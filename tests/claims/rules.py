@@ -4,23 +4,38 @@ import re
 
 import numpy as np
 
+from gkviz.ir.control import is_control
 from gkviz.ir.registry import OPS, USER_OPS
 from gkviz.runtime.interpreter import prepare
+from gkviz.views.unfolded import is_port
 from tests.claims.reading import card_of, having, section, selects, text
 
 
-def every_value(subject):
-    """The arrays of the graph that `gk.grad` gave, by every name: not of the one that is drawn."""
-    joint = subject.joint
-    interpreter, arrays = prepare(joint, subject.runs.arguments(joint), "numpy", subject.runs.key)
-    given = (v for v in joint.values.values() if v not in joint.producers and not v.is_literal)
-    found = {value: interpreter.read(value, arrays) for value in given}
+def every_value(subject, graph):
+    """The arrays of a graph as a pass gave it, not as it is drawn, by every name.
+
+    Those in a region are there for each iteration, as `h/body/z@3`.
+    """
+    found = {}
+
+    def run(interpreter, region, arrays):
+        path = "".join(f"{visit.node.name}/{visit.label}/" for visit in interpreter.visits)
+        at = ",".join(str(v.iteration) for v in interpreter.visits if v.iteration is not None)
+        for node in region.nodes:
+            interpreter.step(node, arrays, enter=enter)
+        for name in [*region.values, *region.aliases]:
+            if not region[name].is_literal:
+                array = np.asarray(interpreter.read(region[name], arrays))
+                found[f"{path}{name}@{at}".removesuffix("@")] = array
+        return [interpreter.as_array(interpreter.read(v, arrays), v) for v in region.outputs]
+
+    def enter(inner, region, given):
+        return run(inner, region, dict(zip(region.inputs, given, strict=True)))
+
+    interpreter, arrays = prepare(graph, subject.runs.arguments(graph), "numpy", subject.runs.key)
     with np.errstate(all="ignore"):
-        for node in interpreter.walk(joint, arrays):
-            found |= {value: arrays[value] for value in node.outputs}
-    return {
-        n: np.asarray(found[joint[n]]) for n in [*joint.values, *joint.aliases] if joint[n] in found
-    }
+        run(interpreter, graph, arrays)
+    return found
 
 
 def call(name):
@@ -54,6 +69,9 @@ def evaluate(lines, known, sizes):
 
 def assert_shown(block, array):
     """The numbers in a value's block are the array's, to the digits that they have."""
+    if not array.size:
+        assert text(block).endswith(" = no elements")
+        return
     rows = [[text(cell) for cell in row] for row in block.iter("tr")]
     if rows:
         matrix = np.atleast_2d(array[(0,) * (array.ndim - 2)])[: len(rows), : len(rows[0])]
@@ -72,12 +90,15 @@ def check_step(navigator, name, arrays, sizes):
         if link in [block[0] for block in having(card, "gk-values")] + list(
             section(card, "Types").iter()
         ):
+            target = target.partition("@")[0]
             assert meant.setdefault(text(link), target) == target, f"{text(link)} is two values"
     blocks = having(card, "gk-values")
     for block in blocks:
         assert_shown(block, arrays[selects(block[0])[0]])
     shown = {text(block[0]): arrays[selects(block[0])[0]] for block in blocks}
     rule = section(card, "Rule")
+    if "so it has no values" in text(card) or "has no values." in text(card):
+        return  # `check_regions` checks that the region did not run
     lines = [
         text(line) for line in having(rule, "gk-code-line") or having(card, "gk-code-line")[:1]
     ]
@@ -104,7 +125,7 @@ def check_step(navigator, name, arrays, sizes):
 def check_rules(bench, truth=None, most=None):
     """`truth` has the gradients of the program's variables, from another library."""
     subject, navigator = bench.subject, bench.navigator("gradient")
-    arrays, joint = every_value(subject), subject.joint
+    arrays, joint = every_value(subject, subject.joint), subject.joint
     steps = navigator.frame["steps"]
     assert [navigator.focus([name])["step"] for name in steps[:most]] == list(range(len(steps)))[
         :most
@@ -112,14 +133,16 @@ def check_rules(bench, truth=None, most=None):
     backward = [
         name for name in steps if navigator.view.graph.nodes_by_name[name].stage != "forward"
     ]
-    for name in backward[:most]:
-        check_step(navigator, name, arrays, dict(subject.estimate.sizes))
+    # A branch or a loop has its rule in words, and a port is no equation.
+    nodes = map(navigator.view.graph.nodes_by_name.get, backward)
+    for node in [node for node in nodes if not (is_control(node) or is_port(node))][:most]:
+        check_step(navigator, node.name, arrays, dict(navigator.view.estimate.sizes))
     for name, gradient in (truth or {}).items():
         if name in joint and f"{joint[name].name}_grad" in joint and joint[name].name == name:
             np.testing.assert_allclose(arrays[f"{name}_grad"], gradient, 1e-7, 1e-9, err_msg=name)
     # A forward op that a gradient passes through has a step, and its card has the same lines.
     captions = {navigator.focus([name])["caption"] for name in backward}
-    for node in joint.nodes if most is None else ():
+    for node in (node for node in joint.nodes if most is None and not is_control(node)):
         has_gradients = all(f"{v.name}_grad" in joint for v in (node.outputs[0], *node.inputs[:1]))
         if node.stage == "forward" and node.inputs and has_gradients and node.op != "stop_gradient":
             lines = having(section(card_of(navigator, node.name), "Its rule"), "gk-code-line")

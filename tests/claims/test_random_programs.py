@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.claims.checks import check_program
+from tests.claims.checks import check_nest, check_program
 
 
 def test_no_claim_is_false():
@@ -13,3 +13,8 @@ def test_no_claim_is_false():
 def test_the_buttons_that_run_the_program_change_what_is_shown():
     counts = sum((check_program(seed, slow=()) for seed in range(24, 30)), Counter())
     assert counts["buttons"] > 5
+
+
+def test_no_claim_about_a_branch_or_a_loop_is_false():
+    counts = sum((check_nest(seed, most=40) for seed in (0, 1, 3, 6)), Counter())
+    assert min(counts[what] for what in ("cards", "values", "rules")) > 50

@@ -85,22 +85,6 @@ class Diff(hooks.Immutable):
         return [sum(1 for _ in all_nodes(graph)) for graph in self.graphs]
 
     @cached_property
-    def outermost(self) -> list[Match]:
-        """The matches, without the nodes that are inside a branch or a loop."""
-        found = []
-        for match in self.matches:
-            sides = zip((match.before, match.after), match.paths, strict=True)
-            before, after = (
-                {p: node for node, p in zip(nodes, paths, strict=True) if p == node.name}
-                for nodes, paths in sides
-            )
-            if (tuple(before), tuple(after)) == match.paths:
-                found.append(match)
-            elif before or after:
-                found.append(_placed(match.kind, before.items(), after.items(), match.detail))
-        return found
-
-    @cached_property
     def _by_path(self) -> list[Mapping[str, Match]]:
         return [{path: m for m in self.matches for path in m.paths[side]} for side in (0, 1)]
 

@@ -1,10 +1,11 @@
-"""Running a graph once, and keeping of each value only as much as a card can show."""
+"""Keeping of a value only as much as a card can show."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +15,7 @@ from gkviz.arrays.backends import to_host
 from gkviz.base import hooks
 from gkviz.errors import GkvizError
 from gkviz.fusion.plan import Plan
-from gkviz.ir.graph import Graph
 from gkviz.ir.records import Value
-from gkviz.runtime.interpreter import prepare, running
 
 if TYPE_CHECKING:
     from gkviz.runtime.steps import Run, Step
@@ -47,43 +46,19 @@ class Preview:
         return max(abs(self.low), abs(self.high)) or 1.0
 
 
-@dataclass(frozen=True)
-class Previews:
-    by_value: Mapping[Value, Preview]
-    error: GkvizError | None = None  # what stopped the run, which leaves later values out
-
-
-def preview_values(graph: Graph, given: Mapping[str, Any], backend: str, key: Any) -> Previews:
-    found: dict[Value, Preview] = {}
-    try:
-        interpreter, arrays = prepare(graph, given, backend, key)
-        with running(graph):
-            for value in graph.values.values():
-                if value not in graph.producers and not value.is_literal:
-                    array = interpreter.as_array(interpreter.read(value, arrays), value)
-                    found[value] = preview(interpreter.xp, array)
-            for node in interpreter.walk(graph, arrays, label="Computing values"):
-                for value in node.outputs:
-                    array = interpreter.as_array(arrays[value], value)
-                    found[value] = preview(interpreter.xp, array)
-    except GkvizError as error:
-        return Previews(found, error.with_traceback(None))  # the frames hold arrays
-    return Previews(found)
-
-
-def preview_written(plan: Plan, given: Mapping[str, Any], backend: str, key: Any) -> Previews:
-    """What the kernels leave in memory, as their own code computes it."""
+def preview_written(
+    plan: Plan, given: Mapping[str, Any], backend: str, key: Any
+) -> dict[Value, Preview]:
+    """What the kernels leave in memory, as their own code computes it, up to any error."""
     found: dict[Value, Preview] = {}
 
     def watch(step: Step, run: Run) -> None:
-        step.run(run)
+        step.run(replace(run, watcher=None))  # not the kernels of a loop, in every iteration
         found.update((v, preview(run.interpreter.xp, run.array(v))) for v in step.writes)
 
-    try:
+    with suppress(GkvizError):
         hooks.run_plan(plan, given, backend, key, watcher=watch)
-    except GkvizError as error:
-        return Previews(found, error.with_traceback(None))
-    return Previews(found)
+    return found
 
 
 def preview(xp: Any, array: Any) -> Preview:

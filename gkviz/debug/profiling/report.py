@@ -42,6 +42,17 @@ class Row:
     runs: int = 1  # how often it ran
     step: int = 0  # the position of the graph's own op or kernel that it is, or is inside
 
+    @staticmethod
+    def of(rows: Sequence[Row]) -> Row:
+        """The first of these rows, including the rest, which are inside it."""
+        return replace(
+            rows[0],
+            seconds=sum(row.seconds for row in rows),
+            bytes_moved=sum(row.bytes_moved for row in rows),
+            live_bytes=max(row.live_bytes for row in rows),
+            is_counted=all(row.is_counted for row in rows),
+        )
+
 
 @public("seconds bytes_moved peak_bytes rows before")
 @dataclass(frozen=True, repr=False)
@@ -64,17 +75,7 @@ class Profile:
     @cached_property
     def steps(self) -> list[Row]:
         """One row for each of the graph's own ops or kernels, including all that is inside it."""
-        groups = (list(rows) for _, rows in groupby(self.rows, key=lambda row: row.step))
-        return [
-            replace(
-                rows[0],
-                seconds=sum(row.seconds for row in rows),
-                bytes_moved=sum(row.bytes_moved for row in rows),
-                live_bytes=max(row.live_bytes for row in rows),
-                is_counted=all(row.is_counted for row in rows),
-            )
-            for rows in groups
-        ]
+        return [Row.of(list(rows)) for _, rows in groupby(self.rows, key=lambda row: row.step)]
 
     @property
     def _has_regions(self) -> bool:

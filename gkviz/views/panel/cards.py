@@ -10,10 +10,18 @@ from gkviz.errors import GkvizError
 from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import is_opaque, why_opaque
 from gkviz.ir.records import Node, Value
-from gkviz.views.labels import node_label, value_label
+from gkviz.views.labels import literal_text, node_label, value_label
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.panel.formulas import formulas
+from gkviz.views.picture.regions import outlets, runs_when
 from gkviz.views.text import shorten
+from gkviz.views.tour import Iterations, name_at
+from gkviz.views.unfolded import (
+    CARRY,
+    Place,
+    place_of,
+    regions_of,
+)
 
 MOST_ROWS = 24
 
@@ -23,9 +31,10 @@ def link(label: str, *names: str) -> Markup:
     return _link(shorten(label, 32), names)
 
 
-def value_link(graph: Graph, value: Value) -> Markup:
-    """Its label is whole, as the formulas beside it have it."""
-    return _link(value_label(graph, value), (value.name,))
+def value_link(graph: Graph, value: Value, at: Iterations = ()) -> Markup:
+    """Its label is whole, as the formulas beside it have it. It keeps to the iterations `at`."""
+    name = name_at(value.name, at[: len(place_of(value).loops)])
+    return _link(value_label(graph, value), (name,))
 
 
 def _link(text: str, names: Sequence[str]) -> Markup:
@@ -106,17 +115,47 @@ def node_card(graph: Graph, node: Node, particular: Markup) -> Markup:
     summary = (node.definition.__doc__ or "").strip().partition("\n\n")[0]
     return join(
         tag("h3", f"{shorten(node_label(node), 80)} = {node.op}"),
+        _where(place_of(node)),
         node.scope and quiet("in ", " / ".join(node.scope)),
         quiet(_with_code(summary)),
         is_opaque(node) and tag("p", why_opaque(node), class_="gk-verdict"),
         statements(graph, [node]),
         particular,
+        _flow(graph, node),
         section(
             "Types",
             _types(graph, node.inputs, node.outputs),
             note not in particular and quiet(note),
         ),
         source_lines(node),
+    )
+
+
+def _where(place: Place) -> Markup:
+    if place.owner is None:
+        return Markup()
+    return quiet("in ", link(place.path[:-1], place.owner.name), f", which runs {runs_when(place)}")
+
+
+def _flow(graph: Graph, node: Node) -> Markup:
+    """How values cross the edge of the node's region, and those of its own regions."""
+
+    def spelt(value: Value) -> Markup | str:
+        return literal_text(value) if value.is_literal else value_link(graph, value)
+
+    place = place_of(node)
+    ways = [(how, to) for value in node.outputs for how, to in outlets(graph, value) if to]
+    leaving = [(how, spelt(to)) for how, to in ways]
+    if node.definition is CARRY and place.owner:
+        body = regions_of(graph, place.owner)[-1]
+        following = body.results[list(place.inputs).index(node.outputs[0])]
+        leaving[:0] = [("starts as", spelt(node.inputs[0])), ("then is", spelt(following))]
+    inside = [
+        (f"{each.label} gives", separated(map(spelt, each.results[:MOST_ROWS]), ", "))
+        for each in regions_of(graph, node)
+    ]
+    return join(
+        section("In and out of its region", rows(leaving)), section("Regions", rows(inside))
     )
 
 

@@ -1,4 +1,4 @@
-"""Arranging the nodes of a graph as an outline: scopes become groups, weights fold away."""
+"""Arranging the nodes of a graph as an outline: scopes and regions group, weights fold away."""
 
 from __future__ import annotations
 
@@ -7,18 +7,36 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from gkviz.errors import counted
+from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.views.labels import node_label, value_label
-from gkviz.views.picture.faces import input_face, node_face, opaque_tags
+from gkviz.views.picture.faces import input_face, node_face, node_title, opaque_tags
 from gkviz.views.picture.grouping import gather_loose_ops, group_crowds
 from gkviz.views.picture.outline import Item, Link, Outline
+from gkviz.views.picture.regions import (
+    captured,
+    drawn_operands,
+    flow_tags,
+    is_idle,
+    region_title,
+    runs_when,
+)
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten, wrap
+from gkviz.views.unfolded import (
+    TOP,
+    Place,
+    ops_among,
+    place_of,
+    places_in,
+    regions_of,
+)
 
 SMALL_GRAPH = 40  # nodes: up to here, all scopes start open
 _MOST_INPUTS = 8  # with more, the inputs from nested arguments are folded away like weights
 _SMALL_GROUP = 3  # leaves: opening such a group is not worth a click
+_OPEN_INSIDE = 160  # leaves of all the branches and loops that start open
 
 
 def shared_scope(nodes: Sequence[Node]) -> tuple[str, ...]:
@@ -43,7 +61,7 @@ Annotator = Callable[["Diagram", Item, Face], Face]
 
 
 class Diagram:
-    """One pane's outline of `nodes`. A view overrides the methods that it draws otherwise."""
+    """One pane's outline of an unfolded graph's `nodes`. A view overrides what it draws its way."""
 
     def __init__(
         self,
@@ -57,7 +75,8 @@ class Diagram:
         self.annotate: Annotator = lambda diagram, item, face: face
         self.outline = Outline(title, self._run_face, upward)
         self._makers: dict[Value, Item] = {}
-        self._scopes: dict[tuple[str, ...], list[Item]] = {}
+        self._scopes: dict[tuple[Place, tuple[str, ...]], list[Item]] = {}
+        self._controls: dict[Node, list[Item]] = {}
         nodes = graph.nodes if nodes is None else nodes
         self._two_stages = len({node.stage for node in nodes}) > 1
         inputs = graph.inputs if inputs is None else inputs
@@ -68,6 +87,8 @@ class Diagram:
             self._folded.update(v for v in graph.inputs if v.name in nested and v in graph.readers)
         waiting = dict.fromkeys(value for value in inputs if value not in self._folded)
         for node in nodes:
+            if places_in(graph) and is_idle(graph, node):
+                continue
             for value in node.inputs:
                 if value in waiting and value not in self._makers:
                     self._add_input(value)
@@ -77,11 +98,12 @@ class Diagram:
                 self._add_input(value)
         if len(nodes) > SMALL_GRAPH:
             gather_loose_ops(
-                self.outline, lambda item: isinstance(item.subject, Node), _SMALL_GROUP
+                self.outline, lambda item: isinstance(item.subject, Node), _SMALL_GROUP, SMALL_GRAPH
             )
         group_crowds(self.outline, _token)
         for item in self.outline.items.values():
             item.starts_open |= isinstance(item.subject, tuple) and item.size <= _SMALL_GROUP
+        self._open_small_regions()
 
     def item(self, name: str) -> Item | None:
         """The leaf of the node or input with this name."""
@@ -93,7 +115,7 @@ class Diagram:
 
     def groups(self, node: Node) -> list[Item]:
         """The groups around a node, outermost first."""
-        return self.scope_groups(node.stage, node.scope)
+        return self.scope_groups(node.stage, node.scope, place_of(node))
 
     def tags(self, item: Item) -> list[Tag]:
         """The tags of a leaf or a closed group."""
@@ -108,23 +130,64 @@ class Diagram:
             face = input_face(thing)
         else:
             assert isinstance(thing, Node)
-            folded = [v for v in dict.fromkeys(thing.inputs) if not self.has_box(v)]
-            face = node_face(self.graph, thing, folded)
+            face = node_face(self.graph, thing, self.named_on(thing))
+            if place_of(thing) is not TOP:
+                taken = [v for v in captured(thing) if v in self._makers and not is_control(thing)]
+                face = replace(face, tags=(*face.tags, *flow_tags(self.graph, thing, taken)))
         return self.annotate(self, item, replace(face, tags=(*face.tags, *self.tags(item))))
 
-    def scope_groups(self, stage: str, scope: tuple[str, ...]) -> list[Item]:
-        path = (f"{stage} pass", *scope) if self._two_stages else scope
-        if path not in self._scopes:
+    def named_on(self, node: Node) -> list[Value]:
+        """The operands that are written on a node's box, as they have none of their own."""
+        return [v for v in dict.fromkeys(drawn_operands(self.graph, node)) if not self.has_box(v)]
+
+    def scope_groups(self, stage: str, scope: tuple[str, ...], place: Place = TOP) -> list[Item]:
+        """The groups that lead to a place, and those of a scope within it."""
+        path = (f"{stage} pass", *scope) if self._two_stages and place is TOP else scope
+        if (place, path) not in self._scopes:
             prefixes = [path[:depth] for depth in range(1, len(path) + 1)]
-            self._scopes[path] = [Item(repr(p), self._scope_face, subject=p) for p in prefixes]
-        return self._scopes[path]
+            own = [Item(place.path + repr(p), self._scope_face, subject=p) for p in prefixes]
+            self._scopes[place, path] = [*self._region_groups(place), *own]
+        return self._scopes[place, path]
+
+    def _region_groups(self, place: Place) -> list[Item]:
+        """A scan has one region, which needs no group within the scan's."""
+        if place.owner is None:
+            return []
+        own = Item(f"region {place.path}", self._region_face, subject=place, is_region=True)
+        return self._control_groups(place.owner) + [own] * (len(place.owner.regions) > 1)
+
+    def _control_groups(self, node: Node) -> list[Item]:
+        if node not in self._controls:
+            key, place = f"control {node.name}", regions_of(self.graph, node)[0]
+            own = Item(key, self._control_face, (node.name,), subject=place, is_region=True)
+            self._controls[node] = [*self.groups(node), own]
+        return self._controls[node]
+
+    def _open_small_regions(self) -> None:
+        room = _OPEN_INSIDE
+        for item in self.outline.items.values() if self._controls else ():
+            if item.is_region and item.parent:
+                is_paid_for = item.parent.whole().starts_open
+                item.starts_open = item.size <= SMALL_GRAPH and (is_paid_for or item.size <= room)
+                room -= item.size * (item.starts_open and not is_paid_for)
+
+    def _control_face(self, item: Item) -> Face:
+        place = item.subject
+        assert isinstance(place, Place) and place.owner
+        name, op = node_title(place.owner)
+        op += f" · {runs_when(place)}" if len(place.owner.regions) == 1 else ""
+        return self.group_face(item, name, op, "gk-control-flow")
+
+    def _region_face(self, item: Item) -> Face:
+        assert isinstance(item.subject, Place)
+        return self.group_face(item, "", region_title(item.subject), "gk-region")
 
     def nodes_in(self, item: Item) -> list[Node]:
         return [leaf.subject for leaf in item.leaves() if isinstance(leaf.subject, Node)]
 
     def contents(self, nodes: Sequence[Node]) -> str:
         """What a closed group says that it holds."""
-        return counted(len(nodes), "op")
+        return counted(len(ops_among(nodes)), "op")
 
     def group_face(self, item: Item, name: str, op: str, style: str = "") -> Face:
         """A group's box gives the type of what leaves it, and how much it holds."""
@@ -166,7 +229,7 @@ class Diagram:
 
     def _add_input(self, value: Value) -> None:
         """An input sits in the scope that uses it, unless it is where the graph begins."""
-        readers = self.graph.readers.get(value, [])
+        readers = [r for r in self.graph.readers.get(value, []) if place_of(r) is TOP]
         readers = [reader for reader in readers if reader.stage == readers[0].stage]
         few = len(self.graph.inputs) + len(self.graph.weights) - len(self._folded) <= 4
         leads = few or value in self.graph.inputs[:1]
@@ -179,8 +242,10 @@ class Diagram:
 
     def _add_node(self, node: Node) -> None:
         item = Item(f"={node.name}", self.face, (node.name,), subject=node)
-        self.outline.add(item, self.groups(node))
-        for value in dict.fromkeys(node.inputs):
+        self.outline.add(
+            item, self._control_groups(node) if is_control(node) else self.groups(node)
+        )
+        for value in dict.fromkeys(drawn_operands(self.graph, node)):
             if value in self._makers:
                 self.outline.links.append(self.link(value, self._makers[value], item))
         self._makers.update(dict.fromkeys(node.outputs, item))

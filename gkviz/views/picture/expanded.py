@@ -8,6 +8,10 @@ from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.faces import node_title
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face
+from gkviz.views.unfolded import (
+    identity,
+    place_of,
+)
 
 
 class Expanded(Diagram):
@@ -16,7 +20,9 @@ class Expanded(Diagram):
     composites_start_open = True
 
     def __init__(self, title: str, graph: Graph, original: Graph) -> None:
-        self._opened = set(original.nodes).difference(graph.nodes)
+        self._opened = {identity(node): node for node in original.nodes}
+        for node in graph.nodes:
+            self._opened.pop(identity(node), None)
         super().__init__(title, graph)
         # By a composite's name: its groups, and any of its nodes that are in none.
         self.parts: dict[str, dict[Item, None]] = {}
@@ -31,12 +37,12 @@ class Expanded(Diagram):
     def composite_of(self, node: Node) -> Node | None:
         """The node of the original graph that was opened to give this one."""
         origin = uncopied(node).origin
-        was_opened = origin and origin.made_by == "expand" and origin.parent in self._opened
-        return origin.parent if origin and was_opened else None
+        parent = origin.parent if origin and origin.made_by == "expand" else None
+        return self._opened.get(identity(parent)) if parent else None
 
     def composite_group(self, node: Node, place: str) -> list[Item]:
         composite = self.composite_of(node)
-        if composite is None:
+        if composite is None or place_of(composite).path != place_of(node).path:
             return []
         key, selects = f"{place}composite {composite.name}", (composite.name,)
         return [Item(key, self._composite_face, selects, self.composites_start_open, composite)]

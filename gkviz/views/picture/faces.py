@@ -14,6 +14,12 @@ from gkviz.ir.shapes import shape_text
 from gkviz.views.labels import literal_text, node_label, value_label
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten, wrap
+from gkviz.views.unfolded import (
+    TOP,
+    is_port,
+    place_of,
+    record_of,
+)
 
 _LONGEST_TITLE = 28  # characters; past that, the name gets a line of its own
 _MOST_FOLDED = 2  # operands named on a box
@@ -21,6 +27,7 @@ _MOST_FOLDED = 2  # operands named on a box
 
 def node_title(node: Node) -> tuple[str, str]:
     """The two sides of `h = gelu`. A name that was made up from the op's is not said twice."""
+    node = record_of(node)
     op = node.op.rpartition("::")[2]
     if any(value.named for value in node.outputs):
         return shorten(", ".join(value.name for value in node.outputs)), shorten(op)
@@ -38,13 +45,16 @@ def node_face(graph: Graph, node: Node, folded: list[Value]) -> Face:
     lines += [_operand_text(graph, node, value) for value in folded[:_MOST_FOLDED]]
     lines += [f"and {len(folded) - _MOST_FOLDED} more"] if len(folded) > _MOST_FOLDED else []
     lines += filter(None, [_remark(graph, node)])
-    is_result = not graph.results.isdisjoint(node.outputs)
+    is_result = place_of(node) is TOP and not graph.results.isdisjoint(node.outputs)
     style = "gk-result gk-round" if is_result else f"gk-{node.stage}"
+    style = "gk-round" if is_port(node) else style
     name, op = node_title(node)
     if len(name + op) > _LONGEST_TITLE:
         name, lines = "", [name, *lines]
     tags = opaque_tags([node])
-    return Face(name, op, tuple(lines), tags, "gk-opaque" if tags else style, statement(node))
+    return Face(
+        name, op, tuple(lines), tags, "gk-opaque" if tags else style, statement(record_of(node))
+    )
 
 
 def opaque_tags(nodes: Sequence[Node]) -> tuple[Tag, ...]:
@@ -65,8 +75,9 @@ def _operand_text(graph: Graph, node: Node, value: Value) -> str:
     if value.is_literal and is_infix(node):
         return f" {INFIX[node.op]} ".join(_brief(graph, operand) for operand in node.inputs)
     if value.is_literal:
-        return f"with {_brief(graph, value)}"
-    name = value.name if len(value.name) <= 20 else "…" + value.name.rpartition(".")[2]
+        return f"{'from' if is_port(node) else 'with'} {_brief(graph, value)}"
+    name = record_of(value).name
+    name = name if len(name) <= 20 else "…" + name.rpartition(".")[2]
     return f"{shorten(name, 20)} {shorten(shape_text(value.type.sizes or ()), 24)}"
 
 

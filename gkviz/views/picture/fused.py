@@ -9,9 +9,10 @@ from dataclasses import replace
 from functools import cache
 
 from gkviz.errors import counted
+from gkviz.fusion.kernel_graph import Boundary
 from gkviz.fusion.kernels import Kernel, is_only_views
 from gkviz.fusion.plan import Plan
-from gkviz.fusion.reasons import ILLEGAL
+from gkviz.fusion.reasons import ILLEGAL, Refusal
 from gkviz.ir.op import Kind
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.records import BACKWARD, Node, Value, uncopied
@@ -21,7 +22,13 @@ from gkviz.views.picture.expanded import Expanded
 from gkviz.views.picture.faces import opaque_tags
 from gkviz.views.picture.outline import Item, Link
 from gkviz.views.picture.scene import Face, Tag
+from gkviz.views.plan_parts import PlanParts
 from gkviz.views.text import shorten
+from gkviz.views.unfolded import (
+    place_of,
+    record_of,
+    unfolded,
+)
 
 
 def computing(nodes: Sequence[Node]) -> Sequence[Node]:
@@ -61,33 +68,43 @@ class Fused(Expanded):
     composites_start_open = False
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.kernel_of = plan, plan.links.kernel_of
-        self.reason = cache(lambda boundary: plan.why_apart(*plan.links.crossings[boundary]))
+        self.plan, self.kernels = plan, PlanParts(plan)
+        self.kernel_of = self.kernels.kernel_of
+        self.reason = cache(self._why_apart)
         self._groups: dict[Kernel, list[Item]] = {}
         self._shares: dict[Kernel, Counter[Node | None]] = {}  # how many ops each composite has
         title = f"{plan.compiler}'s kernels" if plan.is_foreign else "After fusion"
-        super().__init__(title, plan.graph, plan.original)
+        super().__init__(title, self.kernels.graph, unfolded(plan.original))
+
+    def _why_apart(self, boundary: Boundary) -> Refusal:
+        plan = self.kernels.plan_of(boundary[0])
+        return plan.why_apart(*plan.links.crossings[boundary])
 
     def groups(self, node: Node) -> list[Item]:
         kernel = self.kernel_of.get(node)
         if kernel is None:
-            return self.scope_groups(node.stage, node.scope)
+            return self.scope_groups(node.stage, node.scope, place_of(node))
         if kernel not in self._groups:
             self._groups[kernel] = self._kernel_groups(kernel)
-            self._shares[kernel] = Counter(map(self.composite_of, kernel.nodes))
+            self._shares[kernel] = Counter(map(self.composite_of, self.kernels.nodes[kernel]))
         # Another compiler lowers every call, and most to one op, which needs no group around it.
         is_alone = kernel.foreign and self._shares[kernel][self.composite_of(node)] == 1
         if is_alone or kernel.kind == "library":
             return self._groups[kernel]
-        return [*self._groups[kernel], *self.composite_group(node, f"kernel {kernel.index} ")]
+        return [
+            *self._groups[kernel],
+            *self.composite_group(node, f"{self.kernels.label(kernel)} "),
+        ]
 
     def _kernel_groups(self, kernel: Kernel) -> list[Item]:
-        call, key = kernel.main_op, f"kernel {kernel.index}"
+        call, key = self.kernels.main_op(kernel), self.kernels.label(kernel)
+        place = place_of(call)
         if kernel.kind == "generated":
-            scopes = self.scope_groups(call.stage, shared_scope(computing(kernel.nodes)))
+            scopes = self.scope_groups(call.stage, shared_scope(computing(kernel.nodes)), place)
             return [*scopes, Item(key, self._kernel_face, (), True, kernel)]
         group = Item(key, self._call_face, (call.name,), False, kernel)
-        return self.scope_groups(call.stage, call.scope) + [group] * (len(kernel.nodes) > 1)
+        has_frame = len(kernel.nodes) > 1 and not kernel.plans  # which would hide the regions
+        return self.scope_groups(call.stage, call.scope, place) + [group] * has_frame
 
     def _kernel_face(self, item: Item) -> Face:
         assert isinstance(item.subject, Kernel)
@@ -97,7 +114,7 @@ class Fused(Expanded):
         """A library call with ops around it is a group, but looks like the call alone."""
         assert isinstance(item.subject, Kernel)
         nodes = item.subject.nodes
-        face = self.face(self.outline.items[f"={item.subject.main_op.name}"])
+        face = self.face(self.outline.items[f"={self.kernels.main_op(item.subject).name}"])
         views = f"reads through {counted(len(nodes) - 1, 'view')}"
         rest = views if is_only_views(nodes[:-1]) else counted(len(nodes), "op")
         return replace(face, lines=(*face.lines, rest))
@@ -109,7 +126,7 @@ class Fused(Expanded):
         if self.plan.is_foreign and is_opaque(node):  # nothing here is run, so that is no fault
             face = replace(face, tags=tuple(self.tags(item)), style=f"gk-{node.stage}")
         kernel = self.kernel_of.get(node)
-        if kernel is None or kernel.kind != "library" or node is not kernel.main_op:
+        if kernel is None or kernel.kind != "library" or record_of(node) is not kernel.main_op:
             return face
         if not face.name and self.composite_of(node):  # no frame says whose part it is
             face = replace(face, op=shorten(node_label(node)))
@@ -134,18 +151,21 @@ class Fused(Expanded):
 
     def contents(self, nodes: Sequence[Node]) -> str:
         kernels = len({self.kernel_of[node] for node in nodes if node in self.kernel_of})
-        ops = counted(len(nodes), "op")
+        ops = super().contents(nodes)
         return f"{ops}, {counted(kernels, 'kernel')}" if kernels > 1 else ops
 
     def link(self, value: Value, source: Item, target: Item) -> Link:
         link = super().link(value, source, target)
-        first, second = (
-            self.kernel_of.get(end) if isinstance(end, Node) else None
-            for end in (source.subject, target.subject)
-        )
-        if first is None or second is None or first is second:
+        maker, reader = source.subject, target.subject
+        if not (isinstance(maker, Node) and isinstance(reader, Node)):
             return link
-        a, b = self.plan.links.crossings[first, second]
+        # What enters a region crosses the boundary of the branch or the loop that owns it.
+        entered = place_of(reader).chain[len(place_of(maker).chain) :]
+        first = self.kernel_of.get(maker)
+        second = self.kernel_of.get((entered and entered[0].owner) or reader)
+        if first is None or second is None or (first, second) not in self.kernels.crossings:
+            return link
+        a, b = self.kernels.crossings[first, second]
 
         def label() -> Tag:
             code = self.reason((first, second)).code

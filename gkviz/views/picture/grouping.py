@@ -87,11 +87,13 @@ def _gather_repeats(outline: Outline, group: Item) -> None:
         group.children = [*crowd[:start], repeats, *crowd[end:]]
 
 
-def gather_loose_ops(outline: Outline, is_op: Callable[[Item], bool], fewest: int) -> None:
+def gather_loose_ops(
+    outline: Outline, is_op: Callable[[Item], bool], fewest: int, small: int
+) -> None:
     """Fold the stretches of ops between a large model's scopes, so that its outline shows."""
     for group in [outline.root, *outline.items.values()]:
         scoped = sum(item.size for item in group.children if isinstance(item.subject, tuple))
-        if 2 * scoped < outline.root.size:
+        if 2 * scoped < group.whole().size or group.whole().size <= small:
             continue
         children, group.children = group.children, []
         for loose, stretch in itertools.groupby(children, is_op):

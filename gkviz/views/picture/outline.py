@@ -27,6 +27,7 @@ class Item:
     children: list[Item] = field(default_factory=list)
     size: int = 0  # the leaves in it
     blocks: int = 0  # for a group of repeated blocks, how many
+    is_region: bool = False  # of a branch or a loop
 
     @cached_property
     def shown_face(self) -> Face:
@@ -38,6 +39,13 @@ class Item:
         while items[-1].parent and items[-1].parent.parent:
             items.append(items[-1].parent)
         return items
+
+    def whole(self) -> Item:
+        """The region that it is or is in, or else the pane: what its size is to be judged by."""
+        item = self
+        while item.parent and not item.is_region:
+            item = item.parent
+        return item
 
     def leaves(self) -> Iterator[Item]:
         pending = [self]
