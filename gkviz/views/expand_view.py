@@ -63,7 +63,7 @@ class BeforeAfterView(View):
     @cached_property
     def decisions(self) -> dict[str, Decision]:
         """By path. A graph's decisions include those of its regions, which have their own."""
-        found = {}
+        found: dict[str, Decision] = {}
         for path, graph in with_regions(self.subject.expanded):
             inner = {id(d) for node in graph.nodes for g in node.regions for d in g.decisions}
             own = (d for d in graph.decisions if d.node.name and id(d) not in inner)

@@ -108,17 +108,13 @@ class FusionView(BeforeAfterView):
 
     def counted_over(self) -> str:
         """What the traffic takes for the number of times that a region runs."""
-        owners = {place.owner.op: place.owner for place in self.parts.plans if place.owner}
-        loops = [place.owner for place in self.parts.plans if place.label == "test"]
-        lengths = (substitute(trips(loop), self.estimate.sizes) for loop in loops if loop)
-        is_guess = not all(isinstance(length, int) for length in lengths)
-        parts = ["all iterations"] * bool(owners.keys() - {"cond"})
-        parts = [
-            f"{p}, with {self.estimate.unknown} assumed for a while_loop" if is_guess else p
-            for p in parts
-        ]
-        parts += ["the dearer branch"] * ("cond" in owners)
-        return f", over {', and '.join(parts)}" if parts else ""
+        owners = [place.owner for place in self.parts.plans if place.owner]
+        lengths = [substitute(trips(n), self.estimate.sizes) for n in owners if n.op != "cond"]
+        guess = f" ({self.estimate.unknown} where the data decides)"
+        guess *= not all(isinstance(length, int) for length in lengths)
+        parts = [f"all iterations{guess}"] * bool(lengths)
+        parts += ["the dearer branch"] * (len(owners) > len(lengths))
+        return f", counting {' and '.join(parts)}" if parts else ""
 
     def controls(self) -> list[Markup]:
         if self.plan.is_foreign:

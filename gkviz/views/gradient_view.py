@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -30,8 +31,10 @@ from gkviz.views.picture.regions import outlets
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.steps import caption, is_part_of_rule, steps_of
 from gkviz.views.text import shorten
+from gkviz.views.tour import Iterations, name_at
 from gkviz.views.unfolded import (
     folded,
+    is_port,
     outermost,
     place_of,
     places_in,
@@ -263,24 +266,34 @@ class GradientView(View):
         return join(
             cards.section(
                 "Its gradient",
-                cards.sentence(
-                    separated((cards.link(n.rpartition("/")[2], n) for n in names), ", ")
-                ),
+                cards.sentence(separated((self._gradient(n, focus.at) for n in names), ", ")),
             ),
             cards.section("Its rule", words or self._formulas(rule)),
-            is_saved
-            and cards.section("Saved", cards.sentence(f"{size}, for ", cards.node_links(readers))),
+            is_saved and cards.section("Saved", self._saved_for(thing, size, readers)),
         )
+
+    def _gradient(self, name: str, at: Iterations) -> Markup:
+        """In a region, a gradient that is passed on unchanged has no step of its own."""
+        value, label = self.graph[name], name.rpartition("/")[2]
+        link = cards.link(label, name_at(name, at[: len(place_of(value).loops)]))
+        is_passed_on = name not in folded(self.graph) and value.name != name
+        return join(link, is_passed_on and f", which is {value_label(self.graph, value)} unchanged")
+
+    def _saved_for(self, thing: Node | Value, size: str, readers: Sequence[Node]) -> Markup:
+        size += " over all iterations" * bool(place_of(thing).loops)
+        for _ in range(self.graph.depth):  # through the ports, to the ops that need it
+            further = (
+                self.graph.readers.get(r.outputs[0], [r]) if is_port(r) else [r] for r in readers
+            )
+            readers = list(dict.fromkeys(itertools.chain.from_iterable(further)))
+        return cards.sentence(f"{size}, for ", cards.node_links(readers))
 
     def _as_saved(self, values: Sequence[Value]) -> list[Value]:
         """A value in a region reaches the backward pass as a result of the region's owner."""
         found = list(values)
         for value in found:
-            found += [
-                to
-                for _, to in outlets(self.graph, value)
-                if to in self.graph.producers and place_of(to) is not place_of(value)
-            ]
+            ends = (to for _, to in outlets(self.graph, value) if to)
+            found += [end for end in ends if place_of(end) is not place_of(value)]
         return found
 
     def _in_words(self, forward: Node, rule: Sequence[Node]) -> Markup:

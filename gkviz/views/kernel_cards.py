@@ -51,7 +51,7 @@ class KernelCards:
 
     def _work(self, kernel: Kernel, moved: str) -> str:
         place = self._parts.place[kernel]
-        each = f" each time that it runs, which is {runs_when(place)}" if place.owner else ""
+        each = f" a run, and it runs {runs_when(place)}" if place.owner else ""
         if not kernel.plans:
             return f"{counted(len(kernel.nodes), 'op')}, moving {moved}{each}."
         if kernel.nodes[-1].op == "cond":

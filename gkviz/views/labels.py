@@ -11,6 +11,7 @@ from gkviz.arrays.dtypes import FLOAT64
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Value
 from gkviz.views.unfolded import (
+    place_of,
     record_of,
 )
 
@@ -57,7 +58,8 @@ def _told_apart(graph: Graph) -> dict[Value, str]:
     together: dict[Hashable, dict[Value, None]] = {}
     for node in graph.nodes:
         forward = node.origin and node.stage != FORWARD and node.origin.parent
-        values = together.setdefault((forward or node).name, {})
+        # A backward region has a forward one's values under the same names, which is no clash.
+        values = together.setdefault(((forward or node).name, place_of(node)), {})
         values.update((v, None) for v in (*node.inputs, *node.outputs) if not v.is_literal)
     labels = {value: _short_label(graph, value) for each in together.values() for value in each}
     longer: dict[Value, str] = {}

@@ -37,7 +37,9 @@ class Pair(Subject):
         super().__init__(Given.of(diff.before))
         self.diff = diff
         self.sides = [
-            list(map(unfolded, [side.original, side] if isinstance(side, Plan) else [side]))
+            [unfolded(side.original), unfolded(side)]
+            if isinstance(side, Plan)
+            else [unfolded(side)]
             for side in (diff.before, diff.after)
         ]
 

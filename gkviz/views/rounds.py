@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gkviz.errors import counted
 from gkviz.ir.records import Node
 from gkviz.views.panel.visits import visits_text
-from gkviz.views.tour import Iterations, Tour
+from gkviz.views.tour import Iterations, Stay, Tour
 from gkviz.views.unfolded import TOP, place_of
 
 
@@ -24,18 +24,15 @@ def rounds(ends: Sequence[Node], tour: Tour | None) -> list[Round]:
     """`ends` has the last node of each op or kernel. With no run to go by, each comes once."""
     if tour is None:
         return [Round(node, (), place_of(node).path[:-1]) for node in ends]
-    wanted, found, entered = set(ends), [], set()
-    for node, at in tour.order:
-        place = place_of(node)
-        if node in wanted and (stay := tour.stay(place, at)):
-            when = visits_text(stay.visits)
-            skipped = [
-                s.skipped
-                for p in place.chain
-                if p.label == "body" and (s := tour.stay(p, at)) and (p, s.visits) not in entered
-            ]
-            entered.update((p, s.visits) for p in place.chain if (s := tour.stay(p, at)))
-            when += "".join(f" (skipping {counted(n, 'iteration')})" for n in skipped if n)
-            found.append(Round(node, at, when))
+    wanted, found, before = set(ends), [], list[Stay]()
+    for node, at in (pair for pair in tour.order if pair[0] in wanted):
+        chain = place_of(node).chain
+        stays = [stay for place in chain if (stay := tour.stay(place, at))]
+        entered = (s for s in stays if s not in before and s.visits[-1].label == "body")
+        skips = (f" (skipping {counted(s.skipped, 'iteration')})" for s in entered if s.skipped)
+        found.append(
+            Round(node, at, visits_text(stays[-1].visits) + "".join(skips) if stays else "")
+        )
+        before = stays
     reached = {each.last for each in found}
-    return found + [Round(n) for n in ends if place_of(n) is TOP and n not in reached]
+    return found + [Round(node) for node in ends if place_of(node) is TOP and node not in reached]

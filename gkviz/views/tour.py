@@ -33,7 +33,7 @@ def name_at(name: str, at: Iterations) -> str:
     return f"{name}@{','.join(map(str, at))}" if at else name
 
 
-@dataclass
+@dataclass(eq=False)
 class Stay:
     """The values of one run of a region, or of the graph itself."""
 

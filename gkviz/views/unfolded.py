@@ -36,7 +36,7 @@ def _port(name: str, about: str) -> Op:
 
 CARRY = _port("carry", "Its operand in the first iteration, and then what the one before gave.")
 SLICE = _port("slice_of", "In iteration `i`, the slice of its operand at `i` along axis 0.")
-NUMBER = _port("captured", "A number from the graph around this region.")
+GIVEN = _port("given", "A number, or a value from around this region, that no op in it computes.")
 
 
 @dataclass(eq=False)
@@ -94,7 +94,7 @@ def identity(node: Node) -> tuple[Node, str]:
 
 
 def is_port(node: Node) -> bool:
-    return node.definition in (CARRY, SLICE, NUMBER)
+    return node.definition in (CARRY, SLICE, GIVEN)
 
 
 def ops_among(nodes: Sequence[Node]) -> list[Node]:
@@ -150,8 +150,8 @@ def unfolded(source: Graph | Plan) -> Graph:
     return found
 
 
-def _fields(record: Any, kind: Any) -> dict[str, Any]:
-    return {each.name: getattr(record, each.name) for each in fields(kind)}
+def _fields(record: Any, kind: Any, **changes: Any) -> dict[str, Any]:
+    return {each.name: getattr(record, each.name) for each in fields(kind)} | changes
 
 
 class _Unfolder:
@@ -162,9 +162,9 @@ class _Unfolder:
         self._nodes = [n for node in graph.nodes for n in self._with_regions(node, source)]
 
     def done(self) -> Unfolded:
-        own = {"nodes": tuple(self._nodes), "folded": self._graph, "places": self._places}
-        own |= {"aliases": frozen(self._aliases), "gradients": frozen(self._gradients)}
-        return Unfolded(**_fields(self._graph, Graph) | own)
+        names = {"aliases": frozen(self._aliases), "gradients": frozen(self._gradients)}
+        whole = _fields(self._graph, Graph, nodes=tuple(self._nodes), **names)
+        return Unfolded(**whole, folded=self._graph, places=self._places)
 
     def _with_regions(self, node: Node, around: Graph | Plan) -> Iterator[Node]:
         if is_control(node):
@@ -184,21 +184,27 @@ class _Unfolder:
 
         def value(own: Value) -> Value:
             if own not in values and not own.is_literal:
-                renamed = _fields(own, Value) | {"name": path + own.name}
+                renamed = _fields(own, Value, name=path + own.name)
                 values[own] = _InnerValue(**renamed, record=own, place=place)
             return values.get(own, own)
 
         def node(own: Node, inputs: Sequence[Value], origin: Origin | None) -> Node:
-            changes = {"name": path + own.name, "stage": owner.stage, "origin": origin}
-            changes |= {"inputs": tuple(inputs), "outputs": tuple(map(value, own.outputs))}
-            return _InnerNode(**_fields(own, Node) | changes, record=own, place=place)
+            ends: dict[str, Any] = {
+                "inputs": tuple(inputs),
+                "outputs": tuple(map(value, own.outputs)),
+            }
+            moved = _fields(own, Node, name=path + own.name, stage=owner.stage, origin=origin)
+            return _InnerNode(**moved | ends, record=own, place=place)
+
+        def port(op: Op, outer: Value, inner: Value) -> Node:
+            own = Node(op, (outer,), (inner,), frozen({}), inner.name, source=owner.source)
+            return node(own, [outer], None)
 
         for i, (inner, outer) in enumerate(zip(region.inputs, passed_in(owner), strict=True)):
-            if i < changing_count(owner) or outer.is_literal:
-                op = NUMBER if i >= changing_count(owner) else SLICE
-                op = CARRY if i < carry_count(owner) else op
-                port = Node(op, (outer,), (inner,), frozen({}), inner.name, source=owner.source)
-                yield node(port, [outer], None)
+            if i < changing_count(owner):
+                yield port(CARRY if i < carry_count(owner) else SLICE, outer, inner)
+            elif outer.is_literal or inner in region.results:
+                yield port(GIVEN, outer, inner)
             else:
                 values[inner], self._aliases[path + inner.name] = outer, outer.name
         for own in region.nodes:
@@ -208,7 +214,11 @@ class _Unfolder:
             copy = node(own, list(map(value, own.inputs)), _with_paths(origin, homes))
             yield from self._with_regions(copy, place.source)
         place.inputs = list(map(value, region.inputs))
-        place.results = list(map(value, region.outputs))
+        place.results = results = list(map(value, region.outputs))
+        for i, y in enumerate(region.outputs if not region.nodes else ()):
+            if y.is_constant:  # or the region might have nothing to draw
+                yield (given := port(GIVEN, value(y), Value(y.type, f"result {i}")))
+                results[i] = given.outputs[0]
         named = ((alias, values.get(region[alias])) for alias in region.aliases if alias in region)
         self._aliases.update((path + alias, v.name) for alias, v in named if v)
         if owner.stage == BACKWARD and len(homes) > 1:
@@ -230,6 +240,7 @@ def _with_paths(origin: Origin | None, homes: Sequence[str]) -> Origin | None:
     homes = (origin.made_by == "grad" and homes[1:]) or homes
     path, parent = homes[0], origin.parent
     if parent:
-        changes = {"name": path + parent.name, "origin": _with_paths(parent.origin, homes)}
-        parent = _InnerNode(**_fields(parent, Node) | changes, record=parent, place=Place(path))
+        earlier = _with_paths(parent.origin, homes)
+        renamed = _fields(parent, Node, name=path + parent.name, origin=earlier)
+        parent = _InnerNode(**renamed, record=parent, place=Place(path))
     return replace(origin, parent=parent, subject=origin.subject and path + origin.subject)

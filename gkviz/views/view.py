@@ -9,9 +9,11 @@ from typing import Any
 
 from gkviz.errors import counted
 from gkviz.fusion.plan import Plan
+from gkviz.ir.control import is_control
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
+from gkviz.views.labels import value_label
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.chart import MemoryChart
@@ -168,6 +170,9 @@ class View:
             return face
         assert isinstance(thing, Node | Value)
         tags = self.scalar_tags(thing.outputs[0] if isinstance(thing, Node) else thing)
+        if tags and isinstance(thing, Node) and is_control(thing) and len(thing.outputs) > 1:
+            name = shorten(value_label(self.graph, thing.outputs[0]), 16)
+            tags[0] = replace(tags[0], text=f"{name} {tags[0].text}")
         if isinstance(thing, Node) and (change := widening(self.graph, thing)):
             tags.append(Tag(change, "blocking"))
         return replace(face, tags=(*tags, *face.tags))
@@ -226,7 +231,7 @@ class View:
         )
         focus.related = [spot for spot in focus.related if spot not in focus.selected]
         if isinstance(thing, Node):
-            focus.card = cards.node_card(graph, thing, particular)
+            focus.card = cards.node_card(graph, thing, particular, focus.at)
         else:
             focus.card = cards.value_card(graph, thing, particular)
             if not focus.selected:  # it is folded into the boxes of its readers

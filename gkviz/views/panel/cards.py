@@ -109,7 +109,7 @@ def code_lines(lines: Sequence[tuple[str, str]], total: int = 0) -> Markup:
     )
 
 
-def node_card(graph: Graph, node: Node, particular: Markup) -> Markup:
+def node_card(graph: Graph, node: Node, particular: Markup, at: Iterations) -> Markup:
     """All about one node. `particular` is what the current view has to add."""
     note = join(node.outputs[0].note)
     summary = (node.definition.__doc__ or "").strip().partition("\n\n")[0]
@@ -124,7 +124,7 @@ def node_card(graph: Graph, node: Node, particular: Markup) -> Markup:
         _flow(graph, node),
         section(
             "Types",
-            _types(graph, node.inputs, node.outputs),
+            _types(graph, node.inputs, node.outputs, at),
             note not in particular and quiet(note),
         ),
         source_lines(node),
@@ -199,8 +199,10 @@ def _with_code(text: str) -> Markup:
     return join(tag("code", part) if i % 2 else part for i, part in enumerate(text.split("`")))
 
 
-def _types(graph: Graph, inputs: Iterable[Value], outputs: Sequence[Value]) -> Markup:
-    read = [(value_link(graph, v), v.type) for v in dict.fromkeys(inputs) if not v.is_literal]
+def _types(
+    graph: Graph, inputs: Iterable[Value], outputs: Sequence[Value], at: Iterations = ()
+) -> Markup:
+    read = [(value_link(graph, v, at), v.type) for v in dict.fromkeys(inputs) if not v.is_literal]
     made = [(tag("b", value_label(graph, v)), tag("b", v.type)) for v in outputs]
     return join(rows(read), rows(made))
 

@@ -168,7 +168,8 @@ class Diagram:
         for item in self.outline.items.values() if self._controls else ():
             if item.is_region and item.parent:
                 is_paid_for = item.parent.whole().starts_open
-                item.starts_open = item.size <= SMALL_GRAPH and (is_paid_for or item.size <= room)
+                is_small = len(ops_among(self.nodes_in(item))) <= SMALL_GRAPH
+                item.starts_open = is_small and (is_paid_for or item.size <= room)
                 room -= item.size * (item.starts_open and not is_paid_for)
 
     def _control_face(self, item: Item) -> Face:

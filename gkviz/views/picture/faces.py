@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from gkviz.errors import counted
+from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.printer import INFIX, is_infix, statement
@@ -29,6 +30,8 @@ def node_title(node: Node) -> tuple[str, str]:
     """The two sides of `h = gelu`. A name that was made up from the op's is not said twice."""
     node = record_of(node)
     op = node.op.rpartition("::")[2]
+    if is_control(node) and len(node.outputs) > 2:  # the rest are named on the ops that give them
+        return f"{shorten(node.outputs[0].name, 20)}, …", op
     if any(value.named for value in node.outputs):
         return shorten(", ".join(value.name for value in node.outputs)), shorten(op)
     made_up = re.fullmatch(rf"(.*\.)?{re.escape(op)}(_\d+)?(_copy(_\d+)?)?", node.name)
