@@ -44,7 +44,8 @@ def newton(a):
         step = (x * x - a) / (2 * x)
         is_far = step > 1
         move = gk.cond(is_far, lambda: step * 0.5, lambda: step)
-        return x - move
+        new = x - move
+        return new
 
     root = gk.while_loop(lambda x: x * x - a > 1e-9, improve, a)
     return root

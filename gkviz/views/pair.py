@@ -97,6 +97,9 @@ class PairView(View):
     def controls(self) -> list[Markup]:
         return []
 
+    def iterations(self) -> list[str]:
+        return []
+
     def keywords(self, side: int, node: Node) -> list[str]:
         """What else search finds a node by."""
         return [".".join(node.scope)]

@@ -35,4 +35,7 @@ def rounds(ends: Sequence[Node], tour: Tour | None) -> list[Round]:
         )
         before = stays
     reached = {each.last for each in found}
-    return found + [Round(node) for node in ends if place_of(node) is TOP and node not in reached]
+    rest = (node for node in ends if place_of(node) is TOP and node not in reached)
+    return found + [
+        Round(node, (), "not reached: press Compute values" * tour.is_cut) for node in rest
+    ]

@@ -12,6 +12,7 @@ from gkviz.arrays.backends import unavailable
 from gkviz.debug.profiling.previews import Preview
 from gkviz.debug.profiling.report import LIVE_COUNTS, MOVED_COUNTS, TIME_COUNTS, time_text
 from gkviz.debug.profiling.report import Row as Measured
+from gkviz.debug.profiling.survey import is_opened
 from gkviz.errors import GkvizError, counted
 from gkviz.fusion.kernels import is_countable, traffic
 from gkviz.fusion.plan import Plan
@@ -69,7 +70,7 @@ class RunView(View):
         self.part_of = {node: nodes for nodes in self.parts for node in nodes}
         tour = runs.tour(self.graph) if self.graph.depth else None
         is_quick = len(self.parts) <= _MEASURED_AT_ONCE and runs.is_cheap(self.graph)
-        is_quick &= tour is None or tour.work <= CHEAP_LOOPING
+        is_quick &= tour is None or not (tour.is_cut or tour.work > CHEAP_LOOPING)
         if runs.has_arrays and is_quick and not runs.measured(self.thing):
             with suppress(GkvizError):  # the values meet the same error, and show it
                 runs.measure(self.thing)
@@ -95,9 +96,9 @@ class RunView(View):
         positions = {row.name: position for position, row in enumerate(self.profile.rows)}
         for last in (nodes[-1] for nodes in self.parts if nodes[-1] not in found):
             name = self.kernels.label(self.kernels.kernel_of[last]) if self.kernels else last.name
-            first, *later = self.profile.rows[positions[name] :]
-            inside = (row for row in later if row.name.startswith(f"{last.name}/"))
-            found[last] = Measured.of([first, *(inside if last.subgraphs else ())])
+            rows = self.profile.rows if is_opened(last) or is_control(last) else ()
+            inside = (row for row in rows if row.name.startswith(f"{last.name}/"))
+            found[last] = Measured.of([self.profile.rows[positions[name]], *inside])
         return found
 
     @cached_property

@@ -34,7 +34,7 @@ from gkviz.views.unfolded import (
 
 # Up to here a graph is run without being asked.
 CHEAP_BYTES, CHEAP_NODES = 1 << 26, 2000
-CHEAP_LOOPING = 50_000  # small ops, over all iterations: a loop may be long, or never end
+CHEAP_LOOPING = 30_000  # small ops, over all iterations: a loop may be long, or never end
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Runs:
         fits = all(sizes.get(name) == size for name, size in settings.sizes.items())
         self._given = program.given if fits else None
         self._tours: dict[Graph, Tour | None] = {}
-        self._detour: tuple[Graph, Iterations, Tour] | None = None
+        self._detour: tuple[tuple[Place, Iterations], Tour] | None = None
         self._written: dict[Plan, Mapping[Value, Preview]] = {}
         self.measurements: list[Measurement] = []
 
@@ -134,19 +134,19 @@ class Runs:
         """
         if graph not in self._tours:
             wanted = self.has_arrays and (self._is_asked or self.is_cheap(graph))
-            self._tours[graph] = self._toured(graph, ()) if wanted else None
+            self._tours[graph] = self._toured(graph, (TOP, ())) if wanted else None
         tour = self._tours[graph]
         if tour is None or not at or tour.stay(place, at) or not tour.runs[place]:
             return tour
-        if self._detour is None or self._detour[:2] != (graph, at):
-            self._detour = graph, at, self._toured(graph, at)
-        return self._detour[2]
+        if self._detour is None or self._detour[0] != (place, at):
+            self._detour = (place, at), self._toured(graph, (place, at))
+        return self._detour[1]
 
     @property
     def _is_asked(self) -> bool:
         return self._settings.data != "if cheap"
 
-    def _toured(self, graph: Graph, also: Iterations) -> Tour:
+    def _toured(self, graph: Graph, also: tuple[Place, Iterations]) -> Tour:
         @cache
         def cost(region: Graph) -> float:
             size = sum(self._estimate.bytes(value) for value in region.producers)

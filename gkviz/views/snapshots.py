@@ -46,6 +46,7 @@ def snapshots(navigator: Navigator, selected: Sequence[str]) -> dict[str, Any]:
 
     index = view.index()
     names = [*view.steps(), *(n.name for n in view.graph.nodes), *(entry[0] for entry in index)]
+    names += view.iterations()
     selections = dict.fromkeys([*visible, *view.pairs(), *((name,) for name in names)])
     return {
         "frame": navigator.frame,

@@ -15,6 +15,7 @@ from gkviz.errors import GkvizError
 from gkviz.ir.control import Visit, is_control
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
+from gkviz.ir.types import substitute
 from gkviz.runtime.interpreter import Interpreter, prepare, running
 from gkviz.runtime.liveness import last_uses
 from gkviz.views.unfolded import TOP, Place, folded, graph_in, place_of, places_in, record_of
@@ -54,10 +55,11 @@ class Tour:
         graph: Graph,
         cost: Callable[[Graph], float],
         budget: float = math.inf,
-        also: Iterations = (),
+        also: tuple[Place, Iterations] = (TOP, ()),
     ) -> None:
-        """`graph` is unfolded. The iterations in `also` are kept too."""
-        self._graph, self._cost, self._budget, self._also = graph, cost, budget, also
+        """`graph` is unfolded. One more run of a region, `also`, is kept whatever that costs."""
+        self._graph, self._cost, self._budget, self._also = graph, cost, budget, also[1]
+        self._awaited = also[0].loops[:1], also[1][:1]  # the budget counts from there
         self.stays: dict[Place, dict[Iterations, Stay]] = {}
         self.order: list[tuple[Node, Iterations]] = []  # the nodes that were kept, as they ran
         self.runs = Counter[Place]()  # how often each region ran, kept or not
@@ -138,9 +140,11 @@ class Tour:
         def enter(inner: Interpreter, region: Graph, given: list[Any]) -> list[Any]:
             place = places_in(self._graph)[f"{around.path}{node.name}/{inner.visits[-1].label}/"]
             region, at = graph_in(place.source or region), iterations_of(inner.visits)
-            if counts:
-                self._count(place, region, at)
             entered[place] += 1
+            if counts:
+                length = substitute(node.attrs.get("length", 1), interpreter.sizes)
+                ahead = length - entered[place] if entered[place] > first_kept else 0
+                self._count(place, region, at, 0 if self._also else max(ahead, 0))
             inputs, stay = dict(zip(region.inputs, given, strict=True)), None
             latest.pop(place, None)
             if keeps and (entered[place] <= first_kept or at == self._also[: len(at)]):
@@ -162,9 +166,13 @@ class Tour:
             raise
         keep_the_last()
 
-    def _count(self, place: Place, region: Graph, at: Iterations) -> None:
-        self.work += self._cost(region) if place.loops else 0
-        if self.work > self._budget:
+    def _count(self, place: Place, region: Graph, at: Iterations, ahead: int) -> None:
+        """A scan knows how many iterations lie `ahead`, and need not run them to give up."""
+        if self._awaited == (place.loops, at):
+            self._awaited = (), ()
+        cost = self._cost(region) if place.loops and not self._awaited[0] else 0
+        self.work += cost
+        if self.work + ahead * cost > self._budget:
             raise _OutOfBudgetError
         self.runs[place] += 1
         self.first.setdefault(place, at)

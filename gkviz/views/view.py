@@ -25,13 +25,14 @@ from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.subject import Subject
 from gkviz.views.text import shorten
-from gkviz.views.tour import Iterations
+from gkviz.views.tour import Iterations, name_at
 from gkviz.views.unfolded import (
     TOP,
     Place,
     folded,
     ops_among,
     place_of,
+    places_in,
 )
 from gkviz.views.widening import widening
 
@@ -154,6 +155,12 @@ class View:
     def pairs(self) -> list[tuple[str, str]]:
         """The selections of two that one click can make."""
         return []
+
+    def iterations(self) -> list[str]:
+        """The selections that the cards offer, of an op in one iteration."""
+        tour = self.subject.runs.tour(self.graph) if places_in(self.graph) else None
+        stays = tour.stays if tour else {}
+        return [name_at(n.name, at) for n in self.graph.nodes for at in stays.get(place_of(n), ())]
 
     def annotate(self, diagram: Diagram, item: Item, face: Face) -> Face:
         """Add to a box what is not the graph's own: a fault, a widening, a scalar's value."""

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests import models
+from tests import looping, models
 from tests.browser import (
     ROOT,
     Notebook,
@@ -114,6 +114,13 @@ def inductor(widget):
     box(widget, "h = gelu").click()
     settle(widget)
     box(widget, "y = add").click(modifiers=["Shift"])
+
+
+@shot(inspect.getsource(looping.newton), "gk.explore(newton, np.float64(9))")
+def loop(widget):
+    box(widget, "step = div").click()
+    widget.locator(".gk-details").get_by_role("button", name="2", exact=True).click()
+    widget.get_by_role("button", name="Fit", exact=False).first.click()
 
 
 def main(folder, names):

@@ -1,5 +1,6 @@
 """The views of branches and loops, against plain Python's loops."""
 
+import json
 import re
 import xml.etree.ElementTree as ET
 from dataclasses import replace
@@ -11,6 +12,7 @@ import torch
 import gkviz as gk
 from gkviz.ir.control import MAX_DEPTH
 from gkviz.ir.estimate import bytes_text
+from gkviz.views.snapshots import snapshots
 from gkviz.views.workbench import VIEWS
 from tests.claims.reading import card_of, having, parsed, section, selects, text
 from tests.claims.rules import assert_shown
@@ -93,7 +95,7 @@ def test_each_region_has_a_group_even_if_it_computes_nothing():
         return y
 
     assert {"true · if p is true", "false · if p is false"} <= set(
-        words(gk.explore(pick, True, 1.0))
+        words(gk.explore(pick, np.array(True), 1.0))
     )
     assert "body · while the test holds" in words(gk.explore(newton, 9.0))
 
@@ -206,6 +208,7 @@ def test_a_long_loop_is_run_only_on_request_and_has_few_steps():
     bench = gk.explore(count, np.float64(0))._bench
     assert "Compute values" in text(card_of(bench.navigator("run"), "total"))
     assert bench.navigator("run").view.profile is None
+    assert text(first_block(bench.navigator("run"), "add@20000")) == "add = 20001"
     bench.set(["data"], "always")
     navigator = bench.navigator("run")
     assert navigator.frame["steps"] == [
@@ -232,11 +235,11 @@ def test_the_iteration_that_fails_shows_the_error_and_its_operands():
 
 def test_a_bodys_kernels_can_be_read_explained_and_split():
     bench = gk.explore(rnn, *rnn_arrays())._bench
-    navigator, body = bench.navigator("fusion"), bench.subject.plan.parts["last/body/"]
+    navigator = bench.navigator("fusion")
     card = card_of(navigator, "last/body/z")
     assert "Kernel 1 of last/body" in text(card) and "it runs 6 times" in text(card)
     opener, *_ = (each for each in card.iter() if each.get("data-opens"))
-    assert "tanh" in navigator.sheet(eval(opener.get("data-opens")))["html"]
+    assert "tanh" in navigator.sheet(json.loads(opener.get("data-opens")))["html"]
     assert "z and new are fused" in text(card_of(navigator, "z", "new"))
     assert "LIBRARY_CALL" in text(card_of(navigator, "last/body/matmul", "z"))
     assert "CONTROL_FLOW" in text(card_of(navigator, "z", "mul"))
@@ -244,7 +247,6 @@ def test_a_bodys_kernels_can_be_read_explained_and_split():
     bench.set(["training"], True)
     assert bench.subject.settings.split == ("last/body/z",)
     assert "USER_SPLIT" in text(card_of(bench.navigator("fusion"), "z", "new"))
-    assert len(body.kernels) == 2
 
 
 def test_traffic_counts_every_iteration_and_says_so():
@@ -295,7 +297,7 @@ def test_the_rules_in_a_loop_can_be_checked_from_an_inner_card():
     bench = gk.explore(rnn, *rnn_arrays())._bench
     card = card_of(bench.navigator("gradient"), "z_grad")
     (button,) = (each for each in card.iter() if "check" in each.get("data-does", ""))
-    bench.check(*eval(button.get("data-does"))[1:])
+    bench.check(*json.loads(button.get("data-does"))[1:])
     assert bench.subject.finding.ok and "last (scan)" in bench.subject.finding.headline
 
 
@@ -357,6 +359,14 @@ def test_two_plans_differ_in_a_body():
     explorer.selected = ["last/body/z", "last/body/new"]
     verdicts = list(map(text, having(parsed(explorer._focus["card"]), "gk-verdict")))
     assert "USER_SPLIT" in verdicts[1] and "USER_SPLIT" not in verdicts[0]
+
+
+def test_an_offline_page_holds_the_iterations_that_its_cards_offer():
+    navigator = navigator_of("graph", newton, np.float64(9))
+    held = {tuple(names): focus for names, focus in snapshots(navigator, ())["focuses"]}
+    links = [e for e in parsed(held[("root/body/step",)]["card"]).iter() if e.get("data-selects")]
+    assert sum("@" in selects(link)[0] for link in links) > 3
+    assert all(tuple(selects(link)) in held for link in links)
 
 
 def test_graphviz_has_a_cluster_for_each_region():

@@ -108,6 +108,30 @@ def test_ask_why_two_ops_are_apart(open_notebook):
     assert notebook.python("print(ex.selected)") == "('h', 'y')"
 
 
+def test_step_through_a_loop(open_notebook):
+    notebook = open_notebook(
+        SETUP + "from tests.looping import newton\nex = gk.explore(newton, np.float64(9))\nex"
+    )
+    widget = notebook.explorer(0)
+    details, caption = widget.locator(".gk-details"), widget.locator(".gk-step-caption")
+    box(widget, "step = div").click()
+    expect(details).to_contain_text("step = 4")  # (81 - 9) / 18
+    button(details, "1").click()
+    expect(details).to_contain_text("step = 2.85714")  # (49 - 9) / 14
+    assert notebook.python("print(ex.selected)") == "('root/body/step@1',)"
+
+    show_view(widget, "Run")
+    expect(caption).to_contain_text("step, iteration 1 of root")
+    widget.get_by_title("Step on").click()
+    widget.get_by_title("Step on").click()
+    expect(caption).to_contain_text("iteration 1 of root (while_loop), the true branch of move")
+    expect(details).to_contain_text("mul = 1.42857")
+
+    show_view(widget, "Fusion")
+    search(widget, "is_far")
+    expect(details).to_contain_text("of root/body")
+
+
 def test_teach_backprop(open_notebook):
     notebook = open_notebook(
         SETUP + "gk.explore(two_layers, *two_layers_arrays())",

@@ -43,8 +43,9 @@ export class Search {
     const index = (await this.index) ?? [];
     const query = plain(this.input.value.trim());
     const words = query.split(/\s+/);
-    const rank = ({ name, what }) =>
-      plain(name) === query ? 0 : plain(what).startsWith(`${query} `) ? 1 : 2;
+    const isClose = ({ name, what }) =>
+      plain(what).startsWith(`${query} `) || name.toLowerCase().endsWith(`/${query}`);
+    const rank = (hit) => (plain(hit.name) === query ? 0 : isClose(hit) ? 1 : 2);
     const found = query ? index.filter(({ text }) => words.every((w) => text.includes(w))) : [];
     this.hits = [0, 1, 2].flatMap((wanted) => found.filter((hit) => rank(hit) === wanted));
     this.active = 0;
