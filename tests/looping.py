@@ -29,7 +29,7 @@ def gru(wz, wr, wh, h0, xs):
         return new, new
 
     last, hs = gk.scan(step, h0, xs)
-    loss = gk.mean(hs * hs)
+    loss = gk.mean(hs * hs) + last.sum()
     return loss
 
 

@@ -183,7 +183,8 @@ class FusionView(BeforeAfterView):
         rows = [
             (
                 tag("b" if each.thing is self.plan else "span", each.label),
-                f"{counted(kernel_count(each.thing), 'kernel')} · {time_text(each.profile.seconds)}",
+                f"{counted(kernel_count(each.thing), 'kernel')} · "
+                f"{time_text(each.profile.seconds)}",
             )
             for each in runs.measurements
             if isinstance(each.thing, Plan)

@@ -11,16 +11,12 @@ from gkviz.arrays import dtypes
 from gkviz.arrays.backends import unavailable
 from gkviz.debug.profiling.previews import Preview
 from gkviz.debug.profiling.report import LIVE_COUNTS, MOVED_COUNTS, TIME_COUNTS, time_text
-from gkviz.debug.profiling.report import Row as Measured
-from gkviz.debug.profiling.survey import is_opened
 from gkviz.errors import GkvizError, counted
-from gkviz.fusion.kernels import is_countable, traffic
+from gkviz.fusion.kernels import is_countable
 from gkviz.fusion.plan import Plan
-from gkviz.ir.control import is_control
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Role, Value, as_written, lowered_from
-from gkviz.runtime.budget import live_bytes
 from gkviz.views.labels import node_label, value_label
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards, controls
@@ -28,21 +24,18 @@ from gkviz.views.panel.chart import Curve, MemoryChart
 from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.panel.values import non_finite, statistics
 from gkviz.views.picture.diagram import Diagram
-from gkviz.views.plan_parts import PlanParts, kernel_count
+from gkviz.views.plan_parts import kernel_count
 from gkviz.views.rounds import rounds
+from gkviz.views.run_parts import RunParts
 from gkviz.views.runs import CHEAP_LOOPING
 from gkviz.views.text import shorten
 from gkviz.views.tour import FIRST_KEPT, Iterations, name_at
 from gkviz.views.unfolded import (
     TOP,
     folded,
-    graph_in,
     identity,
-    ops_among,
-    outermost,
     place_of,
     places_in,
-    record_of,
 )
 from gkviz.views.view import LOOP_IS_LONG, Focus, View, ops_text
 
@@ -64,52 +57,20 @@ class RunView(View):
         subject.require_whole()
         self.thing: Graph | Plan = subject.plan if subject.settings.fused else subject.step
         self.graph = subject.unfolded(self.thing)
-        self.kernels = PlanParts(self.thing) if isinstance(self.thing, Plan) else None
-        self.noun = "kernel" if self.kernels else "op"
-        self.parts = self._parts()
-        self.part_of = {node: nodes for nodes in self.parts for node in nodes}
         tour = runs.tour(self.graph) if self.graph.depth else None
+        self.costs = RunParts(self.thing, self.estimate, tour)
+        self.kernels, self.parts = self.costs.kernels, self.costs.all
+        self.noun = "kernel" if self.kernels else "op"
+        self.part_of = {node: nodes for nodes in self.parts for node in nodes}
         is_quick = len(self.parts) <= _MEASURED_AT_ONCE and runs.is_cheap(self.graph)
         is_quick &= tour is None or not (tour.is_cut or tour.work > CHEAP_LOOPING)
         if runs.has_arrays and is_quick and not runs.measured(self.thing):
             with suppress(GkvizError):  # the values meet the same error, and show it
                 runs.measure(self.thing)
-        self.profile = runs.measured(self.thing)
+        self.profile = self.costs.profile = runs.measured(self.thing)
         self.rounds = rounds([nodes[-1] for nodes in self.parts], tour)
         self.step_of = {(each.last, each.at): step for step, each in enumerate(self.rounds)}
         return []
-
-    def _parts(self) -> list[Sequence[Node]]:
-        """The nodes of each op or kernel, at any depth. Those in a region come before its owner."""
-        if self.kernels is None:
-            return [[node] for node in ops_among(self.graph.nodes)]
-        by_last = {nodes[-1]: nodes for nodes in self.kernels.nodes.values()}
-        return [by_last[node] for node in self.graph.nodes if node in by_last]
-
-    @cached_property
-    def _measured(self) -> dict[Node, Measured]:
-        """By a part's last node. The row of a branch or a loop includes all that is inside it."""
-        if self.profile is None:
-            return {}
-        own = [nodes[-1] for nodes in self.parts if place_of(nodes[-1]) is TOP]
-        found = dict(zip(own, self.profile.steps, strict=True))
-        positions = {row.name: position for position, row in enumerate(self.profile.rows)}
-        for last in (nodes[-1] for nodes in self.parts if nodes[-1] not in found):
-            name = self.kernels.label(self.kernels.kernel_of[last]) if self.kernels else last.name
-            rows = self.profile.rows if is_opened(last) or is_control(last) else ()
-            inside = (row for row in rows if row.name.startswith(f"{last.name}/"))
-            found[last] = Measured.of([self.profile.rows[positions[name]], *inside])
-        return found
-
-    @cached_property
-    def live(self) -> dict[Node, int]:
-        """By a part's last node. Shapes give a part in a region what its outermost owner has."""
-        if self.profile:
-            return {last: row.live_bytes for last, row in self._measured.items()}
-        own = [nodes for nodes in self.parts if place_of(nodes[-1]) is TOP]
-        counts = live_bytes(folded(self.graph), own, self.estimate)
-        found = {nodes[-1]: count for nodes, count in zip(own, counts, strict=True)}
-        return {nodes[-1]: found[outermost(nodes[-1])] for nodes in self.parts}
 
     def summary(self) -> list[str]:
         estimate, thing = self.estimate, self.thing
@@ -118,7 +79,9 @@ class RunView(View):
             if isinstance(thing, Plan)
             else ops_text(self.graph)
         )
-        peak = estimate.with_basis(f"peak {bytes_text(max(self.live.values(), default=0))} live")
+        peak = estimate.with_basis(
+            f"peak {bytes_text(max(self.costs.live.values(), default=0))} live"
+        )
         if self.profile is None:
             is_known = is_countable(folded(self.graph).nodes, estimate)
             return [steps, peak, "" if is_known else "a guess, as the data decides some shapes"]
@@ -141,7 +104,7 @@ class RunView(View):
         return [name_at(each.last.name, each.at) for each in self.rounds]
 
     def chart(self) -> MemoryChart:
-        live = [self.live[each.last] for each in self.rounds]
+        live = [self.costs.live[each.last] for each in self.rounds]
         turn = sum(each.last.stage == FORWARD for each in self.rounds)
         curve = Curve(live[:turn], live[turn:])
         how = "measured" if self.profile else "from shapes"
@@ -157,13 +120,7 @@ class RunView(View):
             "live",
             "values",
         ]
-        position = {nodes[-1]: index for index, nodes in enumerate(self.parts)}
-
-        def owners_first(nodes: Sequence[Node]) -> list[int]:
-            owners = (place.owner for place in place_of(nodes[-1]).chain if place.owner)
-            return [position[node] for node in (*owners, nodes[-1])]
-
-        rows = list(map(self._row, sorted(self.parts, key=owners_first)))
+        rows = list(map(self._row, self.costs.owners_first()))
         or_fault = ", or at fault" if self.subject.culprit else ""
         return Table(
             columns,
@@ -173,13 +130,13 @@ class RunView(View):
         )
 
     def _row(self, nodes: Sequence[Node]) -> Row:
-        last, measured = nodes[-1], self._measured.get(nodes[-1])
-        name, what, runs = last.name, last.op, self._runs(last)
+        last, measured = nodes[-1], self.costs.measured.get(nodes[-1])
+        name, what, runs = last.name, last.op, self.costs.runs(last)
         if self.kernels:
             kernel = self.kernels.kernel_of[last]
             is_plain = len(nodes) == 1 or kernel.plans
             what = last.op if is_plain else f"{counted(len(nodes), 'primitive')}, {kernel.pattern}"
-            labels = (value_label(self.graph, value) for value in self._written(nodes))
+            labels = (value_label(self.graph, value) for value in self.costs.written(nodes))
             name = f"{place_of(last).path}{kernel.index}: {shorten(', '.join(labels), 32)}"
         count = Amount("?", 0) if runs is None else Amount(f"{runs:,}", runs)
         cells: list[str | Amount] = [
@@ -187,8 +144,8 @@ class RunView(View):
             what,
             *[count] * bool(places_in(self.graph)),
             Amount(time_text(measured.seconds), measured.seconds) if measured else Amount("", 0),
-            self._moved(nodes, runs),
-            Amount(bytes_text(self.live[last]), self.live[last]),
+            self.costs.moved(nodes, runs),
+            Amount(bytes_text(self.costs.live[last]), self.costs.live[last]),
         ]
         at, fault = self._telling_run(nodes)
         when = f"iteration {'.'.join(map(str, at))}: " * bool(at)
@@ -197,40 +154,12 @@ class RunView(View):
         is_fault = any(node.name == self.subject.culprit for node in nodes)
         return Row((last.name,), cells, "at fault" if is_fault else fault, is_fault)
 
-    def _runs(self, last: Node) -> int | None:
-        """How often a part ran in all, if a whole run has shown that."""
-        if (place := place_of(last)) is TOP:
-            return 1
-        if last in self._measured:
-            return self._measured[last].runs
-        tour = self.subject.runs.tour(self.graph)
-        return tour.runs[place] if tour and tour.has_ended else None
-
-    def _moved(self, nodes: Sequence[Node], runs: int | None) -> Amount:
-        """Over all its runs."""
-        last, own = nodes[-1], list(map(record_of, nodes))
-        if last in self._measured and (is_control(last) or place_of(last) is not TOP):
-            moved, is_counted = self._measured[last].bytes_moved, self._measured[last].is_counted
-        else:
-            kernel = self.kernels and self.kernels.kernel_of[last]
-            region = graph_in(place_of(last).source or folded(self.graph))
-            once = kernel.moved(self.estimate) if kernel else traffic(region, own, self.estimate)
-            moved, is_counted = (
-                once * (runs or 0),
-                runs is not None and is_countable(own, self.estimate),
-            )
-        return Amount(bytes_text(moved), moved) if is_counted else Amount("?", 0)
-
     def _telling_run(self, nodes: Sequence[Node]) -> tuple[Iterations, str]:
         """Of the runs that were kept, the first to leave what is not finite, or else the last."""
         place, tour = place_of(nodes[-1]), self.subject.runs.tour(self.graph)
         kept = list(tour.stays.get(place, [()])) if tour else [()]
         faults = ((at, self._of_each_result(nodes, at, non_finite)) for at in kept)
         return next((pair for pair in faults if pair[1]), (kept[-1], ""))
-
-    def _written(self, nodes: Sequence[Node]) -> Sequence[Value]:
-        kernels = self.kernels
-        return kernels.written(kernels.kernel_of[nodes[-1]]) if kernels else nodes[0].outputs
 
     def _results(self, nodes: Sequence[Node], at: Iterations) -> list[tuple[Value, Preview]]:
         """All that a part leaves in memory, with what is not finite first."""
@@ -240,7 +169,7 @@ class RunView(View):
         # Until the kernels have been compiled to be timed, the ops stand in for them.
         plan = self.thing if self.profile and place is TOP else None
         look = runs.written(plan).get if isinstance(plan, Plan) else partial(tour.preview, at=at)
-        found = ((value, look(value)) for value in self._written(nodes))
+        found = ((value, look(value)) for value in self.costs.written(nodes))
         return sorted(((v, p) for v, p in found if p), key=lambda pair: not non_finite(pair[1]))
 
     def _of_each_result(
@@ -311,7 +240,7 @@ class RunView(View):
         focus.rows.append(last.name)
         focus.step = self.step_of.get((last, focus.at))
         if focus.step is not None:
-            live, when = f"{bytes_text(self.live[last])} live", self.rounds[focus.step].when
+            live, when = f"{bytes_text(self.costs.live[last])} live", self.rounds[focus.step].when
             focus.caption = ", ".join(filter(None, [shorten(node_label(thing), 40), when, live]))
         if self.kernels is None:
             return self._share(last)
@@ -339,7 +268,7 @@ class RunView(View):
     def _share(self, last: Node) -> Markup:
         if self.profile is None:
             return Markup()
-        row = self._measured[last]
+        row = self.costs.measured[last]
         share = row.seconds / (self.profile.seconds or 1)
         runs = f" over {counted(row.runs, 'run')}" * (place_of(last) is not TOP)
         return cards.sentence(f"It takes {time_text(row.seconds)}{runs}, {share:.0%} of the run.")

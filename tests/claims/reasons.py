@@ -108,7 +108,7 @@ def check_explanations(bench, rng, most=12):
     for node in reversed(graph.nodes):
         if needed.isdisjoint(node.outputs):
             why = plan.explain(node, node)
-            assert why.code == "NO_KERNEL" and "no output depends on it" in why.evidence
+            assert why.code == "NO_KERNEL" and "No output depends on it" in why.evidence
         else:
             needed.update(node.inputs)
     return len(pairs), remedies

@@ -19,7 +19,8 @@ def nest_session(seed):
     cell = [
         "explorer = gk.explore(model, x, w, xs)",
         "plan = gk.fuse(gk.trace(model, x, w, xs)); explorer = gk.explore(plan, x, w, xs)",
-        "g = gk.trace(model, x, w, gk.spec(('T', 3), 'float64')); explorer = gk.explore(g, x, w, xs)",
+        "g = gk.trace(model, x, w, gk.spec(('T', 3), 'float64'))\n"
+        "explorer = gk.explore(g, x, w, xs)",
         "step = gk.grad(gk.trace(model, x, w, xs)); explorer = gk.explore(step, x, w, xs)",
     ][seed % 4]
     exec(cell, namespace)
