@@ -110,7 +110,7 @@ class FusionView(BeforeAfterView):
         """What the traffic takes for the number of times that a region runs."""
         owners = [place.owner for place in self.parts.plans if place.owner]
         lengths = [substitute(trips(n), self.estimate.sizes) for n in owners if n.op != "cond"]
-        guess = f" ({self.estimate.unknown} where the data decides)"
+        guess = f" ({self.estimate.unknown} assumed where the data decides)"
         guess *= not all(isinstance(length, int) for length in lengths)
         parts = [f"all iterations{guess}"] * bool(lengths)
         parts += ["the dearer branch"] * (len(owners) > len(lengths))

@@ -11,6 +11,7 @@ from gkviz.arrays.dtypes import FLOAT64
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Value
 from gkviz.views.unfolded import (
+    GIVEN,
     place_of,
     record_of,
 )
@@ -56,7 +57,7 @@ def _short_label(graph: Graph, value: Value) -> str:
 def _told_apart(graph: Graph) -> dict[Value, str]:
     """Longer labels for the values whose short ones clash within an op and its gradient."""
     together: dict[Hashable, dict[Value, None]] = {}
-    for node in graph.nodes:
+    for node in (node for node in graph.nodes if node.definition is not GIVEN):  # one value, twice
         forward = node.origin and node.stage != FORWARD and node.origin.parent
         # A backward region has a forward one's values under the same names, which is no clash.
         values = together.setdefault(((forward or node).name, place_of(node)), {})

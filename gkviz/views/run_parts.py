@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
-from gkviz.debug.profiling.report import Profile
-from gkviz.debug.profiling.report import Row as Measured
+from gkviz.debug.profiling.report import Profile, Row
 from gkviz.debug.profiling.survey import is_opened
 from gkviz.fusion.kernels import is_countable, traffic
 from gkviz.fusion.plan import Plan
@@ -56,7 +55,7 @@ class RunParts:
         return sorted(self.all, key=address) if places_in(self.graph) else self.all
 
     @cached_property
-    def measured(self) -> dict[Node, Measured]:
+    def measured(self) -> dict[Node, Row]:
         """The row of a branch or a loop includes all that is inside it."""
         if self.profile is None:
             return {}
@@ -67,7 +66,7 @@ class RunParts:
             name = self.kernels.label(self.kernels.kernel_of[last]) if self.kernels else last.name
             rows = self.profile.rows if is_opened(last) or is_control(last) else ()
             inside = (row for row in rows if row.name.startswith(f"{last.name}/"))
-            found[last] = Measured.of([self.profile.rows[positions[name]], *inside])
+            found[last] = Row.of([self.profile.rows[positions[name]], *inside])
         return found
 
     @cached_property
@@ -98,10 +97,8 @@ class RunParts:
             kernel = self.kernels and self.kernels.kernel_of[last]
             region = graph_in(place_of(last).source or folded(self.graph))
             once = kernel.moved(self._estimate) if kernel else traffic(region, own, self._estimate)
-            moved, is_counted = (
-                once * (runs or 0),
-                runs is not None and is_countable(own, self._estimate),
-            )
+            moved = once * (runs or 0)
+            is_counted = runs is not None and is_countable(own, self._estimate)
         return Amount(bytes_text(moved), moved) if is_counted else Amount("?", 0)
 
     def written(self, nodes: Sequence[Node]) -> Sequence[Value]:

@@ -112,22 +112,12 @@ class RunView(View):
 
     def table(self) -> Table:
         names = ["kernel", "holds"] if self.kernels else ["name", "op"]
-        columns = [
-            *names,
-            *["runs"] * bool(places_in(self.graph)),
-            "time",
-            "moved",
-            "live",
-            "values",
-        ]
+        has_regions = bool(places_in(self.graph))
+        columns = [*names, *["runs"] * has_regions, "time", "moved", "live", "values"]
         rows = list(map(self._row, self.costs.owners_first()))
         or_fault = ", or at fault" if self.subject.culprit else ""
-        return Table(
-            columns,
-            rows,
-            "row" if places_in(self.graph) else self.noun,
-            f"only with NaN or infinity{or_fault}",
-        )
+        noun = "row" if has_regions else self.noun
+        return Table(columns, rows, noun, f"only with NaN or infinity{or_fault}")
 
     def _row(self, nodes: Sequence[Node]) -> Row:
         last, measured = nodes[-1], self.costs.measured.get(nodes[-1])

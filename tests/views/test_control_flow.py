@@ -256,7 +256,7 @@ def test_traffic_counts_every_iteration_and_says_so():
     summary = navigator_of("fusion", doubling, gk.spec(4)).summary
     assert "1 kernel (1 generated, 0 library; 1 in branches and loops)" in summary
     assert f"{10 * 64} B → {10 * 32} B, counting all iterations" in summary
-    assert "32 where the data decides" in navigator_of("fusion", newton, 9.0).summary
+    assert "32 assumed where the data decides" in navigator_of("fusion", newton, 9.0).summary
 
 
 def test_a_composite_in_a_body_is_expanded_or_kept_there():
