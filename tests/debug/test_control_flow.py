@@ -532,5 +532,5 @@ def test_a_renamed_size_is_no_change():
 def test_findings_and_diffs_still_open_in_the_explorer():
     xs = np.float32([[0, 0], [0, -9]])
     ours, theirs = (gk.trace(lambda xs, w, k=k: recurrence(xs, w, k), xs, W) for k in (2.0, 3.0))
-    assert "h" in gk.find_nan(ours, xs, W).explore().selected
+    assert gk.find_nan(ours, xs, W).explore().selected == ("h/body/y/false/z",)
     assert "<svg" in gk.explore(gk.diff(ours, theirs)).to_svg()
