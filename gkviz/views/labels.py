@@ -10,12 +10,18 @@ from weakref import WeakKeyDictionary
 from gkviz.arrays.dtypes import FLOAT64
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Value
+from gkviz.views.unfolded import (
+    GIVEN,
+    place_of,
+    record_of,
+)
 
 _longer_labels: WeakKeyDictionary[Graph, dict[Value, str]] = WeakKeyDictionary()
 
 
 def node_label(node: Node) -> str:
     """A node's name without the scopes that its picture shows anyway."""
+    node = record_of(node)
     name = node.name.lstrip("/").removeprefix("/".join(node.scope) + "/")
     return _plain(name) or node.name
 
@@ -45,15 +51,16 @@ def _plain(name: str) -> str:
 def _short_label(graph: Graph, value: Value) -> str:
     maker = graph.producers.get(value)
     is_its_nodes = maker and not value.named and len(maker.outputs) == 1
-    return node_label(maker) if maker and is_its_nodes else value.name
+    return node_label(maker) if maker and is_its_nodes else record_of(value).name
 
 
 def _told_apart(graph: Graph) -> dict[Value, str]:
     """Longer labels for the values whose short ones clash within an op and its gradient."""
     together: dict[Hashable, dict[Value, None]] = {}
-    for node in graph.nodes:
+    for node in (node for node in graph.nodes if node.definition is not GIVEN):  # one value, twice
         forward = node.origin and node.stage != FORWARD and node.origin.parent
-        values = together.setdefault((forward or node).name, {})
+        # A backward region has a forward one's values under the same names, which is no clash.
+        values = together.setdefault(((forward or node).name, place_of(node)), {})
         values.update((v, None) for v in (*node.inputs, *node.outputs) if not v.is_literal)
     labels = {value: _short_label(graph, value) for each in together.values() for value in each}
     longer: dict[Value, str] = {}
