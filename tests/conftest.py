@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,12 @@ def pytest_ignore_collect(collection_path, config):
     """`-m gpu` must not even import the other tests, which need JupyterLab, llvmlite and more."""
     related = collection_path.is_relative_to(GPU_TESTS) or GPU_TESTS.is_relative_to(collection_path)
     return True if config.option.markexpr == "gpu" and not related else None
+
+
+def pytest_collection_finish():
+    """The collector would walk all of PyTorch and JAX again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)

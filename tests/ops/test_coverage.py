@@ -15,7 +15,7 @@ from tests.ops.slopes import COPIES, FORMULAS, SLOPES, TEXTBOOK
 MODULES = [
     importlib.import_module(f"tests.ops.{path.stem}")
     for path in sorted(Path(__file__).parent.glob("test_*.py"))
-    if path.stem != "test_coverage"
+    if path.stem not in ("test_coverage", "test_control_nests")  # a GPU machine may lack JAX
 ]
 CASES = [case for module in MODULES for case in getattr(module, "CASES", [])]
 

@@ -18,6 +18,7 @@ GAINS_AN_AXIS = {"expand_dims", "stack", "linspace", "mindspore::ExpandDims", "m
 ARGUMENTS = {
     "concat": {"arrays": [CUBE, -CUBE]},
     "stack": {"arrays": [CUBE, -CUBE]},
+    "compress": {"condition": np.array([True, False, True, True])},
     "cross": {"a": normal(3, 3, 3), "b": normal(3, 3, 3, seed=1)},
     "diagonal": {"offset": -1, "axis1": 1, "axis2": 1},
     "trace": {"offset": -1, "axis1": 1, "axis2": 1},

@@ -194,6 +194,8 @@ IN_PYTORCH = {
 def test_zeros_poles_and_nan_are_as_in_pytorch(name):
     operands = np.meshgrid(*[EDGES] * len(operands_of(name)))
     tensors = [to_torch(x).requires_grad_() for x in operands]
-    want = torch.autograd.grad(IN_PYTORCH[name](*tensors).sum(), tensors)
+    # One by one: at -0.0, PyTorch's vector code for `logit` disagrees with its scalar code.
+    each = map(IN_PYTORCH[name], *(x.flatten() for x in tensors))
+    want = torch.autograd.grad(sum(each), tensors)
     _, got = gk.vjp(gk.trace(gk.op(name), *operands))(*operands, np.ones_like(operands[0]))
     np.testing.assert_allclose(list(got.values()), want, atol=1e-15)

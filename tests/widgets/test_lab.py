@@ -311,7 +311,7 @@ def test_search_opens_and_centres_the_hit_and_long_work_can_be_stopped(open_note
 
 def test_a_cell_shows_a_progress_bar_and_takes_it_away(open_notebook):
     notebook = open_notebook(
-        SETUP + "import time\nfrom gkviz.ir import progress\n"
+        SETUP + "import time\nfrom gkviz.base import progress\n"
         "with progress.shown():\n"
         "    for _ in progress.tracked(range(20), 'Waiting'):\n"
         "        time.sleep(0.2)"
