@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# pip compiles nothing at install, so each module must be cached when it is first imported.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: lab test claims sweep lint versions bench docs notebooks screenshots
 
 lab: .venv/lab.stamp
