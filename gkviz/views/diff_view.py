@@ -23,14 +23,7 @@ from gkviz.views.picture.faces import node_face
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten
-from gkviz.views.unfolded import (
-    Place,
-    is_port,
-    ops_among,
-    place_of,
-    record_of,
-    unfolded,
-)
+from gkviz.views.unfolded import Place, is_port, ops_among, place_of, record_of, unfolded
 from gkviz.views.view import Focus, Sheet, Spot
 
 TITLES = ("Before", "After")

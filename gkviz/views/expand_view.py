@@ -22,14 +22,7 @@ from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten
 from gkviz.views.tour import Iterations
-from gkviz.views.unfolded import (
-    TOP,
-    graph_in,
-    is_port,
-    ops_among,
-    place_of,
-    places_in,
-)
+from gkviz.views.unfolded import TOP, graph_in, is_port, ops_among, place_of, places_in
 from gkviz.views.view import Focus, Spot, View, ops_text
 
 

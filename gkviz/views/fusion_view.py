@@ -32,11 +32,7 @@ from gkviz.views.plan_parts import kernel_count
 from gkviz.views.recipe import Recipe
 from gkviz.views.text import shorten
 from gkviz.views.tour import Iterations
-from gkviz.views.unfolded import (
-    TOP,
-    place_of,
-    record_of,
-)
+from gkviz.views.unfolded import TOP, place_of, record_of
 from gkviz.views.view import Focus, Sheet, Spot
 
 _VERDICTS = {

@@ -32,14 +32,7 @@ from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.steps import caption, is_part_of_rule, steps_of
 from gkviz.views.text import shorten
 from gkviz.views.tour import Iterations, name_at
-from gkviz.views.unfolded import (
-    folded,
-    is_port,
-    outermost,
-    place_of,
-    places_in,
-    unfolded,
-)
+from gkviz.views.unfolded import folded, is_port, outermost, place_of, places_in, unfolded
 from gkviz.views.view import Focus, View, ops_text
 
 _MOST_VALUES = 8  # of a step's results, and of what it reads

@@ -16,10 +16,7 @@ from gkviz.views.panel.listings import LANGUAGES, excerpt, listing, statements
 from gkviz.views.panel.table import Amount, Row, Table
 from gkviz.views.picture.fused import Fused, computing
 from gkviz.views.picture.regions import runs_when
-from gkviz.views.unfolded import (
-    Place,
-    regions_of,
-)
+from gkviz.views.unfolded import Place, regions_of
 from gkviz.views.view import Sheet
 
 

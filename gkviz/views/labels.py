@@ -10,11 +10,7 @@ from weakref import WeakKeyDictionary
 from gkviz.arrays.dtypes import FLOAT64
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Value
-from gkviz.views.unfolded import (
-    GIVEN,
-    place_of,
-    record_of,
-)
+from gkviz.views.unfolded import GIVEN, place_of, record_of
 
 _longer_labels: WeakKeyDictionary[Graph, dict[Value, str]] = WeakKeyDictionary()
 

@@ -20,10 +20,7 @@ from gkviz.views.picture.outline import Item, Link
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.program import Given
 from gkviz.views.subject import Subject
-from gkviz.views.unfolded import (
-    folded,
-    unfolded,
-)
+from gkviz.views.unfolded import folded, unfolded
 from gkviz.views.view import View, described
 
 BEFORE, AFTER = 0, 1

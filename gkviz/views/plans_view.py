@@ -27,10 +27,7 @@ from gkviz.views.plan_parts import kernel_count
 from gkviz.views.program import Given
 from gkviz.views.subject import Subject
 from gkviz.views.text import shorten
-from gkviz.views.unfolded import (
-    TOP,
-    place_of,
-)
+from gkviz.views.unfolded import TOP, place_of
 from gkviz.views.view import Focus, Sheet, Spot
 
 _MOST_KERNELS = 6  # of one side, in an op's card

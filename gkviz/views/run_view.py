@@ -30,13 +30,7 @@ from gkviz.views.run_parts import RunParts
 from gkviz.views.runs import CHEAP_LOOPING
 from gkviz.views.text import shorten
 from gkviz.views.tour import FIRST_KEPT, Iterations, name_at
-from gkviz.views.unfolded import (
-    TOP,
-    folded,
-    identity,
-    place_of,
-    places_in,
-)
+from gkviz.views.unfolded import TOP, folded, identity, place_of, places_in
 from gkviz.views.view import LOOP_IS_LONG, Focus, View, ops_text
 
 _MEASURED_AT_ONCE = 300  # steps: more take long enough to compile that the user should ask

@@ -25,12 +25,7 @@ from gkviz.runtime.budget import peak_bytes, require_memory
 from gkviz.views.program import Given
 from gkviz.views.settings import Settings
 from gkviz.views.tour import Iterations, Tour
-from gkviz.views.unfolded import (
-    TOP,
-    Place,
-    folded,
-    unfolded,
-)
+from gkviz.views.unfolded import TOP, Place, folded, unfolded
 
 # Up to here a graph is run without being asked.
 CHEAP_BYTES, CHEAP_NODES = 1 << 26, 2000

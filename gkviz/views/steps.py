@@ -11,9 +11,7 @@ from gkviz.ir.records import FORWARD, Node, Role
 from gkviz.views.labels import node_label, value_label
 from gkviz.views.panel.formulas import formulas
 from gkviz.views.text import shorten
-from gkviz.views.unfolded import (
-    place_of,
-)
+from gkviz.views.unfolded import place_of
 
 
 def is_part_of_rule(node: Node) -> bool:

@@ -24,10 +24,7 @@ from gkviz.views.program import Given
 from gkviz.views.runs import Runs
 from gkviz.views.settings import Settings
 from gkviz.views.tour import Iterations, iterations_of
-from gkviz.views.unfolded import (
-    folded,
-    unfolded,
-)
+from gkviz.views.unfolded import folded, unfolded
 
 Stage = TypeVar("Stage")
 

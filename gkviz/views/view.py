@@ -26,14 +26,7 @@ from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.subject import Subject
 from gkviz.views.text import shorten
 from gkviz.views.tour import Iterations, name_at
-from gkviz.views.unfolded import (
-    TOP,
-    Place,
-    folded,
-    ops_among,
-    place_of,
-    places_in,
-)
+from gkviz.views.unfolded import TOP, Place, folded, ops_among, place_of, places_in
 from gkviz.views.widening import widening
 
 Spot = tuple[int, Item]  # an item, and which pane it is in
@@ -86,9 +79,7 @@ class View:
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.graph = subject.unfolded(
-            subject.graph
-        )  # whose names and values the view is mainly about
+        self.graph = subject.unfolded(subject.graph)  # the view is mainly about its values
         self.diagrams = self.make_diagrams()
         for diagram in self.diagrams:
             diagram.annotate = self.annotate

@@ -16,12 +16,7 @@ from gkviz.views.panel.formulas import formulas
 from gkviz.views.picture.regions import outlets, runs_when
 from gkviz.views.text import shorten
 from gkviz.views.tour import Iterations, name_at
-from gkviz.views.unfolded import (
-    CARRY,
-    Place,
-    place_of,
-    regions_of,
-)
+from gkviz.views.unfolded import CARRY, Place, place_of, regions_of
 
 MOST_ROWS = 24
 

@@ -24,14 +24,7 @@ from gkviz.views.picture.regions import (
 )
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten, wrap
-from gkviz.views.unfolded import (
-    TOP,
-    Place,
-    ops_among,
-    place_of,
-    places_in,
-    regions_of,
-)
+from gkviz.views.unfolded import TOP, Place, ops_among, place_of, places_in, regions_of
 
 SMALL_GRAPH = 40  # nodes: up to here, all scopes start open
 _MOST_INPUTS = 8  # with more, the inputs from nested arguments are folded away like weights

@@ -8,10 +8,7 @@ from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.faces import node_title
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face
-from gkviz.views.unfolded import (
-    identity,
-    place_of,
-)
+from gkviz.views.unfolded import identity, place_of
 
 
 class Expanded(Diagram):

@@ -15,12 +15,7 @@ from gkviz.ir.shapes import shape_text
 from gkviz.views.labels import literal_text, node_label, value_label
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten, wrap
-from gkviz.views.unfolded import (
-    TOP,
-    is_port,
-    place_of,
-    record_of,
-)
+from gkviz.views.unfolded import TOP, is_port, place_of, record_of
 
 _LONGEST_TITLE = 28  # characters; past that, the name gets a line of its own
 _MOST_FOLDED = 2  # operands named on a box

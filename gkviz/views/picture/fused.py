@@ -24,11 +24,7 @@ from gkviz.views.picture.outline import Item, Link
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.plan_parts import PlanParts
 from gkviz.views.text import shorten
-from gkviz.views.unfolded import (
-    place_of,
-    record_of,
-    unfolded,
-)
+from gkviz.views.unfolded import place_of, record_of, unfolded
 
 
 def computing(nodes: Sequence[Node]) -> Sequence[Node]:
