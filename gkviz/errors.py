@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class GkvizError(Exception):
@@ -17,6 +18,7 @@ class GkvizError(Exception):
         super().__init__(problem, remedy)
         self.problem = problem
         self.remedy = remedy
+        self.traced: Any = None  # the graph up to here, if an importer got that far
         self._culprit = ""
         self._places: list[str] = []
 

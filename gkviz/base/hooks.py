@@ -16,6 +16,7 @@ def _late(module: str, name: str) -> Callable[..., Any]:
 
 call = _late("gkviz.tracing.graph_calls", "call_graph")
 run = _late("gkviz.runtime.interpreter", "run")
+examples = _late("gkviz.runtime.examples", "Examples")
 run_plan = _late("gkviz.runtime.runner", "run_plan")
 kernel_source = _late("gkviz.runtime.listing", "kernel_source")
 progress_bar = _late("gkviz.widgets.progress_bar", "progress_bar")

@@ -55,7 +55,9 @@ class _Expander(Rewriter):
             self.keep(self._expanded_inside(node))
             return
         origin = Origin(node, "expand", Role.EXPANSION)
-        with self.stamping(source=node.source, stage=node.stage, origin=origin):
+        with self.stamping(
+            source=node.source, stage=node.stage, origin=origin, recompute=node.recompute
+        ):
             self.replace(node, self._open(self.updated(node), node.name))
 
     def _expanded_inside(self, node: Node) -> Node:

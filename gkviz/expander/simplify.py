@@ -13,6 +13,7 @@ from gkviz.expander.trimming import trimmed
 from gkviz.ir.control import is_control
 from gkviz.ir.dependence import live_nodes
 from gkviz.ir.graph import Graph
+from gkviz.ir.guards import is_guard
 from gkviz.ir.op import cache_key
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.records import Node, Role, Value
@@ -56,7 +57,7 @@ def _needed(graph: Graph) -> list[Node]:
         return live_nodes(graph.nodes, graph.outputs)
     wanted, kept = set(graph.dependence.of_results(graph.outputs)), []
     for node in reversed(graph.nodes):
-        if not wanted.isdisjoint(node.outputs):
+        if is_guard(node) or not wanted.isdisjoint(node.outputs):
             kept.append(trimmed(node, wanted, simplify) if is_control(node) else node)
             wanted.update(graph.dependence.of_node(kept[-1]))
     return kept[::-1]
@@ -114,7 +115,7 @@ def _is_one(value: Value) -> bool:
 
 def _folded(node: Node, rewriter: Rewriter) -> list[Value] | None:
     """The results of a primitive on constants alone, if they are small."""
-    if node.definition.array is None or node.stream is not None:
+    if not node.primitive or node.definition.array is None or node.stream is not None:
         return None
     if not all(value.is_constant for value in node.inputs):
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gkviz.arrays import dtypes
 from gkviz.fusion.reasons import Code, Refusal
+from gkviz.ir.guards import is_guard
 from gkviz.ir.op import Kind
 from gkviz.ir.opaque import is_opaque, why_opaque
 from gkviz.ir.records import Node
@@ -17,6 +18,12 @@ def stands_alone(node: Node) -> Refusal | None:
     kind = node.definition.kind
     if is_opaque(node):
         return Refusal(Code.OPAQUE, f"{node.name} ({node.op}) is opaque. {why_opaque(node)}")
+    if foreign := node.definition.foreign:
+        evidence = f"{node.name} ({node.op}) is a foreign call, which {foreign.library} runs."
+        return Refusal(Code.LIBRARY_CALL, evidence)
+    if is_guard(node):
+        evidence = f"{node.name} is a guard: Python checks it, and stops the call if it fails."
+        return Refusal(Code.LIBRARY_CALL, evidence)
     if kind is Kind.CONTROL:
         what = "a branch" if node.op == "cond" else "a loop"
         evidence = f"{node.name} ({node.op}) is {what}, whose regions have kernels of their own."

@@ -74,7 +74,8 @@ class DerivedGradients:
         """The backward part computes again what it needs, unless that takes a product or a loop."""
         joint = joint_of(self._sweep, body, [(body.outputs[i], type) for i, type in seeds], wrt)
         results = list(joint.gradients.values())
-        again = (node for node in live_nodes(joint.graph.nodes, results) if node.stage == FORWARD)
+        needed = live_nodes(joint.graph.nodes, results, guarded=False)
+        again = (node for node in needed if node.stage == FORWARD)
         reads = joint.reads(joint.worth_keeping() if any(map(_is_dear, again)) else set())
         residuals = [value for value in reads if value not in (*body.inputs, *body.outputs)]
         counts_trips = joint.graph.defined_sizes != body.defined_sizes

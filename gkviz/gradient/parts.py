@@ -41,7 +41,7 @@ class Joint:
         """Those of the region's inputs and of the `residuals` that the backward pass needs."""
         needs = self.graph.dependence
         results = needs.of_results(self.gradients.values())
-        nodes = live_nodes(self.graph.nodes, results, residuals)
+        nodes = live_nodes(self.graph.nodes, results, residuals, guarded=False)
         read = {*results, *(value for node in nodes for value in needs.of_node(node))}
         read -= {value for node in nodes for value in node.outputs}
         made = (value for node in self.graph.nodes for value in node.outputs)
@@ -58,7 +58,8 @@ class Joint:
             if node.stage == FORWARD and changes:
                 changing.update(node.outputs)
                 is_ranked = all(value.type.sizes is not None for value in node.outputs)
-                if is_ranked and node.definition.kind is not Kind.VIEW and can_keep(node):
+                is_redone = node.recompute or node.definition.kind is Kind.VIEW
+                if is_ranked and not is_redone and can_keep(node):
                     kept.update(node.outputs)
         return kept
 
@@ -67,7 +68,7 @@ class Joint:
         return replace(part, constraints=self.region.constraints)
 
     def backward(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
-        part = cut(self.graph, inputs, outputs)
+        part = cut(self.graph, inputs, outputs, guarded=False)
         nodes = tuple(_again(node) if node.stage == FORWARD else node for node in part.nodes)
         return replace(part, name=f"{part.name}_grad", nodes=nodes, gradients=self.graph.gradients)
 

@@ -18,14 +18,20 @@ Reasons = Mapping[Value, str]  # the forward values that are not to be saved, ea
 
 
 def with_recomputation(joint: Graph, forward: Graph, recompute: Any) -> Graph:
-    """`joint`, the gradient graph of `forward`, saving none of what `recompute` stands for."""
+    """`joint`, the gradient graph of `forward`, saving none of what `recompute` stands for.
+
+    Nor does it save what the program itself has checkpointed.
+    """
     keyword = recompute if isinstance(recompute, str) else None
-    if recompute is None or keyword == "none":
-        return joint
+    nodes = joint.nodes[: len(forward.nodes)]
+    marked = (value for node in nodes if node.recompute for value in node.outputs)
+    reasons = dict.fromkeys(marked, "The program asks for it, with checkpoint or remat.")
     if keyword == "min_cut":
-        reasons = _by_min_cut(joint, Estimate.default(forward))
-    else:
-        reasons = _with_residuals(_by_name(forward, recompute), joint, forward)
+        reasons |= _by_min_cut(joint, Estimate.default(forward))
+    elif recompute is not None and keyword != "none":
+        reasons |= _with_residuals(_by_name(forward, recompute), joint, forward)
+    elif not reasons:
+        return joint
     with _Recomputer(joint, reasons) as recomputer:
         for node in joint.nodes:
             recomputer.visit(node)

@@ -17,7 +17,9 @@ from gkviz.ir.sizes import Shape
 from gkviz.ops.complex_numbers import conj
 from gkviz.ops.creation import zeros_like
 from gkviz.tracing.apply import as_operand
-from gkviz.tracing.tensor import Tensor, as_tensor, is_number, literal_of, type_of
+from gkviz.tracing.generators import Reach
+from gkviz.tracing.numpy_functions import followed_into_numpy
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number, literal_of, separate, type_of
 
 Rule = Callable[..., Any]
 
@@ -64,9 +66,11 @@ def _call_users_rule(
     rule: Rule, node: Node, upstream: list[Any], results: list[Tensor], operands: list[Any]
 ) -> Sequence[Any]:
     """Unlike a built-in rule, it gets zeros rather than `None` for a result that is not used."""
-    upstream = [zeros_like(y) if g is None else g for g, y in zip(upstream, results, strict=True)]
+    pairs = zip(upstream, results, strict=True)
+    upstream = [zeros_like(y) if g is None else separate(g) for g, y in pairs]  # it may write to g
     arguments = (_packed(upstream), _packed(results), *operands)
-    gradients = _one_each(rule(*arguments, **_attrs_for(rule, node, arguments)), node)
+    with followed_into_numpy(Reach(rule)):
+        gradients = _one_each(rule(*arguments, **_attrs_for(rule, node, arguments)), node)
     if node.has_unknown_rank:  # the rule is being traced to be saved
         return gradients
     # The engine would broadcast or sum these into shape, and so hide a mistake.

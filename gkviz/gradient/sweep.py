@@ -16,6 +16,7 @@ from gkviz.errors import GkvizError, GradientError
 from gkviz.gradient.control import ControlGradients
 from gkviz.gradient.deferred import deferred_gradients
 from gkviz.gradient.derived import DerivedGradients
+from gkviz.gradient.foreign import foreign_gradients
 from gkviz.gradient.ledger import Ledger
 from gkviz.gradient.rules import Rule, call_rule
 from gkviz.ir.active import current_builder
@@ -72,6 +73,8 @@ class Sweep:
         if rule is None and is_control(node):
             ledger.extended[node], pairs = self._control.apply(node, upstream, active)
             return pairs
+        if rule is None and node.definition.foreign:
+            return foreign_gradients(node, upstream, active)
         if rule is None and node.definition.kind is not Kind.COMPOSITE:
             raise GradientError(
                 "it has no gradient rule",

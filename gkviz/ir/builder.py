@@ -47,6 +47,7 @@ class Builder:
         self.selections: dict[Value, tuple[int, Node]] = {}  # each mask's `nonzero`, and its place
         self.inputs: list[Value] = []
         self.weights: dict[Value, Stored] = {}
+        self.frozen: set[Value] = set()  # the parameters that are not trained
         self.nodes: list[Node] = []
         self.constraints: dict[Constraint, None] = {}
         self._copies = copies
@@ -58,12 +59,15 @@ class Builder:
         self.device = "cpu"  # where values with no operand to follow are made
         self.last_assignment: tuple[Any, Any] = (None, None)  # where it was, and of which tensor
         self.failed_call: tuple[Exception, str, list[Value], tuple[str, ...]] | None = None
+        self.example_of: Callable[[Value], np.ndarray] | None = None  # if the inputs have data
+        self.has_formatted = False  # the function has put an example's number in a text
         # What each new node and constraint is stamped with.
         self.scope: tuple[str, ...] = ()
         self.source: Source | None = None
         self.stage = FORWARD
         self.origin: Origin | None = None
         self.calling = ""
+        self.recompute = False
 
     def __enter__(self) -> Self:
         self._tokens.append(ACTIVE.set(self))
@@ -75,7 +79,7 @@ class Builder:
 
     @contextmanager
     def stamping(self, **stamps: Any) -> Iterator[None]:
-        """Set `scope`, `source`, `stage`, `origin` or `calling` for the length of a block."""
+        """Set some of the stamps, such as `scope` or `source`, for the length of a block."""
         before = {name: getattr(self, name) for name in stamps}
         vars(self).update(stamps)
         try:
@@ -117,19 +121,27 @@ class Builder:
         self.inputs.append(Value(type, self.names.claim(name), "Given as an input.", named=True))
         return self.inputs[-1]
 
-    def parameter(self, name: str, type: TensorType, held: Stored) -> Value:
+    def parameter(
+        self, name: str, type: TensorType, held: Stored, *, frozen: bool = False
+    ) -> Value:
         value = Value(type, self.names.claim(name), "Stored with the model.", named=True)
         self.weights[value] = held
+        if frozen:
+            self.frozen.add(value)
         return value
 
-    def constant(self, array: np.ndarray) -> Value:
-        """A constant with the array's present contents, safe from later changes to it."""
-        value = self.captured(array)
+    def constant(self, array: np.ndarray, given: np.ndarray | None = None) -> Value:
+        """A constant with the array's present contents, safe from later changes to it.
+
+        `given` is the user's own object, if `array` was made from one.
+        """
+        given = array if given is None else given
+        value = self.captured(given)
         if value is None or (self._copies and not _same_contents(array, value.data)):
             data = array.copy() if self._copies else array.view()
             data.flags.writeable = False
             value = Value(TensorType(data.shape, data.dtype), note="A captured array.", data=data)
-            self._captured[id(array)] = (array, value)  # holding the array keeps its id in use
+            self._captured[id(given)] = (given, value)  # holding the array keeps its id in use
         return value
 
     def literal(self, number: Any, dtype: DType, *, weak: bool = False) -> Value:
@@ -167,19 +179,28 @@ class Builder:
 
         return take_back
 
+    def recompute_since(self, first: int, results: Iterable[Value]) -> None:
+        """Mark the nodes from `first` on as a checkpointed block, which keeps only its results."""
+        kept = set(results)
+        self.nodes[first:] = [
+            replace(node, recompute=True) if kept.isdisjoint(node.outputs) else node
+            for node in self.nodes[first:]
+        ]
+
     def parts(self, outputs: Sequence[Value]) -> dict[str, Any]:
         """Name everything, and give the fields of the graph with these outputs."""
         read = [*(value for node in self.nodes for value in node.inputs), *outputs]
         made = [value for node in self.nodes for value in node.outputs]
         constants = [value for value in read if value.is_constant]
         aliases = self.names.grant([*self.inputs, *self.weights, *made, *constants], self.nodes)
+        stored = {value.name: held for value, held in self.weights.items()}
         return {
             "name": self.name,
             "inputs": tuple(self.inputs),
             "outputs": tuple(outputs),
             "nodes": tuple(self.nodes),
             "weights": tuple(self.weights),
-            "parameters": Parameters({value.name: held for value, held in self.weights.items()}),
+            "parameters": Parameters(stored, (value.name for value in self.frozen)),
             "constraints": tuple(self.constraints),
             "aliases": frozen(aliases),
         }

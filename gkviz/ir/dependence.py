@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Set
 
+from gkviz.ir.guards import is_guard
 from gkviz.ir.records import Node, Value, sizes_in
 
 
@@ -34,14 +35,22 @@ class Dependence:
 
 
 def live_nodes(
-    nodes: Sequence[Node], needed: Iterable[Value], given: Set[Value] = frozenset()
+    nodes: Sequence[Node],
+    needed: Iterable[Value],
+    given: Set[Value] = frozenset(),
+    *,
+    guarded: bool = True,
 ) -> list[Node]:
-    """The nodes that it takes to compute the `needed` values from the `given` ones, in order."""
+    """The nodes that it takes to compute the `needed` values from the `given` ones, in order.
+
+    Nothing reads a guard, yet it stays, unless the result need not be `guarded`.
+    """
     dependence = Dependence(nodes)
     wanted = set(dependence.of_results(needed))
     kept = []
     for node in reversed(nodes):
-        if any(value in wanted and value not in given for value in node.outputs):
+        is_needed = any(value in wanted and value not in given for value in node.outputs)
+        if is_needed or (guarded and is_guard(node)):
             wanted.update(dependence.of_node(node))
             kept.append(node)
     return kept[::-1]

@@ -51,7 +51,9 @@ def emit(
         body = body.with_new_sizes(builder)
         types, regions = [value.type for value in body.outputs], [body]
     defines = body.defined_sizes if body else ()
-    if op.kind in (Kind.LIBRARY, Kind.CONTROL):
+    if op.foreign:
+        defines = tuple(name_of_size(types[i].dims[axis]) for i, axis in op.foreign.defines)
+    elif op.kind in (Kind.LIBRARY, Kind.CONTROL):
         types, defines = _name_new_sizes(builder, types, regions, declared)
     for constraint in body.constraints if body else ():
         builder.require(constraint)
@@ -78,6 +80,7 @@ def emit(
         stream=stream,
         regions=tuple(regions),
         defines=defines,
+        recompute=builder.recompute,
     )
     builder.nodes.append(node)
     for value in node.outputs:

@@ -21,6 +21,7 @@ from gkviz.ir.builder import Builder, frozen
 from gkviz.ir.constraints import Constraint
 from gkviz.ir.control import is_control, locate
 from gkviz.ir.dependence import Dependence
+from gkviz.ir.guards import Guard, is_guard
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.parameters import OnGpu, Parameters
 from gkviz.ir.printer import as_python
@@ -36,7 +37,8 @@ class UnknownNameError(GkvizError, KeyError):
 
 
 @public(
-    "name inputs outputs nodes parameters saved decisions run bind with_parameters save to_graphviz"
+    "name inputs outputs nodes parameters trainable guards saved decisions "
+    "run bind with_parameters save to_graphviz"
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph(hooks.Immutable):
@@ -119,7 +121,8 @@ class Graph(hooks.Immutable):
         match_types((self[name], TensorType(a.shape, a.dtype)) for name, a in every.items())
         for array in arrays.values():
             array.flags.writeable = False
-        return replace(self, parameters=Parameters({**self.parameters.held, **arrays, **on_gpu}))
+        held = {**self.parameters.held, **arrays, **on_gpu}
+        return replace(self, parameters=Parameters(held, self.parameters.frozen))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph and its parameters to a `.gkviz` file, which `gk.load` opens."""
@@ -128,6 +131,20 @@ class Graph(hooks.Immutable):
     def to_graphviz(self) -> Any:
         """The graph as a labelled `graphviz.Digraph`."""
         return hooks.to_graphviz(self)
+
+    @cached_property
+    def trainable(self) -> tuple[str, ...]:
+        """The names of the parameters, but for those that the model has frozen."""
+        return tuple(name for name in self.parameters if name not in self.parameters.frozen)
+
+    @cached_property
+    def guards(self) -> tuple[Guard, ...]:
+        """The tests of traced values that Python made. A call must give the same answers."""
+        guards: list[Guard] = []
+        for node in self.nodes:
+            guards += [Guard(node)] if is_guard(node) else []
+            guards += (guard for inner in node.subgraphs for guard in inner.guards)
+        return tuple(guards)
 
     @cached_property
     def saved(self) -> tuple[Value, ...]:

@@ -16,6 +16,7 @@ import numpy as np
 from gkviz.arrays.dtypes import compute_dtype
 from gkviz.base.public import public
 from gkviz.errors import TraceError
+from gkviz.ir.foreign import ForeignCall
 from gkviz.ir.promotion import Promotion
 from gkviz.ir.records import Value
 from gkviz.ir.scalars import ScalarForm
@@ -74,6 +75,7 @@ class Op:
     whole: str = ""  # why fusion gains nothing from expanding this composite
     static: tuple[int, ...] = ()
     keywords_from: str = ""  # the first attribute that may not be given by position
+    foreign: ForeignCall | None = None  # if another library runs it
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.invoke(self.name, sys._getframe(1), args, kwargs)
@@ -175,7 +177,7 @@ class Op:
         Arithmetic on half types is done in float32 and rounded once.
         """
         assert self.array is not None
-        widens = self.kind in _ARITHMETIC and self.name != "cast"
+        widens = self.kind in _ARITHMETIC and self.builtin and self.name != "cast"
         arrays = [
             xp.asarray(data).astype(compute_dtype(v.dtype) if widens else v.dtype, copy=False)
             for v, data in operands

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -43,8 +43,9 @@ Stored = np.ndarray | Unread | TensorType
 class Parameters(Mapping[str, Any]):
     """Name to array. A parameter with no data, as on PyTorch's meta device, gives its spec."""
 
-    def __init__(self, held: Mapping[str, Stored]) -> None:
+    def __init__(self, held: Mapping[str, Stored], frozen: Iterable[str] = ()) -> None:
         self.held = dict(held)  # for passes, which hand parameters on without reading them
+        self.frozen = frozenset(frozen)  # the names of those that are not trained
 
     def __getitem__(self, name: str) -> Any:
         held = self.held[name]

@@ -118,6 +118,7 @@ class Node(Immutable):
     # The graphs that it owns: a branch's or a loop's, or a body that no Python could trace again.
     regions: tuple[Graph, ...] = ()
     defines: tuple[str, ...] = ()  # the sizes that are known only once it has run
+    recompute: bool = False  # the program asks that a gradient not save its results
 
     @property
     def op(self) -> str:

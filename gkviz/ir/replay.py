@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gkviz.errors import GkvizError, ShapeError
 from gkviz.ir.builder import Builder, frozen
@@ -155,7 +155,8 @@ def replay_all(
         if origin and origin.parent and origin.role is not Role.EXPANSION:
             origin = replace(origin, parent=copies.get(origin.parent.name, origin.parent))
         stage = BACKWARD if BACKWARD in (node.stage, builder.stage) else node.stage
-        stamps = {"scope": builder.scope + node.scope, "source": node.source, "stage": stage}
+        stamps: dict[str, Any] = {"scope": builder.scope + node.scope, "source": node.source}
+        stamps |= {"stage": stage, "recompute": node.recompute}
         if graph.changes_device:  # else a node with no operands follows the builder's device
             stamps["device"] = node.outputs[0].device
         with builder.stamping(origin=builder.origin or origin, calling=node.op, **stamps):

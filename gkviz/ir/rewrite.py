@@ -46,6 +46,7 @@ class Rewriter(Builder):
         self.inputs = list(graph.inputs)
         self.device = next((v.device for v in graph.inputs if v.device != "cpu"), "cpu")
         self.weights = {value: graph.parameters.held[value.name] for value in graph.weights}
+        self.frozen = {value for value in graph.weights if value.name in graph.parameters.frozen}
         self.constraints = dict.fromkeys(graph.constraints)
         self._streams = 1 + max((node.stream[0] for node in graph.nodes if node.stream), default=-1)
         self.replaced: dict[Value, Value] = {}
@@ -83,9 +84,11 @@ class Rewriter(Builder):
         return replace(old, **{**self.parts(outputs), "decisions": (), **changes})
 
 
-def cut(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
+def cut(
+    graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value], *, guarded: bool = True
+) -> Graph:
     """The part of a graph that computes a tuple of its values from some others."""
-    nodes = live_nodes(graph.nodes, outputs, set(inputs))
+    nodes = live_nodes(graph.nodes, outputs, set(inputs), guarded=guarded)
     touched = (value for node in nodes for value in (*node.inputs, *node.outputs))
     names = {value.name for value in (*inputs, *touched, *outputs)}
     return replace(

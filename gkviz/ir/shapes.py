@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
 from itertools import zip_longest
 from numbers import Integral
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.errors import ShapeError
+from gkviz.errors import ShapeError, TraceError
 from gkviz.ir.active import current_builder
 from gkviz.ir.constraints import Constraint, Relation
 from gkviz.ir.sizes import Polynomial, Shape, Size, broadcast_size
@@ -102,13 +103,14 @@ def as_tuple(thing: Any) -> tuple[Any, ...]:
 def as_size(size: Any) -> Size:
     if isinstance(size, Polynomial):
         return size
-    if not isinstance(size, Integral):
+    try:
+        return operator.index(size)  # of a traced int, this makes a guard
+    except (TypeError, TraceError):
         raise ShapeError(
             f"a size must be an int or come from .shape, not {size!r}",
-            "Divide sizes with //, and pass them as Python ints, not as traced values. "
-            "For a window at a traced position, write x[i + np.arange(2)].",
-        )
-    return int(size)
+            "Divide sizes with //. A traced int can be a size only if the trace has arrays; "
+            "for a window at a traced position, write x[i + np.arange(2)].",
+        ) from None
 
 
 def as_shape(shape: Any) -> Shape:

@@ -29,6 +29,8 @@ class Symbolic:
 
     # Beside an array a ufunc is an op, so the tracer supplies this.
     with_arrays: ClassVar[Callable[..., Any]]
+    # And this, which gives what the examples make of a size that data defines, under a guard.
+    followed: ClassVar[Callable[..., int | None]]
 
     @property
     def names(self) -> frozenset[str]:
@@ -96,14 +98,18 @@ class Symbolic:
             raise self.not_known(f"compute np.{ufunc.__name__} of {self}")
         return Formula(ufunc.__name__, inputs)
 
-    def __index__(self) -> NoReturn:
-        raise self.not_known(f"use {self} as a Python int")
+    def __index__(self) -> int:
+        if isinstance(self, Formula) or (number := self.followed()) is None:
+            raise self.not_known(f"use {self} as a Python int")
+        return number
 
     def __float__(self) -> NoReturn:
         raise self.not_known(f"use {self} as a Python float")
 
-    def __bool__(self) -> NoReturn:
-        raise self.not_known(f"branch on {self}")
+    def __bool__(self) -> bool:
+        if isinstance(self, Formula) or (answer := self.followed("ne")) is None:
+            raise self.not_known(f"branch on {self}")
+        return bool(answer)
 
 
 @dataclass(frozen=True, repr=False)
@@ -157,7 +163,9 @@ class Comparison:
     test: str  # "eq", "ne" or "ge"
     question: str
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
+        if (answer := self.margin.followed(self.test)) is not None:
+            return bool(answer)
         error = self.size.not_known(f"tell whether {self.question}")
         error.remedy = f"Branch on it with gk.cond. {error.remedy}"
         raise error

@@ -6,11 +6,15 @@ The few that are imported here by name are for the importers. Users reach them t
 import typing
 
 from gkviz.ir.registry import PUBLIC as _PUBLIC
+from gkviz.ops import assignment as _assignment  # noqa: F401
 from gkviz.ops import aten as _aten  # noqa: F401
 from gkviz.ops import fourier as _fourier  # noqa: F401
+from gkviz.ops import guarding as _guarding  # noqa: F401
 from gkviz.ops import mindspore as _mindspore  # noqa: F401
+from gkviz.ops import numpy_creation as _numpy_creation  # noqa: F401
 from gkviz.ops import numpy_reductions as _numpy_reductions  # noqa: F401
 from gkviz.ops import numpy_signals as _numpy_signals  # noqa: F401
+from gkviz.ops import scattering as _scattering  # noqa: F401
 from gkviz.ops.activations import *
 from gkviz.ops.arithmetic import *
 from gkviz.ops.attention import *

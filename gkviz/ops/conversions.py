@@ -79,7 +79,7 @@ def _cast(x: TensorType, *, dtype: DType) -> TensorType:
 
 @function
 def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
-    """`x` converted to `dtype`. Values never change, so `copy` makes no difference."""
+    """`x` converted to `dtype`."""
     x, dtype = as_tensor(x), dtypes.as_dtype(dtype)
     return x if x.dtype == dtype else _cast(x, dtype=dtype)
 
@@ -101,7 +101,7 @@ def to_device(x: Tensor, device: str) -> Tensor:
 
 @function
 def copy(x: Any) -> Tensor:
-    """`x` itself: values never change, so a copy could not be told from it."""
+    """An array that can be written to without changing `x`. It takes no node."""
     return as_tensor(x)
 
 

@@ -31,7 +31,7 @@ from gkviz.tracing.tensor import Tensor, as_tensor, value_of
 __all__ = ["take", "take_along_axis"]
 
 
-def _checked(
+def checked_index(
     indices: Sequence[Any], shape: Sequence[int], axis: int, wraps: bool
 ) -> tuple[Any, ...]:
     """A NumPy index for these arrays. CuPy wraps bad indices around, so check them here."""
@@ -45,7 +45,7 @@ def _checked(
     return (*[slice(None)] * axis, *(index.astype("int64", copy=False) for index in indices))
 
 
-def _gathered_shape(shape: Shape, indices: Sequence[TensorType], axis: int) -> Shape:
+def gathered_shape(shape: Shape, indices: Sequence[TensorType], axis: int) -> Shape:
     for index in indices:
         if not dtypes.is_integer(index.dtype):
             raise DTypeError(
@@ -56,14 +56,15 @@ def _gathered_shape(shape: Shape, indices: Sequence[TensorType], axis: int) -> S
 
 
 @primitive(
-    Kind.GATHER, lambda xp, x, *indices, axis, wraps: x[_checked(indices, x.shape, axis, wraps)]
+    Kind.GATHER,
+    lambda xp, x, *indices, axis, wraps: x[checked_index(indices, x.shape, axis, wraps)],
 )
 def gather(x: TensorType, *indices: TensorType, axis: int, wraps: bool = True) -> TensorType:
     """`x[:, ..., i, j]`: integer tensors index consecutive axes from `axis` on.
 
     Negative indices count from the back if `wraps`, and are an error otherwise.
     """
-    return x.with_shape(_gathered_shape(x.dims, indices, axis))
+    return x.with_shape(gathered_shape(x.dims, indices, axis))
 
 
 @gather.gradient
@@ -72,7 +73,7 @@ def _(g: Tensor, y: Tensor, x: Tensor, *indices: Tensor, axis: int, wraps: bool)
 
 
 def _scatter_add(xp: Any, updates: Any, *indices: Any, axis: int, shape: tuple[int, ...]) -> Any:
-    indices = _checked(indices, shape, axis, wraps=True)[axis:]
+    indices = checked_index(indices, shape, axis, wraps=True)[axis:]
 
     def totals(terms: Any) -> Any:
         return long_sums.totals_at(xp, terms, indices, axis, shape)
@@ -89,7 +90,7 @@ def _scatter_add(xp: Any, updates: Any, *indices: Any, axis: int, shape: tuple[i
 @primitive(Kind.LIBRARY, _scatter_add)
 def scatter_add(updates: TensorType, *indices: TensorType, axis: int, shape: Shape) -> TensorType:
     """Zeros of this `shape`, with `updates` added where `gather` would have read them."""
-    require_shape(updates.dims, _gathered_shape(shape, indices, axis), "the updates")
+    require_shape(updates.dims, gathered_shape(shape, indices, axis), "the updates")
     return updates.with_shape(shape)
 
 

@@ -86,15 +86,21 @@ def running_total(xp: Any, x: Any, *, axis: int) -> Any:
     return result
 
 
+def flat_places(xp: Any, indices: Sequence[Any], sizes: Sequence[int]) -> tuple[Any, int]:
+    """The indexed axes taken as one: an index into that, and its size."""
+    places, size = 0, 1
+    for index, length in zip(indices, sizes, strict=False):
+        places = places * length + xp.where(index < 0, index + length, index)
+        size *= length
+    return places, size
+
+
 def totals_at(
     xp: Any, updates: Any, indices: Sequence[Any], axis: int, shape: Sequence[int]
 ) -> Any:
     """Zeros of this `shape`, with `updates` added where `indices` point from `axis` on."""
     leading, trailing = shape[:axis], shape[axis + len(indices) :]
-    places, size = 0, 1  # the indexed axes are taken as one
-    for index, length in zip(indices, shape[axis:], strict=False):
-        places = places * length + xp.where(index < 0, index + length, index)
-        size *= length
+    places, size = flat_places(xp, indices, shape[axis:])
     places = xp.ravel(places)
     updates = updates.reshape(*leading, len(places), *trailing)
     before = (slice(None),) * axis

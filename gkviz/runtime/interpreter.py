@@ -13,7 +13,7 @@ import numpy as np
 from gkviz.arrays.backends import Backend, backend_of, require_gpu_dtype, to_host
 from gkviz.arrays.dtypes import DType, compute_dtype
 from gkviz.base.progress import tracked
-from gkviz.errors import GkvizError
+from gkviz.errors import GkvizError, ShapeError
 from gkviz.fusion.kernels import Kernel
 from gkviz.ir.builder import Builder
 from gkviz.ir.constraints import Constraint
@@ -144,6 +144,8 @@ class Interpreter:
             raise
         if node.defines:
             self._learn_sizes(node, results)
+        if node.definition.foreign:
+            self._require_declared_shapes(node, results)
 
     def _learn_sizes(self, node: Node, results: Sequence[Any]) -> None:
         for value, array in zip(node.outputs, results, strict=True):
@@ -153,6 +155,14 @@ class Interpreter:
         for constraint in self.constraints:
             if not constraint.names.isdisjoint(node.defines):
                 constraint.given(self.sizes)
+
+    def _require_declared_shapes(self, node: Node, results: Sequence[Any]) -> None:
+        """Kernels trust types, and those of a foreign call are only another library's word."""
+        for value, array in zip(node.outputs, results, strict=True):
+            if substitute(value.type.sizes, self.sizes) not in (None, array.shape):
+                error = ShapeError(f"it gives the shape {list(array.shape)} for {value!r}")
+                error.blame(f"the foreign call {node.op}", place=node.source)
+                raise error
 
     def run_region(self, region: Graph, given: list[Any]) -> list[Any]:
         results = self.run(region, dict(zip(region.inputs, given, strict=True)), ())
@@ -241,7 +251,7 @@ class Interpreter:
 
     def with_known_ranks(self, node: Node, operands: list[tuple[Value, Any]]) -> Node:
         """The node as it would have been traced with these very arrays, checks included."""
-        if is_control(node):  # its regions find the ranks for themselves
+        if is_control(node) or node.definition.foreign:  # these find the ranks for themselves
             return node
         data = dict(operands)
 

@@ -68,7 +68,7 @@ class OpWriter:
         maker = getattr(body, "maker", "")  # a body that waits for the ranks says how to make it
         if OPS.get(op.name) is op:
             return table.add(op, "op", maker="builtin", name=op.name)
-        if is_opaque(node):
+        if is_opaque(node) or op.foreign:
             return table.add(op, "op", maker="opaque", name=op.name)
         if maker == "onnx":
             fields = {name: table.data(field) for name, field in vars(body).items()}

@@ -152,6 +152,7 @@ class Reader:
             again.stream,
             again.regions,
             again.defines,
+            record.optional("recompute", bool),
         )
         verify_regions(node)
         if self._scratch.constraints:
@@ -199,7 +200,9 @@ class Reader:
 
     def _graph(self, record: Fields) -> Graph:
         nodes = record.refs("nodes", Node)
-        weights = [self._parameter(fields) for fields in record.objects("parameters")]
+        stored = list(record.objects("parameters"))
+        weights = list(map(self._parameter, stored))
+        untrained = [f.ref("value", Value).name for f in stored if f.optional("frozen", bool)]
         constraints = dict.fromkeys(map(_constraint, record.objects("constraints")))
         for node in nodes:  # kernels count on these, whatever the file says
             constraints |= self._requires.get(node, {})
@@ -211,7 +214,7 @@ class Reader:
             signature=Signature(tuple(map(_argument, record.objects("arguments")))),
             structure=read_tree(record, record["structure"]),
             weights=tuple(value for value, _ in weights),
-            parameters=Parameters({value.name: held for value, held in weights}),
+            parameters=Parameters({value.name: held for value, held in weights}, untrained),
             constraints=tuple(constraints),
             aliases=frozen(record.names("aliases")),
             gradients=frozen(record.names("gradients")),

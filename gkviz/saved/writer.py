@@ -107,10 +107,11 @@ class Writer:
 
     def _parameter(self, graph: Graph, value: Value) -> dict[str, Any]:
         held = graph.parameters.held[value.name]
+        fields = _given(value=self.value(value), frozen=value.name in graph.parameters.frozen)
         if isinstance(held, TensorType):
-            return {"value": self.value(value)}
+            return fields
         type = TensorType(held.shape, held.dtype) if isinstance(held, np.ndarray) else value.type
-        return {"value": self.value(value), "array": self.table.array(held, type)}
+        return {**fields, "array": self.table.array(held, type)}
 
     def value(self, value: Value) -> int:
         if value not in self._written:
@@ -139,7 +140,9 @@ class Writer:
         shown = OPS.get(node.op) is not node.definition
         attrs = {name: self.table.data(attr, describe=shown) for name, attr in node.attrs.items()}
         attrs.pop(SIZES, None)
-        if is_opaque(node):  # the first release takes the types from here
+        if foreign := node.definition.foreign:
+            attrs["_why"] = f"{foreign.library} ran it, and a saved file runs no foreign call."
+        if is_opaque(node) or foreign:  # the first release takes the types from here
             attrs["_results"] = self.table.data(tuple(value.type for value in node.outputs))
         if is_control(node) or node.defines:  # a reader of version 1 would ignore what it must not
             self._version = 2
@@ -154,6 +157,7 @@ class Writer:
             source=self._source(node.source),
             stage=None if node.stage == FORWARD else node.stage,
             origin=node.origin and self._origin(node.origin),
+            recompute=node.recompute,
         )
         return fields if node.stream is None else {**fields, "stream": node.stream}
 

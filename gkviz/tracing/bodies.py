@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from gkviz.ir.op import Op
 from gkviz.ir.records import Value, sizes_in
 from gkviz.ir.types import size_names
 from gkviz.tracing.apply import as_operand, convert
+from gkviz.tracing.generators import Reach
+from gkviz.tracing.numpy_functions import followed_into_numpy
 from gkviz.tracing.tensor import Tensor, as_tensor, value_of
 
 
@@ -48,7 +51,8 @@ def trace_body(op: Op, operands: Sequence[Value | None], attrs: Mapping[str, Any
             if value is not None and not value.weak:
                 name = parameters[min(i, len(parameters) - 1)]  # the last may be *operands
                 inner[i] = builder.input(name, value.type)
-        result = call_body(op, [as_operand(value) for value in inner], attrs)
+        with nullcontext() if op.builtin else followed_into_numpy(Reach(op.body)):
+            result = call_body(op, [as_operand(value) for value in inner], attrs)
         results, structure = flatten(result, lambda x: isinstance(x, Tensor | np.ndarray))
         if not results:
             raise TraceError(

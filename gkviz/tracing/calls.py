@@ -26,11 +26,14 @@ from gkviz.ir.graph import Graph, finish
 from gkviz.ir.op import Kind, Op, cache_key
 from gkviz.ir.records import Value
 from gkviz.ir.symbolic import Symbolic
+from gkviz.tracing.aliasing import as_numpy_returns, tensors_in
 from gkviz.tracing.apply import apply
 from gkviz.tracing.bodies import trace_body
+from gkviz.tracing.fillable import fillable
 from gkviz.tracing.keywords import respelt
-from gkviz.tracing.tensor import Tensor, as_tensor, describe, note_failure, value_of
+from gkviz.tracing.tensor import Tensor, as_tensor, describe, note_failure, refreshed, value_of
 from gkviz.tracing.variables import assigned_names, assignments, variable_holding
+from gkviz.tracing.writing import Destination
 
 _BODIES_KEPT = 512  # per op
 
@@ -85,16 +88,28 @@ def invoke(
     builder = active_builder()
     if builder is not None and is_ours(caller):
         return _run(target, args, kwargs)
-    name = name or target.__name__
+    name, own_name = name or target.__name__, target.__name__ if _is_builtin(target) else ""
     source = user_source(caller)
     count = len(builder.nodes) if builder else 0
     try:
+        operands = list(map(refreshed, tensors_in((args, kwargs))))
+        destination = None
+        if builder:
+            destination, kwargs = Destination.of(own_name, args, kwargs, caller)
+            count = len(builder.nodes)  # arrays refer to the nodes so far, so those must stay
         kwargs = respelt(_parameters(target), args, kwargs) if kwargs else kwargs
-        if builder is None or _is_concrete(target, args, kwargs):
-            return compute_now(name, target, args, kwargs)
+        if builder is None or (
+            not (operands or destination) and _is_concrete(target, args, kwargs)
+        ):
+            return fillable(compute_now(name, target, args, kwargs))
         # Nodes made by a gradient rule keep the line of the op that they differentiate.
         with builder.stamping(calling=name, source=builder.source if builder.origin else source):
-            result = run_or_defer(name, target, args, kwargs)
+            if destination:
+                result = run_or_defer(name, target, destination.masked(args), kwargs)
+                result = destination.store(result, caller)
+            else:
+                result = run_or_defer(name, target, args, kwargs)
+                result = as_numpy_returns(own_name, result, operands, args, builder.nodes[count:])
     except GkvizError as error:
         _blame(error, name, (args, kwargs), source, count)
         raise
@@ -105,9 +120,14 @@ def invoke(
         refusal = GkvizError(str(error).removeprefix(f"{name}() "), usage)
         _blame(refusal, name, (args, kwargs), source, count)
         raise refusal from error
-    name_after_variables(builder, result, caller)
+    if result is not None:
+        name_after_variables(builder, result, caller)
     _name_captured(builder, args, caller)
     return result
+
+
+def _is_builtin(target: Callable[..., Any]) -> bool:
+    return not isinstance(target, Op) or target.builtin
 
 
 def _name_captured(builder: Builder, args: Sequence[Any], caller: FrameType) -> None:
@@ -132,9 +152,9 @@ def name_after_variables(builder: Builder, result: Any, caller: FrameType) -> No
         # In `total = sum(parts)` every addition runs from the one instruction. Only the last is
         # assigned, which shows when the next finds that the variable did not get its result.
         site, earlier = builder.last_assignment
-        if site == (frame, frame.f_lasti, name) and frame.f_locals.get(name) is not earlier:
-            builder.names.withdraw(value_of(earlier))
-        builder.last_assignment = (frame, frame.f_lasti, name), tensor
+        if site == (frame, frame.f_lasti, name) and frame.f_locals.get(name) is not earlier[0]:
+            builder.names.withdraw(earlier[1])
+        builder.last_assignment = (frame, frame.f_lasti, name), (tensor, value)
         builder.names.wish(value, name)
 
 
@@ -197,8 +217,6 @@ def _is_operand(thing: Any) -> bool:
 
 def _is_concrete(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """Whether a call inside a trace is on plain arrays alone, and so has one answer for good."""
-    if args and isinstance(args[0], Tensor):
-        return False
     kinds = (Tensor, Symbolic, np.ndarray)
     found, _ = flatten((args, kwargs), lambda part: isinstance(part, kinds))
     plain = bool(found) and all(isinstance(part, np.ndarray) for part in found)

@@ -10,7 +10,6 @@ import functools
 import inspect
 import random
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,7 +21,9 @@ from typing import Any
 import numpy as np
 
 from gkviz.base.source import Source, user_source
+from gkviz.tracing.fillable import fillable_draws
 from gkviz.tracing.generators import Reach, is_users_module
+from gkviz.tracing.wrappers import Swap, Wrappers
 
 _DRAW_NOTHING = ("get_state", "getstate", "get_bit_generator", "set_bit_generator")
 _SEED = ("seed", "set_state", "setstate")
@@ -47,12 +48,12 @@ _watch: ContextVar[_Watch | None] = ContextVar("draws", default=None)
 
 
 @contextmanager
-def warning_of_draws(fn: Callable[..., Any], arguments: dict[str, Any]) -> Iterator[None]:
-    """Around a call of `fn`. A draw from a seed that it sets is a constant on purpose."""
-    watch, reach = _Watch(), Reach(fn, arguments)
+def warning_of_draws(reach: Reach) -> Iterator[None]:
+    """Around a call of a function. A draw from a seed that it sets is a constant on purpose."""
+    watch = _Watch()
     token = _watch.set(watch)
     try:
-        with _WRAPPERS.in_place(watch):
+        with _WRAPPERS.in_place():
             yield
     finally:
         _watch.reset(token)
@@ -74,40 +75,20 @@ def _wrapped(module: ModuleType, name: str, function: Callable[..., Any]) -> Cal
         is_users = is_users_module(caller.f_globals.get("__name__"))
         if watch and is_users and (line := user_source(caller)):
             watch.see(module, name, [*args, *kwargs.values()], line)
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        return fillable_draws(result, [*args, *kwargs.values()]) if watch and is_users else result
 
     return wrapper
 
 
-class _Wrappers:
-    """They stay while any thread traces, and only pass the call on in the other threads."""
-
-    def __init__(self) -> None:
-        self._lock, self._watches = threading.Lock(), set[_Watch]()
-
-    @functools.cached_property
-    def _swaps(self) -> list[tuple[ModuleType, str, Any, Any]]:
-        return [
-            (module, name, function, _wrapped(module, name, function))
-            for module in (np.random, random)
-            for name in module.__all__
-            if inspect.isroutine(function := getattr(module, name)) and name not in _DRAW_NOTHING
-        ]
-
-    @contextmanager
-    def in_place(self, watch: _Watch) -> Iterator[None]:
-        try:
-            self._update(self._watches.add, watch)
-            yield
-        finally:
-            self._update(self._watches.discard, watch)
-
-    def _update(self, change: Callable[[_Watch], None], watch: _Watch) -> None:
-        with self._lock:
-            change(watch)
-            for module, name, function, wrapper in self._swaps:
-                if getattr(module, name) in (function, wrapper):  # else it is someone's own
-                    setattr(module, name, wrapper if self._watches else function)
+@functools.cache
+def _swaps() -> list[Swap]:
+    return [
+        Swap(module, name, function, _wrapped(module, name, function))
+        for module in (np.random, random)
+        for name in module.__all__
+        if inspect.isroutine(function := getattr(module, name)) and name not in _DRAW_NOTHING
+    ]
 
 
-_WRAPPERS = _Wrappers()
+_WRAPPERS = Wrappers(_swaps)

@@ -1,4 +1,4 @@
-"""Finding the random generators that a function can reach, and the lines that drew from them."""
+"""Finding the variables and the random generators that a function can reach."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice, pairwise
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType
-from typing import Any
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,16 +20,36 @@ from gkviz.base.source import Source, source_at
 
 _MOST_OBJECTS = 2000  # the nearest ones, so that a trace does not walk the whole heap
 _MOST_ITEMS = 200  # of one container
-_LIBRARIES = {"gkviz", "numpy", "scipy", "torch", *sys.stdlib_module_names}
+_LIBRARIES = {"gkviz", "numpy", "scipy", "torch", "jax", "cupy", "pandas", "sklearn", "matplotlib"}
+_LIBRARIES |= sys.stdlib_module_names
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 Named = tuple[str, Any]  # an object, after the variable or attribute that holds it
+
+
+class Variable(NamedTuple):
+    home: dict[str, Any] | CellType
+    name: str
+
+    def get(self) -> Any:
+        if isinstance(self.home, dict):
+            return self.home.get(self.name)
+        with suppress(ValueError):  # it has been deleted
+            return self.home.cell_contents
+
+    def exchange(self, old: Any, new: Any) -> None:
+        """Put `new` in it, if it still holds `old`."""
+        if self.get() is old and isinstance(self.home, dict):
+            self.home[self.name] = new
+        elif self.get() is old and isinstance(self.home, CellType):
+            self.home.cell_contents = new
 
 
 class Reach:
     """The generators in a function's arguments, globals and closure, and in what those hold."""
 
     def __init__(self, *roots: Any) -> None:
+        self.variables: list[Variable] = []  # the globals and cells that its functions name
         self._codes: list[CodeType] = []
         self._generators: list[tuple[str, Any, bytes, bool]] = []  # name, it, state, by a method
         pending, seen = deque[Named](("", root) for root in roots), dict[int, Any]()
@@ -65,11 +85,14 @@ class Reach:
         codes, variables = [function.__code__], function.__globals__
         for code in codes:  # it grows by the functions defined inside
             codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-            yield from ((name, variables[name]) for name in code.co_names if name in variables)
+            names = [name for name in code.co_names if name in variables]
+            self.variables += (Variable(variables, name) for name in names)
+            yield from ((name, variables[name]) for name in names)
         self._codes += codes
         for name, cell in zip(codes[0].co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # it is not assigned yet
                 yield name, cell.cell_contents
+                self.variables.append(Variable(cell, name))
         positional = codes[0].co_varnames[: codes[0].co_argcount]
         yield from zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False)
         yield from (function.__kwdefaults__ or {}).items()

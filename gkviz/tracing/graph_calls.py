@@ -84,7 +84,10 @@ def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: A
     for value in graph.weights:
         held = graph.parameters.held[value.name]
         if value not in values:
-            weight = shared.get(id(held)) or host.parameter(value.name, value.type, held)
+            frozen = value.name in graph.parameters.frozen
+            weight = shared.get(id(held)) or host.parameter(
+                value.name, value.type, held, frozen=frozen
+            )
             values[value] = value_of(Tensor(weight, host))
     stream = builder.new_stream() if graph.is_random else ()
     replay_all(builder, graph, values, sizes, stream, builder.names.wish)

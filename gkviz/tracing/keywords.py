@@ -14,7 +14,7 @@ _SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
 _FIRST_OPERAND = {"input", "tensor", "a", "A", "m", "v", "arr", "ary", "array", "val", "tup"}
 # Their options that gkviz lacks, each with the values that ask for what gkviz does anyway.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
-    # How a result is held in memory, which cannot be told from a value that never changes.
+    # How a result is held in memory.
     "copy": (None, True),
     "inplace": (False,),
     "like": (None,),

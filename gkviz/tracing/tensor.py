@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gkviz.arrays.backends import as_array
 from gkviz.arrays.dtypes import DType
 from gkviz.arrays.gpu import is_on_gpu
 from gkviz.arrays.torch_tensors import is_torch_tensor
-from gkviz.base.source import user_source
+from gkviz.base.source import is_ours, user_source
 from gkviz.errors import DTypeError, GkvizError, TraceError, did_you_mean
 from gkviz.ir.active import active_builder, current_builder
 from gkviz.ir.builder import Builder
@@ -24,16 +24,21 @@ from gkviz.ir.shapes import normalize_axes
 from gkviz.ir.sizes import Polynomial, Shape, Size, product
 from gkviz.ir.symbolic import Formula, Symbolic
 from gkviz.ir.types import TensorType, array_type
+from gkviz.tracing.following import example_of, follow
+from gkviz.tracing.layouts import Layout, Order
+from gkviz.tracing.memory import Memory, Window
+from gkviz.tracing.numbers import Numbers
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, Symbolic)
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_AS_ARRAY = ("array", "asarray", "asanyarray", "ascontiguousarray")
 
 
 class MissingAttributeError(TraceError, AttributeError):
     """A traced value has no method or attribute of this name."""
 
 
-def _call(
+def call(
     name: str,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
@@ -55,7 +60,7 @@ def _call(
 
 def _method(name: str) -> Callable[..., Any]:
     def method(*args: Any, **kwargs: Any) -> Any:
-        return _call(name, args, kwargs)
+        return call(name, args, kwargs)
 
     method.__doc__ = f"The same as `gk.{name}`."
     return method
@@ -63,7 +68,23 @@ def _method(name: str) -> Callable[..., Any]:
 
 def _reflected(name: str) -> Callable[..., Any]:
     def method(self: Tensor, other: Any) -> Any:
-        return _call(name, (other, self), {})
+        return call(name, (other, self), {})
+
+    return method
+
+
+class Augmented(NamedTuple):
+    """As `out=`, the `a` of `a += b`."""
+
+    target: Tensor
+
+
+def _augmented(name: str) -> Callable[..., Any]:
+    def method(self: Tensor, other: Any) -> Any:
+        # gkviz's own code never writes: its tensors may be its caller's.
+        return call(
+            name, (self, other), {} if is_ours(sys._getframe(1)) else {"out": Augmented(self)}
+        )
 
     return method
 
@@ -94,12 +115,6 @@ def call_ufunc(
 ) -> Any:
     """`np.add(...)`, `np.add.reduce(...)` or the like, for the code running in `caller`."""
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-    if "out" in options:
-        raise _refusal(
-            f"np.{name} cannot write a traced result into an existing array",
-            inputs,
-            "Write `a = a + b` in place of `a += b`, and leave out `out=`.",
-        )
     first = inputs[0]
     is_one_int = isinstance(first, np.ndarray) and first.ndim == 0 and first.dtype.kind in "iu"
     if is_one_int and ufunc in _COMPARISONS:
@@ -107,19 +122,41 @@ def call_ufunc(
         inputs = (first[()], *inputs[1:])
     spelling = f"np.{name}" if hasattr(np, ufunc.__name__) else name  # else it may be SciPy's
     is_plain = name in FUNCTIONS and method == "__call__"
-    return _call(name, inputs, options, "" if is_plain else spelling, caller)
+    return call(name, inputs, options, "" if is_plain else spelling, caller)
+
+
+def call_numpy(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], caller: FrameType) -> Any:
+    """`np.sum(...)`, `np.linalg.solve(...)` or SciPy's like, for the code running in `caller`."""
+    x = args[0] if args and isinstance(args[0], Tensor) else None
+    if x is not None and name in ("shape", "ndim"):
+        return getattr(x, name)
+    if x is not None and name == "size":
+        axis = args[1] if len(args) > 1 else kwargs.get("axis")
+        return product(x.shape[i] for i in normalize_axes(axis, x.ndim))
+    spelling = name if name.startswith("scipy.") else f"np.{name}"
+    if name in _AS_ARRAY:
+        dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
+        may_share = not kwargs.get("copy", name == "array") and not kwargs.get("ndmin")
+        if x is not None and may_share and (dtype is None or x.dtype == dtype):
+            is_as_asked = name != "ascontiguousarray" or layout_in_memory(x) is Order.C
+            return x if is_as_asked else x.copy()
+        name, kwargs = "array", {key: given for key, given in kwargs.items() if key != "copy"}
+    return call(
+        f"numpy.{name}" if f"numpy.{name}" in FUNCTIONS else name, args, kwargs, spelling, caller
+    )
 
 
 Symbolic.with_arrays = call_ufunc
 
 
-class Tensor:
+class Tensor(Numbers):
     """A traced value: it has a shape and a dtype but no data, and using it records a node.
 
-    It has an ndarray's operators, indexing and usual methods.
+    It has an ndarray's operators, indexing, assignment and usual methods.
     """
 
-    __slots__ = ("_builder", "_value")
+    _window: Window | None = None  # none while it has a row-major memory all to itself
+    _taken: tuple[Any, Any] | None = None  # if it is the view `other[index]`
 
     def __init__(self, value: Value, builder: Builder | None = None) -> None:
         self._value = value
@@ -171,26 +208,49 @@ class Tensor:
     __gt__, __ge__ = _method("greater"), _method("greater_equal")
     __eq__, __ne__ = _method("equal"), _method("not_equal")
     __hash__ = object.__hash__
-    __getitem__ = _method("getitem")
+
+    __iadd__, __isub__, __imul__ = map(_augmented, ("add", "subtract", "multiply"))
+    __itruediv__, __ifloordiv__, __imod__ = map(_augmented, ("divide", "floor_divide", "remainder"))
+    __iand__, __ior__, __ixor__ = map(_augmented, ("bitwise_and", "bitwise_or", "bitwise_xor"))
+    __ilshift__, __irshift__ = map(_augmented, ("left_shift", "right_shift"))
+    __ipow__, __imatmul__ = map(_augmented, ("power", "matmul"))
 
     all, any = _method("all"), _method("any")
     argmax, argmin, argsort = _method("argmax"), _method("argmin"), _method("argsort")
-    astype, clip, copy = _method("astype"), _method("clip"), _method("copy")
+    clip, put, __copy__ = _method("clip"), _method("put"), _method("copy")
     conj, conjugate = _method("conj"), _method("conj")
     cumprod, cumsum = _method("cumprod"), _method("cumsum")
     diagonal, dot, trace = _method("diagonal"), _method("dot"), _method("trace")
-    flatten, ravel = _method("ravel"), _method("ravel")
     max, min, mean = _method("max"), _method("min"), _method("mean")
     prod, sum, std, var = _method("prod"), _method("sum"), _method("std"), _method("var")
     repeat, round, take = _method("repeat"), _method("round"), _method("take")
-    nonzero = _method("nonzero")
+    nonzero, ravel = _method("nonzero"), _method("ravel")
     squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
 
+    def astype(self, *args: Any, **options: Any) -> Any:
+        result = call("astype", (self, *args), options)
+        return self if options.get("copy") is False and result.dtype == self.dtype else result
+
+    def copy(self, *args: Any, **options: Any) -> Any:
+        return separate(call("copy", (self, *args), options))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return call("copy", (self,), {})
+
+    def flatten(self, *args: Any, **options: Any) -> Any:
+        return separate(call("ravel", (self, *args), options))
+
+    def fill(self, value: Any) -> None:
+        call("setitem", (self, ..., value), {})
+
+    def sort(self, *args: Any, **options: Any) -> None:
+        call("sort", (self, *args), {**options, "out": self})
+
     def reshape(self, *shape: Any, **options: Any) -> Any:
-        return _call("reshape", (self, shape[0] if len(shape) == 1 else shape), options)
+        return call("reshape", (self, shape[0] if len(shape) == 1 else shape), options)
 
     def transpose(self, *axes: Any, **options: Any) -> Any:
-        return _call("transpose", (self, axes[0] if len(axes) == 1 else axes or None), options)
+        return call("transpose", (self, axes[0] if len(axes) == 1 else axes or None), options)
 
     if not TYPE_CHECKING:  # or a type checker would let any attribute pass
 
@@ -208,67 +268,63 @@ class Tensor:
         if not self.shape:
             raise _refusal("a 0-d value has no length", [self], "Use it as it is.")
         size = self.shape[0]
-        if isinstance(size, Polynomial):
+        if not isinstance(size, Polynomial):
+            return size
+        if (length := size.followed()) is None:
             remedy = "Use .shape[0], which may be symbolic, and gk.scan to loop over it."
             raise _refusal(f"len() and loops need a number, not the size {size}", [self], remedy)
-        return size
+        return length
 
     def __iter__(self) -> Iterator[Tensor]:
-        caller = user_source()
-        with current_builder().stamping(source=caller):
-            return iter([self[index] for index in range(len(self))])
+        """As in NumPy, each item is read when its turn comes, and so sees earlier writes."""
+        caller = sys._getframe(1)
+        return (call("getitem", (self, i), {}, "", caller) for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        part = call("getitem", (self, index), {})
+        if part._window and self._window and part._window.memory is self._window.memory:
+            part._taken = self, index
+        return part
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        base, where = getattr(value, "_taken", None) or (None, None)
+        if base is not self or where is not index:  # else `a[i] += b` has written through `a[i]`
+            call("setitem", (self, index, value), {})
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(call("any", (call("equal", (self, item), {}),), {}))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return call_ufunc(ufunc, method, inputs, options, sys._getframe(1))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
-        if name in ("shape", "ndim"):
-            return getattr(self, name)
-        if name == "size":
-            axis = args[1] if len(args) > 1 else kwargs.get("axis")
-            return product(self.shape[i] for i in normalize_axes(axis, self.ndim))
-        return _call(name, args, kwargs, f"np.{name}")
-
-    def __bool__(self) -> NoReturn:
-        raise _refusal(
-            "cannot branch on a traced value: it has no data yet",
-            [self],
-            "Use gk.where(condition, a, b) or gk.cond in place of `if`, gk.while_loop in place of "
-            "`while`, and & | ~ in place of and, or, not.",
-        )
-
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise _refusal(
-            "cannot assign into a traced value: values never change",
-            [self],
-            "Build a new one with gk.where(mask, new, old) or gk.concatenate.",
-        )
-
-    def _needs_data(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _refusal(
-            "cannot turn a traced value into a number or a NumPy array: it has no data yet",
-            [self],
-            "Keep to gk.* and np.* functions (np.exp, not math.exp; np.stack, not np.array; "
-            "gk.take(array, index), not array[index]), or return it and call the graph.",
-        )
-
-    __array__ = __float__ = __int__ = __index__ = __complex__ = item = tolist = _needs_data
-
-    def __format__(self, number_format: str) -> str:
-        return self._needs_data() if number_format else repr(self)
+        return call_numpy(name, args, kwargs, sys._getframe(1))
 
     def __repr__(self) -> str:
         return f"<Tensor {describe(self)}>"
 
+    def _asked_for(self, problem: str, remedy: str, dtype: DType | None, *, guarded: bool) -> Any:
+        """The example's array, in `dtype` if one is given, for what Python wants to do with it."""
+        value_of(self)  # refuses one that is out of reach
+        try:
+            with self._builder as builder, builder.stamping(source=user_source()):
+                value = value_of(self if dtype is None else self.astype(dtype))
+                return (follow if guarded else example_of)(builder, value)
+        except TraceError as error:
+            raise _refusal(f"{problem}: {error.problem}", [self], remedy) from None
+
+    def _refuse(self, problem: str, remedy: str) -> NoReturn:
+        raise _refusal(problem, [self], remedy)
+
 
 def describe(operand: Any) -> str:
     """An operand as error messages show it: `h: float32[B, 64]`."""
+    if isinstance(operand, Tensor):
+        return f"{operand._builder.names.label(operand._value)}: {type_of(operand)}"
     if isinstance(operand, np.ndarray) or is_on_gpu(operand):
         return f"an array {operand.dtype}[{', '.join(map(str, operand.shape))}]"
-    if not isinstance(operand, Tensor):
-        return repr(operand)
-    return f"{operand._builder.names.label(operand._value)}: {type_of(operand)}"
+    return repr(operand)
 
 
 def type_of(tensor: Tensor) -> TensorType:
@@ -277,16 +333,56 @@ def type_of(tensor: Tensor) -> TensorType:
 
 def builder_of(tensor: Tensor) -> Builder:
     """The builder of the graph or the region that made a tensor."""
-    return tensor._builder
+    return refreshed(tensor)._builder
 
 
 def literal_of(tensor: Tensor) -> Any:
     """The number that a tensor stands for if it is a literal, else `None`."""
-    return tensor._value.data if tensor._value.is_literal else None
+    return tensor._value.data if refreshed(tensor)._value.is_literal else None
+
+
+def refreshed(tensor: Tensor) -> Tensor:
+    """The tensor, once it shows what has been written to its memory."""
+    if window := tensor._window:
+        window.refresh()
+        tensor._value, tensor._builder = window.value, window.builder
+    return tensor
+
+
+def window_of(tensor: Tensor) -> Window:
+    if tensor._window is None:
+        value, builder = tensor._value, tensor._builder
+        tensor._window = Window(Memory(value, builder, builder), value, builder, Order.C)
+    return tensor._window
+
+
+def through(window: Window) -> Tensor:
+    tensor = Tensor(window.value, window.builder)
+    tensor._window = window
+    return tensor
+
+
+def separate(tensor: Tensor, layout: Layout = Order.C) -> Tensor:
+    """A tensor of the same value, in a memory of its own that the current builder may write."""
+    value, builder, owner = refreshed(tensor)._value, tensor._builder, current_builder()
+    if (layout is Order.C and builder is owner) or value.type.sizes == ():
+        return Tensor(value, builder)
+    return through(Window(Memory(value, builder, owner), value, builder, layout))
+
+
+def layout_in_memory(tensor: Tensor) -> Layout:
+    return tensor._window.layout if tensor._window else Order.C
+
+
+def is_scalar(tensor: Tensor) -> bool:
+    """Whether NumPy would have a scalar here, which never changes, and not a 0-d array."""
+    return tensor._window is None and type_of(tensor).sizes == ()
 
 
 def value_of(tensor: Tensor) -> Value:
     """The value behind a tensor of the graph being built. A region also reaches those around it."""
+    if tensor._window:
+        refreshed(tensor)
     value = current_builder().reaching(tensor._builder, tensor._value)
     if value is None:
         raise TraceError(
@@ -333,7 +429,8 @@ def as_tensor(thing: Any) -> Tensor:
         return Tensor(builder.inputs[-1], builder)
     if builder.borrows and isinstance(thing, list | tuple) and any(map(is_on_gpu, thing)):
         return FUNCTIONS["stack"](thing)
-    return Tensor(builder.constant(as_array(thing)), builder)
+    key = thing if isinstance(thing, np.ndarray) else None
+    return Tensor(builder.constant(as_array(thing), key), builder)
 
 
 def is_example(thing: Any) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from gkviz.arrays import dtypes
 from gkviz.arrays.gpu import is_on_gpu
 from gkviz.arrays.torch_tensors import is_torch_tensor
+from gkviz.base import hooks
 from gkviz.base.source import source_of_error
 from gkviz.base.trees import LEAF, Tree, flatten
 from gkviz.errors import GkvizError, TraceError
@@ -22,8 +24,11 @@ from gkviz.ir.signature import Argument, Signature
 from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.types import TensorType
 from gkviz.tracing.frozen_draws import warning_of_draws
+from gkviz.tracing.generators import Reach
+from gkviz.tracing.layouts import layout_of
+from gkviz.tracing.numpy_functions import followed_into_numpy
 from gkviz.tracing.opaque import opaque
-from gkviz.tracing.tensor import Tensor, as_tensor, example_type, is_example, value_of
+from gkviz.tracing.tensor import Tensor, as_tensor, example_type, is_example, value_of, window_of
 
 
 def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
@@ -72,27 +77,49 @@ def trace_until_fault(
             return given
         inputs = list(map(add_input, tree.paths(name), leaves))
         arguments.append(Argument(name, tree, tuple(value.name for value in inputs)))
-        return tree.build(Tensor(value, builder) for value in inputs)
+        return tree.build(map(_laid_out_like, inputs, leaves))
 
     with Builder(name) as builder:
+        builder.example_of = hooks.examples(builder, examples)
         fault, has_begun = None, False
         try:
             names, keywords = parameter_names(fn, name, args, kwargs)
             traced_args = [stand_in(*pair, True) for pair in zip(names, args, strict=True)]
             traced_kwargs = {key: stand_in(key, kwargs[key], False) for key in keywords}
             has_begun = True
-            with warning_of_draws(fn, dict(zip(names, traced_args, strict=True)) | traced_kwargs):
+            reach = Reach(fn, dict(zip(names, traced_args, strict=True)) | traced_kwargs)
+            with warning_of_draws(reach), followed_into_numpy(reach), _own_errors():
                 returned = fn(*traced_args, **traced_kwargs)
             results, structure = flatten(returned, _is_output)
-            _check_result(name, results, structure)
+            _check_result(name, results, structure, builder.has_formatted)
             outputs = [value_of(as_tensor(result)) for result in results]
         except GkvizError as error:
             error.locate(source_of_error(error))
             if not has_begun:
                 raise
             fault, outputs, structure = error, [_failed_op(builder, error)], LEAF
+        builder.example_of = None
         graph = finish(builder, outputs, structure, signature=Signature(tuple(arguments)))
     return Traced(graph, fault, examples, [*names, *(f"{key}={key}" for key in keywords)])
+
+
+def _laid_out_like(value: Value, example: Any) -> Tensor:
+    """What a write reaches depends on the layout, as a reshape of a transposed array is a copy."""
+    tensor = Tensor(value)
+    if isinstance(example, np.ndarray) and not isinstance(example, Tensor):
+        window_of(tensor).layout = layout_of(example)
+    return tensor
+
+
+@contextmanager
+def _own_errors() -> Iterator[None]:
+    """NumPy hides what `array[0] = x` is refused with behind "setting an array element"."""
+    try:
+        yield
+    except ValueError as error:
+        if isinstance(error.__cause__, GkvizError):
+            raise error.__cause__ from None
+        raise
 
 
 def _failed_op(builder: Builder, error: GkvizError) -> Value:
@@ -134,12 +161,14 @@ def parameter_names(
     return names[: len(args)], keywords + [key for key in kwargs if key not in keywords]
 
 
-def _check_result(name: str, results: list[Any], structure: Tree) -> None:
+def _check_result(name: str, results: list[Any], structure: Tree, has_formatted: bool) -> None:
     remedy = "Return a traced value, or a tuple, list or dict of them."
     pending = [structure]
     while pending:
         tree = pending.pop()
         pending += tree.children
+        if has_formatted and isinstance(tree.fixed, str):
+            raise TraceError(f"{name} returned a text, which would not follow the inputs", remedy)
         if not isinstance(tree.fixed, int | str | np.generic | np.dtype | None):
             raise TraceError(f"{name} returned a {type(tree.fixed).__name__}", remedy)
     if not results:

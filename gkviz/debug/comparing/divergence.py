@@ -108,7 +108,10 @@ def _carries_behind(region: Graph, carries: int) -> list[list[int]]:
     """For each output, the positions of the carries that it is computed from."""
     found = []
     for output in region.outputs:
-        read = {output, *(v for node in live_nodes(region.nodes, [output]) for v in node.inputs)}
+        read = {
+            output,
+            *(v for node in live_nodes(region.nodes, [output], guarded=False) for v in node.inputs),
+        }
         found.append([i for i, value in enumerate(region.inputs[:carries]) if value in read])
     return found
 

@@ -23,7 +23,8 @@ Function = Callable[..., Any]
 
 
 def cond(pred: Any, true_fn: Function, false_fn: Function, *operands: Any) -> Any:
-    return true_fn(*operands) if _holds(pred) else false_fn(*operands)
+    leaves, tree = Nest.of(operands)
+    return (true_fn if _holds(pred) else false_fn)(*tree.build(map(_own, leaves)))
 
 
 def while_loop(cond_fn: Function, body_fn: Function, init: Any) -> Any:

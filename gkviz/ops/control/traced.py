@@ -28,7 +28,15 @@ from gkviz.ops.control.nests import (
 from gkviz.ops.creation import require_fits
 from gkviz.ops.views import reshape
 from gkviz.tracing.regions import Region, record
-from gkviz.tracing.tensor import Tensor, as_tensor, is_number, number_dtype, type_of, value_of
+from gkviz.tracing.tensor import (
+    Tensor,
+    as_tensor,
+    is_number,
+    number_dtype,
+    separate,
+    type_of,
+    value_of,
+)
 from gkviz.tracing.trace import parameter_names
 from gkviz.tracing.variables import Target, unpacking_of
 
@@ -43,8 +51,9 @@ def cond(pred: Any, true_fn: Function, false_fn: Function, *operands: Any) -> An
 
     def traced(function: Function) -> Nest:
         _parameters(function, len(operands), "the operands of cond")
-        # A function may change its containers, so each gets its own.
-        return Nest.checked(function(*tree.build(leaves)), "the result of a branch")
+        # A function may change its containers and its arrays, so each gets its own.
+        given = (x if is_number(x) else separate(x) for x in leaves)
+        return Nest.checked(function(*tree.build(given)), "the result of a branch")
 
     with Region("true") as first:
         ours = traced(true_fn)

@@ -1,0 +1,97 @@
+"""NumPy's constructors, given traced values or symbolic sizes. Their dtypes are NumPy's own."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gkviz.arrays import dtypes
+from gkviz.errors import TraceError
+from gkviz.ops import creation, grids
+from gkviz.ops.matrices import eye, identity, tri
+from gkviz.ops.slicing import stack
+from gkviz.ops.views import expand_dims
+from gkviz.tracing.define import function, register
+from gkviz.tracing.fillable import holds_traced
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number, number_dtype
+
+
+@function
+def array(object: Any, dtype: Any = None, *, ndmin: int = 0) -> Tensor:
+    """One array of the traced values, numbers and arrays in nested lists."""
+    dtype = dtypes.as_dtype(np.result_type(*set(_dtypes_in(object))) if dtype is None else dtype)
+    result = _stacked(object, dtype)
+    return expand_dims(result, range(ndmin - result.ndim)) if ndmin else result
+
+
+def _dtypes_in(thing: Any) -> Iterator[dtypes.DType]:
+    if isinstance(thing, list | tuple):
+        for part in thing:
+            yield from _dtypes_in(part)
+    else:
+        yield number_dtype(thing) if is_number(thing) else as_tensor(thing).dtype
+
+
+def _stacked(thing: Any, dtype: dtypes.DType) -> Tensor:
+    if isinstance(thing, list | tuple) and holds_traced(thing):
+        return stack([_stacked(part, dtype) for part in thing])
+    return creation.full((), thing, dtype) if is_number(thing) else as_tensor(thing).astype(dtype)
+
+
+@function
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    """`fill_value` everywhere."""
+    if dtype is None and is_number(fill_value):
+        dtype = number_dtype(fill_value)
+    return creation.full(shape, fill_value, dtype)
+
+
+@function
+def arange(*bounds: Any, dtype: Any = None, **named: Any) -> Tensor:
+    """Evenly spaced numbers. A traced bound decides how many, so it is guarded."""
+    given = [*bounds, *named.values()]
+    if any(isinstance(x, Tensor) and dtypes.is_inexact(x.dtype) for x in given):
+        remedy = "Write start + step * np.arange(n), or use np.linspace."
+        raise TraceError("the length of the result would depend on a traced float", remedy)
+    numbers = [operator.index(x) if isinstance(x, Tensor) else x for x in given]
+    if dtype is None:
+        dtype = np.result_type(*map(number_dtype, numbers))
+    by_name = dict(zip(named, numbers[len(bounds) :], strict=True))
+    return creation.arange(*numbers[: len(bounds)], dtype=dtype, **by_name)
+
+
+@function
+def linspace(start: Any, stop: Any, *args: Any, **kwargs: Any) -> Any:
+    """Evenly spaced points. A float64 among the ends, or no array, makes them float64."""
+    ends = (as_tensor(float(x)) if isinstance(x, Real) else x for x in (start, stop))
+    if not (isinstance(start, Tensor) or isinstance(stop, Tensor)):
+        start, stop = ends
+    return grids.linspace(start, stop, *args, **kwargs)
+
+
+def _in_float64(made: Callable[..., Any], dtype_position: int) -> Callable[..., Any]:
+    def in_float64(*args: Any, **kwargs: Any) -> Tensor:
+        if len(args) <= dtype_position and kwargs.get("dtype") is None:
+            kwargs["dtype"] = dtypes.FLOAT64
+        return made(*args, **kwargs)
+
+    in_float64.__doc__ = f"`gk.{made.__name__}`, in float64 unless told otherwise."
+    return function(in_float64)
+
+
+_zeros = _in_float64(creation.zeros, 1)
+for _name, _function in {
+    **{made.__name__: made for made in (array, full, arange, linspace)},
+    **{"zeros": _zeros, "empty": _zeros, "ones": _in_float64(creation.ones, 1)},
+    **{
+        "identity": _in_float64(identity, 1),
+        "eye": _in_float64(eye, 3),
+        "tri": _in_float64(tri, 3),
+    },
+}.items():
+    register(f"numpy.{_name}", _function)
+register("empty_like", creation.zeros_like)

@@ -1,0 +1,258 @@
+"""The arrays that a function makes while it is traced, such as `out = np.zeros(n)`.
+
+Such an array is a real one, and computes as any does, until `out[i] = v` puts a traced value in
+it. Then the very same object turns into a tensor, and so does each of its views.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from gkviz.arrays.backends import as_array
+from gkviz.base.source import user_source
+from gkviz.errors import TraceError
+from gkviz.ir.active import active_builder, current_builder
+from gkviz.ir.builder import Builder
+from gkviz.ir.registry import FUNCTIONS, OPS
+from gkviz.ir.symbolic import Symbolic
+from gkviz.tracing.aliasing import tensors_in, viewing
+from gkviz.tracing.layouts import layout_of
+from gkviz.tracing.memory import Window, steps_to
+from gkviz.tracing.tensor import (
+    Tensor,
+    as_tensor,
+    call,
+    call_ufunc,
+    separate,
+    through,
+    value_of,
+    window_of,
+)
+from gkviz.tracing.variables import variable_holding
+
+_Alive = weakref.WeakValueDictionary[int, "Fillable"]
+_alive: ContextVar[_Alive | None] = ContextVar("fillable", default=None)  # by id, for one trace
+
+
+@contextmanager
+def filling() -> Iterator[None]:
+    """Around a call of the user's code."""
+    alive = _alive.get()
+    token = _alive.set(_Alive() if alive is None else alive)
+    try:
+        yield
+    finally:
+        _alive.reset(token)
+
+
+def is_filling() -> bool:
+    return _alive.get() is not None and active_builder() is not None
+
+
+def holds_traced(thing: Any, kinds: Any = Tensor) -> bool:
+    if isinstance(thing, dict | list | tuple):
+        parts = thing.values() if isinstance(thing, dict) else thing
+        return any(holds_traced(part, kinds) for part in parts)
+    if isinstance(thing, slice):
+        return holds_traced((thing.start, thing.stop, thing.step), kinds)
+    return isinstance(thing, kinds)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(self: Fillable, *args: Any, **kwargs: Any) -> Any:
+        if holds_traced((args, kwargs)):
+            return call(name, (self, *args), kwargs)
+        return getattr(np.ndarray, name)(self, *args, **kwargs)
+
+    return method
+
+
+class Fillable(np.ndarray):
+    _maker: Builder | None  # none for an array from outside the trace, which must not change
+    _taken: tuple[Fillable, Any] | None = None  # if it is `other[index]`
+
+    def __array_finalize__(self, source: Any) -> None:
+        is_view = isinstance(source, Fillable) and _owner(self) is _owner(source)
+        self._maker = source._maker if is_view else active_builder()
+        if (alive := _alive.get()) is not None:
+            alive[id(self)] = self
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if holds_traced((inputs, options), (Tensor, Symbolic)):
+            return call_ufunc(ufunc, method, inputs, options, sys._getframe(1))
+        out = options.get("out")
+        plain = {name: _plain(option) for name, option in options.items()}
+        result = getattr(ufunc, method)(*_plain(inputs), **plain)
+        if out and all(array is not None for array in out):
+            return out[0] if len(out) == 1 else out
+        return fillable(result, plain.get("out", ()))
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array
+
+    def __getitem__(self, index: Any) -> Any:
+        if holds_traced(index, (Tensor, Symbolic)):
+            is_view = all(part.ndim == 0 for part in tensors_in(index))
+            base = filled(self, sys._getframe(1)) if is_view and self._maker else self
+            return call("getitem", (base, index), {})
+        part = super().__getitem__(index)
+        if isinstance(part, Fillable) and _owner(part) is _owner(self):
+            part._taken = None if self._taken else (self, index)
+        return part
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if holds_traced((index, value), (Tensor, Symbolic)):
+            call("setitem", (self, index, value), {})
+        else:
+            super().__setitem__(index, value)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    clip, dot, put, repeat, take = map(_method, ("clip", "dot", "put", "repeat", "take"))
+
+    def __repr__(self) -> str:
+        return repr(_plain(self))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _plain(self).__reduce_ex__(protocol)
+
+
+class Filled(Tensor, Fillable):  # type: ignore[misc, override]
+    """A fillable array once it holds traced values. It has only a tensor's attributes."""
+
+    __str__ = Tensor.__repr__
+
+
+def _hidden(name: str) -> property:
+    return property(lambda self: self.__getattr__(name))
+
+
+for _name in set(dir(np.ndarray)).difference(dir(Tensor)):
+    if not _name.startswith("_"):
+        setattr(Filled, _name, _hidden(_name))
+
+
+def fillable(result: Any, given: Sequence[Any] = ()) -> Any:
+    """What NumPy has returned for the `given` arguments, with each new array made fillable."""
+    if type(result) in (tuple, list):
+        return type(result)(fillable(part, given) for part in result)
+    if type(result) is not np.ndarray or result.dtype.kind not in "biufc" or not is_filling():
+        return result
+    for array in given:
+        if isinstance(array, np.ndarray) and _owner(array) is _owner(result):
+            return _viewed(result, array._maker) if isinstance(array, Fillable) else result
+    return result.view(Fillable)
+
+
+class _Generator(np.random.Generator):
+    def __getattribute__(self, name: str) -> Any:
+        found = super().__getattribute__(name)
+        if name.startswith("_") or not callable(found):
+            return found
+        return lambda *args, **kwargs: fillable(found(*args, **kwargs), [*args, *kwargs.values()])
+
+
+def fillable_draws(result: Any, given: Sequence[Any] = ()) -> Any:
+    """The same for `np.random`, so that `w = rng.normal(size=3)` can be followed by `w -= g`."""
+    is_generator = type(result) is np.random.Generator
+    return _Generator(result.bit_generator) if is_generator else fillable(result, given)
+
+
+def from_outside(array: np.ndarray) -> Fillable:
+    """A view of a global array. It takes traced indices, and what is made of it is fillable."""
+    return _viewed(array, None)
+
+
+def _viewed(array: np.ndarray, maker: Builder | None) -> Fillable:
+    view = array.view(Fillable)
+    view._maker = maker
+    return view
+
+
+def filled(array: Any, caller: FrameType) -> Tensor:
+    """The tensor to write to in place of `array`, which is the array itself from now on."""
+    if isinstance(array, Tensor):
+        return array
+    alive, maker = _alive.get(), getattr(array, "_maker", None)
+    if not (alive and maker and id(array) in alive):
+        raise TraceError(
+            "a traced value cannot be written into an array from outside the function",
+            "Pass the array as an argument, or write to np.array(it), which is a copy.",
+        )
+    owner = _owner(array)
+    family = [x for x in alive.values() if not isinstance(x, Tensor) and _owner(x) is owner]
+    with maker, maker.stamping(source=user_source(caller)):
+        whole = window_of(separate(_contents(owner), layout_of(owner)))
+        windows = [_window(member, owner, whole) for member in family]
+        for member, window in zip(family, windows, strict=True):
+            _turn(member, window)
+            if name := variable_holding(member, caller):
+                maker.names.wish(window.value, name)
+    return array
+
+
+def _contents(array: np.ndarray) -> Tensor:
+    plain = as_array(array)
+    if plain.size and plain.tobytes() == plain.flat[0].tobytes() * plain.size:
+        return FUNCTIONS["full"](plain.shape, plain.flat[0].item(), plain.dtype)
+    return as_tensor(plain)
+
+
+def _window(member: Fillable, owner: np.ndarray, whole: Window) -> Window:
+    """The window onto the `whole` memory of `owner` that shows what `member` does."""
+    builder = current_builder()
+    count = len(builder.nodes)
+    if member.dtype != owner.dtype:
+        own = window_of(separate(_contents(member)))
+        own.memory.may_share_with(whole.memory)
+        return own
+    y = _part(member, owner, through(whole))
+    steps = steps_to(value_of(y), builder.nodes[count:])
+    return viewing(whole, y, steps, layout_of(member), member.flags.writeable)
+
+
+def _part(member: Fillable, owner: np.ndarray, whole: Tensor) -> Tensor:
+    if member.__array_interface__ == owner.__array_interface__:
+        return whole
+    if member._taken:
+        return _part(member._taken[0], owner, whole)[member._taken[1]]
+    # Any other view is known by its addresses alone.
+    places = np.empty_like(owner, np.int64)
+    places[...] = np.arange(owner.size).reshape(owner.shape)
+    offset = (member.ctypes.data - owner.ctypes.data) // owner.itemsize
+    strides = [stride // owner.itemsize * places.itemsize for stride in member.strides]
+    picked = np.ndarray(
+        member.shape, np.int64, places.ravel("K"), offset * places.itemsize, strides
+    )
+    return OPS["gather"](whole.ravel(), picked, axis=0)
+
+
+def _turn(array: Fillable, window: Window) -> None:
+    """Compiled code could still read the old elements. With no numeric dtype, it fails instead."""
+    array.flags.writeable = False
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        array.dtype = [("holds traced values", f"V{array.itemsize}")]  # type: ignore[misc, assignment]
+    array.__class__ = Filled
+    vars(array).update(vars(through(window)))
+
+
+def _owner(array: np.ndarray) -> np.ndarray:
+    while isinstance(base := np.ndarray.base.__get__(array), np.ndarray):
+        array = base
+    return array
+
+
+def _plain(thing: Any) -> Any:
+    if isinstance(thing, tuple):
+        return tuple(map(_plain, thing))
+    return thing.view(np.ndarray) if isinstance(thing, Fillable) else thing

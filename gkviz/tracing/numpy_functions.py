@@ -1,0 +1,120 @@
+"""Letting the user's code reach the tracer where NumPy's own protocols do not.
+
+`np.zeros(n)` has no traced argument to dispatch on, `np.mean([a, b])` does not look inside its
+list, and SciPy's functions do not dispatch at all. So they are wrapped while a trace runs.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gkviz.base.source import package_of
+from gkviz.ir.registry import FUNCTIONS
+from gkviz.ir.symbolic import Symbolic
+from gkviz.tracing.fillable import (
+    fillable,
+    fillable_draws,
+    filling,
+    from_outside,
+    holds_traced,
+    is_filling,
+)
+from gkviz.tracing.generators import Reach, is_users_module
+from gkviz.tracing.tensor import Tensor, call_numpy
+from gkviz.tracing.wrappers import Swap, Wrappers
+
+_OF_SIZES = ("zeros", "ones", "empty", "full", "eye", "identity", "tri", "arange", "linspace")
+_OF_ARRAYS = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
+_OTHERS = ("fromiter", "fromfunction", "indices", "hamming", "hanning", "blackman", "bartlett")
+_DISPATCHER = type(np.sum)
+_wrapper_of: dict[int, Callable[..., Any]] = {}  # by the id of the function
+
+
+@contextmanager
+def followed_into_numpy(reach: Reach) -> Iterator[None]:
+    """Around a call of the user's function.
+
+    Its global and enclosed variables are covered too: a function that `from numpy import zeros`
+    has bound, an array that is indexed with traced values or copied, and a generator.
+    """
+    stand_ins: dict[int, Any] = {}
+    with filling(), _WRAPPERS.in_place(), ExitStack() as undo:
+        for variable in reach.variables:
+            thing = variable.get()
+            if (other := stand_ins.setdefault(id(thing), _stand_in(thing))) is not None:
+                undo.callback(variable.exchange, other, thing)
+                variable.exchange(thing, other)
+        yield
+
+
+def _stand_in(thing: Any) -> Any:
+    if type(thing) is np.ndarray and thing.dtype.kind in "biufc":
+        return from_outside(thing)
+    if type(thing) is np.random.Generator:
+        return fillable_draws(thing)
+    return _wrapper_of.get(id(thing))
+
+
+def _wrapped(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`name` is the function's in full, less a leading `numpy.`."""
+    kinds = (Tensor, Symbolic) if name in _OF_SIZES else Tensor
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1)
+        if not is_filling() or package_of(caller) == "gkviz":
+            return function(*args, **kwargs)
+        if holds_traced((args, kwargs), kinds):
+            return call_numpy(name, args, kwargs, caller)
+        result = function(*args, **kwargs)
+        if not is_users_module(package_of(caller)):
+            return result
+        if name in ("empty", "empty_like") and result.dtype.kind in "biufc":
+            result.fill(0)  # or whatever was in memory would become a constant of the graph
+        return fillable(result, [*args, *kwargs.values()])
+
+    _wrapper_of[id(function)] = wrapper
+    return wrapper
+
+
+@functools.cache
+def _swaps_in(module: ModuleType) -> list[Swap]:
+    prefix = f"{module.__name__}.".removeprefix("numpy.")
+    if module is np:
+        dispatchers = (n for n, f in vars(np).items() if isinstance(f, _DISPATCHER))
+        names = {*dispatchers, *_OF_SIZES, *_OF_ARRAYS, *_OTHERS}
+    else:
+        names = {name.removeprefix(prefix) for name in FUNCTIONS if name.startswith(prefix)}
+    functions = {name: getattr(module, name, None) for name in names}
+    return [
+        Swap(module, name, function, _wrapped(prefix + _own_name(module, name, function), function))
+        for name, function in functions.items()
+        if callable(function) and not isinstance(function, np.ufunc | type)
+    ]
+
+
+def _own_name(module: ModuleType, name: str, function: Any) -> str:
+    """`np.concat` is `np.concatenate`."""
+    return function.__name__ if module is np else name
+
+
+@functools.cache
+def _scipy_modules() -> set[str]:
+    return {name.rpartition(".")[0] for name in FUNCTIONS if name.startswith("scipy.")}
+
+
+def _swaps() -> Iterator[Swap]:
+    numpys = map(importlib.import_module, ("numpy", "numpy.linalg", "numpy.fft"))
+    for module in (*numpys, *filter(None, map(sys.modules.get, _scipy_modules()))):
+        yield from _swaps_in(module)
+
+
+_WRAPPERS = Wrappers(_swaps)
