@@ -56,6 +56,10 @@ class TraceError(GkvizError):
     """A function did something with a traced value that a graph cannot record."""
 
 
+class GuardError(GkvizError):
+    """A call goes another way than the one that was traced."""
+
+
 class GradientError(GkvizError):
     """A graph cannot be differentiated as asked."""
 

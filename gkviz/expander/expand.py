@@ -14,6 +14,7 @@ from gkviz.expander.spellings import covers
 from gkviz.ir.builder import Builder
 from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph, require_graph
+from gkviz.ir.guards import is_guard
 from gkviz.ir.records import Node, Origin, Role, Value
 from gkviz.ir.replay import carried, replay
 from gkviz.ir.rewrite import Rewriter
@@ -76,7 +77,8 @@ class _Expander(Rewriter):
         }  # its readers have these
         for inner in body.nodes:
             device = (inner if body.changes_device else node).outputs[0].device
-            with self.stamping(scope=node.scope + inner.scope, device=device):
+            source = inner.source if is_guard(inner) else self.source
+            with self.stamping(scope=node.scope + inner.scope, device=device, source=source):
                 copy = replay(self, inner, values, sizes, node.stream or ())
             decision = decide(copy, self.policy, _used(inner, body))
             if decision and (decision.expanded or _is_part_of(node, decision)):

@@ -9,7 +9,7 @@ import numpy as np
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.backends import to_host
-from gkviz.errors import DTypeError, GkvizError
+from gkviz.errors import DTypeError, GuardError
 from gkviz.ir.op import Kind, no_gradient
 from gkviz.ir.types import TensorType
 from gkviz.tracing.define import primitive
@@ -20,7 +20,7 @@ def _check(xp: Any, x: Any, *, value: Any) -> Any:
     if found.ravel().tolist() == np.ravel(value).tolist():
         return True
     was, now = map(reprlib.repr, (np.asarray(value).tolist(), found.tolist()))
-    error = GkvizError(
+    error = GuardError(
         f"this call gives {now} where the traced one gave {was}, so it would go another way",
         "Trace again with these arrays. For one graph that serves all, branch with gk.where or "
         "gk.cond, loop with gk.while_loop, and index with gk.take.",

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from gkviz.base.trees import LEAF, flatten
 from gkviz.ir.active import current_builder
 from gkviz.ir.op import Kind
@@ -51,7 +53,9 @@ def as_numpy_returns(
         is_view = name in _VIEWS and operands and (name != "einsum" or len(operands) == 1)
         base = operands[position % len(operands) if name in _OF_EACH else 0] if is_view else None
         view = None if base is None else _view(name, y, base, made, arguments)
-        handed.append(separate(y, _layout(name, y, operands, made)) if view is None else view)
+        handed.append(
+            separate(y, _layout(name, y, operands, arguments, made)) if view is None else view
+        )
     return structure.build(handed)
 
 
@@ -116,14 +120,19 @@ def _perhaps_a_view(y: Tensor, base: Tensor) -> Tensor:
     return result
 
 
-def _layout(name: str, y: Tensor, operands: Sequence[Tensor], made: Sequence[Node]) -> Layout:
+def _layout(
+    name: str, y: Tensor, operands: Sequence[Tensor], arguments: Sequence[Any], made: Sequence[Node]
+) -> Layout:
     shape = type_of(y).sizes
     if shape is None or len(shape) - shape.count(1) < 2:
         return Order.C
-    if name == "einsum" or (name == "getitem" and any(node.attrs.get("axis") for node in made)):
-        return Order.UNKNOWN
     given = [(type_of(x).sizes or (), layout_in_memory(x)) for x in operands]
-    if all(layouts.is_row_major(*pair) for pair in given):
+    is_usual = [layouts.is_row_major(*pair) for pair in given]
+    if name == "getitem" and made and made[-1].primitive == "gather" and all(is_usual[1:]):
+        x = arguments[0]
+        layout = layout_in_memory(x) if _is_tensor(x) else layouts.layout_of(np.asarray(x))
+        return layouts.gathered(steps_to(value_of(y), made), layout)
+    if all(is_usual) and name != "einsum":
         return Order.C
     if name.endswith("_like") or all(node.definition.kind is Kind.POINTWISE for node in made):
         return layouts.like(shape, given)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
@@ -11,13 +13,14 @@ import numpy as np
 from gkviz.arrays.dtypes import CATEGORIES
 from gkviz.base import hooks
 from gkviz.base.source import user_source
-from gkviz.errors import GkvizError
+from gkviz.errors import GkvizError, GuardError
 from gkviz.ir.active import active_builder
 from gkviz.ir.builder import Builder
 from gkviz.ir.graph import Graph, random_key
 from gkviz.ir.records import Value
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.replay import carried, replay_all
+from gkviz.ir.rewrite import cut
 from gkviz.ir.signature import match_types, shape_for_none
 from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.types import substitute
@@ -41,13 +44,30 @@ def call_graph(
         given = graph.name_arguments(args, by_name, key)
         key, builder = random_key(graph, args, key), active_builder()
         if builder is None or _has_one_answer(graph, given, key):
-            return run(given, backend, key) if run else hooks.run(graph, given, backend, key)
+            try:
+                return run(given, backend, key) if run else hooks.run(graph, given, backend, key)
+            except GkvizError as error:
+                raise _failed_guard(graph, given, backend, key) or error from error.__cause__
         result = inline_call(builder, graph, given, key)
     except GkvizError as error:
         error.blame(place=user_source(caller))
         raise
     name_after_variables(builder, result, caller)
     return result
+
+
+def _failed_guard(graph: Graph, *call: Any) -> GuardError | None:
+    """The first guard that a call fails, which is then the cause of any other error.
+
+    A plan orders its kernels freely, so `x[i]` may run before the `if i < n` that protects it.
+    """
+    if graph.guards:
+        with suppress(GkvizError, ValueError, IndexError):  # the sizes go unchecked here
+            try:
+                hooks.run(replace(cut(graph, graph.inputs, []), constraints=()), *call)
+            except GuardError as error:
+                return error
+    return None
 
 
 def _has_one_answer(graph: Graph, given: Mapping[str, Any], key: Any) -> bool:

@@ -52,18 +52,37 @@ def after(step: Node, layout: Layout) -> Layout | None:
 
 
 def like(shape: Shape, operands: Sequence[tuple[Shape, Layout]]) -> Layout:
-    """The layout of an elementwise result, which follows its operands'. Small arrays tell how."""
-    models = []
-    for dims, layout in operands:
-        if layout is Order.UNKNOWN:
-            return layout
-        sizes = np.minimum(_numbers(dims), 2).astype(int)
-        order = np.arange(len(dims)) if isinstance(layout, Order) else _slowest_first(layout)
-        models.append(np.empty(sizes[order]).transpose(np.argsort(order)))
-    result = np.nditer([*models, None], ["zerosize_ok"]).operands[-1]
-    if result.ndim != len(shape):
+    """The layout of an elementwise result, which follows its operands'."""
+    if any(layout is Order.UNKNOWN for _, layout in operands):
         return Order.UNKNOWN
-    return _named(_numbers(shape), _dense(_numbers(shape), _slowest_first(result.strides)))
+    models = [_model(*operand) for operand in operands]
+    return _as_model(shape, np.nditer([*models, None], ["zerosize_ok"]).operands[-1])
+
+
+def gathered(steps: Sequence[Node], layout: Layout | None) -> Layout:
+    """The layout of `x[:, indices]`, for which the steps end in a gather."""
+    *views, gather = steps
+    for step in views:
+        layout = None if layout is None else after(step, layout)
+    if layout is None or layout is Order.UNKNOWN:
+        return Order.UNKNOWN
+    table, *indices = (value.type.dims for value in gather.inputs)
+    index = [slice(None)] * gather.attrs["axis"] + [_model(i, Order.C).astype(int) for i in indices]
+    model = _model([size or 1 for size in _numbers(table)], layout)
+    return _as_model(gather.outputs[0].type.dims, model[*index])
+
+
+def _model(shape: Sequence[Size], layout: Layout) -> np.ndarray:
+    """A tiny array with its axes in the same order, on which to watch what NumPy does."""
+    sizes = np.minimum(_numbers(shape), 2).astype(int)
+    order = np.arange(len(shape)) if isinstance(layout, Order) else _slowest_first(layout)
+    return np.zeros(sizes[order]).transpose(np.argsort(order))
+
+
+def _as_model(shape: Shape, model: np.ndarray) -> Layout:
+    if model.ndim != len(shape):
+        return Order.UNKNOWN
+    return _named(_numbers(shape), _dense(_numbers(shape), _slowest_first(model.strides)))
 
 
 def is_row_major(shape: Shape, layout: Layout) -> bool:
@@ -109,7 +128,7 @@ def _reshaped(old: Sequence[int], strides: Strides, new: Sequence[int]) -> Strid
     return tuple(reversed(result))
 
 
-def _numbers(shape: Shape) -> list[int]:
+def _numbers(shape: Sequence[Size]) -> list[int]:
     return [size if isinstance(size, int) else _typical(size) for size in shape]
 
 

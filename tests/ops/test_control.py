@@ -283,7 +283,10 @@ def test_sizes_from_data_inside_regions():
         ),
         (lambda x: gk.scan(lambda c, v: (c, v), x, range(3), 3), "of the type range"),
         (lambda x: gk.scan(lambda c, v: (c, v), x, None, x.argmax()), "use gk.while_loop"),
-        (lambda x: x if x[x > 0].size == 0 else -x, "Branch on it with gk.cond"),
+        (
+            lambda x: gk.scan(lambda c, v: (c if v.sum() else -c, v), x, x),
+            "inside a branch or a loop",
+        ),
         (lambda x: gk.cond(True, x, x), "true_fn must be a function"),
         (lambda x: gk.cond(True, lambda: None, lambda: None), "holds no tensor"),
         (

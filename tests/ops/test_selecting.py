@@ -155,7 +155,6 @@ def test_a_cotangent_must_have_the_count_that_the_data_gives():
         (lambda x: x[x[0] > 0], "axis 0 of the mask"),
         (lambda x: gk.nonzero(x.sum()), "0-d value has no positions"),
         (lambda x: np.compress(x > 0, x), "must have one axis"),
-        (lambda x: len(x[x > 0]), "not the size n"),
         (lambda x: gk.where(x > 0, x), "an operand is None"),
     ],
 )

@@ -207,11 +207,10 @@ def branch(x):
 
 
 def assign(x):
-    x[0] = 1
+    x[0, 3] = 1
 
 
-def accumulate(x):
-    total = np.zeros((2, 3), "float32")
+def accumulate(x, total=np.zeros((2, 3), "float32")):  # noqa: B008
     total += x
 
 
@@ -223,8 +222,8 @@ def loop(x):
     ("fn", "pieces"),
     [
         (branch, ["branch", "bool[]", "x.sum() > 0", "gk.where"]),
-        (assign, ["assign", "x: float32[B, 3]", "x[0] = 1", "gk.where"]),
-        (accumulate, ["np.add", "total += x", "a = a + b"]),
+        (assign, ["setitem", "x: float32[B, 3]", "x[0, 3] = 1", "out of range"]),
+        (accumulate, ["add", "total += x", "from outside", "Pass the array as an argument"]),
         (loop, ["B is not known", "range(x.shape[0])", "gk.arange"]),
         (
             lambda x: np.fft.fft(x),
@@ -252,10 +251,10 @@ def loop(x):
         (lambda x: gk.gelu(None), ["gelu", "x is None", "gk.gelu(None)"]),
         (lambda x: list(x[x > 0]), ["the size n", "list(x[x > 0])", "gk.scan"]),
         (lambda x: x.softmax(0), ["x: float32[B, 3] has no .softmax", "gk.softmax(x)"]),
-        (lambda x: x.sort(), ["has no .sort", "x.sort()", "np.sort(x)"]),
+        (lambda x: x.tile(2), ["has no .tile", "x.tile(2)", "np.tile(x)"]),
         (lambda x: x.shap, ["has no .shap", "Did you mean 'shape'"]),
         (lambda x: x.reshape(-1, order="F"), ["reshape", "'order'", "It is called as"]),
-        (lambda x: f"{x.sum():.3f}", ["no data", "return it"]),
+        (lambda x: f"{x.sum():.3f}", ["no data", "Return it"]),
         (lambda x: np.size(x, 2), ["axis 2 is out of range", "np.size(x, 2)"]),
         (lambda x: x + gk.spec(3), ["add", "a spec has no data", "gk.trace"]),
         (lambda x: x.argmax() ** -1, ["negative power", "-1.0"]),
