@@ -187,31 +187,28 @@ def mystery(x: torch.Tensor) -> torch.Tensor:
 mystery.register_fake(lambda x: x.new_empty(x.shape[::-1]))
 
 
-def test_unknown_ops_are_opaque_and_typed():
+def test_unknown_ops_are_typed_and_run():
     def unknown(x):
         return mystery(x).exp(), x.repeat_interleave((x > 0).sum(1), 0) + 1
 
-    graph = gk.from_torch(Calls(unknown), X)
-    assert [value.shape for value in graph.outputs] == [(3, 4), (None, 3)]
+    graph = check(Calls(unknown), X.detach())
+    assert [value.shape for value in graph.outputs] == [(3, 4), ("n", 3)]
     assert "<svg" in gk.explore(gk.fuse(graph)).to_svg()
-    with pytest.raises(gk.GkvizError, match="gkviz_tests::mystery and aten::repeat_interleave"):
-        graph(X)
 
 
-def test_an_unknown_op_in_a_branch_fails_only_if_it_runs():
+def test_an_unknown_op_runs_in_a_branch():
     module = Calls(
         lambda x: torch.cond(x.sum() > 0, lambda: mystery(x), lambda: torch.ones(3, 4), ())
     )
     graph = gk.from_torch(module, X)
     assert_close(graph(-X.abs()), torch.ones(3, 4))
-    with pytest.raises(gk.GkvizError, match="gkviz_tests::mystery"):
-        graph(X.abs())
+    assert_close(graph(X.abs()), X.abs().T)
 
 
 def test_a_converter_that_gives_another_type_is_not_believed(monkeypatch):
     monkeypatch.setattr(registry, "_find", lambda op: lambda x: x.astype("float64"))
-    (node,) = gk.from_torch(Calls(mystery), X).opaque_nodes
-    assert node.attrs["_why"] == "PyTorch gives float32[3, 4], and gkviz float64[4, 3]."
+    (node,) = gk.from_torch(Calls(mystery), X).nodes
+    assert node.definition.foreign.why == "PyTorch gives float32[3, 4], and gkviz float64[4, 3]."
 
 
 def branches(x):

@@ -90,8 +90,7 @@ def test_what_follows_keeps_its_size_and_fuses():
 @pytest.mark.parametrize(
     "function", [torch.zeros, torch.arange, lambda n: torch.ones(9)[:n], lambda n: torch.eye(n)]
 )
-def test_a_size_from_item_is_opaque(function):
-    graph = gk.from_torch(Calls(lambda x: function((x > 0).sum().item()) + 1), X)
-    assert graph.opaque_nodes
-    with pytest.raises(gk.GkvizError, match="aten::"):
-        graph(X)
+def test_a_size_from_item(function):
+    module = Calls(lambda x: function((x > 0).sum().item()) + 1)
+    graph = check(module, X[:2].detach())
+    check(module, -X[:2].detach(), graph=graph)

@@ -56,6 +56,8 @@ def _step(name: str) -> Op:
 
 
 class _Builder(Importer):
+    calls_pytorch = False
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.sizes = _FirstSizes()

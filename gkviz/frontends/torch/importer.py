@@ -1,7 +1,8 @@
 """Turning an FX graph of ATen and prims ops into gkviz's nodes, one FX node at a time.
 
-An op is converted if it has a converter, else decomposed by PyTorch, else kept as an opaque node.
-Whichever it is, the result must have the type that PyTorch recorded in the node's `meta["val"]`.
+An op is converted if it has a converter, else decomposed by PyTorch, else a foreign call that
+PyTorch runs. What cannot run at all is kept as an opaque node. Whichever it is, the result must
+have the type that PyTorch recorded in the node's `meta["val"]`.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from gkviz.errors import GkvizError, ModelError
 from gkviz.frontends.torch.control import METHODS, Control, Known
 from gkviz.frontends.torch.converters import convert
 from gkviz.frontends.torch.decompose import decomposition
+from gkviz.frontends.torch.foreign import call_pytorch, is_called_whole
 from gkviz.frontends.torch.functional import AUTOCAST, GRAD_MODE
 from gkviz.frontends.torch.provenance import Frame, scope_of, source_of, users_frames
 from gkviz.frontends.torch.sizes import SYMBOLIC, Inexpressible, Sizes
@@ -49,6 +51,8 @@ class Importer(Builder):
 
     Nodes go to the current builder, which in a branch or a loop is a region and not the importer.
     """
+
+    calls_pytorch = True  # a graph that is only to be looked at needs no foreign calls
 
     def __init__(self, name: str, prefix: str = "") -> None:
         super().__init__(name, copies=False)
@@ -106,7 +110,13 @@ class Importer(Builder):
         try:
             return self._call(node, known)
         except _Unsupported as reason:
-            return self._opaque(node, known, _op_name(node.target), str(reason))
+            name, why = _op_name(node.target), str(reason)
+        if self.calls_pytorch:
+            try:
+                return self._checked(node, lambda: call_pytorch(node, known, self.sizes, name, why))
+            except _Unsupported as reason:
+                why = str(reason)
+        return self._opaque(node, known, name, why)
 
     def is_wanted(self, node: FxNode) -> bool:
         return bool(node.users)
@@ -160,7 +170,8 @@ class Importer(Builder):
         return self._checked(node, lambda: convert(node, args, {}, self.sizes))
 
     def _decomposed(self, node: FxNode, known: Known) -> Any:
-        found = None if node.target in self._opening else decomposition(node)
+        stays_whole = node.target in self._opening or (self.calls_pytorch and is_called_whole(node))
+        found = None if stays_whole else decomposition(node)
         if found is None:
             return NotImplemented
         graph, operands, facts = found

@@ -155,6 +155,9 @@ class Sizes:
                     continue
 
     def _relate(self, fact: Any, a: Any, b: Any) -> None:
+        if fact.rel_op == "==" and isinstance(b, float) and self._is_example(a):
+            for name in sorted(size_names(a)):  # an op that takes a `float` fixed one such as 1 / T
+                require_equal(symbol(name), self.examples[name], _ASSUMED, _REMEDY)
         if not all(isinstance(n, int | Polynomial) and self._is_example(n) for n in (a, b)):
             return
         if fact.rel_op == "==":

@@ -36,7 +36,7 @@ def _places(
     if offset is not None and not isinstance(own, int):
         return None
     start = 0 if offset is None else offset - own
-    order = _dense_order(example)
+    order = dense_order(example)
     if order is None:
         return _places_among_gaps(example, shape, strides, start)
     last = start + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
@@ -71,7 +71,7 @@ def _addresses(library: Any, shape: Shape, strides: Shape) -> Any:
     return addresses
 
 
-def _dense_order(example: torch.Tensor) -> list[int] | None:
+def dense_order(example: torch.Tensor) -> list[int] | None:
     """The axes from the outermost in memory to the innermost, if there is no gap or overlap."""
     order: list[int] = []
     left, step = list(reversed(range(example.ndim))), 1
