@@ -29,10 +29,12 @@ from gkviz.tracing.tensor import Tensor, as_tensor, is_number, value_of
 Read = Callable[[Tensor], Tensor]
 
 
-def written(x: Tensor, read: Read, value: Any, combine: str = "set") -> Tensor:
+def written(
+    x: Tensor, read: Read, value: Any, combine: str = "set", *, assume_unique: bool = False
+) -> Tensor:
     """`x` with `value` in the places that `read(x)` takes with slices, reshapes and one gather.
 
-    `combine` is as for `scatter`, or "add".
+    `combine` and `assume_unique` are as for `scatter`, and `combine` may also be "add".
     """
     builder, value = current_builder(), _as_dtype(value, x.dtype)
     count = len(builder.nodes)
@@ -46,7 +48,7 @@ def written(x: Tensor, read: Read, value: Any, combine: str = "set") -> Tensor:
         (table, *indices), axis = map(Tensor, last.inputs), last.attrs["axis"]
         terms = broadcast_to(value, old.shape)
         value = table + scatter_add(terms, *indices, axis=axis, shape=table.shape)
-    result = put_back(builder, steps, value_of(value), combine)
+    result = put_back(builder, steps, value_of(value), combine, assume_unique)
     builder.nodes[count:] = live_nodes(builder.nodes[count:], [result])
     return Tensor(result)
 

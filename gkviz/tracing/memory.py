@@ -109,7 +109,9 @@ def taken_again(builder: Builder, steps: Sequence[Node], value: Value) -> tuple[
     return tuple(again)
 
 
-def put_back(builder: Builder, steps: Sequence[Node], new: Value, combine: str = "set") -> Value:
+def put_back(
+    builder: Builder, steps: Sequence[Node], new: Value, combine: str = "set", unique: bool = False
+) -> Value:
     """What the steps start from, with `new` in place of what they take. A 0-d one fills it."""
 
     def record(op: str, *operands: Value, **attrs: object) -> Value:
@@ -120,7 +122,7 @@ def put_back(builder: Builder, steps: Sequence[Node], new: Value, combine: str =
         if step.op == "slice":
             new = record("set_slice", old, new, **attrs)
         elif step.op == "gather":
-            options = {"combine": combine, "assume_unique": _are_unique(builder, indices)}
+            options = {"combine": combine, "assume_unique": unique or _are_unique(builder, indices)}
             new = record("scatter", old, new, *indices, axis=attrs["axis"], **options)
         elif step.op == "real":
             new = record("complex", new, record("imag", old))

@@ -1,4 +1,4 @@
-"""Reading and writing at positions. A write is built of `scatter_add`, the only one gkviz has."""
+"""Reading and writing at positions. A write says what it would read, and `written` undoes that."""
 
 from __future__ import annotations
 
@@ -10,11 +10,14 @@ import numpy as np
 from gkviz import ops
 from gkviz.arrays import dtypes
 from gkviz.frontends.torch.converters.shapes import along
+from gkviz.ops.assignment import Read, written
 from gkviz.ops.aten.dispatch import converter, converters
-from gkviz.ops.creation import positions
-from gkviz.ops.indexing import gather, scatter_add
-from gkviz.ops.slicing import narrow, slice_range, take_ranges
-from gkviz.tracing.tensor import Tensor, as_tensor, value_of
+from gkviz.ops.indexing import gather, row_indices
+from gkviz.ops.slicing import take_ranges
+from gkviz.tracing.tensor import Tensor, value_of
+
+_COMBINE = {"sum": "add", "mean": "add", "prod": "mul", "multiply": "mul"}
+_COMBINE |= {"add": "add", "amax": "max", "amin": "min"}
 
 
 def _index(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
@@ -37,17 +40,12 @@ def _cropped(x: Tensor, like: Tensor, but: int | None = None) -> Tensor:
     return take_ranges(x, [(0, n, 1) for n in sizes])
 
 
-def _places(x: Tensor) -> Tensor:
-    """Each element's position in the flattened `x`."""
-    return ops.arange(x.size).reshape(x.shape)
-
-
 converters(
     {
         "index.Tensor _unsafe_index.Tensor": lambda x, indices: x[_index(indices)],
         "take": ops.take,
-        "put": lambda x, places, values, adds: written(
-            x, places.ravel() % x.size, values.ravel(), "sum" if adds else None
+        "put": lambda x, places, values, adds: scattered(
+            x, lambda whole: whole.ravel()[places.ravel()], values.ravel(), "sum" if adds else None
         ),
         "one_hot": lambda x, classes: ops.one_hot(x, classes),
         "embedding": lambda weight, x, padding, by_frequency, _: (
@@ -65,75 +63,35 @@ def _(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @converter("gather")
-def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+def _(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
     x, rows = ops.atleast_1d(x), ops.atleast_1d(index)
     return ops.take_along_axis(_cropped(x, rows, dim % x.ndim), rows, dim).reshape(index.shape)
 
 
-def _total(values: Tensor, places: Tensor, like: Tensor) -> Tensor:
-    values = ops.broadcast_to(values, places.shape)
-    return scatter_add(values, places, axis=0, shape=(like.size,)).reshape(like.shape)
+def scattered(x: Tensor, read: Read, values: Any, reduce: str | None, keep: bool = True) -> Tensor:
+    """`x` with `values` where `read` reads, reduced with each other, and with `x` if `keep`."""
+    if reduce is None:  # in PyTorch a value that is written over gets the gradient too
+        return written(x, read, values, assume_unique=True)
+    combine = _COMBINE[reduce]
+    start = x if keep else written(x, read, _identity(combine, x.dtype))
+    y = written(start, read, values, combine)
+    if reduce == "mean":
+        hits = written(ops.full(x.shape, int(keep)), read, 1, "add")
+        count = ops.maximum(hits, 1).astype(x.dtype)
+        return y / count if dtypes.is_inexact(x.dtype) else y // count
+    if combine in ("max", "min") and not keep and dtypes.is_float(x.dtype):
+        # PyTorch counts an element of `x` among the ties, though it then drops its share.
+        rivals = ops.stop_gradient(read(ops.where(x == y, x, start)))
+        return written(written(x, read, rivals), read, values, combine)
+    return y
 
 
-def written(x: Tensor, places: Tensor, values: Any, reduce: str | None, keep: bool = True) -> Any:
-    """`x` with `values` written at flat `places`, or combined with what is there if `keep`."""
-    values = as_tensor(values).astype(x.dtype)
-    if places.size == 0:
-        return x
-    if reduce in ("sum", "add") and keep:
-        return x + _total(values, places, x)
-    hits = _total(as_tensor(1), places, x)
-    if reduce is None and values.size == 1:
-        return ops.where(hits > 0, values.reshape(()), x)
-    values, places = ops.broadcast_to(values, places.shape).ravel(), places.ravel()
-    if reduce is None:
-        # Values that are written over get the gradient too, as in PyTorch.
-        last = _last(ops.stop_gradient(values), places, x)
-        return ops.where(hits > 0, last + _gradient_only(values, places, x), x)
-    if keep:
-        values = ops.concatenate([x.ravel(), values])
-        places = ops.concatenate([ops.arange(x.size), places])
-    if reduce in ("sum", "mean"):
-        y = _total(values, places, x)
-        count = ops.maximum(hits + int(keep), 1).astype(x.dtype)
-        y = y if reduce == "sum" else y / count if dtypes.is_inexact(x.dtype) else y // count
-    elif reduce in ("amax", "amin"):
-        y = _extreme(values, places, x, reduce == "amin")
-    else:
-        return NotImplemented
-    return ops.where(hits > 0, y, x)
-
-
-def _last(values: Tensor, places: Tensor, like: Tensor) -> Tensor:
-    """At each place the last of the values that go there, as on PyTorch's CPU."""
-    order = ops.argsort(places)
-    in_order = places[order]
-    is_last = in_order != ops.pad(in_order, (0, 1), constant_values=-1)[1:]
-    return _never_empty(values)[_total(ops.where(is_last, order, 0), in_order, like)]
-
-
-def _never_empty(values: Tensor) -> Tensor:
-    """A vector whose element 0 can be read, for the places that then ignore it."""
-    return values if isinstance(values.size, int) and values.size else ops.pad(values, (0, 1))
-
-
-def _extreme(values: Tensor, places: Tensor, like: Tensor, lowest: bool) -> Tensor:
-    """At each place the largest or lowest value that goes there. Ties share its gradient."""
-    order = ops.argsort(values, descending=lowest)
-    best = ops.stop_gradient(_last(values[order], places[order], like))
-    if not dtypes.is_float(like.dtype):
-        return best
-    wins = values == best.ravel()[places]
-    ties = ops.maximum(_total(wins.astype(like.dtype), places, like), 1)
-    return best + _gradient_only(ops.where(wins, values, 0), places, like) / ties
-
-
-def _gradient_only(values: Tensor, places: Tensor, like: Tensor) -> Tensor:
-    """Zeros, whose gradient at each place passes to all the values that go there."""
-    if not dtypes.is_inexact(like.dtype):
-        return ops.zeros((), like.dtype)
-    finite = ops.where(ops.isfinite(values), values, 0)
-    return _total(finite - ops.stop_gradient(finite), places, like)
+def _identity(combine: str, dtype: dtypes.DType) -> Any:
+    if combine in ("add", "mul") or dtype == dtypes.BOOL:
+        return combine in ("mul", "min")
+    if dtypes.is_float(dtype):
+        return -np.inf if combine == "max" else np.inf
+    return np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max
 
 
 @converter("index_put", "_unsafe_index_put")
@@ -145,26 +103,40 @@ def _(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: b
             mask = mask.astype(dtypes.BOOL).reshape((*mask.shape, *[1] * after))
             values = values.reshape(values.shape[max(0, values.ndim - after) :]).astype(x.dtype)
             return ops.where(mask, x + values if accumulate else values, x)
-    places = _places(x)[_index(indices)]
-    values = values.reshape(values.shape[max(0, values.ndim - places.ndim) :])
-    return written(x, places, values, "sum" if accumulate else None)
+    return scattered(x, lambda whole: whole[_index(indices)], values, "sum" if accumulate else None)
 
 
 @converter("scatter", "scatter_reduce")
 def _scatter(
     x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None, include_self: bool = True
-) -> Any:
+) -> Tensor:
+    if index.size == 0:  # it may then have any rank
+        return x
     if isinstance(source, Tensor) and source.ndim:
-        source = _cropped(source, index)
-    return written(x, _gather(_places(x), dim, index), source, reduce, include_self)
+        source = _cropped(source, ops.atleast_1d(index))
+
+    def read(whole: Tensor) -> Tensor:
+        whole, rows = _vector(whole), _vector(index)
+        whole = _cropped(whole, rows, dim % whole.ndim)
+        return gather(whole, *row_indices(whole, rows, dim % whole.ndim), axis=0)
+
+    return scattered(x, read, source, reduce, include_self)
 
 
-@converter("index_copy", "index_fill", "index_reduce")
+def _vector(x: Tensor) -> Tensor:
+    """PyTorch indexes a 0-d tensor as it would one of a single element."""
+    return x if x.ndim else x.reshape(1)
+
+
+def _rows(dim: int, index: Tensor) -> Read:
+    return lambda whole: gather(_vector(whole), index.ravel(), axis=dim % max(whole.ndim, 1))
+
+
+@converter("index_copy", "index_reduce")
 def _write_rows(
     x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None, include_self: bool = True
-) -> Any:
-    places = ops.take(ops.atleast_1d(_places(x)), index.ravel(), dim)
-    return written(x, places, source, reduce, include_self)
+) -> Tensor:
+    return scattered(x, _rows(dim, index), source, reduce, include_self)
 
 
 converters(
@@ -173,34 +145,31 @@ converters(
         "index_add": lambda x, dim, index, source, alpha=1: _write_rows(
             x, dim, index, source if alpha == 1 else source * alpha, "sum"
         ),
-        "diagonal_scatter": lambda x, source, *diagonal: written(
-            x, ops.diagonal(_places(x), *diagonal), source, None
+        "index_fill": lambda x, dim, index, value: written(x, _rows(dim, index), value),
+        "slice_scatter": lambda x, source, dim, *bounds: written(
+            x, lambda whole: whole[along(dim, x, slice(*bounds))], source
+        ),
+        "select_scatter": lambda x, source, dim, index: written(
+            x, lambda whole: whole[along(dim, x, index)], source
         ),
     }
 )
 
 
-@converter("slice_scatter")
-def _(x: Tensor, source: Tensor, dim: int, start: Any, stop: Any, step: int) -> Tensor:
-    dim, part = dim % x.ndim, slice(start, stop, step)
-    if step != 1:
-        return written(x, _places(x)[along(dim, x, part)], source, None)
-    first, count, _ = slice_range(part, x.shape[dim])
-    rest = x.shape[dim] - first - count
-    parts = [narrow(x, dim, 0, first), source.astype(x.dtype), narrow(x, dim, first + count, rest)]
-    parts = [part for part in parts if part.shape[dim] != 0] or [x]
-    return ops.concatenate(parts, dim) if len(parts) > 1 else parts[0]
-
-
-@converter("select_scatter")
-def _(x: Tensor, source: Tensor, dim: int, index: Any) -> Tensor:
-    dim %= x.ndim
-    chosen = positions(x, dim) == index % x.shape[dim]
-    return ops.where(chosen, ops.expand_dims(source.astype(x.dtype), dim), x)
+@converter("diagonal_scatter")
+def _(x: Tensor, source: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    axes = dim1 % x.ndim, dim2 % x.ndim
+    order = (*(i for i in range(x.ndim) if i not in axes), *axes)
+    steps = ops.arange(source.shape[-1])
+    places = steps + max(-offset, 0), steps + max(offset, 0)
+    return scattered(x, lambda whole: whole.transpose(order)[..., *places], source, None)
 
 
 @converter("masked_scatter")
 def _(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = ops.broadcast_arrays(x, mask)
     taken = ops.maximum(ops.cumsum(mask.ravel()) - 1, 0).reshape(x.shape)
-    return ops.where(mask, _never_empty(source.ravel())[taken], x)
+    source = source.ravel()
+    if not (isinstance(source.size, int) and source.size):  # element 0 is read, if only in vain
+        source = ops.pad(source, (0, 1))
+    return ops.where(mask, source[taken], x)

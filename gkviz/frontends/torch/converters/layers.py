@@ -8,15 +8,16 @@ from typing import Any
 from torch.fx import Node as FxNode
 
 from gkviz import ops
-from gkviz.frontends.torch.converters.indexing import written
+from gkviz.frontends.torch.converters.indexing import scattered
 from gkviz.ir.registry import FUNCTIONS
-from gkviz.ir.sizes import product
+from gkviz.ir.sizes import Shape, product
 from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.ops.aten.norms import norm_statistics
+from gkviz.ops.creation import positions
 from gkviz.ops.indexing import scatter_add
 from gkviz.tracing.tensor import Tensor
 
-_BAG_MODES = ("sum", "mean", "amax")
+_BAG_MODES = ("sum", "mean", "max")
 
 converters(
     {
@@ -91,5 +92,18 @@ def _(
     bags = ops.cumsum(starts)[:-1] - 1
     bags = bags if padding is None else ops.where(x == padding, count, bags)
     empty = ops.zeros((count + 1, weight.shape[1]), weight.dtype)
-    places = bags[:, None] * weight.shape[1] + ops.arange(weight.shape[1])
-    return [written(empty, places, rows, _BAG_MODES[mode], keep=False)[:count]]
+    if _BAG_MODES[mode] == "max":
+        return [_first_largest(rows, bags, empty.shape)[:count]]
+    return [scattered(empty, lambda whole: whole[bags], rows, _BAG_MODES[mode], False)[:count]]
+
+
+def _first_largest(rows: Tensor, bags: Tensor, shape: Shape) -> Tensor:
+    """Of a bag's ties the first takes the gradient. An empty bag reads an added row of zeros."""
+
+    def reduced(start: Tensor, values: Tensor, reduce: str) -> Tensor:
+        return scattered(start, lambda whole: whole[bags], values, reduce)
+
+    best, none = reduced(ops.full(shape, -math.inf, rows.dtype), rows, "amax"), rows.shape[0]
+    turns = ops.where(rows < best[bags], none, positions(rows, 0))
+    first = reduced(ops.full(shape, none), turns, "amin")
+    return ops.take_along_axis(ops.pad(rows, ((0, 1), (0, 0))), first, 0)

@@ -10,7 +10,7 @@ from torch.fx import Node as FxNode
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from gkviz import ops
-from gkviz.frontends.torch.converters.indexing import written
+from gkviz.frontends.torch.converters.indexing import scattered
 from gkviz.ir.sizes import Shape, Size, never_negative
 from gkviz.ops.aten.dispatch import converter
 from gkviz.tracing.tensor import Tensor, as_tensor
@@ -25,7 +25,9 @@ def _(x: Tensor, shape: Shape, strides: Shape, offset: Any = None, *, node: FxNo
 @converter("as_strided_scatter", "prims::as_strided_scatter")
 def _(x: Tensor, source: Tensor, shape: Shape, strides: Shape, offset: Any, *, node: FxNode) -> Any:
     places = _places(x, node.args[0].meta["val"], shape, strides, offset)
-    return NotImplemented if places is None else written(x, places, source, None)
+    if places is None:
+        return NotImplemented
+    return scattered(x, lambda whole: whole.ravel()[places], source, None)
 
 
 def _places(
