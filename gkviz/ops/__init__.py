@@ -12,8 +12,12 @@ from gkviz.ops import fourier as _fourier  # noqa: F401
 from gkviz.ops import guarding as _guarding  # noqa: F401
 from gkviz.ops import mindspore as _mindspore  # noqa: F401
 from gkviz.ops import numpy_creation as _numpy_creation  # noqa: F401
+from gkviz.ops import numpy_distributions as _numpy_distributions  # noqa: F401
+from gkviz.ops import numpy_layouts as _numpy_layouts  # noqa: F401
 from gkviz.ops import numpy_reductions as _numpy_reductions  # noqa: F401
+from gkviz.ops import numpy_searching as _numpy_searching  # noqa: F401
 from gkviz.ops import numpy_signals as _numpy_signals  # noqa: F401
+from gkviz.ops import numpy_ufuncs as _numpy_ufuncs  # noqa: F401
 from gkviz.ops import scattering as _scattering  # noqa: F401
 from gkviz.ops.activations import *
 from gkviz.ops.arithmetic import *

@@ -13,6 +13,8 @@ from gkviz.ir.shapes import as_shape, broadcast_shapes
 from gkviz.ir.sizes import Size
 from gkviz.ops.creation import arange
 from gkviz.ops.logic import where
+from gkviz.ops.numpy_dtypes import in_floats
+from gkviz.ops.reductions import in_dtype
 from gkviz.ops.rounding import floor
 from gkviz.ops.views import broadcast_to, expand_dims, moveaxis, reshape
 from gkviz.tracing.define import composite, function, publish
@@ -59,6 +61,31 @@ def linspace(
 
 
 @function
+def logspace(
+    start: Any,
+    stop: Any,
+    num: Size = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Tensor:
+    """`base` to the power of each of `num` evenly spaced points."""
+    start, stop, _ = broadcast_arrays(in_floats(start), in_floats(stop), base)
+    return in_dtype(moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis), dtype)
+
+
+@function
+def geomspace(
+    start: Any, stop: Any, num: Size = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Tensor:
+    """`num` points from `start` to `stop`, each the same multiple of the one before."""
+    start = in_floats(start)
+    points = start * logspace(0, 1, num, endpoint, in_floats(stop) / start)
+    return in_dtype(moveaxis(points, 0, axis), dtype)
+
+
+@function
 def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
     """Each operand, stretched to the shape that they broadcast to."""
     xs = [as_tensor(x) for x in arrays]
@@ -81,4 +108,4 @@ def meshgrid(*vectors: Any, sparse: bool = False, indexing: str = "xy") -> tuple
     return lines if sparse else broadcast_arrays(*lines)
 
 
-publish(globals())
+publish(globals(), geomspace=geomspace, logspace=logspace)

@@ -1,4 +1,4 @@
-"""Reductions that trace only in NumPy's spelling: `np.nansum` and its kin, and `np.add.reduce`."""
+"""Reductions that skip NaN, which trace only in NumPy's spelling."""
 
 from __future__ import annotations
 
@@ -7,21 +7,35 @@ from typing import Any
 
 from gkviz.arrays import dtypes
 from gkviz.ir.promotion import COMMON, INT_TO_FLOAT
+from gkviz.ops.elementary import sqrt
 from gkviz.ops.logic import isnan, where
-from gkviz.ops.reductions import Axes, all, in_dtype, in_inexact_dtype, max, min, reduced_axes, sum
-from gkviz.ops.scans import prod
+from gkviz.ops.numpy_dtypes import in_floats
+from gkviz.ops.ordering import argmax, argmin
+from gkviz.ops.reductions import (
+    Axes,
+    all,
+    flat_at_zero,
+    in_inexact_dtype,
+    max,
+    min,
+    reduced_axes,
+    squared_magnitude,
+    sum,
+)
+from gkviz.ops.scans import cumsum, prod
 from gkviz.tracing.define import Function, composite, function, register
 from gkviz.tracing.tensor import Tensor, as_tensor
 
 
-def _nan_as_zero(x: Tensor) -> Tensor:
-    return where(isnan(x), 0, x) if dtypes.is_inexact(x.dtype) else x
+def _nan_as(number: float, x: Any) -> Tensor:
+    x = as_tensor(x)
+    return where(isnan(x), number, x) if dtypes.is_inexact(x.dtype) else x
 
 
 @function
 def nansum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """`sum`, with NaN counted as 0."""
-    return sum(_nan_as_zero(as_tensor(x)), axis, dtype, keepdims=keepdims)
+    return sum(_nan_as(0, x), axis, dtype, keepdims=keepdims)
 
 
 @composite(promote=INT_TO_FLOAT)
@@ -71,16 +85,53 @@ def nanmin(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     return _nanmin(x, axis=reduced_axes(x, axis), keepdims=bool(keepdims))
 
 
-def _ufunc_reduce(reduction: Function) -> Function:
-    @function
-    def reduce(x: Any, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-        """Unlike `np.sum`, a ufunc's `reduce` runs along axis 0 unless told otherwise."""
-        return in_dtype(reduction(in_dtype(x, dtype), axis, keepdims=keepdims), dtype)
+@function
+def nanvar(
+    x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+) -> Tensor:
+    """`var` of the elements that are not NaN, or NaN if there are too few."""
+    x = in_floats(in_inexact_dtype(x, dtype))
+    missing = isnan(x)
+    centred = where(missing, 0, x - nanmean(x, axis, keepdims=True))
+    freedom = sum(~missing, axis, keepdims=keepdims) - ddof
+    total = sum(squared_magnitude(centred), axis, keepdims=keepdims)
+    return where(freedom > 0, total / freedom, math.nan)
 
-    return reduce
+
+@function
+def nanstd(
+    x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The square root of `nanvar`. Where it is 0, so is its gradient."""
+    return flat_at_zero(sqrt, nanvar(x, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
-for _function in (nansum, nanmean, nanmax, nanmin):
+@function
+def nanprod(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """`prod`, with NaN counted as 1."""
+    return prod(_nan_as(1, x), axis, dtype, keepdims=keepdims)
+
+
+@function
+def nancumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """`cumsum`, with NaN counted as 0."""
+    return cumsum(_nan_as(0, x), axis, dtype)
+
+
+@function
+def nanargmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """`argmax`, with NaN counted as minus infinity."""
+    return argmax(_nan_as(-math.inf, x), axis, keepdims=keepdims)
+
+
+@function
+def nanargmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """`argmin`, with NaN counted as infinity."""
+    return argmin(_nan_as(math.inf, x), axis, keepdims=keepdims)
+
+
+for _function in (
+    *(nansum, nanprod, nancumsum, nanmean, nanvar, nanstd),
+    *(nanmax, nanmin, nanargmax, nanargmin),
+):
     register(_function.__name__, _function)
-for _ufunc, _reduction in {"add": sum, "multiply": prod, "maximum": max, "minimum": min}.items():
-    register(f"{_ufunc}.reduce", _ufunc_reduce(_reduction))

@@ -1,41 +1,97 @@
-"""Finite differences and sliding products, which trace only in NumPy's spelling."""
+"""Finite differences, integrals and sliding products, which trace only in NumPy's spelling."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from gkviz.errors import GkvizError, ShapeError
-from gkviz.ir.shapes import normalize_axis
+from gkviz.ir.shapes import normalize_axis, require_shape
+from gkviz.ops.arithmetic import sign
+from gkviz.ops.complex_numbers import conj
+from gkviz.ops.logic import where
+from gkviz.ops.numpy_dtypes import in_floats, numpy_dtype
 from gkviz.ops.padding import pad
+from gkviz.ops.rearranging import flip
 from gkviz.ops.reductions import sum
+from gkviz.ops.rounding import ceil
+from gkviz.ops.scans import cumsum, diff
 from gkviz.ops.slicing import concatenate
-from gkviz.ops.views import moveaxis
+from gkviz.ops.views import broadcast_to, moveaxis, ravel
 from gkviz.ops.windows import Window, windows
 from gkviz.tracing.define import function, register
 from gkviz.tracing.tensor import Tensor, as_tensor
 
 
-def _slopes(f: Tensor, axis: int, spacing: Any) -> Tensor:
-    f = moveaxis(f, axis, 0)
-    if as_tensor(spacing).ndim:
-        raise GkvizError("coordinates are not supported", "Give one number as the spacing.")
-    if isinstance(f.shape[0], int) and f.shape[0] < 2:
-        raise ShapeError(f"axis {axis} is too short for a slope", "It needs two elements.")
-    slopes = concatenate([f[1:2] - f[:1], (f[2:] - f[:-2]) / 2, f[-1:] - f[-2:-1]])
-    return moveaxis(slopes / spacing, 0, axis)
+def _slopes(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
+    f = moveaxis(f, axis, -1)
+    if isinstance(size := f.shape[-1], int) and size <= edge_order:
+        remedy = f"It needs {edge_order + 1} elements."
+        raise ShapeError(f"axis {axis} is too short for a slope", remedy)
+    if as_tensor(spacing).ndim == 0 and edge_order == 1:
+        rises = [diff(f[..., :2]), (f[..., 2:] - f[..., :-2]) / 2, diff(f[..., -2:])]
+        return moveaxis(concatenate(rises, -1) / spacing, -1, axis)
+    spacing = in_floats(spacing)
+    gaps = diff(spacing) if spacing.ndim else broadcast_to(spacing, size - 1)
+    require_shape(gaps.shape, (size - 1,), "the gaps between the coordinates")
+    # The parabola through three points has the slope `secant + bend * gap` at a secant's end.
+    secants = diff(f) / gaps
+    bends = diff(secants) / (gaps[:-1] + gaps[1:])
+    first, last = secants[..., :1], secants[..., -1:]
+    if edge_order == 2:
+        first, last = first - bends[..., :1] * gaps[0], last + bends[..., -1:] * gaps[-1]
+    slopes = concatenate([first, secants[..., :-1] + bends * gaps[:-1], last], -1)
+    return moveaxis(slopes.astype(f.dtype), -1, axis)
 
 
 @function
-def gradient(f: Any, *spacings: Any, axis: Any = None) -> Tensor | tuple[Tensor, ...]:
-    """Central differences along each axis, and one-sided ones at the two ends."""
+def gradient(
+    f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1
+) -> Tensor | tuple[Tensor, ...]:
+    """Central differences along each axis, and one-sided ones at the two ends.
+
+    A spacing is a number, or the coordinates along its axis.
+    """
     f = as_tensor(f) / 1  # integers would wrap around
     given = range(f.ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
     axes = [normalize_axis(each, f.ndim) for each in given]
     if len(spacings) not in (0, 1, len(axes)):
         raise GkvizError("the spacings do not fit the axes", "Give one, or one for each axis.")
+    if edge_order not in (1, 2):
+        raise GkvizError(f"there is no edge_order {edge_order}", "Use 1 or 2.")
     steps = spacings if len(spacings) > 1 else (spacings or (1,)) * len(axes)
-    results = tuple(_slopes(f, *pair) for pair in zip(axes, steps, strict=True))
+    results = tuple(_slopes(f, *pair, edge_order) for pair in zip(axes, steps, strict=True))
     return results[0] if len(results) == 1 else results
+
+
+@function
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
+    """The integral along `axis` by the trapezoidal rule, over coordinates `x` or steps of `dx`."""
+    y = moveaxis(in_floats(y), axis, -1)
+    if x is not None:
+        x = as_tensor(x)
+        dx = diff(moveaxis(x, axis, -1) if x.ndim > 1 else x)
+    return sum(dx * (y[..., 1:] + y[..., :-1]) / 2, -1)
+
+
+@function
+def ediff1d(x: Any, to_end: Any = None, to_begin: Any = None) -> Tensor:
+    """`diff` of the flattened `x`, between the elements `to_begin` and `to_end`."""
+    steps = diff(ravel(x))
+    parts = [part for part in (to_begin, steps, to_end) if part is not None]
+    return concatenate(parts, None, dtype=steps.dtype)
+
+
+@function
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = math.tau) -> Tensor:
+    """`p` with whole periods added, so that no step along `axis` is more than half of one."""
+    p = as_tensor(p)
+    x = moveaxis(in_floats(p), axis, -1)
+    steps = diff(x)
+    turns = sign(steps) * ceil(abs(steps) / period - 0.5)
+    turns = turns if discont is None else where(abs(steps) < discont, 0, turns)
+    y = concatenate([x[..., :1], x[..., 1:] - period * cumsum(turns, -1)], -1)
+    return moveaxis(y, -1, axis).astype(numpy_dtype(p, period))
 
 
 @function
@@ -56,5 +112,14 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
     return sum(products, 0, products.dtype)
 
 
-register("gradient", gradient)
-register("convolve", convolve)
+@function
+def correlate(a: Any, v: Any, mode: str = "valid") -> Tensor:
+    """The sums of `a` times the conjugate of `v`, for each shift of `v` along `a`."""
+    a, v = as_tensor(a), conj(v)
+    if isinstance(a.size, int) and not (isinstance(v.size, int) and v.size <= a.size):
+        return flip(convolve(v, flip(a), mode))  # NumPy centres "same" on the longer one
+    return convolve(a, flip(v), mode)
+
+
+for _function in (gradient, trapezoid, ediff1d, unwrap, convolve, correlate):
+    register(_function.__name__, _function)

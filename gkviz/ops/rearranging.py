@@ -107,10 +107,13 @@ def _repeat(x: Tensor, *, repeats: Size, axis: int) -> Tensor:
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
     """Each element of `x` several times in a row: one count for all, or a count for each."""
     if isinstance(repeats, Tensor):
-        raise TraceError(
-            "the shape of the result would depend on the data of traced counts",
-            "Give the counts as ints, or index with gk.take.",
-        )
+        try:
+            repeats = repeats.tolist()  # which makes a guard
+        except TraceError:
+            raise TraceError(
+                "the shape of the result would depend on the data of traced counts",
+                "Give the counts as ints, trace with arrays, or index with gk.take.",
+            ) from None
     (x, axis), counts = along(x, axis), as_shape(repeats)
     if len(counts) == 1:
         return _repeat(x, repeats=counts[0], axis=axis)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gkviz.errors import ShapeError
+from gkviz.errors import GkvizError, ShapeError
 from gkviz.ir.op import Kind, no_gradient
 from gkviz.ir.shapes import (
     as_shape,
@@ -56,8 +56,15 @@ def _reshape(x: TensorType, *, shape: Shape) -> TensorType:
 
 
 @function
-def reshape(x: Any, shape: Any) -> Tensor:
-    """`x` in another shape. One size may be -1, and is then inferred."""
+def reshape(x: Any, shape: Any, order: str = "C") -> Tensor:
+    """`x` in another shape. One size may be -1, and is then inferred.
+
+    With `order="F"` the elements are read and placed with the first axis running fastest.
+    """
+    if order == "F":
+        return transpose(reshape(transpose(x), as_tuple(shape)[::-1]))
+    if order not in ("C", None):
+        raise GkvizError(f"order={order!r} is not supported", "Use 'C' or 'F'.")
     x, sizes = as_tensor(x), [as_size(size) for size in as_tuple(shape)]
     if -1 in sizes:
         rest = product(size for size in sizes if size != -1)
@@ -110,9 +117,9 @@ def broadcast_to(x: Any, shape: Any) -> Tensor:
 
 
 @function
-def ravel(x: Any) -> Tensor:
+def ravel(x: Any, order: str = "C") -> Tensor:
     """The elements of `x` along one axis."""
-    return reshape(x, -1)
+    return reshape(x, -1, order)
 
 
 def along(x: Any, axis: int | None) -> tuple[Tensor, int]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gkviz as gk
-from tests.ops.harness import assert_all_stages, gradients_of, normal
+from tests.ops.harness import Case, assert_all_stages, gradients_of, normal
 
 
 def complex_normal(*shape, seed=0):
@@ -33,3 +33,28 @@ def refusals(x, rows):
             gk.trace(fn, x)
 
     return test_bad_input
+
+
+def as_in_numpy(arrays, functions):
+    """The test that each of the `functions` gives the same traced as on the `arrays`."""
+
+    @pytest.mark.parametrize("fn", functions)
+    def test_as_in_numpy(fn):
+        assert_as_in_numpy(fn, *arrays)
+
+    return test_as_in_numpy
+
+
+def front(name, fn, oracle, *inputs, **options):
+    """The case of a function that only calls other ops, whose own cases try dtypes and ranks."""
+    brief = {"gradient": 1, "dtypes": (), "unknown_rank": False}
+    return Case(name, fn, oracle, list(inputs), **brief | options)
+
+
+def exact(name, fn, *inputs, **options):
+    """The same for one that has no gradient, so that NumPy itself can be the oracle."""
+
+    def oracle(*tensors):
+        return fn(*(tensor.numpy() for tensor in tensors))
+
+    return front(name, fn, oracle, *inputs, gradient=0, **options)

@@ -4,9 +4,23 @@ import torch
 
 import gkviz as gk
 from tests.ops.harness import Case, assert_matches, normal, table
-from tests.ops.numpy_checks import assert_as_in_numpy, refusals
+from tests.ops.numpy_checks import assert_as_in_numpy, front, refusals
 
 CASES = [
+    front(
+        "logspace",
+        lambda a, b: np.logspace(a, b, 3, base=2),
+        lambda a, b: 2 ** torch.stack([a, (a + b) / 2, b]),
+        *(normal(2), normal(2, seed=1)),
+        non_finite=False,
+    ),
+    front(
+        "geomspace",
+        lambda a: np.geomspace(a, 4, 3, axis=1),
+        lambda a: torch.stack([a, 2 * a.sqrt(), 4 + 0 * a], 1),
+        abs(normal(2)),
+        non_finite=False,
+    ),
     Case("linspace", lambda: gk.linspace(-1, 2, 7), lambda: torch.linspace(-1, 2, 7), []),
     Case(
         "linspace",

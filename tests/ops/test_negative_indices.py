@@ -14,6 +14,7 @@ from tests.ops.harness import assert_all_stages, assert_matches, integers, leave
 
 CUBE, PLACES = normal(4, 4, 4), integers(4, 4, 4)  # equal sizes, so that a wrong axis is no error
 GAINS_AN_AXIS = {"expand_dims", "stack", "linspace", "mindspore::ExpandDims", "mindspore::OneHot"}
+GAINS_AN_AXIS |= {"logspace", "geomspace"}
 # What a function needs besides its axis, where that is not CUBE for each required parameter.
 ARGUMENTS = {
     "concat": {"arrays": [CUBE, -CUBE]},
@@ -30,11 +31,19 @@ ARGUMENTS = {
     "array_split": {"indices_or_sections": 3},
     "take": {"indices": [-1, 0]},
     "take_along_axis": {"indices": -PLACES},
+    "put_along_axis": {"indices": -PLACES},
     "topk": {"k": 2},
     "repeat": {"repeats": 2},
     "roll": {"shift": -1},
     "average": {"weights": np.arange(4.0)},
     "linspace": {"num": 4},
+    "logspace": {"num": 4},
+    "geomspace": {"start": abs(CUBE), "stop": 2.0, "num": 4},
+    "delete": {"obj": -1},
+    "insert": {"obj": -1, "values": 0.5},
+    "lexsort": {"keys": [CUBE, PLACES]},
+    "lib.stride_tricks.sliding_window_view": {"window_shape": 2},
+    **{f"{nan}{name}": {"q": 0.3} for nan in ("", "nan") for name in ("quantile", "percentile")},
     "mindspore::OneHot": {"indices": PLACES, "depth": 4, "on_value": 1.0, "off_value": 0.0},
 }
 

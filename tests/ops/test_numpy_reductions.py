@@ -4,7 +4,7 @@ import torch
 
 import gkviz as gk
 from tests.ops.harness import Case, integers, normal, table
-from tests.ops.numpy_checks import assert_as_in_numpy, assert_gradient, refusals
+from tests.ops.numpy_checks import assert_as_in_numpy, assert_gradient, exact, front, refusals
 
 X = normal(2, 3, 4)
 HOLED = np.where(integers(2, 3, 4, high=5) == 0, np.nan, X)
@@ -20,22 +20,36 @@ def mean_without_nan(x):
     return without_nan(x, 0).sum(-1) / (~x.isnan()).sum(-1)
 
 
+def variance_without_nan(x):
+    squares = without_nan(x, 0) ** 2 + 0 * x.detach()  # NaN where `x` is, but not in the gradient
+    return mean_without_nan(squares) - mean_without_nan(x) ** 2
+
+
 CASES = [
     Case("nansum", lambda x: np.nansum(x, 1), lambda x: without_nan(x, 0).sum(1), [HOLED]),
     Case("nanmean", lambda x: np.nanmean(x, -1), mean_without_nan, [HOLED]),
     Case("nanmax", lambda x: np.nanmax(x, 2), lambda x: without_nan(x, -INF).amax(2), [HOLED]),
     Case("nanmin", lambda x: np.nanmin(x, 2), lambda x: without_nan(x, INF).amin(2), [HOLED]),
-    Case("add.reduce", lambda x: np.add.reduce(x), lambda x: x.sum(0), [X]),
-    Case("multiply.reduce", lambda x: np.multiply.reduce(x, 1), lambda x: x.prod(1), [X]),
-    Case("maximum.reduce", lambda x: np.maximum.reduce(x, axis=-1), lambda x: x.amax(-1), [X]),
-    Case("minimum.reduce", lambda x: np.minimum.reduce(x), lambda x: x.amin(0), [X], empty=False),
+    front("nanprod", lambda x: np.nanprod(x, 1), lambda x: without_nan(x, 1).prod(1), HOLED),
+    front("nancumsum", lambda x: np.nancumsum(x, 1), lambda x: without_nan(x, 0).cumsum(1), HOLED),
+    front("nanvar", lambda x: np.nanvar(x, -1), variance_without_nan, HOLED, non_finite=False),
+    front(
+        "nanstd",
+        lambda x: np.nanstd(x, ddof=1),
+        lambda x: x[~x.isnan()].std(),
+        HOLED,
+        non_finite=False,
+        empty=False,
+    ),
+    exact("nanargmax", lambda x: np.nanargmax(x, 2), HOLED),
+    exact("nanargmin", lambda x: np.nanargmin(x, 2), HOLED),
 ]
 
 test_op = table(CASES)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("reduce", [np.nansum, np.nanmean, np.nanmax, np.nanmin])
+@pytest.mark.parametrize("reduce", [np.nansum, np.nanmean, np.nanmax, np.nanmin, np.nanprod])
 def test_rows_of_nan_and_infinities_match_numpy(reduce):
     x = np.array([[NAN, NAN], [NAN, -INF], [INF, NAN], [1, NAN]])
     assert_as_in_numpy(lambda x: (reduce(x, 1), reduce(x, axis=(0, 1), keepdims=True)), x)

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import gkviz as gk
 from tests.ops.harness import Case, normal, table
-from tests.ops.numpy_checks import assert_as_in_numpy, refusals
+from tests.ops.numpy_checks import as_in_numpy, assert_as_in_numpy, complex_normal, front, refusals
 
 
 def full_convolution(a, v):
@@ -23,6 +23,23 @@ CASES = [
     ),
     Case("ndtr", scipy.special.ndtr, torch.special.ndtr, [normal(2, 3)]),
     Case("convolve", np.convolve, full_convolution, [normal(6), normal(3)], {6}, empty=False),
+    front(
+        "correlate",
+        np.correlate,
+        lambda a, v: F.conv1d(a[None], v[None, None])[0],
+        *(normal(6), normal(3)),
+        symbolic={6},
+        empty=False,
+    ),
+    front("trapezoid", np.trapezoid, torch.trapezoid, normal(2, 5), normal(5)),
+    front("ediff1d", np.ediff1d, lambda x: x.flatten().diff(), normal(2, 3)),
+    front(
+        "unwrap",
+        np.unwrap,
+        lambda x: x + torch.from_numpy(np.unwrap(x.detach()) - x.detach().numpy()),
+        5 * normal(2, 6),
+        non_finite=False,
+    ),
 ]
 
 test_op = table(CASES)
@@ -40,6 +57,26 @@ def test_each_mode_of_convolve_matches_numpy(mode, lengths):
     )
 
 
+@pytest.mark.parametrize("lengths", [(7, 4), (4, 6), (4, 4)])
+def test_each_mode_of_correlate_matches_numpy(lengths):
+    assert_as_in_numpy(
+        lambda a, v: [np.correlate(a, v, mode) for mode in ("full", "same", "valid")],
+        *(complex_normal(n, seed=i) for i, n in enumerate(lengths)),
+    )
+
+
+test_as_in_numpy = as_in_numpy(
+    (normal(3, 5), np.array([0, 1, 3, 7, 8])),
+    [
+        lambda y, x: [np.gradient(y, x, axis=1, edge_order=order) for order in (1, 2)],
+        lambda y, x: [np.gradient(y, 0.5, x), np.gradient(y, edge_order=2)],
+        lambda y, x: [np.trapezoid(y, dx=0.1, axis=0), np.trapezoid(y, y * y, axis=0)],
+        lambda y, x: [np.trapezoid(x), np.ediff1d(x, [1, 2], 0)],
+        lambda y, x: [np.unwrap(x, period=4), np.unwrap(5 * y, 5, 0)],
+    ],
+)
+
+
 def test_the_left_tail_of_ndtr_keeps_its_digits():
     assert gk.op("ndtr")(np.array(-20.0)) == pytest.approx(
         scipy.special.ndtr(-20.0), rel=1e-12, abs=0
@@ -50,7 +87,8 @@ test_bad_input = refusals(
     normal(1, 4),
     [
         (np.gradient, "too short"),
-        (lambda x: np.gradient(x[0], np.arange(4)), "coordinates"),
+        (lambda x: np.gradient(x[0], np.arange(5)), "coordinates"),
+        (lambda x: np.gradient(x[0], edge_order=3), "no edge_order"),
         (lambda x: np.gradient(x, 1, 2, 3), "spacings do not fit"),
         (lambda x: np.convolve(x, x), "must be vectors"),
         (lambda x: np.convolve(x[0], x[0], "wide"), "no mode"),

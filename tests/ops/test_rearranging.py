@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import pytest
 import torch
 
 import gkviz as gk
@@ -53,12 +54,20 @@ def test_counts_and_shifts_may_be_symbolic():
     assert_as_in_numpy(fn, normal(5), specs=[gk.spec("N", "float64")])
 
 
+def test_traced_counts_need_an_example():
+    def fn(x):
+        return x.repeat(x.argmax())
+
+    assert_as_in_numpy(fn, X)
+    with pytest.raises(gk.GkvizError, match="traced counts"):
+        gk.trace(fn, gk.spec(3))
+
+
 test_bad_input = refusals(
     X,
     [
         (lambda x: x.repeat(-1), "negative"),
         (lambda x: x.repeat([1, 2], 1), "one per element"),
-        (lambda x: x.repeat(x.argmax()), "traced counts"),
         (lambda x: gk.roll(x, (1, 2), (0, 1, 2)), "differ in length"),
         (lambda x: gk.flip(x, (0, -3)), "twice"),
     ],

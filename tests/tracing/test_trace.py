@@ -253,7 +253,7 @@ def loop(x):
         (lambda x: x.softmax(0), ["x: float32[B, 3] has no .softmax", "gk.softmax(x)"]),
         (lambda x: x.tile(2), ["has no .tile", "x.tile(2)", "np.tile(x)"]),
         (lambda x: x.shap, ["has no .shap", "Did you mean 'shape'"]),
-        (lambda x: x.reshape(-1, order="F"), ["reshape", "'order'", "It is called as"]),
+        (lambda x: x.reshape(-1, order="A"), ["reshape", "order='A'", "'C' or 'F'"]),
         (lambda x: f"{x.sum():.3f}", ["no data", "Return it"]),
         (lambda x: np.size(x, 2), ["axis 2 is out of range", "np.size(x, 2)"]),
         (lambda x: x + gk.spec(3), ["add", "a spec has no data", "gk.trace"]),

@@ -1,0 +1,180 @@
+"""Comparing whole arrays, sets, choices and indices, which trace only in NumPy's spelling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gkviz.arrays import dtypes
+from gkviz.errors import DTypeError, GkvizError, ShapeError
+from gkviz.ir.shapes import as_shape, as_tuple
+from gkviz.ir.sizes import Size, product
+from gkviz.ops.assignment import setitem
+from gkviz.ops.creation import arange, full, zeros_like
+from gkviz.ops.grids import broadcast_arrays
+from gkviz.ops.indexing import gather, take_along_axis
+from gkviz.ops.logic import isclose, isnan, where
+from gkviz.ops.nonzero import nonzero
+from gkviz.ops.numpy_dtypes import numpy_dtype
+from gkviz.ops.ordering import argsort, sort
+from gkviz.ops.reductions import all, any
+from gkviz.ops.selecting import unique
+from gkviz.ops.slicing import concatenate, stack
+from gkviz.ops.views import moveaxis, ravel, reshape
+from gkviz.tracing.define import function, register
+from gkviz.tracing.tensor import Tensor, as_tensor
+
+
+@function
+def allclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `isclose` holds everywhere."""
+    return all(isclose(a, b, rtol=rtol, atol=atol, equal_nan=equal_nan))
+
+
+@function
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Tensor:
+    """Whether the two have one shape and equal elements."""
+    a, b = as_tensor(a1), as_tensor(a2)
+    if a.shape != b.shape:
+        return full((), False)
+    return all((a == b) | (isnan(a) & isnan(b)) if equal_nan else a == b)
+
+
+@function
+def isin(
+    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    """Whether each element is among the `test_elements`. It compares every pair."""
+    found = any(as_tensor(element)[..., None] == ravel(test_elements), -1)
+    return ~found if invert else found
+
+
+@function
+def union1d(ar1: Any, ar2: Any) -> Tensor:
+    """The distinct elements of the two, in order."""
+    return unique(concatenate([ar1, ar2], None))
+
+
+@function
+def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Tensor:
+    """The distinct elements that are in both, in order."""
+    distinct = unique(ar1)
+    return distinct[isin(distinct, ar2)].astype(numpy_dtype(distinct, ar2))
+
+
+@function
+def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Tensor:
+    """The distinct elements of the first that are not in the second."""
+    distinct = ravel(ar1) if assume_unique else unique(ar1)
+    return distinct[isin(distinct, ar2, invert=True)]
+
+
+@function
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Tensor:
+    """At each place, the choice of the first condition that holds there."""
+    if len(condlist) != len(choicelist) or len(condlist) == 0:
+        raise ShapeError("the conditions do not fit the choices", "Give one for each, and some.")
+    dtype = numpy_dtype(*choicelist, default)
+    result = as_tensor(default).astype(dtype)
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        result = where(condition, as_tensor(choice).astype(dtype), result)
+    return result
+
+
+@function
+def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Tensor:
+    """Each function of the elements for which its condition holds. One more covers the rest."""
+    x = as_tensor(x)
+    is_one = not isinstance(condlist, list | tuple) and as_tensor(condlist).ndim == x.ndim
+    masks = [as_tensor(mask).astype(dtypes.BOOL) for mask in ([condlist] if is_one else condlist)]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~any(stack(masks), 0))
+    if len(funclist) != len(masks):
+        raise ShapeError("the conditions do not fit the functions", "Give one for each.")
+    y = zeros_like(x)
+    for mask, piece in zip(masks, funclist, strict=True):
+        y = setitem(y, mask, piece(x[mask], *args, **kw) if callable(piece) else piece)
+    return y
+
+
+def _within(index: Any, size: Size, mode: str = "raise") -> Tensor:
+    """`index` in `range(size)`. Unless `mode` brings it there, it is checked when it is known."""
+    index = as_tensor(index)
+    if mode not in ("raise", "wrap", "clip"):
+        raise GkvizError(f"there is no mode {mode!r}", "Use 'raise', 'wrap' or 'clip'.")
+    if dtypes.is_inexact(index.dtype):
+        raise DTypeError(f"indices must be integers, not {index.dtype}", "Use .astype('int64').")
+    index = index.astype(dtypes.INT64)
+    if mode == "raise":
+        return gather(arange(size), index, axis=0, wraps=False)
+    return index % size if mode == "wrap" else index.clip(0, size - 1)
+
+
+@function
+def choose(a: Any, choices: Any, *, mode: str = "raise") -> Tensor:
+    """At each place, the element of the choice that `a` names there."""
+    index, *options = broadcast_arrays(_within(a, len(choices), mode), *choices)
+    return take_along_axis(stack(options, dtype=numpy_dtype(*choices)), index[None], 0)[0]
+
+
+@function
+def partition(x: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
+    """`x` in order, which satisfies every `kth`. NumPy promises no order on either side of it."""
+    return sort(x, axis)
+
+
+@function
+def argpartition(x: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
+    """The positions that `partition` takes its elements from."""
+    return argsort(x, axis)
+
+
+@function
+def lexsort(keys: Any, axis: int = -1) -> Tensor:
+    """The positions that order by the last key, and ties by the keys before it."""
+    first, *others = (moveaxis(key, axis, -1) for key in keys)
+    order = argsort(first)
+    for key in others:  # each sort is stable
+        order = take_along_axis(order, argsort(take_along_axis(key, order)))
+    return moveaxis(order, -1, axis)
+
+
+@function
+def unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:
+    """For each axis, the position along it of these elements of a flattened array."""
+    sizes = as_shape(shape)
+    flat = _within(indices, product(sizes))
+    return tuple(flat // product(sizes[i + 1 :]) % size for i, size in enumerate(sizes))
+
+
+@function
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise") -> Tensor:
+    """The reverse of `unravel_index`."""
+    sizes, flat = as_shape(dims), full((), 0)
+    modes = as_tuple(mode) * (len(sizes) if isinstance(mode, str) else 1)
+    if not len(multi_index) == len(sizes) == len(modes):
+        raise ShapeError("the indices do not fit the axes", "Give one array for each axis.")
+    for index, size, own_mode in zip(multi_index, sizes, modes, strict=True):
+        flat = flat * size + _within(index, size, own_mode)
+    return flat
+
+
+@function
+def ix_(*vectors: Any) -> tuple[Tensor, ...]:
+    """Indices, or masks, each along an axis of its own, so that together they take a block."""
+    indices = [nonzero(x)[0] if x.dtype == dtypes.BOOL else x for x in map(as_tensor, vectors)]
+    if {x.ndim for x in map(as_tensor, vectors)} != {1}:
+        raise ShapeError("each operand must be a vector", "Flatten it with .ravel().")
+    return tuple(
+        reshape(x, [x.size if i == axis else 1 for i in range(len(indices))])
+        for axis, x in enumerate(indices)
+    )
+
+
+for _function in (
+    *(allclose, array_equal, isin, union1d, intersect1d, setdiff1d, select, piecewise, choose),
+    *(partition, argpartition, lexsort, unravel_index, ravel_multi_index, ix_),
+):
+    register(_function.__name__, _function)

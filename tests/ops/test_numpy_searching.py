@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+
+import gkviz as gk
+from tests.ops.harness import integers, normal, table
+from tests.ops.numpy_checks import as_in_numpy, exact, front, refusals
+
+X, Y, V = normal(3, 4), normal(3, 4, seed=1), normal(5)
+A, B = np.array([3, 1, 4, 1, 5]), np.array([4, 0, 3, 3])
+
+CASES = [
+    exact("allclose", lambda x, y: np.allclose(x, y, atol=9), X, Y),
+    exact("array_equal", lambda x: np.array_equal(x, x * 1), X),
+    exact("isin", np.isin, A, B),
+    exact("union1d", np.union1d, A, B),
+    exact("intersect1d", np.intersect1d, A, B),
+    exact("setdiff1d", np.setdiff1d, A, B),
+    exact("argpartition", lambda v: np.argpartition(v, 2)[2], V, empty=False),
+    exact("lexsort", lambda a, v: np.lexsort((v, a)), A, V),
+    exact("unravel_index", lambda a: np.unravel_index(a, (2, 3)), A),
+    exact("ravel_multi_index", lambda a: np.ravel_multi_index((a, a // 2), (6, 3)), A),
+    exact("ix_", np.ix_, A, B, empty=False),
+    front(
+        "select",
+        lambda x, y: np.select([x > 0, y > 0], [x, y], 7),
+        lambda x, y: torch.where(x > 0, x, torch.where(y > 0, y, 7)),
+        *(X, Y),
+    ),
+    front(
+        "piecewise",
+        lambda x: np.piecewise(x, [x > 0], [np.sqrt, 2]),
+        lambda x: torch.where(x > 0, x.abs().sqrt(), 2),
+        X,
+    ),
+    front(
+        "choose",
+        lambda x, y, i: np.choose(i, [x, y]),
+        lambda x, y, i: torch.where(i == 0, x, y),
+        *(X, Y, integers(4, high=2)),
+    ),
+    front("partition", lambda v: np.partition(v, 1)[1], lambda v: v.kthvalue(2)[0], V, empty=False),
+]
+
+test_op = table(CASES)
+
+test_as_in_numpy = as_in_numpy(
+    (X, A),
+    [
+        lambda x, a: [np.allclose(x, x + 1e-4), np.array_equal(x, x.T), np.array_equal(a, A)],
+        lambda x, a: [np.isin(a, [1, 9], invert=True), np.setdiff1d(a, [4], assume_unique=True)],
+        lambda x, a: [np.select([a > 3, a > 1], [0.1, a]), np.select([a > 3], [1])],
+        lambda x, a: np.piecewise(x, [x < 1, x < 0], [lambda t, k: k * t, -1], 3),
+        lambda x, a: [np.choose(a - 2, [0.5, a, 2], mode=mode) for mode in ("wrap", "clip")],
+        lambda x, a: [np.lexsort(np.round(x)), np.lexsort((x, x > 0), 0)],
+        lambda x, a: np.ravel_multi_index((a, -a), (2, 3), mode=("clip", "wrap")),
+        lambda x, a: x[np.ix_(x[:, 0] > x[:, 0].min(), a[:2])],
+        lambda x, a: np.sort(np.partition(x, 2)[:, :2]),
+    ],
+)
+
+
+@pytest.mark.parametrize("index", [-1, 6])
+def test_a_flat_index_out_of_range_fails_at_the_call(index):
+    graph = gk.trace(lambda a: np.unravel_index(a, (2, 3)), A)
+    with pytest.raises(gk.GkvizError, match=f"index {index} is out of range"):
+        graph(np.full(5, index))
+
+
+test_bad_input = refusals(
+    X,
+    [
+        (lambda x: np.select([x > 0], [x, x]), "do not fit the choices"),
+        (lambda x: np.piecewise(x, [x > 0], [1, 2, 3]), "do not fit the functions"),
+        (lambda x: np.unravel_index(x, 3), "must be integers"),
+        (lambda x: np.choose(x > 0, [x, x], mode="up"), "no mode"),
+        (lambda x: np.ravel_multi_index((x.argmax(),), (3, 4)), "do not fit the axes"),
+        (lambda x: np.ix_(x > 0), "must be a vector"),
+    ],
+)
