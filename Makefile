@@ -4,7 +4,7 @@ BIN := .venv/bin
 # pip compiles nothing at install, so each module must be cached when it is first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test claims sweep huggingface opinfo onnx-cases flax programs lint versions bench docs notebooks screenshots
+.PHONY: lab test claims sweep huggingface opinfo onnx-cases flax programs writes released lint versions bench docs notebooks screenshots
 
 lab: .venv/lab.stamp
 	$(BIN)/jupyter trust notebooks/*.ipynb
@@ -19,7 +19,7 @@ claims: .venv/dev.stamp
 sweep: .venv/dev.stamp
 	$(BIN)/python -m tests.runtime.sweep $(ARGS)
 
-huggingface opinfo onnx-cases flax programs: .venv/dev.stamp
+huggingface opinfo onnx-cases flax programs writes released: .venv/dev.stamp
 	$(BIN)/python -m tests.surveys.$(subst -,_,$@) $(ARGS)
 
 # The JavaScript linter needs Node.js; nothing else does.

@@ -83,11 +83,12 @@ def _view(
         return None
     window = window_of(base)
     layout, is_writable = window.layout, window.is_writable and name != "broadcast_to"
+    is_writable &= all(step.primitive in STEPS for step in steps)
     if name == "ravel" and layout is not Order.C:
         return _perhaps_a_view(y, base) if layout is Order.UNKNOWN else separate(y)
     for step in steps:
-        if step.primitive not in STEPS:
-            layout, is_writable = Order.UNKNOWN, False
+        if step.primitive not in (*STEPS, "broadcast_to"):
+            layout = Order.UNKNOWN
         elif (following := layouts.after(step, layout)) is None:
             return _perhaps_a_view(y, base) if layout is Order.UNKNOWN else separate(y)
         else:
@@ -134,6 +135,8 @@ def _layout(
         return layouts.gathered(steps_to(value_of(y), made), layout)
     if all(is_usual) and name != "einsum":
         return Order.C
-    if name.endswith("_like") or all(node.definition.kind is Kind.POINTWISE for node in made):
+    if (name in ("array", "astype", "copy") or name.endswith("_like")) and given[0][0] == shape:
+        return layouts.copied(shape, given[0][1])
+    if all(node.definition.kind is Kind.POINTWISE for node in made):
         return layouts.like(shape, given)
     return Order.C if name in ("matmul", "dot") and len(shape) == 2 else Order.UNKNOWN

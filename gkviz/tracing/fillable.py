@@ -97,7 +97,11 @@ class Fillable(np.ndarray):
         return fillable(result, plain.get("out", ()))
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array
+        return array[()] if return_scalar else fillable(array, [self])
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = super().__array_function__(function, types, args, kwargs)
+        return fillable(result, [*args, *kwargs.values()])
 
     def __getitem__(self, index: Any) -> Any:
         if holds_traced(index, (Tensor, Symbolic)):
@@ -117,6 +121,14 @@ class Fillable(np.ndarray):
 
     def fill(self, value: Any) -> None:
         self[...] = value
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:  # type: ignore[override]
+        """NumPy's own refuses an array that does not own its memory, or is weakly referred to."""
+        if len(_family(self)) > 1:
+            raise ValueError("cannot resize an array that shares its memory with another")
+        resized, self._former = np.array(self), self.base  # a plain view may still read that
+        resized.resize(*shape, refcheck=False)
+        self.__setstate__(resized.__reduce__()[2])  # type: ignore[arg-type]
 
     clip, dot, put, repeat, take = map(_method, ("clip", "dot", "put", "repeat", "take"))
 
@@ -151,6 +163,8 @@ def fillable(result: Any, given: Sequence[Any] = ()) -> Any:
     for array in given:
         if isinstance(array, np.ndarray) and _owner(array) is _owner(result):
             return _viewed(result, array._maker) if isinstance(array, Fillable) else result
+        if hasattr(array, "__array__") and not isinstance(array, np.ndarray | np.generic | type):
+            return result  # it may be on the memory of a data frame, or of another library's tensor
     return result.view(Fillable)
 
 
@@ -189,8 +203,7 @@ def filled(array: Any, caller: FrameType) -> Tensor:
             "a traced value cannot be written into an array from outside the function",
             "Pass the array as an argument, or write to np.array(it), which is a copy.",
         )
-    owner = _owner(array)
-    family = [x for x in alive.values() if not isinstance(x, Tensor) and _owner(x) is owner]
+    owner, family = _owner(array), _family(array)
     with maker, maker.stamping(source=user_source(caller)):
         whole = window_of(separate(_contents(owner), layout_of(owner)))
         windows = [_window(member, owner, whole) for member in family]
@@ -199,6 +212,12 @@ def filled(array: Any, caller: FrameType) -> Tensor:
             if name := variable_holding(member, caller):
                 maker.names.wish(window.value, name)
     return array
+
+
+def _family(array: Fillable) -> list[Fillable]:
+    """The fillable arrays on the same memory."""
+    owner, alive = _owner(array), _alive.get() or {}
+    return [x for x in alive.values() if not isinstance(x, Tensor) and _owner(x) is owner]
 
 
 def _contents(array: np.ndarray) -> Tensor:
@@ -247,8 +266,13 @@ def _turn(array: Fillable, window: Window) -> None:
 
 
 def _owner(array: np.ndarray) -> np.ndarray:
-    while isinstance(base := np.ndarray.base.__get__(array), np.ndarray):
-        array = base
+    """The array that allocated its memory. `as_strided` puts another object between the two."""
+    base: Any = array
+    while base is not None:
+        if isinstance(base, np.ndarray):
+            array, base = base, np.ndarray.base.__get__(base)
+        else:
+            base = getattr(base, "base", None)
     return array
 
 

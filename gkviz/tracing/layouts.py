@@ -44,6 +44,9 @@ def after(step: Node, layout: Layout) -> Layout | None:
         new = tuple(old[axis] for axis in step.attrs["axes"])
     elif step.op == "gather":  # by 0-d indices
         new = old[: step.attrs["axis"]] + old[step.attrs["axis"] + len(step.inputs) - 1 :]
+    elif step.op == "broadcast_to":
+        kept = (stride * (size != 1) for size, stride in zip(before, old, strict=True))
+        new = (0,) * (len(shape) - len(before)) + tuple(kept)
     elif step.op == "reshape":
         new = _reshaped(before, old, shape)
     else:  # one part of each complex number
@@ -57,6 +60,13 @@ def like(shape: Shape, operands: Sequence[tuple[Shape, Layout]]) -> Layout:
         return Order.UNKNOWN
     models = [_model(*operand) for operand in operands]
     return _as_model(shape, np.nditer([*models, None], ["zerosize_ok"]).operands[-1])
+
+
+def copied(shape: Shape, layout: Layout) -> Layout:
+    """The layout of `np.array(x)` or `x.astype(dtype)`: the same order of axes, with no gaps."""
+    if isinstance(layout, Order):
+        return layout
+    return _named(_numbers(shape), _dense(_numbers(shape), _slowest_first(layout)))
 
 
 def gathered(steps: Sequence[Node], layout: Layout | None) -> Layout:
@@ -76,13 +86,14 @@ def _model(shape: Sequence[Size], layout: Layout) -> np.ndarray:
     """A tiny array with its axes in the same order, on which to watch what NumPy does."""
     sizes = np.minimum(_numbers(shape), 2).astype(int)
     order = np.arange(len(shape)) if isinstance(layout, Order) else _slowest_first(layout)
-    return np.zeros(sizes[order]).transpose(np.argsort(order))
+    distinct = sizes if isinstance(layout, Order) else np.where(layout, sizes, 1)
+    return np.broadcast_to(np.zeros(distinct[order]).transpose(np.argsort(order)), sizes)
 
 
 def _as_model(shape: Shape, model: np.ndarray) -> Layout:
     if model.ndim != len(shape):
         return Order.UNKNOWN
-    return _named(_numbers(shape), _dense(_numbers(shape), _slowest_first(model.strides)))
+    return copied(shape, model.strides)
 
 
 def is_row_major(shape: Shape, layout: Layout) -> bool:

@@ -127,7 +127,8 @@ def call_ufunc(
 
 def call_numpy(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], caller: FrameType) -> Any:
     """`np.sum(...)`, `np.linalg.solve(...)` or SciPy's like, for the code running in `caller`."""
-    x = args[0] if args and isinstance(args[0], Tensor) else None
+    first = args[0] if args else kwargs.get("a")
+    x = first if isinstance(first, Tensor) else None
     if x is not None and name in ("shape", "ndim"):
         return getattr(x, name)
     if x is not None and name == "size":

@@ -98,7 +98,7 @@ CASES = [
             "zeros": lambda n: np.zeros(n),
             "ones": lambda n: np.ones((1, n)),
             "full": lambda n: np.full(n, 0.1),
-            "arange": lambda n: np.arange(0.0, n),
+            "arange": lambda n: np.arange(1, n + 1, dtype=float),
             "linspace": lambda n: np.linspace(0, 1, n),
             "eye": lambda n: np.eye(1, n),
             "tri": lambda n: np.tri(3, n),

@@ -66,6 +66,8 @@ class Writer:
         copies = f"{v}.copy() | np.array({v}) | {v}.flatten() | {v} * 0.5 | +{v} | {v}[[0, -1]] | "
         copies += f"{v}.astype(float) | np.zeros({shape}) | np.ones_like({v}) | np.tile({v}, 1) | "
         copies += f"np.arange({x.size}.0).reshape({shape}).T | np.sin({v})"
+        wide = f"np.broadcast_to({v}, {(2, *x.shape)})"
+        copies += f" | np.array({wide}) | {wide} * 2" if x.size < 50 else ""
         return f"v{len(self.lines)} = " + self.draw.choice(f"{views} | {copies}".split(" | "))
 
     def value(self, like):
@@ -135,14 +137,20 @@ def check(seed, fused=True):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int, nargs="?", default=2000)
-    failed, count = 0, parser.parse_args().count
+    failed, refused, count = 0, 0, parser.parse_args().count
     for seed in range(count):
         try:
             check(seed, fused=seed % 5 == 0)
         except Exception as error:
+            if isinstance(error, gk.GkvizError) and "depends on its layout" in str(error):
+                refused += 1
+                continue
             failed += 1
             print(f"seed {seed}: {type(error).__name__}: {str(error)[:300]}\n{program(seed)}\n")
-    print(f"{count - failed} of {count} programs match NumPy; every fifth was also fused.")
+    print(
+        f"{count - failed - refused} of {count} programs match NumPy; every fifth was also fused."
+    )
+    print(f"{refused} were refused, as NumPy's result would depend on a layout that is not known.")
     return failed > 0
 
 

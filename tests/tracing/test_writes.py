@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from numpy import zeros
+from numpy.lib.stride_tricks import sliding_window_view
 
 import gkviz as gk
 from tests.ops.harness import assert_all_stages, gradients_of, normal
@@ -61,12 +62,12 @@ def parameters_in_a_list(x):
 def views_taken_before_the_first_traced_write(x):
     grid = zeros((4, 6))
     inner, flipped, flat = grid[1:, 1:-1], grid.T[::-1], np.reshape(grid, -1)
-    corner = inner[1:][:, :2]
+    corner, pairs = inner[None, 1:].squeeze()[:, :2], sliding_window_view(flat, 2)
     grid[0] = 7
     inner += x
     corner *= x[:2, :2]
     flipped[0] = flat[7:11]
-    return grid, inner, flipped, flat, corner
+    return grid, inner, flipped, flat, corner, pairs
 
 
 @program
