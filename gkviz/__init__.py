@@ -9,6 +9,7 @@ from gkviz.errors import GkvizError as GkvizError
 from gkviz.expander.expand import expand as expand
 from gkviz.expander.policy import Policy as Policy
 from gkviz.frontends.inductor import from_inductor as from_inductor
+from gkviz.frontends.jax import from_jax as from_jax
 from gkviz.frontends.torch import from_torch as from_torch
 from gkviz.fusion.fuse import fuse as fuse
 from gkviz.fusion.plan import Plan as Plan

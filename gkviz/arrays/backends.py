@@ -38,6 +38,8 @@ def as_array(thing: Any) -> np.ndarray:
     """Anything array-like as a NumPy array of a supported dtype. One on a GPU is copied."""
     if is_on_gpu(thing):
         thing = to_host(thing)
+    if type(thing).__name__ == "PRNGKeyArray":  # JAX's typed key, which a graph holds as its data
+        thing = importlib.import_module("jax.random").key_data(thing)
     if isinstance(thing, np.ma.MaskedArray):
         raise DTypeError("masked arrays are not supported", "Pass .filled() and the mask apart.")
     try:

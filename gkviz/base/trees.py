@@ -21,6 +21,8 @@ class Tree:
     fixed: Any = None
     # Makes a container of a foreign class, such as a dataclass, from its items by key.
     rebuild: Callable[[dict[Any, Any]], Any] | None = field(default=None, compare=False)
+    # The reverse, for a class whose items are no attributes. It also gets the path, for errors.
+    unpack: Callable[[Any, str], dict[Any, Any] | None] | None = field(default=None, compare=False)
 
     def build(self, leaves: Iterable[Any]) -> Any:
         """The original structure, holding `leaves` in order."""

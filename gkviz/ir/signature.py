@@ -79,7 +79,7 @@ def _leaves(tree: Tree, thing: Any, path: str) -> list[Any]:
             problem = f"{path} was fixed to {tree.fixed!r} by tracing, but is now {thing!r}"
             raise GkvizError(problem, "Trace again, or make it an array so that it is an input.")
         return []
-    held = entries(thing)
+    held = tree.unpack(thing, path) if tree.unpack else entries(thing)
     if held is None and tree.rebuild and all(hasattr(thing, str(key)) for key in tree.keys):
         held = {key: getattr(thing, key) for key in tree.keys}
     if held is None and len(tree.children) == 1 and tree.children[0].is_leaf:

@@ -42,6 +42,12 @@ def assigned_names(frame: FrameType | None) -> tuple[Target, FrameType | None]:
     return "_", None
 
 
+def assigned_at(code: CodeType, offset: int) -> Target | None:
+    """The same for a call that has ended, at this instruction. `None` if its result is returned."""
+    names = _fate(code, offset)
+    return None if names == _RETURNED else names
+
+
 @lru_cache(maxsize=256)
 def _instructions(code: CodeType) -> tuple[list[dis.Instruction], list[int]]:
     instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]

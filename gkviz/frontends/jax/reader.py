@@ -1,0 +1,203 @@
+"""Having JAX trace a function on stand-ins for its arrays, and making a graph of the jaxpr."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from gkviz.arrays import dtypes
+from gkviz.arrays.backends import as_array
+from gkviz.base.source import user_source
+from gkviz.base.trees import LEAF, Tree
+from gkviz.errors import GkvizError, TraceError
+from gkviz.frontends.jax.avals import Dimensions, is_key, type_for
+from gkviz.frontends.jax.importer import Importer
+from gkviz.frontends.jax.provenance import source_among
+from gkviz.frontends.jax.pytrees import leaves_by_path, take_apart
+from gkviz.ir.builder import Builder
+from gkviz.ir.dependence import live_nodes
+from gkviz.ir.graph import Graph, finish
+from gkviz.ir.records import Value
+from gkviz.ir.shapes import require_at_most
+from gkviz.ir.signature import Argument, Signature
+from gkviz.ir.types import TensorType, array_type
+from gkviz.tracing.apply import convert
+from gkviz.tracing.opaque import opaque
+from gkviz.tracing.tensor import Tensor, example_type, is_example, value_of
+from gkviz.tracing.trace import parameter_names
+
+_NARROWED = "JAX computes in 32 bits unless jax_enable_x64 is set."
+_REMEDIES = {
+    jax.errors.TracerArrayConversionError: "Call jax.numpy's function in place of NumPy's, or "
+    "make the array that it indexes a JAX array.",
+    jax.errors.NonConcreteBooleanIndexError: "Keep the shape, with jnp.where(mask, x, 0).",
+    (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError): "Branch with "
+    "jnp.where or jax.lax.cond, and loop with jax.lax.while_loop. To fix a number into the graph, "
+    "pass it as a Python int or by keyword.",
+    Exception: "The function must work under jax.jit.",
+}
+
+
+def read(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph:
+    if not callable(fn):
+        remedy = "Write gk.from_jax(fn, x), not gk.from_jax(fn(x))."
+        raise TraceError(f"gk.from_jax needs a function, not a {type(fn).__name__}", remedy)
+    name = str(getattr(fn, "__name__", type(fn).__name__)).strip("<>")
+    reader = _Reader(name)
+    try:
+        names, keywords = parameter_names(fn, name, args, kwargs)
+        with reader:
+            model = reader.model(fn)
+            given = [reader.argument(*pair, True) for pair in zip(names, args, strict=True)]
+            named = {key: reader.argument(key, kwargs[key], False) for key in keywords}
+
+        def call(leaves: Any) -> Any:
+            return model.build(leaves)(
+                *(tree.build(leaves) for tree in given),
+                **{key: tree.build(leaves) for key, tree in named.items()},
+            )
+
+        return reader.graph(call)
+    except GkvizError as error:
+        error.locate(user_source())
+        raise
+
+
+@dataclass
+class _Run:
+    """Calls the function while JAX traces. An error ends the trace there, and is kept."""
+
+    call: Callable[..., Any]
+    structure: Tree = LEAF
+    error: Exception | None = None
+
+    def __call__(self, *leaves: Any) -> list[Any]:
+        try:
+            results, self.structure = take_apart(self.call(iter(leaves)), _is_result)
+            _check_result(results, self.structure)
+            return [jax.numpy.asarray(y) if jax.export.is_symbolic_dim(y) else y for y in results]
+        except Exception as error:
+            self.error = error
+            return []
+
+
+class _Reader(Builder):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._dimensions = Dimensions()
+        self._arguments: list[Argument] = []
+        self._leaves: dict[Value, Any] = {}  # the shape and dtype that JAX traces each with
+
+    def model(self, fn: Any) -> Tree:
+        """A function that is itself a pytree, as an NNX module is, holds the graph's parameters."""
+        leaves, tree = take_apart(fn, lambda part: part is not fn and _is_array(part))
+        for leaf, (path, box) in zip(leaves, leaves_by_path(tree, fn, ""), strict=True):
+            (type, struct), array = self._types(leaf), as_array(leaf).copy()
+            array.flags.writeable = False
+            is_trained = box is leaf or any(k.__name__ == "Param" for k in box.__class__.__mro__)
+            frozen = not (is_trained and dtypes.is_inexact(type.dtype))
+            self._leaves[self.parameter(path, type, array, frozen=frozen)] = struct
+        return tree if leaves else Tree(fixed=fn)
+
+    def argument(self, name: str, given: Any, by_position: bool) -> Tree:
+        is_scalar = by_position and isinstance(given, float | np.floating)
+        leaves, tree = ([given], LEAF) if is_scalar else take_apart(given, _is_array)
+        if not leaves:
+            return Tree(fixed=given)
+        for leaf, (path, _) in zip(leaves, leaves_by_path(tree, given, name), strict=True):
+            type, struct = self._types(leaf)
+            self._leaves[self.input(path, type)] = struct
+        names = tuple(value.name for value in self.inputs[-len(leaves) :])
+        self._arguments.append(Argument(name, tree, names))
+        return tree
+
+    def _types(self, leaf: Any) -> tuple[TensorType, Any]:
+        """An example's type in the graph, and for JAX, which may narrow its dtype."""
+        if isinstance(leaf, float) and not isinstance(leaf, np.generic):
+            leaf = jax.ShapeDtypeStruct((), jax.numpy.result_type(leaf), weak_type=True)
+        is_jaxs = isinstance(leaf, jax.Array | jax.ShapeDtypeStruct)
+        if is_jaxs:
+            type = type_for(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype))
+        else:
+            type = array_type(leaf) if isinstance(leaf, np.generic) else example_type(leaf)
+        shape, is_weak = self._dimensions.shape(type), is_jaxs and getattr(leaf, "weak_type", False)
+        if is_jaxs and is_key(leaf):
+            return type, jax.ShapeDtypeStruct(shape[: len(leaf.shape)], leaf.dtype)
+        dtype = jax.dtypes.canonicalize_dtype(type.dtype)
+        return type, jax.ShapeDtypeStruct(shape, dtype, weak_type=is_weak)
+
+    def graph(self, call: Callable[..., Any]) -> Graph:
+        run, dimensions = _Run(call), self._dimensions
+        try:
+            jaxpr = jax.make_jaxpr(run)(*self._leaves.values())
+        except Exception as error:  # what it returned is not fit for JAX
+            raise _refusal(error) from error
+        importer = Importer(
+            dimensions.sizes, tuple(dimensions.variables.values()), jax.config.jax_enable_x64
+        )
+        with self:
+            for size in dimensions.variables:
+                require_at_most(1, size, "JAX takes a named size to be at least 1")
+            operands = [
+                convert(Tensor(value), type_for(struct).dtype, _NARROWED)
+                for value, struct in self._leaves.items()
+            ]
+            try:
+                outputs = list(map(value_of, importer.add_jaxpr(jaxpr, operands)))
+                if run.error:
+                    raise _refusal(run.error) from run.error
+            except GkvizError as error:
+                with self.stamping(source=_source_of(run.error) if run.error else None):
+                    last = opaque("error", [], [TensorType(None, dtypes.FLOAT32)], error.problem)
+                error.traced = self._finished(list(last.outputs), LEAF)
+                raise
+            self.nodes = live_nodes(self.nodes, outputs)
+            return self._finished(outputs, run.structure)
+
+    def _finished(self, outputs: list[Value], structure: Tree) -> Graph:
+        # A scope for the whole model would only hide its layers behind one more click.
+        roots = {node.scope[0] for node in self.nodes if node.scope}
+        if len(roots) == 1 and roots.pop()[0].isupper():
+            self.nodes = [replace(node, scope=node.scope[1:]) for node in self.nodes]
+        return finish(self, outputs, structure, signature=Signature(tuple(self._arguments)))
+
+
+def _is_array(thing: Any) -> bool:
+    return isinstance(thing, jax.ShapeDtypeStruct) or is_example(thing)
+
+
+def _is_result(thing: Any) -> bool:
+    kinds = jax.Array | np.ndarray | np.number | float | complex
+    return isinstance(thing, kinds) or jax.export.is_symbolic_dim(thing)
+
+
+def _check_result(results: list[Any], structure: Tree) -> None:
+    """Any other object could hold JAX's stand-ins, which mean nothing once the trace is over."""
+    remedy = "Return arrays, in tuples, lists, dicts or classes that are registered as pytrees."
+    pending = [structure]
+    while pending:
+        pending += (tree := pending.pop()).children
+        if not isinstance(tree.fixed, int | str | np.generic | np.dtype | None):
+            raise TraceError(f"the function returned a {type(tree.fixed).__name__}", remedy)
+    if not results:
+        raise TraceError(f"the function returned {structure.build([])!r}, with no array", remedy)
+
+
+def _source_of(error: BaseException) -> Any:
+    frames = traceback.walk_tb(error.__traceback__)
+    return source_among((frame.f_code, frame.f_lasti) for frame, _ in frames)
+
+
+def _refusal(error: Exception) -> GkvizError:
+    if isinstance(error, GkvizError):
+        return error
+    said = str(error).strip().partition("\n")[0] or type(error).__name__
+    remedy = next(remedy for kinds, remedy in _REMEDIES.items() if isinstance(error, kinds))
+    refusal = TraceError(f"JAX cannot trace the function: {said}", remedy)
+    refusal.blame(place=_source_of(error))
+    return refusal
