@@ -8,6 +8,8 @@ import typing
 from gkviz.ir.registry import PUBLIC as _PUBLIC
 from gkviz.ops import assignment as _assignment  # noqa: F401
 from gkviz.ops import aten as _aten  # noqa: F401
+from gkviz.ops import covariances as _covariances  # noqa: F401
+from gkviz.ops import curves as _curves  # noqa: F401
 from gkviz.ops import fourier as _fourier  # noqa: F401
 from gkviz.ops import guarding as _guarding  # noqa: F401
 from gkviz.ops import mindspore as _mindspore  # noqa: F401
@@ -19,6 +21,8 @@ from gkviz.ops import numpy_searching as _numpy_searching  # noqa: F401
 from gkviz.ops import numpy_signals as _numpy_signals  # noqa: F401
 from gkviz.ops import numpy_ufuncs as _numpy_ufuncs  # noqa: F401
 from gkviz.ops import scattering as _scattering  # noqa: F401
+from gkviz.ops import scipy_linalg as _scipy_linalg  # noqa: F401
+from gkviz.ops import scipy_special as _scipy_special  # noqa: F401
 from gkviz.ops.activations import *
 from gkviz.ops.arithmetic import *
 from gkviz.ops.attention import *

@@ -1,4 +1,4 @@
-"""The norms of vectors and matrices, as `np.linalg` has them."""
+"""The norms of vectors and matrices, and condition numbers, as `np.linalg` has them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from gkviz.errors import GkvizError, ShapeError
 from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.shapes import normalize_axes
 from gkviz.ops.arithmetic import abs
+from gkviz.ops.determinants import slogdet
 from gkviz.ops.elementary import sqrt
+from gkviz.ops.factorizations import svdvals
+from gkviz.ops.lapack import inexact, on_diagonal
 from gkviz.ops.logic import where
 from gkviz.ops.reductions import (
     Axes,
@@ -22,7 +25,8 @@ from gkviz.ops.reductions import (
     squared_magnitude,
     sum,
 )
-from gkviz.ops.views import squeeze
+from gkviz.ops.solving import inv
+from gkviz.ops.views import expand_dims, moveaxis, squeeze
 from gkviz.tracing.define import composite, function, register
 from gkviz.tracing.tensor import Tensor, as_tensor
 
@@ -60,11 +64,13 @@ def _of_matrices(x: Tensor, ord: Any, axis: Any, keepdims: bool) -> Tensor:
         return vector_norm(x, axis=axis, keepdims=keepdims)
     if ord in (1, -1, math.inf, -math.inf):
         return _matrix_norm(x, ord=ord, axis=normalize_axes(axis, x.ndim), keepdims=bool(keepdims))
-    needs_svd = ord in (2, -2, "nuc")
-    why = "needs singular values, which gkviz does not compute" if needs_svd else "does not exist"
+    if ord in (2, -2, "nuc"):
+        s = svdvals(moveaxis(x, axis, (-2, -1)))
+        y = sum(s, -1) if ord == "nuc" else (max if ord == 2 else min)(s, -1)
+        return expand_dims(y, axis) if keepdims else y
     raise GkvizError(
-        f"the matrix norm of order {ord!r} {why}",
-        "Use 'fro', 1, -1, inf or -inf, or give one axis for the norms of vectors.",
+        f"the matrix norm of order {ord!r} does not exist",
+        "Use 'fro', 'nuc', 1, -1, 2, -2, inf or -inf, or give one axis for the norms of vectors.",
     )
 
 
@@ -101,7 +107,17 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> T
     return _of_matrices(x, ord, axes, keepdims)
 
 
+@function
+def cond(x: Any, p: Any = None) -> Tensor:
+    """The norm of each matrix times that of its inverse, which is infinite if it has none."""
+    x = inexact(x)
+    if p in (None, 2, -2):
+        s = svdvals(x)
+        ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        return where(s[..., 0] == 0, math.inf, ratio)
+    is_singular = slogdet(x).sign == 0
+    inverse = inv(where(is_singular[..., None, None], on_diagonal(x), x))
+    return where(is_singular, math.inf, matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p))
+
+
 register("norm", norm)
-register("linalg.norm", norm)
-register("linalg.vector_norm", vector_norm)
-register("linalg.matrix_norm", matrix_norm)

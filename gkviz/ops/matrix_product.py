@@ -56,4 +56,4 @@ def as_rows(x: Tensor) -> Tensor:
     return reshape(x, (product(x.shape[:-1]), x.shape[-1]))
 
 
-publish(globals(), **{"linalg.matmul": matmul})
+publish(globals())

@@ -121,4 +121,4 @@ def cross(
     return moveaxis(_cross(moveaxis(a, axisa, -1), moveaxis(b, axisb, -1)), -1, axisc)
 
 
-publish(globals(), **{f"linalg.{f.__name__}": f for f in (cross, outer, tensordot, vecdot)})
+publish(globals())

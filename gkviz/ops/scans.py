@@ -85,7 +85,7 @@ def _(g: Tensor, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
 
 
 @composite(promote=COMMON)
-def _product_of_others(x: Tensor, *, axis: Axes) -> Tensor:
+def product_of_others(x: Tensor, *, axis: Axes) -> Tensor:
     """For each element, the product of all the others along some axes."""
     rows = join_axes(x, axis)
     last = rows.ndim - 1
@@ -96,7 +96,7 @@ def _product_of_others(x: Tensor, *, axis: Axes) -> Tensor:
 
 
 def _prod_gradient(g: Tensor, y: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
-    return restore_axes(g, axis, keepdims) * _product_of_others(x, axis=axis)
+    return restore_axes(g, axis, keepdims) * product_of_others(x, axis=axis)
 
 
 _prod = reduction("prod", INT_TO_INT64, _prod_gradient, needs_elements=False)

@@ -183,4 +183,4 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
 
 permute_dims = transpose
 
-publish(globals(), **{"linalg.matrix_transpose": matrix_transpose})
+publish(globals())

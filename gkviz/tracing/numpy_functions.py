@@ -31,7 +31,9 @@ from gkviz.tracing.generators import Reach, is_users_module
 from gkviz.tracing.tensor import Tensor, call_numpy
 from gkviz.tracing.wrappers import Swap, Wrappers
 
+_OF_SIZES: tuple[str, ...]
 _OF_SIZES = ("zeros", "ones", "empty", "full", "eye", "identity", "tri", "arange", "linspace")
+_OF_SIZES += ("fft.fftfreq", "fft.rfftfreq", "scipy.fft.fftfreq", "scipy.fft.rfftfreq")
 _OF_ARRAYS = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
 _OTHERS = ("fromiter", "fromfunction", "indices", "hamming", "hanning", "blackman", "bartlett")
 _DISPATCHER = type(np.sum)
@@ -86,8 +88,8 @@ def _wrapped(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def _swaps_in(module: ModuleType) -> list[Swap]:
-    prefix = f"{module.__name__}.".removeprefix("numpy.")
+def _swaps_in(path: str, module: Any) -> list[Swap]:
+    prefix = f"{path}.".removeprefix("numpy.")
     if module is np:
         dispatchers = (n for n, f in vars(np).items() if isinstance(f, _DISPATCHER))
         names = {*dispatchers, *_OF_SIZES, *_OF_ARRAYS, *_OTHERS}
@@ -112,9 +114,12 @@ def _scipy_modules() -> set[str]:
 
 
 def _swaps() -> Iterator[Swap]:
-    numpys = map(importlib.import_module, ("numpy", "numpy.linalg", "numpy.fft"))
-    for module in (*numpys, *filter(None, map(sys.modules.get, _scipy_modules()))):
-        yield from _swaps_in(module)
+    for path in ("numpy", "numpy.linalg", "numpy.fft"):
+        yield from _swaps_in(path, importlib.import_module(path))
+    for path in _scipy_modules():  # those that are imported, and objects in them
+        parent, _, name = path.rpartition(".")
+        if module := getattr(sys.modules.get(parent), "__dict__", {}).get(name):
+            yield from _swaps_in(path, module)
 
 
 _WRAPPERS = Wrappers(_swaps)

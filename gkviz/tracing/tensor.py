@@ -121,6 +121,8 @@ def call_ufunc(
         # NumPy hands `np.int64(300) == x` over as a 0-d array, which could wrap around.
         inputs = (first[()], *inputs[1:])
     spelling = f"np.{name}" if hasattr(np, ufunc.__name__) else name  # else it may be SciPy's
+    if f"scipy.special.{name}" in FUNCTIONS and not hasattr(np, name):
+        name = f"scipy.special.{name}"  # its kl_div is not PyTorch's
     is_plain = name in FUNCTIONS and method == "__call__"
     return call(name, inputs, options, "" if is_plain else spelling, caller)
 

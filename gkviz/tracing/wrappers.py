@@ -5,12 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Any, NamedTuple
 
 
 class Swap(NamedTuple):
-    module: ModuleType
+    module: Any  # or an object, such as `scipy.stats.norm`
     name: str
     function: Callable[..., Any]
     wrapper: Callable[..., Any]  # it only passes the call on in a thread that does not trace
@@ -40,5 +39,7 @@ class Wrappers:
     def _exchange(self, wrapped: bool) -> None:
         for module, name, function, wrapper in self._in_place:
             old, new = (function, wrapper) if wrapped else (wrapper, function)
-            if vars(module).get(name) is old:  # else someone has put their own there
+            if vars(module).get(name, function) is old:  # else someone has put their own there
                 vars(module)[name] = new
+                if not wrapped and hasattr(type(module), name):
+                    del vars(module)[name]  # a method, which its class has kept

@@ -276,8 +276,14 @@ TEXTBOOK = {
     "tanh": Slopes(lambda x: 4 * bell(2 * x)),
 }
 
+# Functions whose slopes are differences or steep in their results, so that they lose some digits.
+# test_special_functions.py checks them against mpmath's derivatives, within a range.
+SPECIAL = {"bessel", "beta", "betaln", "erfcx", "erfinv", "gamma", "gammainc", "gammaincc"}
+SPECIAL |= {"log_ndtr", "ndtri"}
+
 # These have no rule: the engine differentiates their formulas, by the rules of the ops above.
 _OURS = "add_scaled addcmul lerp relu_grad sigmoid_grad tanh_backward threshold_backward"
+_OURS += " entr rel_entr xlog1py"
 _MINDSPORES = """
     Adam AdamApplyOneWithDecay AdamWeightDecay ApplyMomentum AssignAdd ClipByNormNoDivSum
     DropoutGrad FastGeLUGrad FastGeluGrad FusedMulAdd GeLUGrad LambApplyOptimizerAssign

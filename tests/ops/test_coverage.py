@@ -10,7 +10,7 @@ from gkviz.arrays import dtypes
 from gkviz.ir.op import Kind
 from gkviz.ir.registry import FUNCTIONS, OPS
 from tests.ops.harness import is_inexact
-from tests.ops.slopes import COPIES, FORMULAS, SLOPES, TEXTBOOK
+from tests.ops.slopes import COPIES, FORMULAS, SLOPES, SPECIAL, TEXTBOOK
 
 MODULES = [
     importlib.import_module(f"tests.ops.{path.stem}")
@@ -58,7 +58,7 @@ def is_pointwise(node):
 
 def test_every_pointwise_op_has_a_slope_to_check_far_from_zero(reached):
     pointwise = {node.op for node in reached if node.op in OPS and is_pointwise(node)}
-    known = {name.split()[0] for name in (*SLOPES, *TEXTBOOK)} | FORMULAS | COPIES
+    known = {name.split()[0] for name in (*SLOPES, *TEXTBOOK)} | FORMULAS | COPIES | SPECIAL
     assert sorted(pointwise - known) == []
     assert {"exp", "nan_to_num", "softplus_grad", "mindspore::Adam"} < pointwise
     assert [name for name in FORMULAS if OPS[name].rule] == []

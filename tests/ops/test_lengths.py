@@ -37,7 +37,7 @@ CASES = [
 test_op = table(CASES)
 
 
-@pytest.mark.parametrize("ord", ["fro", 1, -1, np.inf, -np.inf])
+@pytest.mark.parametrize("ord", ["fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf])
 def test_matrix_norms_match_numpy(ord):
     assert_as_in_numpy(lambda x: np.linalg.norm(x, ord, keepdims=True), X[0])
 
@@ -63,8 +63,6 @@ def test_half_precision_does_not_overflow_in_the_squares():
 test_bad_input = refusals(
     X,
     [
-        (lambda x: gk.linalg.norm(x[0], 2), "needs singular values"),
-        (lambda x: gk.linalg.matrix_norm(x, ord="nuc"), "'nuc' needs singular values"),
         (lambda x: gk.linalg.norm(x[0], 3), "does not exist"),
         (lambda x: gk.linalg.norm(x, "fro", 0), "a vector has no norm"),
         (lambda x: gk.linalg.norm(x, 1), "one axis or two, not 3"),

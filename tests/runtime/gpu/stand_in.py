@@ -12,6 +12,7 @@ import re
 from types import ModuleType, SimpleNamespace
 
 import cupy as real
+import cupyx
 import ml_dtypes
 import numpy as np
 
@@ -68,7 +69,8 @@ def _inner(thing):
 
 def _outer(result, operands=()):
     if isinstance(result, tuple | list):
-        return type(result)(_outer(part, operands) for part in result)
+        kind = list if isinstance(result, list) else tuple  # CuPy has no named tuples
+        return kind(_outer(part, operands) for part in result)
     if not isinstance(result, np.ndarray | np.generic):
         return result
     for operand in operands:
@@ -260,6 +262,28 @@ def argsort(x, axis, kind):
     if keys.ndim == 1 and keys.dtype.kind == "f":
         keys = np.where(np.isnan(keys) & np.signbit(keys), -np.inf, keys)
     return ndarray(np.argsort(keys, axis, kind=kind))
+
+
+def solve(a, b):
+    """CuPy's does not broadcast a batch."""
+    require_call(real.linalg.solve, a, b)
+    assert b.ndim == 1 or a.shape[:-1] == b.shape[:-1]
+    return _unchecked(np.linalg.solve, a, b)
+
+
+def cholesky(a):
+    require_call(real.linalg.cholesky, a)
+    return _unchecked(np.linalg.cholesky, a)
+
+
+def _unchecked(function, *arrays):
+    """A failure in cuSOLVER gives garbage, and an error only if that is asked for."""
+    try:
+        return _through(function, arrays, {})
+    except np.linalg.LinAlgError:
+        if cupyx.geterr()["linalg"] == "raise":
+            raise
+        return empty(arrays[-1].shape, arrays[-1].dtype)
 
 
 def empty(shape, dtype):

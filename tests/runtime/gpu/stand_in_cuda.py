@@ -88,6 +88,7 @@ cupy = Mirror(
     get_default_memory_pool=lambda: Mirror(real.cuda.MemoryPool, free_all_blocks=lambda: None),
     RawKernel=RawKernel,
     fft=Mirror(real.fft, np.fft),
+    linalg=Mirror(real.linalg, np.linalg, cholesky=stand_in.cholesky, solve=stand_in.solve),
     lib=Mirror(
         real.lib, stride_tricks=Mirror(real.lib.stride_tricks, as_strided=stand_in.as_strided)
     ),

@@ -1,0 +1,140 @@
+"""Those functions of `scipy.special` and `scipy.stats.norm` that are formulas in other ops."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gkviz.arrays import dtypes
+from gkviz.ops import activations, elementary, statistics
+from gkviz.ops.arithmetic import minimum, sign
+from gkviz.ops.elementary import exp, lgamma, log, log1p, ndtr
+from gkviz.ops.lapack import inexact
+from gkviz.ops.logic import isinf, isnan, where
+from gkviz.ops.reductions import max, sum
+from gkviz.ops.special_functions import REALS, gamma, log_ndtr, ndtri
+from gkviz.ops.views import squeeze, stop_gradient
+from gkviz.tracing.define import Function, composite, function, register
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number
+
+
+@function
+def logsumexp(
+    x: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    """`log(sum(b * exp(x)))`, or else the logarithm of that sum's size, and its sign."""
+    x = inexact(x)
+    if b is None and not return_sign:
+        return statistics.logsumexp(x, axis, keepdims)
+    b = 1 if b is None else b if is_number(b) else as_tensor(b)
+    peak = stop_gradient(max(where(b == 0, -math.inf, x), axis, keepdims=True))
+    shift = where(isinf(peak), 0, peak)
+    x = where(b == 0, minimum(x, shift), x)  # a term with no weight must not overflow either
+    total = sum(b * exp(x - shift), axis, keepdims=keepdims)
+    y = log(abs(total) if return_sign else total) + (shift if keepdims else squeeze(shift, axis))
+    return (y, sign(total)) if return_sign else y
+
+
+@function
+def log_softmax(x: Any, axis: Any = None) -> Tensor:
+    """The logarithm of `softmax`."""
+    x = inexact(x)
+    if isinstance(axis, int):
+        return activations.log_softmax(x, axis)
+    x = x - stop_gradient(max(x, axis, keepdims=True))
+    return x - statistics.logsumexp(x, axis, keepdims=True)
+
+
+@function
+def softmax(x: Any, axis: Any = None) -> Tensor:
+    """`exp(x)`, normalized to sum to one along `axis`, or over all the elements."""
+    is_one_axis = isinstance(axis, int)
+    return activations.softmax(inexact(x), axis) if is_one_axis else exp(log_softmax(x, axis))
+
+
+@composite(promote=REALS)
+def xlog1py(x: Tensor, y: Tensor) -> Tensor:
+    """`x * log1p(y)`, and 0 where `x` is 0, whatever number `y` is."""
+    return x * log1p(where((x == 0) & ((y <= -1) | (y == math.inf)), 0, y))
+
+
+@composite(promote=REALS)
+def entr(x: Tensor) -> Tensor:
+    """`-x * log(x)`: 0 at 0, and minus infinity below."""
+    return where(x < 0, -math.inf, -x * log(where(x <= 0, 1, x)))
+
+
+@composite(promote=REALS)
+def rel_entr(x: Tensor, y: Tensor) -> Tensor:
+    """`x * log(x / y)`: 0 where `x` is 0, and infinite where that is not defined."""
+    is_edge = ((x <= 0) | (y <= 0)) & ~isnan(x) & ~isnan(y)
+    inside = x * log(where(is_edge, 1, x) / where(is_edge, 1, y))
+    return where(is_edge & ((x != 0) | (y < 0)), math.inf, inside)
+
+
+@function
+def kl_div(x: Any, y: Any) -> Tensor:
+    """`rel_entr(x, y) - x + y`. PyTorch's function of this name is another."""
+    return rel_entr(x, y) - x + y
+
+
+@function
+def erfcinv(x: Any) -> Tensor:
+    """The inverse of `erfc`."""
+    return ndtri(inexact(x) / 2) * -math.sqrt(0.5)
+
+
+@function
+def loggamma(x: Any) -> Tensor:
+    """`log(gamma(x))`, which is NaN below 0."""
+    x = inexact(x)
+    return where(x < 0, math.nan, lgamma(x))
+
+
+@function
+def multigammaln(x: Any, d: int) -> Tensor:
+    """The logarithm of the gamma function in `d` dimensions."""
+    x = as_tensor(x).astype(dtypes.FLOAT64)
+    total: Any = d * (d - 1) / 4 * math.log(math.pi)
+    for j in range(d):
+        total = total + lgamma(x - j / 2)
+    return total
+
+
+@function
+def factorial(n: Any) -> Tensor:
+    """`gamma(n + 1)`, and 0 below 0."""
+    n = as_tensor(n).astype(dtypes.FLOAT64)
+    return where(n < 0, 0, gamma(where(n < 0, 0, n) + 1))
+
+
+@function
+def polygamma(n: int, x: Any) -> Tensor:
+    """Derivative number `n` of `digamma`, in float64."""
+    return elementary.polygamma(n, as_tensor(x).astype(dtypes.FLOAT64))
+
+
+def _offer_normal(name: str, formula: Function, standardizes: bool = True) -> None:
+    def front(x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+        """A method of the normal distribution with mean `loc` and deviation `scale`."""
+        x, loc, scale = (as_tensor(each).astype(dtypes.FLOAT64) for each in (x, loc, scale))
+        y = formula((x - loc) / scale, scale) if standardizes else loc + scale * formula(x)
+        return where(scale > 0, y, math.nan)
+
+    front.__name__ = name
+    register(f"scipy.stats.norm.{name}", function(front))
+
+
+_offer_normal("pdf", lambda z, scale: exp(-z * z / 2) / (math.sqrt(math.tau) * scale))
+_offer_normal("logpdf", lambda z, scale: -z * z / 2 - log(math.sqrt(math.tau) * scale))
+_offer_normal("cdf", lambda z, scale: ndtr(z))
+_offer_normal("logcdf", lambda z, scale: log_ndtr(z))
+_offer_normal("sf", lambda z, scale: ndtr(-z))
+_offer_normal("ppf", ndtri, standardizes=False)
+
+# A ufunc is found by its bare name, unless another function has that.
+register("log_expit", activations.logsigmoid)
+for _each in (xlog1py, entr, rel_entr, erfcinv, loggamma):
+    register(_each.__name__, _each)
+for _each in (logsumexp, softmax, log_softmax, kl_div, multigammaln, factorial, polygamma):
+    register(f"scipy.special.{_each.__name__}", _each)
