@@ -59,6 +59,8 @@ class TraceError(GkvizError):
 class GuardError(GkvizError):
     """A call goes another way than the one that was traced."""
 
+    node: Any = None  # the guard, or the outermost node that it is inside
+
 
 class GradientError(GkvizError):
     """A graph cannot be differentiated as asked."""

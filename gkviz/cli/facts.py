@@ -10,7 +10,7 @@ from gkviz.errors import GkvizError
 from gkviz.fusion.fuse import fuse
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
-from gkviz.gradient.joint import grad, vjp
+from gkviz.gradient.usual import usual_gradient
 from gkviz.ir.control import nodes_by_path, with_regions
 from gkviz.ir.estimate import DEFAULT_SIZE, Estimate
 from gkviz.ir.graph import Graph
@@ -19,8 +19,11 @@ from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.ir.sizes import is_unknown_name
 from gkviz.ir.types import size_names
 from gkviz.runtime.budget import saved_bytes
+from gkviz.views.inner_nodes import guards_in
 
 Report = dict[str, Any]
+
+_SOURCE = ("file", "line", "text")
 
 
 def facts_of(graph: Graph) -> Report:
@@ -39,6 +42,8 @@ def facts_of(graph: Graph) -> Report:
         "inputs": [_value(value, estimate) for value in graph.inputs],
         "outputs": [_value(value, estimate) for value in graph.outputs],
         "parameters": [_value(value, estimate) for value in graph.weights],
+        "trainable": list(graph.trainable),
+        "guards": list(_guards(graph)),
         "nodes": [_node(path, node, estimate) for path, node in nodes_by_path(graph.nodes)],
         "gradient": _gradient(graph, estimate),
         "kernels": [_kernel(part, kernel) for part, kernel in _kernels(plan)],
@@ -58,7 +63,16 @@ def _value(value: Value, estimate: Estimate, region: str = "") -> Report:
 def _node(path: str, node: Node, estimate: Estimate) -> Report:
     outputs = [_value(value, estimate, path.removesuffix(node.name)) for value in node.outputs]
     facts = {"name": path, "op": node.op, "outputs": outputs}
+    if foreign := node.definition.foreign:
+        return {**facts, "foreign": {"library": foreign.library, "why": foreign.why}}
     return {**facts, "opaque": why_opaque(node)} if is_opaque(node) else facts
+
+
+def _guards(graph: Graph) -> Iterator[Report]:
+    for path, node in nodes_by_path(graph.nodes):
+        for _, guard in guards_in([node]):
+            source = guard.source and {key: getattr(guard.source, key) for key in _SOURCE}
+            yield {"node": path, "value": guard.attrs["value"], "source": source}
 
 
 def _gradient(graph: Graph, estimate: Estimate) -> Report:
@@ -79,9 +93,7 @@ def _joint(graph: Graph) -> Graph:
         return graph
     if not any(dtypes.is_inexact(value.dtype) for value in graph.outputs):
         raise GkvizError("there is nothing to differentiate: no output holds floats")
-    first = graph.outputs[0]
-    is_loss = first.type.sizes == () and dtypes.is_float(first.dtype)
-    return grad(graph) if is_loss else vjp(graph)
+    return usual_gradient(graph)
 
 
 def _kernels(plan: Plan) -> Iterator[tuple[Plan, Kernel]]:

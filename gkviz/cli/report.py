@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gkviz.cli.facts import Report, facts_of
 from gkviz.cli.models import MODEL_HELP, add_sizes, open_models
+from gkviz.debug.guards import by_line, stretches
 from gkviz.errors import counted, listing
 from gkviz.ir.estimate import DEFAULT_SIZE, bytes_text
 from gkviz.ir.printer import printable
@@ -45,13 +47,21 @@ def run(options: argparse.Namespace) -> int:
 
 def _lines(facts: Report) -> Iterator[str]:
     yield from _summary(facts)
+    frozen = {value["name"] for value in facts["parameters"]}.difference(facts["trainable"])
     for part in ("inputs", "outputs", "parameters"):
-        yield from _table(part.capitalize(), [(v["name"], _type(v)) for v in facts[part]])
+        rows = [(v["name"], _type(v), "frozen" * (v["name"] in frozen)) for v in facts[part]]
+        yield from _table(part.capitalize(), rows)
+    yield from _table("Guards: the answers that every call must give", list(_guards(facts)))
     yield from _table(
         "Types", [(v["name"], n["op"], _type(v)) for n in facts["nodes"] for v in n["outputs"]]
     )
     opaque = [node for node in facts["nodes"] if "opaque" in node]
     yield from _table("Opaque ops", [(n["name"], n["op"], n["opaque"]) for n in opaque])
+    foreign = [node for node in facts["nodes"] if "foreign" in node]
+    yield from _table(
+        "Foreign calls, each with the library that runs it",
+        [(n["name"], n["op"], *n["foreign"].values()) for n in foreign],
+    )
     saved = sorted(facts["gradient"]["saved"], key=lambda value: -(value["bytes"] or 0))
     yield from _table(
         "Saved for the backward pass, largest first. In the total, views of one tensor count once",
@@ -68,6 +78,17 @@ def _lines(facts: Report) -> Iterator[str]:
             for b in facts["boundaries"]
         ],
     )
+
+
+def _guards(facts: Report) -> Iterator[tuple[str, str, str]]:
+    def line(source: Report | None) -> tuple[str, str]:
+        if source is None:
+            return "an unknown line", ""
+        return f"{os.path.basename(source['file'])}, line {source['line']}", source["text"]
+
+    lines = by_line((line(g["source"]), (g["node"], g["value"])) for g in facts["guards"])
+    for (place, code), guards in lines.items():
+        yield place, ", then ".join(way for _, way in stretches(guards)), code
 
 
 def _summary(facts: Report) -> Iterator[str]:
@@ -89,7 +110,11 @@ def _summary(facts: Report) -> Iterator[str]:
         yield f"Gradient: {saved} saved, {total}{besides}, not counting parameters"
     generated = sum(kernel["kind"] == "generated" for kernel in kernels)
     owners = sum("regions" in kernel for kernel in kernels)
-    kinds = [f"{generated:,} generated", counted(len(kernels) - generated - owners, "library call")]
+    guards = {node["name"] for node in facts["nodes"] if node["op"] == "guard"}
+    checks = sum(kernel["nodes"][-1] in guards for kernel in kernels)
+    calls = len(kernels) - generated - owners - checks
+    kinds = [f"{generated:,} generated", counted(calls, "library call")]
+    kinds += [counted(checks, "guard")] if checks else []
     kinds += [f"{owners:,} for branches and loops"] if owners else []
     yield f"Fusion: {counted(len(kernels), 'kernel')}: {listing(kinds)}"
     if assumed := facts["assumed_sizes"]:

@@ -12,6 +12,7 @@ from gkviz.fusion.placement import IndexingMap
 from gkviz.ir.control import is_control, trips
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
+from gkviz.ir.guards import is_guard
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value
 from gkviz.ir.sizes import Size
@@ -98,6 +99,8 @@ class Kernel(hooks.Immutable):
             return self.foreign.pattern
         if self.plans:
             return "branch" if self.nodes[-1].op == "cond" else "loop"
+        if is_guard(self.nodes[-1]):
+            return "guard"
         if self.domain is None or self.only_views:
             return "view" if self.only_views else LIBRARY_CALL
         domain = self.domain

@@ -20,6 +20,7 @@ class Code(StrEnum):
     REDUCE_AXES = "REDUCE_AXES"
     UNPROVED_DIMS = "UNPROVED_DIMS"
     LIBRARY_CALL = "LIBRARY_CALL"
+    GUARD = "GUARD"
     CONTROL_FLOW = "CONTROL_FLOW"
     OPAQUE = "OPAQUE"
     NOT_EXPANDED = "NOT_EXPANDED"
@@ -93,8 +94,14 @@ MEANINGS = {
     Code.LIBRARY_CALL: Meaning(
         "library call",
         UNSUPPORTED,
-        "One of them is left to the array library.",
+        "One of them is left to the array library, or is a foreign call.",
         "Nothing but views of its operands joins a library call.",
+    ),
+    Code.GUARD: Meaning(
+        "guard",
+        UNSUPPORTED,
+        "One of them is a guard, which Python checks between kernels.",
+        "A choice made with gk.where needs no guard.",
     ),
     Code.CONTROL_FLOW: Meaning(
         "control flow",

@@ -12,7 +12,7 @@ from gkviz.expander.expand import is_expanded_by
 from gkviz.expander.policy import Policy
 from gkviz.fusion.reasons import MEANINGS, Code, Refusal
 from gkviz.ir.estimate import Estimate
-from gkviz.ir.opaque import is_opaque
+from gkviz.ir.op import Kind
 from gkviz.ir.printer import keywords
 from gkviz.ir.records import Node, uncopied
 
@@ -104,7 +104,7 @@ def _opening(plan: Plan, nodes: list[Node]) -> Policy | None:
     kernels = dict.fromkeys(kernel_of[node] for node in nodes if node in kernel_of)
     calls = [kernel.nodes[-1] for kernel in kernels if kernel.kind == "library"]
     policy, default = plan.options.policy or Policy(), Policy()
-    if not calls or any(node.primitive or is_opaque(node) for node in calls):
+    if not calls or any(node.definition.kind is not Kind.COMPOSITE for node in calls):
         return None
     for node in calls:
         policy, default = (each.switched(node.definition, True) for each in (policy, default))

@@ -23,7 +23,7 @@ def stands_alone(node: Node) -> Refusal | None:
         return Refusal(Code.LIBRARY_CALL, evidence)
     if is_guard(node):
         evidence = f"{node.name} is a guard: Python checks it, and stops the call if it fails."
-        return Refusal(Code.LIBRARY_CALL, evidence)
+        return Refusal(Code.GUARD, evidence)
     if kind is Kind.CONTROL:
         what = "a branch" if node.op == "cond" else "a loop"
         evidence = f"{node.name} ({node.op}) is {what}, whose regions have kernels of their own."

@@ -10,8 +10,10 @@ import graphviz
 from gkviz.fusion.plan import Plan
 from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
+from gkviz.ir.guards import is_guard
 from gkviz.ir.printer import printable
 from gkviz.ir.records import Node, Value
+from gkviz.views.picture.faces import guard_demand, marks
 from gkviz.views.picture.regions import captured, drawn_operands, flow_tags, is_idle, region_title
 from gkviz.views.plan_parts import PlanParts
 from gkviz.views.text import shorten
@@ -32,11 +34,13 @@ def to_graphviz(thing: Graph | Plan) -> graphviz.Digraph:
     for index, value in enumerate(graph.values.values()):
         if value not in graph.producers and not value.is_literal:
             ids[value] = f"v{index}"
-            dot.node(ids[value], _label(value.name, value.type), shape="ellipse")
+            frozen = ["frozen"] * (value.name in graph.parameters.frozen)
+            dot.node(ids[value], _label(value.name, value.type, *frozen), shape="ellipse")
     for index, node in enumerate(nodes):
-        marks = (tag.text for tag in flow_tags(graph, node, captured(node)))
-        types = (value.type for value in node.outputs)
-        dot.node(f"n{index}", _label(f"{record_of(node).name} = {node.op}", *types, *marks))
+        tags = (tag.text for tag in (*marks([node]), *flow_tags(graph, node, captured(node))))
+        lines = [guard_demand(node)] if is_guard(node) else [str(v.type) for v in node.outputs]
+        label = _label(f"{record_of(node).name} = {node.op}", *lines, *tags)
+        dot.node(f"n{index}", label, penwidth="3" if node.definition.foreign else None)
         dot.edges(
             (ids[value], f"n{index}") for value in drawn_operands(graph, node) if value in ids
         )

@@ -13,6 +13,7 @@ from gkviz.expander.decision import Decision
 from gkviz.expander.expand import is_expanded_by
 from gkviz.ir.control import is_control, with_regions
 from gkviz.ir.graph import Graph
+from gkviz.ir.opaque import is_opaque
 from gkviz.ir.records import Node, Value
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards, controls
@@ -148,7 +149,9 @@ class ExpandView(BeforeAfterView):
             return join(self.relate_to_composite(thing, focus), inside)
         decision = self.decisions.get(thing.name)
         if decision is None:
-            return self.relate_to_composite(thing, focus) or cards.sentence("It is a primitive.")
+            is_closed = thing.definition.foreign or is_opaque(thing)
+            why = "gkviz has no definition to expand." if is_closed else "It is a primitive."
+            return self.relate_to_composite(thing, focus) or cards.sentence(why)
         groups = self.after.parts.get(thing.name, {})
         parts = [node for group in groups for node in self.after.nodes_in(group)]
         return cards.section(

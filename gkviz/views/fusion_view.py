@@ -16,6 +16,7 @@ from gkviz.fusion.reasons import Explanation
 from gkviz.ir.control import all_nodes, trips
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
+from gkviz.ir.guards import is_guard
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value, uncopied
 from gkviz.ir.types import substitute
@@ -92,11 +93,15 @@ class FusionView(BeforeAfterView):
         steps += [counted(kinds.total(), "kernel")]
         inner = sum(place is not TOP and not k.plans for k, place in self.parts.place.items())
         inside = f"; {inner:,} in branches and loops" * bool(inner)
+        guards = sum(is_guard(kernel.main_op) for kernel in self.parts.place)
+        foreign = sum(bool(kernel.main_op.definition.foreign) for kernel in self.parts.place)
+        calls = [f"{kinds['library'] - guards - foreign:,} library"]
+        calls += [f"{foreign:,} foreign"] * bool(foreign) + [counted(guards, "guard")] * bool(guards)
         found = self.subject.runs.measured(plan)
         times = [time_text(each.seconds) for each in (found and found.before, found) if each]
         return [
             f"{' → '.join(steps)} "
-            f"({kinds['generated']:,} generated, {kinds['library']:,} library{inside})",
+            f"({kinds['generated']:,} generated, {', '.join(calls)}{inside})",
             f"memory traffic {moved}{self.counted_over()}",
             counted(len(plan.graph_breaks), "graph break") if plan.graph_breaks else "",
             f"time {' → '.join(times)}" if times else "",

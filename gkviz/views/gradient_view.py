@@ -24,6 +24,7 @@ from gkviz.views.labels import node_label, value_label
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.chart import Curve, MemoryChart
+from gkviz.views.panel.foreign_calls import left_to_library
 from gkviz.views.panel.formulas import formulas
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.outline import Item
@@ -106,7 +107,9 @@ class _Pass(Diagram):
         nodes = [n for n in self.nodes_in(item) if not is_control(n)]  # the ops inside read for it
         read = dict.fromkeys(v for node in nodes for v in node.inputs if v in self.saved)
         if self.backward:
-            return [Tag(f"reads {self._names(read, item)}", "saved")] if read else []
+            again = sum(map(is_recomputed, nodes)) if item.children else 0
+            tags = [Tag(f"{again:,} computed again")] * bool(again)
+            return tags + ([Tag(f"reads {self._names(read, item)}", "saved")] if read else [])
         held = [leaf.subject for leaf in item.leaves() if isinstance(leaf.subject, Value)]
         held += [value for node in self.nodes_in(item) for value in node.outputs]
         saved = [value for value in held if value in self.saved]
@@ -169,6 +172,8 @@ class GradientView(View):
 
     def controls(self) -> list[Markup]:
         options = {"none": "none", "min_cut": "min-cut"}
+        if any(node.recompute for node in self.subject.graph.nodes):
+            options = {"none": "checkpoints", "min_cut": "checkpoints + min-cut"}
         if any(map(is_recomputed, self.subject.graph.nodes)):
             options[""] = "as given"
         chosen = self.subject.settings.recompute or ("" if "" in options else "none")
@@ -228,9 +233,16 @@ class GradientView(View):
                 "The gradient of a branch is a branch, and that of a loop is a loop the other way. "
                 "The stepper goes through each region once; a card offers other iterations."
             ),
+            self._frozen(),
+            bool(self.graph.guards)
+            and cards.sentence("Python's tests of values, the guards, count as constants."),
             is_made_up and cards.quiet("For the values shown, each cotangent is all ones."),
             cards.section("Saved, largest first", cards.rows(rows)),
         )
+
+    def _frozen(self) -> Markup:
+        count = sum(name not in self.graph.gradients for name in self.graph.parameters.frozen)
+        return cards.sentence(count > 0 and f"It leaves out {counted(count, 'frozen tensor')}.")
 
     def nearest(self, name: str) -> tuple[Graph, Node | Value]:
         """In the other stages, a gradient that is passed on is only a name of an earlier one."""
@@ -261,7 +273,7 @@ class GradientView(View):
                 "Its gradient",
                 cards.sentence(separated((self._gradient(n, focus.at) for n in names), ", ")),
             ),
-            cards.section("Its rule", words or self._formulas(rule)),
+            cards.section("Its rule", words or self._formulas(rule), left_to_library(rule)),
             is_saved and cards.section("Saved", self._saved_for(thing, size, readers)),
         )
 
@@ -334,7 +346,8 @@ class GradientView(View):
         values = (value for node in step for value in (*node.inputs, *node.outputs))
         taken = {value_label(self.graph, value) for value in values}
         unfamiliar = [node for node in step if node.op not in PUBLIC]
-        return join(self._formulas(step), (_definition(self.graph, n, taken) for n in unfamiliar))
+        definitions = (_definition(self.graph, node, taken) for node in unfamiliar)
+        return join(self._formulas(step), definitions, left_to_library(step))
 
     def _relate_backward(self, node: Node, step: Sequence[Node], focus: Focus) -> Markup:
         parent = self._forward_parent(node)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from gkviz.debug.finding import FAILED, PARTLY, PASSED
 from gkviz.errors import GkvizError
 from gkviz.fusion.plan import Plan
 from gkviz.ir.records import FORWARD
+from gkviz.views.inner_nodes import guards_in
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import controls
 from gkviz.views.panel.chart import MemoryChart
@@ -31,6 +32,7 @@ _STYLES = {PASSED: "gk-good", PARTLY: "gk-partly", FAILED: "gk-bad"}
 _FIGURE = re.compile(r"((?<![\w=])\d[\d,.]*(?: (?:[KMGT]i)?B\b| [µm]?s\b)?)")
 
 Opened = frozenset[str]
+Notice = tuple[str, Markup]  # a text that starts with its sign, and a button
 
 
 class Navigator:
@@ -100,6 +102,10 @@ class Navigator:
         return self.view.chart()
 
     @cached_property
+    def _notices(self) -> list[Notice]:
+        return [*_verdicts(self.view.subject), *_about_guards(self.view.subject)]
+
+    @cached_property
     def frame(self) -> dict[str, Any]:
         """All that the front end shows of this view whatever is open or selected, as JSON."""
         parts = enumerate(_FIGURE.split(self.summary))
@@ -107,7 +113,7 @@ class Navigator:
             "summary": join(tag("b", part) if i % 2 else part for i, part in parts),
             "hint": self.view.hint,
             "controls": join(self.view.controls()),
-            "banner": _banner(self.view.subject, isinstance(self.view.drawn, Plan)),
+            "banner": _banner(self.view.subject, self._notices, isinstance(self.view.drawn, Plan)),
             "table": self._table and self._table.as_json(),
             "steps": self.view.steps(),
             "chart": self._chart.html() if self._chart else "",
@@ -141,7 +147,7 @@ class Navigator:
 
     def to_svg(self) -> str:
         table = [self._table.drawn()] if self._table else []
-        verdicts = (textwrap.wrap(text, 140) for text, _ in _verdicts(self.view.subject))
+        verdicts = (textwrap.wrap(text, 140) for text, _ in self._notices)
         captions = [self.summary, *(line for lines in verdicts for line in lines)]
         below = self._chart.drawn() if self._chart else None
         return figure([*self.panes(self.opened), *table], captions, below)
@@ -162,19 +168,35 @@ def _address(spot: Spot) -> list[Any]:
     return [spot[0], *(item.key for item in spot[1].chain())]
 
 
-def _verdicts(subject: Subject) -> Iterator[tuple[str, Markup]]:
+def _verdicts(subject: Subject) -> Iterator[Notice]:
     """What a failed trace or the last check has to say, each with its button."""
     if subject.fault:
-        show = tag("button", "Show", class_="gk-action", data_selects=[subject.culprit])
-        yield f"{FAILED} {str(subject.fault).splitlines()[0]}", show
+        yield f"{FAILED} {str(subject.fault).splitlines()[0]}", _show(subject.culprit)
     if (finding := subject.finding) is not None:
         yield finding.headline, controls.action("Dismiss", "show")
 
 
-def _banner(subject: Subject, of_plan: bool = False) -> Markup:
+def _about_guards(subject: Subject) -> Iterator[Notice]:
+    if guard := subject.other_way:
+        place = f" at {guard.source.place}" if guard.source else ""
+        text = f"With these dtypes the program goes another way{place}, and this is its new graph."
+        drawn = (node for node, inner in guards_in(subject.traced.nodes) if inner is guard.node)
+        yield f"{PARTLY} {text}", join(_show(node.name) for node in drawn)
+    if node := subject.failed_guard:
+        place = f" at {node.source.place}" if node.source else ""
+        data = "random data" if subject.runs.is_random else "these arrays"
+        text = f"A guard fails{place}: on {data} the program would go another way."
+        yield f"{FAILED} {text} What comes after it has no values.", _show(node.name)
+
+
+def _show(name: str) -> Markup:
+    return tag("button", "Show", class_="gk-action", data_selects=[name])
+
+
+def _banner(subject: Subject, notices: Iterable[Notice], of_plan: bool = False) -> Markup:
     """The strips above the picture: a fault or a verdict, and the call that the controls make."""
     strips = []
-    for text, button in _verdicts(subject):
+    for text, button in notices:
         strips.append(tag("div", tag("span", text), button, class_=f"gk-strip {_STYLES[text[0]]}"))
     if lines := Recipe(subject).changes(of_plan=of_plan):
         code = tag("code", ";  ".join(lines))
@@ -189,4 +211,5 @@ def failed_frame(subject: Subject, error: GkvizError | None) -> dict[str, Any]:
     stopped = join(
         tag("p", "Stopped before this view was drawn."), controls.action("Draw it", "draw")
     )
-    return {"banner": _banner(subject), "error": tag("pre", str(error)) if error else stopped}
+    banner = _banner(subject, _verdicts(subject))
+    return {"banner": banner, "error": tag("pre", str(error)) if error else stopped}

@@ -16,6 +16,7 @@ from gkviz.fusion.kernels import is_countable
 from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.graph import Graph
+from gkviz.ir.guards import is_guard
 from gkviz.ir.records import FORWARD, Node, Role, Value, as_written, lowered_from
 from gkviz.views.labels import node_label, value_label
 from gkviz.views.markup import Markup, join, tag
@@ -122,6 +123,8 @@ class RunView(View):
             what = last.op if is_plain else f"{counted(len(nodes), 'primitive')}, {kernel.pattern}"
             labels = (value_label(self.graph, value) for value in self.costs.written(nodes))
             name = f"{place_of(last).path}{kernel.index}: {shorten(', '.join(labels), 32)}"
+        if last.definition.foreign:
+            what = f"foreign call: {last.op}"
         count = Amount("?", 0) if runs is None else Amount(f"{runs:,}", runs)
         cells: list[str | Amount] = [
             name,
@@ -134,6 +137,7 @@ class RunView(View):
         at, fault = self._telling_run(nodes)
         when = f"iteration {'.'.join(map(str, at))}: " * bool(at)
         values = self._of_each_result(nodes, at, statistics)
+        values = "holds" if values and is_guard(last) else values
         cells.append("did not run" if runs == 0 else values and when + values)
         is_fault = any(node.name == self.subject.culprit for node in nodes)
         return Row((last.name,), cells, "at fault" if is_fault else fault, is_fault)

@@ -9,16 +9,16 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
-from gkviz.arrays import dtypes
 from gkviz.debug.finding import Finding
-from gkviz.errors import GkvizError
+from gkviz.errors import GkvizError, GuardError
 from gkviz.expander.expand import expand
 from gkviz.fusion.fuse import fuse
 from gkviz.fusion.plan import Plan
-from gkviz.gradient.joint import grad, vjp
 from gkviz.gradient.recompute import is_recomputed, with_recomputation, without_recomputation
+from gkviz.gradient.usual import has_loss, usual_gradient
 from gkviz.ir.control import is_control, locate
 from gkviz.ir.graph import Graph
+from gkviz.ir.guards import Guard
 from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.views.program import Given
 from gkviz.views.runs import Runs
@@ -67,9 +67,22 @@ class Subject:
 
     @property
     def starts_from_loss(self) -> bool:
-        first = self.graph.outputs[0]
-        is_loss = first.type.sizes == () and dtypes.is_float(first.dtype)
-        return not self.graph.cotangents if self.has_backward else is_loss
+        return not self.graph.cotangents if self.has_backward else has_loss(self.graph)
+
+    @cached_property
+    def failed_guard(self) -> Node | None:
+        """The node at which a guard stops the run whose values are shown."""
+        can_fail = self.graph.guards and not self.fault
+        tour = self.runs.tour(self.unfolded(self.graph)) if can_fail else None
+        return tour.error.node if tour and isinstance(tour.error, GuardError) else None
+
+    @property
+    def other_way(self) -> Guard | None:
+        """The first test that a change of dtypes has made the program answer otherwise."""
+        for was, now in zip(self.program.graph.guards, self.traced.guards, strict=False):
+            if (was.source, was.value) != (now.source, now.value):
+                return now
+        return None
 
     @property
     def culprit(self) -> str:
@@ -99,29 +112,30 @@ class Subject:
             raise GkvizError(f"the trace failed: {problem}", remedy)
 
     @cached_property
-    def saving_all(self) -> Graph:
-        """The forward and backward passes together, with nothing recomputed."""
+    def _as_written(self) -> Graph:
+        """The forward and backward passes together, with the program's own recomputation."""
         self.require_whole()
+        if self.has_backward:
+            return self.graph
+        return self._stage("gradient", self.graph, lambda: usual_gradient(self.graph))
 
-        def make() -> Graph:
-            if not self.has_backward:
-                return grad(self.graph) if self.starts_from_loss else vjp(self.graph)
-            recomputes = any(map(is_recomputed, self.graph.nodes))
-            return without_recomputation(self.graph) if recomputes else self.graph
-
-        return self._stage("saving all", self.graph, make)
+    @cached_property
+    def saving_all(self) -> Graph:
+        """The same with nothing recomputed, not even what the program has checkpointed."""
+        joint = self._as_written
+        if not any(map(is_recomputed, joint.nodes)):
+            return joint
+        return self._stage("saving all", joint, lambda: without_recomputation(joint))
 
     @cached_property
     def joint(self) -> Graph:
-        """The same, with the recomputation that is asked for."""
+        """The same with what is asked for. As in `gk.grad`, checkpoints hold whatever that is."""
         recompute = self.settings.recompute
-        if self.has_backward and not recompute:
-            return self.graph
+        if not recompute or (recompute == "none" and not self.has_backward):
+            return self._as_written
         plain = self.saving_all
         return self._stage(
-            "joint",
-            (plain, recompute),
-            lambda: with_recomputation(plain, plain, recompute or "none"),
+            "joint", (plain, recompute), lambda: with_recomputation(plain, plain, recompute)
         )
 
     @property

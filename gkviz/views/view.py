@@ -12,11 +12,15 @@ from gkviz.fusion.plan import Plan
 from gkviz.ir.control import is_control
 from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
+from gkviz.ir.guards import is_guard
 from gkviz.ir.records import Node, Value
+from gkviz.views.inner_nodes import foreign_calls_in, guards_in
 from gkviz.views.labels import value_label
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.chart import MemoryChart
+from gkviz.views.panel.foreign_calls import about_foreign_calls, foreign_list
+from gkviz.views.panel.guards import about_guards, guard_list, guard_table
 from gkviz.views.panel.table import Table
 from gkviz.views.panel.values import number_text, value_block
 from gkviz.views.panel.visits import which_run
@@ -105,10 +109,18 @@ class View:
         sizes = [(estimate.bytes(value), value.dtype.itemsize) for value in graph.weights]
         elements = counted(sum(total // each for total, each in sizes), "parameter")
         weights = f"{counted(len(sizes), 'tensor')}, {bytes_text(sum(total for total, _ in sizes))}"
+        frozen = (graph[name] for name in graph.parameters.frozen)
+        if count := sum(estimate.bytes(value) // value.dtype.itemsize for value in frozen):
+            elements += f" ({count:,} frozen)"
+        guards, calls = len(guards_in(graph.nodes)), len(foreign_calls_in(graph.nodes))
+        making = self.subject.program.making
         return [
             ops_text(graph),
+            counted(guards, "guard") if guards else "",
+            counted(calls, "foreign call") if calls else "",
             counted(len(graph.inputs), "input"),
             f"{elements} in {weights}" if sizes else "",
+            f"by gk.{making.maker}" if making and making.maker != "load" else "",
         ]
 
     def controls(self) -> list[Markup]:
@@ -138,10 +150,10 @@ class View:
 
     def sheets(self) -> Iterable[tuple[Any, ...]]:
         """What `sheet` can be asked for."""
-        return []
+        return [("guards",)] if self.graph.guards else []
 
     def sheet(self, *which: Any) -> Sheet:
-        raise NotImplementedError
+        return Sheet("Guards, in the order in which they were met", guard_table(self.graph))
 
     def pairs(self) -> list[tuple[str, str]]:
         """The selections of two that one click can make."""
@@ -164,9 +176,15 @@ class View:
             mark = Tag("at fault" if item is culprit else "holds the fault", "alarm")
             marks = (mark,) if self.subject.fault else (*face.tags, mark)
             face = replace(face, tags=marks, style="gk-fault" if item is culprit else face.style)
+        stop = self.subject.failed_guard
+        if stop and (guard := diagram.item(stop.name)) and item in guard.chain():
+            mark = Tag("fails" if item is guard else "a guard fails", "alarm")
+            face = replace(face, tags=(*face.tags, mark))
         if item.children or diagram.graph is not self.graph:
             return face
         assert isinstance(thing, Node | Value)
+        if isinstance(thing, Node) and is_guard(thing):
+            return face
         tags = self.scalar_tags(thing.outputs[0] if isinstance(thing, Node) else thing)
         if tags and isinstance(thing, Node) and is_control(thing) and len(thing.outputs) > 1:
             name = shorten(value_label(self.graph, thing.outputs[0]), 16)
@@ -201,6 +219,8 @@ class View:
             cards.section("Inputs", rows(graph.inputs)),
             not self.subject.fault and cards.section("Outputs", rows(graph.outputs)),
             not self.subject.fault and cards.section("Opaque ops", cards.rows(opaque)),
+            foreign_list(graph),
+            guard_list(graph),
             cards.section(
                 "Checked when called", cards.rows([(c, c.op) for c in graph.constraints])
             ),
@@ -229,7 +249,8 @@ class View:
         )
         focus.related = [spot for spot in focus.related if spot not in focus.selected]
         if isinstance(thing, Node):
-            focus.card = cards.node_card(graph, thing, particular, focus.at)
+            about = join(about_guards(graph, thing), about_foreign_calls(thing))
+            focus.card = cards.node_card(graph, thing, about, particular, focus.at)
         else:
             focus.card = cards.value_card(graph, thing, particular)
             if not focus.selected:  # it is folded into the boxes of its readers
@@ -260,9 +281,10 @@ class View:
         if tour is None:
             return self.offer_values()
         results, operands = self.shown_values(thing) if isinstance(thing, Node) else ([thing], [])
+        is_test = isinstance(thing, Node) and is_guard(thing)  # whose own result is always True
         blocks = [
             value_block(cards.value_link(graph, v, at), preview, with_map=v in results)
-            for v in (*results, *operands)
+            for v in (operands if is_test else (*results, *operands))
             if tour.stay(place, at) and (preview := tour.preview(v, at))
         ]
         failed = None if tour.preview(results[0], at) else tour.error

@@ -135,7 +135,7 @@ def _summary(kernel: Kernel) -> str:
     ops = [node.op for node in kernel.nodes if node.definition.kind is not Kind.VIEW]
     if len(ops) > 1:
         return f"{len(kernel.nodes)} primitives, {kernel.pattern} → {names}"
-    return f"{ops[0] if ops else 'view'} → {names}"
+    return (ops[0] if ops else "view") + f" → {names}" * bool(names)
 
 
 def _measure(

@@ -8,8 +8,9 @@ from typing import Any
 from gkviz.debug.finding import Finding
 from gkviz.errors import GkvizError
 from gkviz.ir.graph import Graph
+from gkviz.ir.guards import is_guard
 from gkviz.ir.opaque import is_opaque, why_opaque
-from gkviz.ir.records import Node, Value
+from gkviz.ir.records import FORWARD, Node, Value
 from gkviz.views.labels import literal_text, node_label, value_label
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.panel.formulas import formulas
@@ -19,6 +20,8 @@ from gkviz.views.tour import Iterations, name_at
 from gkviz.views.unfolded import CARRY, Place, place_of, regions_of
 
 MOST_ROWS = 24
+
+_CHECKPOINTED = "Checkpointed: a backward pass that needs its result computes it again."
 
 
 def link(label: str, *names: str) -> Markup:
@@ -104,16 +107,20 @@ def code_lines(lines: Sequence[tuple[str, str]], total: int = 0) -> Markup:
     )
 
 
-def node_card(graph: Graph, node: Node, particular: Markup, at: Iterations) -> Markup:
-    """All about one node. `particular` is what the current view has to add."""
+def node_card(
+    graph: Graph, node: Node, about: Markup, particular: Markup, at: Iterations
+) -> Markup:
+    """All about one node: more `about` its kind, and what the current view has to add."""
     note = join(node.outputs[0].note)
     summary = (node.definition.__doc__ or "").strip().partition("\n\n")[0]
     return join(
         tag("h3", f"{shorten(node_label(node), 80)} = {node.op}"),
         _where(place_of(node)),
         node.scope and quiet("in ", " / ".join(node.scope)),
-        quiet(_with_code(summary)),
+        not (node.definition.foreign or is_guard(node)) and quiet(_with_code(summary)),
+        about,
         is_opaque(node) and tag("p", why_opaque(node), class_="gk-verdict"),
+        node.recompute and node.stage == FORWARD and quiet(_CHECKPOINTED),
         statements(graph, [node]),
         particular,
         _flow(graph, node),
@@ -172,13 +179,11 @@ def finding_facts(finding: Finding) -> Markup:
 
 def kind_of(graph: Graph, value: Value) -> str:
     """What a value is that no op computes."""
-    return (
-        "constant"
-        if value.is_constant
-        else "parameter"
-        if value.name in graph.parameters
-        else "input"
-    )
+    if value.is_constant:
+        return "constant"
+    if value.name in graph.parameters.frozen:
+        return "frozen parameter"
+    return "parameter" if value.name in graph.parameters else "input"
 
 
 def value_card(graph: Graph, value: Value, particular: Markup) -> Markup:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from gkviz.debug.guards import answer_text
 from gkviz.gradient.handovers import UNCHANGED
 from gkviz.ir.graph import Graph
+from gkviz.ir.guards import is_guard
 from gkviz.ir.printer import INFIX, expression, is_infix
 from gkviz.ir.records import Node, Value
 from gkviz.views.labels import literal_text, value_label
@@ -57,6 +59,8 @@ def _formula(node: Node, spelt: Callable[[Value], _Text]) -> _Text:
     operands = list(map(spelt, node.inputs))
     if node.definition is UNCHANGED:
         return operands[0]
+    if is_guard(node):
+        return _Text(f"guard({operands[0].text}, value={answer_text(node.attrs['value'])})")
     if is_infix(node):
         binding = _POWER if node.op == "pow" else _BINDING.get(node.op, _COMPARISON)
         left = operands[0].within(binding + (binding in (_POWER, _COMPARISON)))

@@ -11,7 +11,7 @@ from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.views.labels import node_label, value_label
-from gkviz.views.picture.faces import input_face, node_face, node_title, opaque_tags
+from gkviz.views.picture.faces import input_face, marks, node_face, node_title
 from gkviz.views.picture.grouping import gather_loose_ops, group_crowds
 from gkviz.views.picture.outline import Item, Link, Outline
 from gkviz.views.picture.regions import (
@@ -197,7 +197,7 @@ class Diagram:
         blocks = f" in {item.blocks:,} blocks" if item.blocks else ""
         lines = (*(wrap(types[0]) if len(types) == 1 else ()), self.contents(nodes) + blocks)
         tooltip = f"{name} = {op}" if name and op else name or op
-        tags = (*opaque_tags(nodes), *self.tags(item))
+        tags = (*marks(nodes), *self.tags(item))
         return self.annotate(
             self, item, Face(name, op, lines, tags, f"gk-{stage} {style}", tooltip)
         )

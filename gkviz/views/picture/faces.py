@@ -5,13 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from gkviz.errors import counted
+from gkviz.debug.guards import answer_text
+from gkviz.errors import counted, listing
 from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
+from gkviz.ir.guards import is_guard
 from gkviz.ir.opaque import is_opaque
 from gkviz.ir.printer import INFIX, is_infix, statement
-from gkviz.ir.records import Node, Role, Value
+from gkviz.ir.records import FORWARD, Node, Role, Value
 from gkviz.ir.shapes import shape_text
+from gkviz.ops.scattering import set_slice
+from gkviz.views.inner_nodes import foreign_calls_in, guards_in
 from gkviz.views.labels import literal_text, node_label, value_label
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten, wrap
@@ -37,6 +41,8 @@ def node_title(node: Node) -> tuple[str, str]:
 
 def node_face(graph: Graph, node: Node, folded: list[Value]) -> Face:
     """`folded` are the operands that have no box of their own, such as weights."""
+    if is_guard(node):
+        return _guard_face(node)
     types = dict.fromkeys(str(value.type) for value in node.outputs)
     lines = [line for text in list(types)[:3] for line in wrap(text)]
     lines += [f"and {counted(len(types) - 3, 'more type')}"] if len(types) > 3 else []
@@ -49,9 +55,36 @@ def node_face(graph: Graph, node: Node, folded: list[Value]) -> Face:
     name, op = node_title(node)
     if len(name + op) > _LONGEST_TITLE:
         name, lines = "", [name, *lines]
-    tags = opaque_tags([node])
-    return Face(
-        name, op, tuple(lines), tags, "gk-opaque" if tags else style, statement(record_of(node))
+    style = "gk-opaque" if is_opaque(node) else style
+    style += " gk-foreign" * bool(node.definition.foreign)
+    return Face(name, op, tuple(lines), marks([node]), style, statement(record_of(node)))
+
+
+def _guard_face(node: Node) -> Face:
+    """Its own result says nothing, so the box has the answer that it wants."""
+    line = f" · line {node.source.line}" if node.source and node.source.line else ""
+    lines = (shorten(guard_demand(node)),)
+    return Face("", f"guard{line}", lines, (), "gk-guard", str(node.source or node.name))
+
+
+def guard_demand(node: Node) -> str:
+    return f"must be {answer_text(node.attrs['value'])}"
+
+
+def marks(nodes: Sequence[Node]) -> tuple[Tag, ...]:
+    """What a box must not hide, be it one op or a closed group."""
+    calls = foreign_calls_in(nodes)
+    libraries = listing(dict.fromkeys(call.library for _, call in calls), most=2)
+    is_one_call = len(nodes) == 1 and nodes[0].definition.foreign
+    foreign = "foreign call" if is_one_call else counted(len(calls), "foreign call")
+    guards = len(guards_in(nodes)) - (len(nodes) == 1 and is_guard(nodes[0]))
+    checkpointed = sum(node.recompute and node.stage == FORWARD for node in nodes)
+    count = f"{checkpointed:,} " * (len(nodes) > 1)
+    return (
+        *opaque_tags(nodes),
+        *[Tag(f"{foreign} · {libraries}", "outside")] * bool(calls),
+        *[Tag(counted(guards, "guard"))] * bool(guards),
+        *[Tag(f"{count}checkpointed")] * bool(checkpointed),
     )
 
 
@@ -76,7 +109,23 @@ def _operand_text(graph: Graph, node: Node, value: Value) -> str:
         return f"{'from' if is_port(node) else 'with'} {_brief(graph, value)}"
     name = record_of(value).name
     name = name if len(name) <= 20 else "…" + name.rpartition(".")[2]
-    return f"{shorten(name, 20)} {shorten(shape_text(value.type.sizes or ()), 24)}"
+    frozen = " frozen" * (value.name in graph.parameters.frozen)
+    return f"{shorten(name, 20)} {shorten(shape_text(value.type.sizes or ()), 24)}{frozen}"
+
+
+def _block_text(node: Node) -> str:
+    """The part that a `set_slice` writes, as NumPy would index it."""
+    parts = []
+    block = (node.attrs[name] for name in ("start", "shape", "step"))
+    for whole, start, size, step in zip(node.outputs[0].type.dims, *block, strict=True):
+        if size == whole and step == 1:
+            parts.append(":")
+        elif size == 1:
+            parts.append(str(start))
+        else:
+            stop = start + (size - 1) * step + (1 if step > 0 else -1)
+            parts.append(f"{start}:{'' if stop == -1 else stop}" + f":{step}" * (step != 1))
+    return f"[{', '.join(parts)}]"
 
 
 def _remark(graph: Graph, node: Node) -> str:
@@ -84,6 +133,11 @@ def _remark(graph: Graph, node: Node) -> str:
     axis = node.attrs.get("axis")
     axes = axis if isinstance(axis, tuple) else () if axis is None else (axis,)
     along = f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}" if axes else ""
+    if node.definition is set_slice and not node.has_unknown_rank:
+        along = shorten(f"writes {_block_text(node)}", 32)
+    elif node.primitive == "scatter":
+        combine = node.attrs["combine"]
+        along = "writes at indices" + f", with {combine}" * (combine != "set")
     if node.origin is None:
         return along
     subject = node.origin.subject

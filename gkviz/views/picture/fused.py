@@ -126,7 +126,8 @@ class Fused(Expanded):
             return face
         if not face.name and self.composite_of(node):  # no frame says whose part it is
             face = replace(face, op=shorten(node_label(node)))
-        style = face.style if face.style in ("gk-opaque", "gk-fault") else "gk-library"
+        keeps = face.style in ("gk-opaque", "gk-fault", "gk-guard")
+        style = face.style if keeps else "gk-library" + " gk-foreign" * ("gk-foreign" in face.style)
         return replace(face, lines=(*face.lines, _heading(kernel)), style=style)
 
     def group_face(self, item: Item, name: str, op: str, style: str = "") -> Face:
