@@ -35,6 +35,7 @@ def facts_of(graph: Graph) -> Report:
         "?" if is_unknown_name(name) else name: estimate.sizes.get(name, DEFAULT_SIZE)
         for name in sorted(names)
     }
+    frozen = [name for name in graph.parameters if name in graph.parameters.frozen]
     return {
         "version": 1,
         "name": graph.name,
@@ -42,8 +43,8 @@ def facts_of(graph: Graph) -> Report:
         "inputs": [_value(value, estimate) for value in graph.inputs],
         "outputs": [_value(value, estimate) for value in graph.outputs],
         "parameters": [_value(value, estimate) for value in graph.weights],
-        "trainable": list(graph.trainable),
-        "guards": list(_guards(graph)),
+        **({"frozen": frozen} if frozen else {}),
+        **({"guards": list(_guards(graph))} if graph.guards else {}),
         "nodes": [_node(path, node, estimate) for path, node in nodes_by_path(graph.nodes)],
         "gradient": _gradient(graph, estimate),
         "kernels": [_kernel(part, kernel) for part, kernel in _kernels(plan)],

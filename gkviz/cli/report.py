@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _lines(facts: Report) -> Iterator[str]:
     yield from _summary(facts)
-    frozen = {value["name"] for value in facts["parameters"]}.difference(facts["trainable"])
+    frozen = set(facts.get("frozen", ()))
     for part in ("inputs", "outputs", "parameters"):
         rows = [(v["name"], _type(v), "frozen" * (v["name"] in frozen)) for v in facts[part]]
         yield from _table(part.capitalize(), rows)
@@ -86,8 +86,8 @@ def _guards(facts: Report) -> Iterator[tuple[str, str, str]]:
             return "an unknown line", ""
         return f"{os.path.basename(source['file'])}, line {source['line']}", source["text"]
 
-    lines = by_line((line(g["source"]), (g["node"], g["value"])) for g in facts["guards"])
-    for (place, code), guards in lines.items():
+    every = ((line(g["source"]), (g["node"], g["value"])) for g in facts.get("guards", ()))
+    for (place, code), guards in by_line(every).items():
         yield place, ", then ".join(way for _, way in stretches(guards)), code
 
 

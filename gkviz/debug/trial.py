@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ from gkviz.base import hooks
 from gkviz.base.trees import flatten
 from gkviz.debug.finding import Finding
 from gkviz.debug.frames import Frame
-from gkviz.errors import GkvizError
+from gkviz.errors import GkvizError, GuardError
 from gkviz.fusion.plan import Plan
 from gkviz.ir.builder import frozen
 from gkviz.ir.graph import Graph, random_key
 from gkviz.ir.records import Value
+from gkviz.ir.rewrite import cut
 from gkviz.runtime.arguments import read_key
 from gkviz.runtime.interpreter import Interpreter, prepare
 
@@ -52,6 +53,22 @@ class Trial:
         returned = run(self.thing, self.given, self.backend, self.key)
         leaves, _ = flatten(returned, lambda x: hasattr(x, "ndim") and not np.isscalar(x))
         return [to_host(leaf) for leaf in leaves]
+
+    def require_guards(self) -> None:
+        """Raise if the call goes another way than the traced one. Only what guards need is run."""
+        if self.graph.guards:
+            replace(self, thing=cut(self.graph, self.graph.inputs, [])).results()
+
+    def outcome(self) -> list[np.ndarray] | GuardError:
+        """The results, or the failure of a guard, which is then the cause of any other error."""
+        try:
+            try:
+                return self.results()
+            except GkvizError:
+                self.require_guards()
+                raise
+        except GuardError as error:
+            return error
 
     def frame(self) -> Frame:
         kernels = self.thing.kernels if isinstance(self.thing, Plan) else ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import Category, DType
 from gkviz.debug.site import Site
+from gkviz.errors import GkvizError
 from gkviz.ir.graph import Graph
+from gkviz.ir.guards import is_guard
 from gkviz.ir.records import Node, Value
 from gkviz.runtime.control import Call
 from gkviz.runtime.interpreter import Enter, Interpreter
@@ -28,9 +31,11 @@ class WideInterpreter(Interpreter):
 
     Nothing is traced again, so an op that refuses float64, or casts inside, is widened too. With
     `held`, each `stop_gradient` keeps giving what it gave first, as differentiation pretends.
+    Guards are passed over: in float64, a loop that runs until it converges may end sooner.
     """
 
     held: dict[Site, list[Any]] | None = None
+    narrow: list[Node] = field(default_factory=list)  # foreign calls that ran in their own dtypes
     _path: list[Node] = field(default_factory=list)
 
     def as_array(self, data: Any, value: Value) -> Any:
@@ -38,13 +43,18 @@ class WideInterpreter(Interpreter):
 
     def caller(self, stream: tuple[int, ...], enter: Enter) -> Call:
         def holding(inner: Any, region: Graph, given: list[Any]) -> list[Any]:
-            return enter(replace(inner, held=self.held, _path=self._path), region, given)
+            shared = replace(inner, held=self.held, narrow=self.narrow, _path=self._path)
+            return enter(shared, region, given)
 
         return super().caller(stream, holding)
 
     def _evaluate(
         self, node: Node, operands: list[tuple[Value, Any]], stream: tuple[int, ...]
     ) -> list[Any]:
+        if is_guard(node):
+            return [np.array(True)]
+        if node.definition.foreign:
+            return self._call_library(node, operands)
         self._path.append(node)
         site = Site(tuple(self._path), self.visits)
         if node.has_unknown_rank:
@@ -60,6 +70,18 @@ class WideInterpreter(Interpreter):
         if self.held is not None and node.primitive == "stop_gradient":
             return self.held.setdefault(site, results)
         return results
+
+    def _call_library(self, node: Node, operands: list[tuple[Value, Any]]) -> list[Any]:
+        """A library may refuse float64, or quietly compute in less."""
+        call = node.definition.array
+        assert call is not None
+        with suppress(GkvizError):
+            results = call(np, *(self.as_array(data, value) for value, data in operands))
+            if [y.dtype for y in results] == [widest(value.dtype) for value in node.outputs]:
+                return list(results)
+        results = call(np, *(np.asarray(data).astype(value.dtype) for value, data in operands))
+        self.narrow.append(node)
+        return list(map(self.as_array, results, node.outputs))
 
 
 def _widened(value: Value) -> Value:

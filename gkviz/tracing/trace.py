@@ -48,6 +48,7 @@ class Traced(NamedTuple):
     fault: GkvizError | None
     examples: dict[str, Any]  # the array or spec that was given for each input
     call: list[str]  # the arguments, spelt by their names
+    needs_data: bool  # it has tested or printed a value, so specs would not do
 
 
 def trace_until_fault(
@@ -100,7 +101,8 @@ def trace_until_fault(
             fault, outputs, structure = error, [_failed_op(builder, error)], LEAF
         builder.example_of = None
         graph = finish(builder, outputs, structure, signature=Signature(tuple(arguments)))
-    return Traced(graph, fault, examples, [*names, *(f"{key}={key}" for key in keywords)])
+    call = [*names, *(f"{key}={key}" for key in keywords)]
+    return Traced(graph, fault, examples, call, builder.has_formatted or bool(graph.guards))
 
 
 def _laid_out_like(value: Value, example: Any) -> Tensor:

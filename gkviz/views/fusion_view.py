@@ -96,12 +96,13 @@ class FusionView(BeforeAfterView):
         guards = sum(is_guard(kernel.main_op) for kernel in self.parts.place)
         foreign = sum(bool(kernel.main_op.definition.foreign) for kernel in self.parts.place)
         calls = [f"{kinds['library'] - guards - foreign:,} library"]
-        calls += [f"{foreign:,} foreign"] * bool(foreign) + [counted(guards, "guard")] * bool(guards)
+        calls += [f"{foreign:,} foreign"] * bool(foreign) + [counted(guards, "guard")] * bool(
+            guards
+        )
         found = self.subject.runs.measured(plan)
         times = [time_text(each.seconds) for each in (found and found.before, found) if each]
         return [
-            f"{' → '.join(steps)} "
-            f"({kinds['generated']:,} generated, {', '.join(calls)}{inside})",
+            f"{' → '.join(steps)} ({kinds['generated']:,} generated, {', '.join(calls)}{inside})",
             f"memory traffic {moved}{self.counted_over()}",
             counted(len(plan.graph_breaks), "graph break") if plan.graph_breaks else "",
             f"time {' → '.join(times)}" if times else "",

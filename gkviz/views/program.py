@@ -37,6 +37,7 @@ class Making(NamedTuple):
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
     names: tuple[str, ...] = ()  # of a traced function's positional arguments
+    needs_data: bool = False  # whether specs cannot stand in for its arrays
 
 
 def _users_namespace() -> Mapping[str, Any]:
@@ -87,10 +88,10 @@ class Given:
         def retrace(dtypes: Mapping[str, Any]) -> Traced:
             return trace_until_fault(fn, args, kwargs, dtypes)
 
-        graph, fault, examples, call = retrace({})
+        graph, fault, examples, call, needs_data = retrace({})
         has_data = not any(map(_is_spec, examples.values()))
         program = Given.of(graph, examples if has_data else None)
-        making = Making("trace", (fn, *args), kwargs, tuple(call[: len(args)]))
+        making = Making("trace", (fn, *args), kwargs, tuple(call[: len(args)]), needs_data)
         return replace(program, fault=fault, retrace=retrace, making=making)
 
 

@@ -12,11 +12,14 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gkviz.base.trees import LEAF, flatten
 from gkviz.errors import GkvizError
 from gkviz.expander.policy import Policy
 from gkviz.fusion.plan import Plan
 from gkviz.gradient.joint import grad, vjp
+from gkviz.gradient.usual import usual_wrt
 from gkviz.ir.graph import Graph
 from gkviz.ir.names import Namer
 from gkviz.ir.printer import Verbatim, is_variable, keywords
@@ -88,10 +91,20 @@ class Recipe:
         graph = self._assign("step" if subject.has_backward else "graph", made + bound)
         if subject.has_backward or not self._differentiates():
             return graph
-        option = f", recompute={settings.recompute!r}" if settings.recompute else ""
-        call = f"{self._gk}.{'grad' if subject.starts_from_loss else 'vjp'}({graph}{option})"
+        options = {"wrt": self._wrt(graph), "recompute": settings.recompute}
+        maker = "grad" if subject.starts_from_loss else "vjp"
+        call = self._call(maker, [graph], {name: x for name, x in options.items() if x})
         step = self._assign("step", call)
         return step if settings.training else graph
+
+    def _wrt(self, variable: str) -> Any:
+        """What `usual_wrt` gives for the graph in this variable, as it is best spelt."""
+        graph = self.subject.graph
+        try:
+            wrt = usual_wrt(graph)
+        except GkvizError:  # the view shows it
+            wrt = graph.trainable
+        return Verbatim(f"{variable}.trainable") if wrt == graph.trainable else list(wrt or ())
 
     def _assign(self, wish: str, expression: str) -> str:
         if is_variable(expression):
@@ -134,12 +147,20 @@ class Recipe:
         """As it was given if it still has the traced types and can be spelt, and else as specs."""
         if self._fits(argument, given) and (name := self._known(given)):
             return name
+        making = self.program.making
+        if making and making.needs_data:
+            return self._converted(argument, given)
         if len(argument.inputs) > _MOST_SPECS or not _is_literal(
             argument.tree.build(itertools.count())
         ):
             raise _Unspelt
         specs = (Verbatim(self._spec(self.subject.traced[name])) for name in argument.inputs)
         return repr(argument.tree.build(specs))
+
+    def _converted(self, argument: Argument, given: Any) -> str:
+        if not (type(given) is np.ndarray and (name := self._variable(given))):
+            raise _Unspelt
+        return f"{name}.astype({str(self.subject.traced[argument.inputs[0]].dtype)!r})"
 
     def _fits(self, argument: Argument, given: Any) -> bool:
         """A control may have changed a dtype since, or the user an array in a dict."""

@@ -39,16 +39,32 @@ LINES = [
     lambda a, b, s, t: (f"{a}[[0, 2, 0, 1]]", (4, *s[1:])) if s and s[0] > 2 else None,
     lambda a, b, s, t: (f"{a} @ {b}.T", (s[0], t[0])) if len(s) == 2 and s[1:] == t[1:] else None,
 ]
+# Every third seed also writes to arrays and branches on values.
+AS_WRITTEN = 3 * [
+    lambda a, b, s, t: (f"xp.put({a}, slice(1, 3), {b}.mean())", s) if s and s[0] > 2 else None,
+    lambda a, b, s, t: (f"xp.put({a}, 0, xp.sin({a}[-1]))", s) if s else None,
+    lambda a, b, s, t: (f"xp.put({a}, [2, 0], {a}[:2])", s) if s and s[0] > 2 else None,
+    lambda a, b, s, t: (f"xp.put({a}, {a} > 0.1, 0.5)", s) if s else None,
+    lambda a, b, s, t: (f"xp.sin({a}) if {b}.sum() > 0.1 else {a} * 2", s),
+]
 SHAPES = [(4, 4), (4, 4), (4, 4), (4,), (4, 1), (1, 4), ()]
+
+
+def put(x, index, value):
+    y = x * 1
+    y[index] = value
+    return y
+
 
 SHARED = ["sin", "cos", "tanh", "sigmoid", "where", "softmax", "cumsum"]
 TORCH = SimpleNamespace(
     **{name: getattr(torch, name) for name in SHARED},
     gelu=torch.nn.functional.gelu,
     stop_gradient=torch.detach,
+    put=put,
     bump=lambda x, y: torch.exp(-x * x) * y + y,
 )
-GKVIZ = SimpleNamespace(**{n: bump if n == "bump" else getattr(gk, n) for n in vars(TORCH)})
+GKVIZ = SimpleNamespace(**{n: globals().get(n) or getattr(gk, n) for n in vars(TORCH)})
 
 
 def _broadcasts(s, t):
@@ -63,10 +79,11 @@ def source(seed):
         np.random.default_rng([seed, i]).normal(size=s) for i, s in enumerate(shapes.values())
     ]
     lines, count = [f"def model({', '.join(shapes)}):"], rng.randint(2, 9)
+    kinds = LINES + AS_WRITTEN * (seed % 3 == 2)
     while len(lines) <= count:
         a, b = rng.choice(list(shapes)[-3:]), rng.choice(list(shapes))
         s, t = shapes[a], shapes[b]
-        if _broadcasts(s, t) and (line := rng.choice(LINES)(a, b, s, t)):
+        if _broadcasts(s, t) and (line := rng.choice(kinds)(a, b, s, t)):
             shapes[f"v{len(lines)}"] = line[1]
             lines.append(f"    v{len(lines)} = {line[0]}")
     last, other, extra = list(shapes)[-1], *rng.choices(list(shapes), k=2)
@@ -102,7 +119,7 @@ def session(seed):
         f"gk.spec({tuple('N' if size == 4 else size for size in x.shape)}, 'float64')"
         for x in arrays
     )
-    traced = f"gk.trace(model, {rng.choice([names, specs])})"
+    traced = f"gk.trace(model, {rng.choice([names, names if ' if ' in text else specs])})"
     given = names if grad == "grad" else ""
     options = rng.choice(
         ["", "split='v1'", "merge=False", "gk.Policy('AKG')", "gk.Policy(only=['gelu'])"]

@@ -52,6 +52,7 @@ def check_reason(plan, layout, a, b, why, uncut):
     assert {
         "CYCLE": is_cycle and any(layout.kernel_of[node] not in kernels for node in why.path),
         "LIBRARY_CALL": any(call.op not in whole for call in calls),
+        "GUARD": any(call.op == "guard" for call in calls),
         "NOT_EXPANDED": calls and all(call.op in whole for call in calls),
         "STAGE": a.stage != b.stage,
         "NO_GAIN": not any(value.shape for value in tensors(kernels[0]) & tensors(kernels[1])),
@@ -104,7 +105,7 @@ def check_explanations(bench, rng, most=12):
         except AssertionError as error:
             error.add_note(f"{why}\n{plan}")
             raise
-    needed = set(graph.outputs)
+    needed = {*graph.outputs, *(guard.node.outputs[0] for guard in graph.guards)}
     for node in reversed(graph.nodes):
         if needed.isdisjoint(node.outputs):
             why = plan.explain(node, node)

@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import gkviz as gk
 from gkviz import cli
+from gkviz.cli.facts import facts_of
+from tests import as_written
 from tests.saved import programs
 
 
@@ -236,3 +239,24 @@ def test_a_closed_pipe_is_quiet(folder, request):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_guards_are_listed_by_line(run):
+    gk.trace(as_written.relax, as_written.ROD).save("relax.gkviz")
+    count = as_written.sweeps(as_written.ROD)
+    guards = json.loads(run("report relax.gkviz --json")[1])["guards"]
+    assert [guard["value"] for guard in guards] == [True] * (count - 1) + [False, 5]
+    assert guards[0]["source"]["text"] == "while change > 1e-3:"
+    out = run("report relax.gkviz")[1]
+    assert f"True {count - 1} times, then False  while change > 1e-3:" in out
+    assert f"and {count + 1} guards" in out
+    run("show relax.gkviz -o relax.svg")
+    assert f"{count + 1} guards" in Path("relax.svg").read_text()
+
+
+def test_frozen_parameters_and_foreign_calls_are_reported(run):
+    as_written.two_layers("first").save("frozen.gkviz")
+    report = json.loads(run("report frozen.gkviz --json")[1])
+    assert report["frozen"] == ["first"]
+    assert "x" not in [value["name"] for value in report["gradient"]["saved"]]
+    assert facts_of(as_written.cubed())["nodes"][1]["foreign"]["library"] == "Cubes"

@@ -18,6 +18,7 @@ from gkviz.debug.finding import Fact, Finding
 from gkviz.debug.matching.matcher import match_up
 from gkviz.debug.matching.namesakes import paired_outputs
 from gkviz.debug.reruns import Reruns
+from gkviz.debug.site import Site
 from gkviz.debug.trial import Trial, graph_of
 from gkviz.debug.wording import (
     element_text,
@@ -29,7 +30,7 @@ from gkviz.debug.wording import (
     share_text,
     visits_text,
 )
-from gkviz.errors import GkvizError, counted, listing
+from gkviz.errors import GkvizError, GuardError, counted, listing
 from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph, random_key
 from gkviz.ir.records import Value
@@ -61,7 +62,10 @@ def compare(
     tolerance = Tolerance.of(rtol, atol, first.graph, second.graph)
     outputs = paired_outputs(first.graph, second.graph)
     with np.errstate(all="ignore"):
-        results = first.results(), second.results()
+        ours, theirs = first.outcome(), second.outcome()
+        if isinstance(ours, GuardError) or isinstance(theirs, GuardError):
+            return _stopped(second, ours, theirs)
+        results = ours, theirs
         differing = _differing_results(first, second, results, outputs, tolerance)
         if not differing and len(first.graph.outputs) == len(second.graph.outputs):
             return _agreement(second, results[1], tolerance)
@@ -73,6 +77,18 @@ def compare(
         pairing = match_up(first.graph, second.graph)
         found = divergence(first.frame(), second.frame(), pairing, differing, tolerance)
     return _report(second, found, [second.graph.outputs[j] for _, j in differing])
+
+
+def _stopped(second: Trial, ours: Any, theirs: Any) -> Finding:
+    """That only one of the two fails a guard is a difference. If both do, there is no verdict."""
+    if isinstance(ours, GuardError) and isinstance(theirs, GuardError):
+        raise ours
+    is_second = isinstance(theirs, GuardError)
+    error, names = (theirs, ("second", "first")) if is_second else (ours, ("first", "second"))
+    title = "The {} stops at a guard, and the {} does not: {}.".format(*names, error.problem)
+    site = Site((error.node,))
+    facts = (*place_facts(site), ("Try", error.remedy))
+    return second.finding(False, title, site=site if is_second else None, facts=facts)
 
 
 def _agreement(trial: Trial, results: list[np.ndarray], tolerance: Tolerance) -> Finding:

@@ -84,7 +84,8 @@ def gradcheck(
         [] if count else [f"the gradient for {listing(targets, most=3)}"]
     )
     caveats = (*not_checked(gaps), *checker.passed_over(), *not_checked(left_out))
-    return trial.finding(True, title, facts=caveats)
+    tests = f"{counted(len(graph.guards), 'test')} of values, which count as constants"
+    return trial.finding(True, title, facts=(*caveats, *[("Guards", tests)] * bool(graph.guards)))
 
 
 def _left_out(graph: Graph, targets: Iterable[Value]) -> Iterator[str]:
@@ -126,7 +127,8 @@ def check_node(
         for group in _groups(positions) if checker.checked and not _has_regions(node) else ():
             rule = LocalRule(frame, node, operands, group, checker.cuts)
             is_derived = checker.sweep.rule_for(node.definition) is None
-            if entry := rule.jacobian(checker.rng, hold=is_derived).sample():
+            entry = rule.jacobian(checker.rng, hold=is_derived).sample()
+            if entry and not checker.has_narrow:
                 return _report(trial, _Figures(site, rule, entry), ok=True).with_facts(gaps)
     if checker.checked:  # but no one entry is clear enough to show
         rule_text = "Each rule checked in" if _has_regions(node) else "The rule of"
@@ -152,15 +154,17 @@ def _has_regions(node: Node) -> bool:
 
 class _Checker:
     def __init__(self, trial: Trial, rules: Rules) -> None:
+        trial.require_guards()  # in the call's own dtypes
         plain, arrays = trial.on_host()
         interpreter = WideInterpreter(np, plain.sizes, plain.key, plain.constraints)
-        self.frame = Frame(trial.graph, interpreter, arrays)
+        self.frame, self.narrow = Frame(trial.graph, interpreter, arrays), interpreter.narrow
         self.cuts, self.sweep = Cuts(rules), Sweep(read_overrides(trial.graph, rules))
         self.influence = Influence(lambda op: self.sweep.rule_for(op) is not no_gradient)
         self.rng = np.random.default_rng(0)  # a check gives the same verdict every time
         self.checked: set[str] = set()  # paths
         self.gaps: dict[Hashable, str] = {}  # in words, and only the first visit's of each kind
         self._gaps_met = 0
+        self.has_narrow = False
         self._runs: Counter[tuple[Node, ...]] = Counter()
         self._passed_over: dict[tuple[Node, ...], tuple[str, int]] = {}  # a path, and how often
 
@@ -217,9 +221,14 @@ class _Checker:
             self._passed_over[site.nodes] = site.path, count + 1
             return
         for group in groups:
+            self.narrow.clear()
             rule = LocalRule(frame, node, operands, group, self.cuts)
             jacobian = rule.jacobian(self.rng)
-            if entry := jacobian.fault():
+            entry = None if self.narrow else jacobian.fault()
+            if self.narrow:  # in the op or, as shows only now, in its rule
+                self._note_narrow(site, self.narrow[0])
+                return
+            if entry:
                 # A rule may also honour a stop_gradient in the op's body.
                 jacobian = rule.jacobian(self.rng, hold=True)
                 if not ranked.subgraphs or jacobian.fault():
@@ -261,6 +270,13 @@ class _Checker:
             ]
         )
 
+    def _note_narrow(self, site: Site, call: Node) -> None:
+        assert call.definition.foreign is not None
+        why = f"{call.definition.foreign.library} does not run {call.op} in float64"
+        self.gaps.setdefault(site.path, f"{_who(site)}: {why}, which differences need")
+        self._gaps_met += 1
+        self.has_narrow = True
+
     def _note_gaps(self, site: Site, rule: LocalRule, coverage: Coverage) -> None:
         for gap in coverage.gaps():
             element = (rule.operand_text if gap.is_of_operand else rule.result_text)(gap.first)
@@ -297,6 +313,8 @@ def _report(trial: Trial, figures: _Figures, *, ok: bool) -> Finding:
     ]
     if not ok:
         facts.append(("Hint", _remedy(entry)))
+    if foreign := site.nodes[-1].definition.foreign:
+        facts.append(("Foreign call", f"Unless rules= gives one, the rule is {foreign.library}'s."))
     title = f"The rule of {_who(site)} {verdict}{visits_text(site.visits)}: {figures_text}."
     return trial.finding(ok, title, site=site, index=source.index, facts=tuple(facts))
 

@@ -158,7 +158,10 @@ def _alone(node: Node, operands: Sequence[np.ndarray], sizes: Any) -> tuple[Grap
         attrs = {name: substitute(attr, sizes) for name, attr in node.attrs.items()}
         with builder.stamping(source=node.source):
             regions = resized_regions(builder, node, sizes)
-            copy, _ = emit(builder, node.definition, given, attrs, "", node.stream, regions=regions)
+            known = {name: size for name, size in sizes.items() if name not in node.defines}
+            declared = [substitute(y.type, known) for y in node.outputs if node.definition.foreign]
+            parts: dict[str, Any] = {"regions": regions, "declared": declared}
+            copy, _ = emit(builder, node.definition, given, attrs, "", node.stream, **parts)
         graph = finish(builder, copy.outputs, flat_tuple(len(copy.outputs)))
     return graph, list(copy.inputs)
 

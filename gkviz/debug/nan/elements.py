@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,7 +30,12 @@ class Application:
 
     @property
     def name(self) -> str:
-        return self.op.name if self.op else ""
+        """A foreign call must not pass for the primitive whose name it has."""
+        return "" if self.op is None else "the foreign call " * self.is_foreign + self.op.name
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.op is not None and self.op.foreign is not None
 
     @property
     def is_pointwise(self) -> bool:
@@ -37,6 +43,8 @@ class Application:
 
     @property
     def only_copies(self) -> bool:
+        if self.name == "scatter":
+            return self.attrs["combine"] == "set"
         return self.op is not None and (self.op.kind in _COPYING or self.name == "windows")
 
     def reached(self, masks: Sequence[Mask], result: int) -> Mask:
@@ -49,6 +57,8 @@ class Application:
             for position, mask in enumerate(masks):
                 reached |= mask & self._selected(position)
             return reached
+        if self.is_foreign:  # nothing is known of it, and it may refuse made-up operands
+            return np.ones(shape, bool)
         # NaN spreads to whatever it goes into, so the op itself can tell.
         tracers = [np.where(mask, np.nan, 1.0) for mask in masks]
         return np.asarray(np.isnan(self._with(tracers)[result]))
@@ -74,10 +84,23 @@ class Application:
         if self.name == "scatter_add":
             read = _array(OPS["gather"], wanted, *self.operands[1:], axis=self.attrs["axis"])
             return [read, *(np.zeros(shape, bool) for shape in shapes[1:])]
+        if self.name == "scatter":
+            return self._combined(wanted)
         if self.name == "overlap_add":
             geometry = {name: attr for name, attr in self.attrs.items() if name != "shape"}
             return [_array(OPS["windows"], wanted, fill=False, **geometry)]
         return [np.full(shape, wanted.any()) for shape in shapes]  # a recurrence mixes everything
+
+    def _combined(self, wanted: Mask) -> list[Mask]:
+        """The sources of a scatter that multiplies, or keeps the largest or the smallest."""
+        (x, updates, *indices), (y,) = self.operands, self.results
+        at = partial(_array, OPS["gather"], axis=self.attrs["axis"])
+        masks = [wanted, at(wanted, *indices)]
+        if self.attrs["combine"] != "mul":
+            masks[0] = masks[0] & ((x == y) | np.isnan(x))
+            masks[1] = masks[1] & ((updates == at(y, *indices)) | np.isnan(updates))
+        unused = (np.zeros(index.shape, bool) for index in indices)
+        return [masks[0], _fold(masks[1], updates.shape), *unused]
 
     def _selected(self, position: int) -> Any:
         """Where an op that chooses among its operands has taken this one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -22,9 +23,11 @@ from gkviz.debug.wording import (
     place_facts,
     visits_text,
 )
+from gkviz.errors import GuardError
 from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import Value, as_written
+from gkviz.ir.records import Node, Value, as_written
+from gkviz.ir.rewrite import cut
 from gkviz.runtime.interpreter import running
 
 _LOGARITHMS = ("log", "log2", "log10", "log1p")
@@ -42,12 +45,51 @@ def find_nan(thing: Graph | Plan, /, *args: Any, key: Any = None, **by_name: Any
 
 
 def first_non_finite(trial: Trial) -> Finding:
-    if all(np.isfinite(result).all() for result in trial.results()):
+    results = trial.outcome()
+    if isinstance(results, GuardError):
+        return _behind_guard(trial, results)
+    if all(np.isfinite(result).all() for result in results):
         return trial.finding(True, f"Every result of {trial.graph.name} is finite.")
     with running(trial.graph):
         trail = Trail.of(trial.frame())
         suspect = _first_fault(trail.suspects([~np.isfinite(y.array) for y in trail.results]))
-        return _report(trial, trail, suspect) if suspect else _returned_as_given(trial, trail)
+        if suspect:
+            return _report(trial, trail, suspect)
+    given = next(slot for slot in trail.results if slot.marks is not None)
+    return _bad_from_the_start(trial, given, "is returned as it is")
+
+
+def _behind_guard(trial: Trial, error: GuardError) -> Finding:
+    """A NaN may be why a test came out otherwise. If none is, the call has no results to judge."""
+    graph = trial.graph
+    before = replace(graph, nodes=graph.nodes[: graph.nodes.index(error.node)])
+    tested = _floats_behind(before, error.node)
+    part = replace(trial, thing=cut(before, graph.inputs, tested, guarded=False))
+    with running(graph):
+        trail = Trail.of(part.frame())
+        suspect = _first_fault(trail.suspects([~np.isfinite(y.array) for y in trail.results]))
+        if suspect and not _is_deliberate(suspect, has_masked_row=False):
+            finding = _report(part, trail, suspect)
+        elif given := [slot for slot in trail.results if slot.is_given and _has_nan(slot)]:
+            finding = _bad_from_the_start(part, given[0], "a guard tests it")
+        else:
+            raise error
+    place = f" at {error.node.source.place}" if error.node.source else ""
+    stop = ("Guard", f"The call then fails the guard{place}, so it has no results")
+    return replace(finding, thing=trial.thing).with_facts([stop])
+
+
+def _has_nan(slot: Slot) -> bool:
+    return bool(np.isnan(slot.array).any())
+
+
+def _floats_behind(graph: Graph, guard: Node) -> list[Value]:
+    """The nearest floats that a guard's answer is computed from."""
+    wanted = dict.fromkeys(guard.inputs)
+    for node in reversed(graph.nodes):
+        if any(y in wanted and not dtypes.is_inexact(y.dtype) for y in node.outputs):
+            wanted.update(dict.fromkeys(graph.dependence.of_node(node)))
+    return [value for value in wanted if dtypes.is_inexact(value.dtype) and not value.is_constant]
 
 
 def _first_fault(last_to_first: Iterable[Suspect]) -> Suspect | None:
@@ -76,7 +118,7 @@ def _is_deliberate(suspect: Suspect, has_masked_row: bool) -> bool:
 
 def _is_filled_in(step: Step) -> bool:
     """Whether a step's non-finite elements are an attribute of its own, as `full`'s are."""
-    attrs = step.application.attrs
+    attrs = {} if step.application.is_foreign else step.application.attrs
     return not np.isfinite(attrs.get("fill", attrs.get("value", 0)) * 1.0)
 
 
@@ -136,11 +178,10 @@ def _blame_given(
     return title, f"Look at where {value.name} comes from: it is not finite before the graph runs."
 
 
-def _returned_as_given(trial: Trial, trail: Trail) -> Finding:
-    slot = next(slot for slot in trail.results if slot.marks is not None)
+def _bad_from_the_start(trial: Trial, slot: Slot, fate: str) -> Finding:
     index = first_index(slot.marks)
     element, found = element_text(slot.value.name, index), number_text(slot.array[index])
-    title = f"{element} is {found} before any op runs, and is returned as it is."
+    title = f"{element} is {found} before any op runs, and {fate}."
     return trial.finding(False, title, index=index)
 
 
@@ -171,6 +212,11 @@ def _diagnosis(trial: Trial, suspect: Suspect) -> tuple[str, str]:
         )
     if _is_filled_in(step):
         return "that is the number it fills in", "Use a finite number there."
+    if foreign := application.op.foreign:
+        return (
+            f"{foreign.library} computes it, in a foreign call that gkviz cannot see into",
+            f"Look up which operands {application.op.name} takes in {foreign.library}.",
+        )
     read = [operand.array[mask] for operand, mask in step.behind(slot, index)]
     if any(np.isinf(x).any() for x in read):
         return (
@@ -214,7 +260,8 @@ def _operand_facts(step: Step, slot: Slot, index: Index) -> list[Fact]:
         if not operand.value.is_literal:
             text = f"{element_text(operand.value.name, at)} = {text}"
         if (count := np.count_nonzero(mask)) > 1:
-            text += f", the largest of the {count:,} elements that it reads"
+            reads = "may read" if step.application.is_foreign else "reads"
+            text += f", the largest of the {count:,} elements that it {reads}"
         if not (np.isfinite(operand.array[at]) or operand.is_given):
             text += f", from {_entry(operand, at)}"
         facts.append(("Op by op" if step.application.op is None else "Operand", text))
