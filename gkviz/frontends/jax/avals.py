@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import keyword
+import math
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -95,7 +96,18 @@ class Dimensions:
         if type.sizes is None:
             remedy = "Give gk.spec a shape; its sizes may be names or None."
             raise ShapeError("JAX cannot trace an array of unknown rank", remedy)
-        return tuple(size if isinstance(size, int) else self._variable(size) for size in type.sizes)
+        return tuple(map(self._expression, type.sizes))
+
+    def _expression(self, size: Size) -> Any:
+        """JAX is told that `2*B` is even. Any harder formula is just another variable to it."""
+        if isinstance(size, int):
+            return size
+        if any(atom.kind != "name" for monomial in size.terms for atom in monomial):
+            return self._variable(size)
+        return sum(
+            math.prod((self._variable(symbol(atom.text)) for atom in monomial), start=coefficient)
+            for monomial, coefficient in size.terms.items()
+        )
 
     def _variable(self, size: Size) -> Any:
         if size not in self.variables:

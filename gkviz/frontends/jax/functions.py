@@ -82,7 +82,7 @@ class JaxCall:
         takes = self.function.takes
         operands = [np.asarray(x, aval.dtype) for x, aval in zip(arrays, takes, strict=False)]
         rulers = [np.empty((int(size), 0), bool) for size in arrays[len(takes) :]]
-        with jax.enable_x64(self.function.x64), jax.ensure_compile_time_eval():
+        with jax.enable_x64(self.function.x64), jax.core.eval_context():
             return list(map(np.asarray, self._compiled(operands, rulers)))
 
     @cached_property

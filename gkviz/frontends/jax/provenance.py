@@ -28,6 +28,7 @@ _OURS = os.path.dirname(gkviz.errors.__file__) + os.sep
 _PYTHON = re.compile(rf"<frozen |{re.escape(sysconfig.get_path('stdlib'))}(?!.*-packages)")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _COMPOSITES = re.compile(r"[/\\]_src[/\\](nn[/\\]functions|ops[/\\]special)\.py$")
+_JAXS_SCOPES = re.compile(r"->|^rematted_computation$")  # `einsum` names one after its equation
 _LINEN = re.compile(r"flax[/\\]linen[/\\]module\.py$")
 _FRAMEWORK = re.compile(r"flax[/\\](nnx[/\\](?!nn[/\\]|helpers)|core[/\\])")
 
@@ -102,7 +103,8 @@ def places(equations: Iterable[Any], transforms: frozenset[str]) -> Iterator[Pla
         inward = zip(*traceback.raw_frames(), strict=True) if traceback else ()
         own = itertools.takewhile(lambda pair: not pair[0].co_filename.startswith(_OURS), inward)
         frames = _continued(frames, list(own)[::-1])
-        names = tuple(entry.name for entry in stack if type(entry).__name__ == "Scope")
+        scopes = (entry.name for entry in stack if type(entry).__name__ == "Scope")
+        names = tuple(name for name in scopes if name and not _JAXS_SCOPES.search(name))
         applied = (entry.name for entry in stack if type(entry).__name__ == "Transform")
         yield Place(frames, names, transforms.union(applied))
 

@@ -39,6 +39,7 @@ _REMEDIES = {
     (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError): "Branch with "
     "jnp.where or jax.lax.cond, and loop with jax.lax.while_loop. To fix a number into the graph, "
     "pass it as a Python int or by keyword.",
+    jax.errors.InconclusiveDimensionOperation: "Trace with a number for this size.",
     Exception: "The function must work under jax.jit.",
 }
 
@@ -57,10 +58,8 @@ def read(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
             named = {key: reader.argument(key, kwargs[key], False) for key in keywords}
 
         def call(leaves: Any) -> Any:
-            return model.build(leaves)(
-                *(tree.build(leaves) for tree in given),
-                **{key: tree.build(leaves) for key, tree in named.items()},
-            )
+            function, *positional = [tree.build(leaves) for tree in (model, *given)]
+            return function(*positional, **{key: tree.build(leaves) for key, tree in named.items()})
 
         return reader.graph(call)
     except GkvizError as error:

@@ -1,0 +1,181 @@
+"""What `gk.from_jax` takes, how its graph is called, and what it refuses."""
+
+import dataclasses
+import subprocess
+import sys
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from flax.core import FrozenDict
+
+import gkviz as gk
+from tests.frontends.jax.checks import assert_close, check, quickly_compiled
+
+X = np.random.default_rng(2).normal(size=(4, 3)).astype("float32")
+
+
+def names(graph):
+    return [value.name for value in graph.inputs]
+
+
+class Pair(NamedTuple):
+    w: Any
+    b: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Scaled:
+    array: Any
+    power: int = dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_pytree_node_class
+class Span:
+    def __init__(self, low, high):
+        self.ends = low, high
+
+    def tree_flatten(self):
+        return self.ends, None
+
+    @classmethod
+    def tree_unflatten(cls, _, ends):
+        return cls(*ends)
+
+
+def test_arguments_are_inputs_or_fixed_as_for_trace():
+    def step(params, x, rate, times, *, bias, scale=1.0):
+        return (x @ params["z"][0] + params["a"].b + bias) * rate * times * scale
+
+    params = {"z": [X[:3], None], "a": Pair(X[0], X[1]), "depth": 2}
+    graph = gk.from_jax(step, params, X, 0.5, 3, scale=2.0, bias=X[2])
+    assert names(graph) == names(gk.trace(step, params, X, 0.5, 3, scale=2.0, bias=X[2]))
+    found = graph(params, jnp.asarray(X), 0.25, bias=X[3])
+    assert_close(found, step(params, X, 0.25, 3, scale=2.0, bias=X[3]))
+
+
+def test_registered_classes_go_in_and_come_out():
+    def widen(state):
+        scaled, span = state["scaled"], state["span"]
+        low, high = span.ends
+        return FrozenDict(span=Span(low - 1, high), scaled=Scaled(scaled.array**scaled.power, 1))
+
+    def state(x, power=2):
+        return FrozenDict(scaled=Scaled(x, power), span=Span(x[0], x[1]))
+
+    graph = gk.from_jax(widen, state(X))
+    assert names(graph) == ["state.scaled.array", "state.span.0", "state.span.1"]
+    found, wanted = graph(state(2 * X)), widen(state(2 * X))
+    assert jax.tree.structure(found) == jax.tree.structure(wanted)
+    assert_close(found, wanted)
+    with pytest.raises(gk.GkvizError, match=r"state\.scaled is a Scaled with other static fields"):
+        graph(state(X, power=3))
+
+
+def normed():
+    rngs = nnx.Rngs(0)
+    return nnx.Sequential(nnx.Linear(3, 2, rngs=rngs), nnx.BatchNorm(2, rngs=rngs))
+
+
+def test_an_nnx_module_is_an_argument_and_is_left_as_it_was():
+    model, twin = normed(), normed()
+    graph = gk.from_jax(lambda model, x: (model(x), nnx.state(model)), model, X)
+    assert names(graph)[:2] == ["model.layers.0.bias", "model.layers.0.kernel"]
+    found = graph(model, X)
+    assert_close(jax.tree.map(np.asarray, nnx.state(model)), nnx.state(twin))
+    assert_close(found, (twin(X), nnx.state(twin)))
+
+
+def test_an_nnx_module_as_the_function_brings_its_parameters():
+    graph = gk.from_jax(normed(), X)
+    assert set(graph.parameters) - set(graph.trainable) == {"layers.1.mean", "layers.1.var"}
+    assert "layers.0.kernel" in graph.trainable
+    assert_close(graph(X), normed()(X))
+
+
+def test_named_sizes_serve_every_size():
+    def mixed(x, i):
+        pooled = jax.lax.reduce_window(x, 0.0, jax.lax.add, (2, 1), (2, 1), "SAME")
+        rows = jax.nn.softmax(jnp.concatenate([x, pooled]), 0)[i] / x.shape[0]
+        return jnp.fft.rfft(abs(rows)), jnp.cumsum(x.reshape(-1))[::-1], jnp.tril(x @ x.T).mean()
+
+    x, i = np.vstack([X, X[:1]]), np.int32([1, 6])
+    specs = gk.spec(("batch size", 3)), gk.spec((None,), "int32")
+    graph = check(mixed, x, i, specs=specs, foreign=["jax::fft"])
+    wanted = quickly_compiled(mixed)(X[:2], i[:1])
+    assert_close(graph(X[:2], i[:1])[1], wanted)
+    assert_close(graph.bind(**{"batch size": 2})(X[:2], i[:1])[1], wanted)
+
+
+def test_jaxs_own_specs_are_examples():
+    struct = jax.ShapeDtypeStruct(jax.export.symbolic_shape("2*n, 3"), jnp.bfloat16)
+    graph = gk.from_jax(lambda x: (x * 0.1 + 1).reshape(2, -1), struct)
+    assert repr(graph.outputs[0].type) == "bfloat16[2, 3*n]"
+    x = jnp.asarray(X, jnp.bfloat16)
+    assert_close(graph(x), (x * 0.1 + 1).reshape(2, -1), 1e-2)
+
+
+def test_a_float_is_as_weak_as_in_jax():
+    half = X.astype("float16")
+    assert gk.from_jax(jnp.multiply, half, 2.0)(half, 2.0).dtype == "float16"
+    assert gk.from_jax(jnp.multiply, half, np.float32(2))(half, 2.0).dtype == "float32"
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_float64_is_narrowed_unless_jax_is_told_to_keep_it(x64):
+    def loss(x):
+        return jax.scipy.special.i0e(abs(x)).sum()
+
+    x = X.astype("float64") / 3
+    with jax.enable_x64(x64):
+        graph, (value, gradient) = gk.from_jax(loss, x), jax.value_and_grad(loss)(x)
+    found, gradients = gk.grad(graph)(x)  # the setting has changed back by now
+    assert_close(found, value, 1e-12 if x64 else 1e-5)
+    np.testing.assert_allclose(gradients["x"], gradient, 1e-12 if x64 else 1e-5)
+
+
+def branches(x):
+    h = jnp.tanh(x)
+    if h.sum() > 0:
+        return h
+    return -h
+
+
+def test_a_python_branch_is_refused_with_its_line_and_what_was_traced():
+    with pytest.raises(gk.GkvizError, match=r"(?s)if h.sum\(\) > 0:.*jax.lax.cond") as caught:
+        gk.from_jax(branches, X)
+    assert [node.op for node in caught.value.traced.nodes] == ["tanh", "sum", "gt", "error"]
+
+
+def writes_to_a_ref(x):
+    total = jax.new_ref(x)
+    return total[...]
+
+
+@pytest.mark.parametrize(
+    ("fn", "example", "message"),
+    [
+        (lambda x: x @ x, X, r"(?s)contracting dimensions.*x @ x"),
+        (lambda x: np.asarray(x), X, r"(?s)np.asarray\(x\).*jax.numpy's function"),
+        (lambda x: x[x > 0], X, r"jnp.where\(mask"),
+        (lambda x: x.astype(jnp.int4), X, r"(?s)int4 is not a dtype.*jnp.int4"),
+        (lambda x: [object(), x], X, "returned a object"),
+        (lambda x: None, X, "with no array"),
+        (lambda x: x if x.shape[0] > 2 else -x, gk.spec("B"), r"(?s)inconclusive.*a number"),
+        (jnp.sin, gk.spec(None), "unknown rank"),
+        (writes_to_a_ref, X, r"(?s)holds only arrays.*new_ref"),
+        (X, X, "needs a function"),
+    ],
+)
+def test_what_cannot_be_imported_is_a_gkviz_error(fn, example, message):
+    with pytest.raises(gk.GkvizError, match=message):
+        gk.from_jax(fn, example)
+
+
+def test_importing_gkviz_does_not_import_jax():
+    code = "import sys, gkviz; assert gkviz.from_jax and 'jax' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
