@@ -7,7 +7,7 @@ from numpy import linalg as la
 import gkviz as gk
 from tests.ops.harness import Case, assert_matches, integers, normal, table
 from tests.ops.numpy_checks import complex_normal, refusals
-from tests.ops.scientific import assert_as_written, assert_with_named_sizes, line, lines
+from tests.ops.scientific import assert_as_written, assert_slope, line, lines
 
 A, TALL, WIDE, B, V = normal(3, 3), normal(5, 3), normal(3, 4), normal(3, 2), normal(3)
 BATCH, Z, TALL_Z = normal(2, 3, 3), complex_normal(3, 3), complex_normal(4, 3)
@@ -125,7 +125,6 @@ PROGRAMS = {
     "pinv with equal singular values": (la.pinv, np.eye(4, 3)),
     "pinv that drops much": (lambda a: la.pinv(a, 0.6), TALL * [1, 1, 0.2]),
     "the 2-norm": (lambda a: la.norm(a, 2), TALL),
-    "scipy's signs": (lambda a: [sl.eigh(a), sl.eigh(a, subset_by_index=[1, 3])], normal(6, 6)),
     "scipy's two matrices": (lambda a, b: [sl.eigh(a, b, lower=x) for x in (True, False)], A, P),
     "scipy's symmetric": (lambda a, b: sl.solve(a, b, True, assume_a="sym"), Z, B),
     "scipy's unit": (lambda a, b: sl.solve_triangular(a, b, "C", unit_diagonal=True), Z, V),
@@ -140,9 +139,9 @@ def test_sizes_may_be_names(a):
     def fn(a):
         return la.qr(a), la.svd(a, False), la.pinv(a), la.lstsq(a, a[:, 0])[0], la.matrix_rank(a)
 
-    specs = gk.trace(fn, gk.spec(("M", "N"), "float64"))  # which is larger is not known
-    assert_matches(specs(a), fn(a))
-    assert_with_named_sizes(fn, a)
+    graph = gk.trace(fn, gk.spec(("M", "N"), "float64"))  # which is larger is not known
+    assert_matches(graph(a), fn(a))
+    assert_slope(fn, graph, [a], seed=1)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float32", "complex64"])
@@ -154,6 +153,12 @@ def test_dtypes_are_numpys(dtype):
     a = (integers(3, 3) + 5 * np.eye(3)).astype(dtype)
     assert_as_written(fn, a, order=0)
     assert gk.trace(lambda a: sl.det(a), a)(a).dtype == sl.det(a).dtype
+
+
+def test_scipys_eigenvectors_have_scipys_signs():
+    """They may flip with the smallest change in the matrix, so no difference can check them."""
+    for options in ({}, {"subset_by_index": [1, 3]}, {"lower": False, "driver": "ev"}):
+        assert_as_written(lambda a, o=options: sl.eigh(a, **o), normal(6, 6), order=0)
 
 
 def test_results_have_numpys_fields():
