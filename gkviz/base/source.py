@@ -14,7 +14,7 @@ from types import CodeType, FrameType
 from gkviz.base.public import public
 
 _CONTEXT_LINES = 2
-_LIBRARIES = ("gkviz", "numpy", "contextlib")
+_LIBRARIES = ("gkviz", "numpy", "scipy", "contextlib")
 
 
 @public("file line text")

@@ -37,7 +37,9 @@ def det(a: TensorType) -> TensorType:
     return a.with_shape(square_sizes(a.dims)[0])
 
 
-det.gradient(lambda g, y, a: g[..., None, None] * cofactors(a))
+@det.gradient
+def _(g: Tensor, y: Tensor, a: Tensor) -> Tensor:
+    return g[..., None, None] * cofactors(a)
 
 
 def _diagonalized(a: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

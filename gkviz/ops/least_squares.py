@@ -89,7 +89,8 @@ def _drops_only_noise(a: Tensor, rtol: Any) -> bool:
 
 def as_lapack_reads(rcond: Any) -> Any:
     """A ratio outside (0, 1), such as the customary -1, stands for the unit of rounding."""
-    return epsilon(dtypes.FLOAT64) / 2 if isinstance(rcond, Real) and not 0 < rcond < 1 else rcond
+    is_out_of_range = isinstance(rcond, Real) and not 0 < float(rcond) < 1
+    return epsilon(dtypes.FLOAT64) / 2 if is_out_of_range else rcond
 
 
 @function

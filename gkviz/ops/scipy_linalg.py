@@ -29,10 +29,12 @@ from gkviz.tracing.tensor import Tensor, as_tensor
 _HERMITIAN = ("her", "hermitian", "pos", "positive definite")
 _SYMMETRIC = ("sym", "symmetric")
 # The diagonals that each other kind of matrix is read from: how many below, and how many above.
-_BANDS = {
+_BANDS: dict[Any, tuple[int | None, int | None]] = {
     **dict.fromkeys((None, "gen", "general", "banded"), (None, None)),
-    **{"diagonal": (0, 0), "tridiagonal": (1, 1)},
-    **{"upper triangular": (0, None), "lower triangular": (None, 0)},
+    "diagonal": (0, 0),
+    "tridiagonal": (1, 1),
+    "upper triangular": (0, None),
+    "lower triangular": (None, 0),
 }
 _PADE_DEGREE, _PADE_REACH = 13, 5.37  # Higham's: it is exact in float64 up to this 1-norm
 
@@ -189,7 +191,7 @@ def eigvalsh(a: Any, b: Any = None, **options: Any) -> Tensor:
 def eig(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Tensor, Tensor]:
     """The eigenvalues, which are always complex, and the eigenvectors."""
     w, v = complex_eig(a := as_tensor(a))
-    return w, *real_if_possible(a, w, v)
+    return w, real_if_possible(a, w, v)[0]
 
 
 @_offered

@@ -144,7 +144,7 @@ def _offer_bessel(kind: str, ending: str) -> None:
             raise GkvizError("the order of a Bessel function must be a constant", remedy)
         return bessel(x, kind=kind, order=v, scaled=bool(ending))
 
-    fronts = {"v": of_any_order, "0": lambda x: of_any_order(0, x)}
+    fronts: dict[str, Function] = {"v": of_any_order, "0": lambda x: of_any_order(0, x)}
     fronts["1"] = lambda x: of_any_order(1, x)
     for order, front in fronts.items():
         front.__name__, front.__doc__ = kind + order + ending, of_any_order.__doc__

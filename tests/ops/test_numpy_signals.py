@@ -92,6 +92,6 @@ test_bad_input = refusals(
         (lambda x: np.gradient(x, 1, 2, 3), "spacings do not fit"),
         (lambda x: np.convolve(x, x), "must be vectors"),
         (lambda x: np.convolve(x[0], x[0], "wide"), "no mode"),
-        (scipy.special.j0, "^j0 is not supported"),
+        (scipy.special.dawsn, "^dawsn is not supported"),
     ],
 )

@@ -24,16 +24,14 @@ def of_normal(name):
     return line(f"scipy.stats.norm.{name}", lambda *x: getattr(norm, name)(*x), CHANCES, X, OTHER)
 
 
+def gamma_series(a, x):
+    """PyTorch's own `gammainc` has no gradient with respect to `a`."""
+    return sum(torch.exp((a + k) * x.log() - x - torch.lgamma(a + k + 1)) for k in range(30))
+
+
 CASES = [
     Case("log_ndtr", sp.log_ndtr, torch.special.log_ndtr, [X], non_finite=False, gradient=1),
-    Case(
-        "gammainc",
-        lambda x: sp.gammainc(1.5, x),
-        lambda x: torch.special.gammainc(torch.tensor(1.5, dtype=x.dtype), x),
-        [POSITIVE],
-        non_finite=False,
-        gradient=1,
-    ),
+    Case("gammainc", sp.gammainc, gamma_series, [POSITIVE, OTHER], non_finite=False, gradient=1),
     *ufuncs("erfcx gamma log_expit i0 i1 i0e i1e j0 j1", X),
     *ufuncs("loggamma entr y0 y1 k0 k1 k0e k1e", POSITIVE),
     *ufuncs("erfinv erfcinv ndtri", CHANCES),
@@ -122,6 +120,7 @@ test_bad_input = refusals(
     X,
     [
         (lambda x: sp.jv(x, x), "must be a constant"),
+        (lambda x: norm(0, 1).pdf(x), "test_special_functions.py, line"),
         (lambda x: sp.gamma(x * 1j), "not complex"),
         (lambda x: sp.betainc(1, 2, x), "betainc is not supported"),
     ],

@@ -226,8 +226,8 @@ def loop(x):
         (accumulate, ["add", "total += x", "from outside", "Pass the array as an argument"]),
         (loop, ["B is not known", "range(x.shape[0])", "gk.arange"]),
         (
-            lambda x: np.fft.fft(x),
-            ["np.fft.fft", "x: float32[B, 3]", "np.fft.fft(x)", "supported ops"],
+            lambda x: np.packbits(x),
+            ["np.packbits", "x: float32[B, 3]", "np.packbits(x)", "supported ops"],
         ),
         (lambda x: math.exp(x.sum()), ["no data", "math.exp(x.sum())", "np.exp"]),
         (
