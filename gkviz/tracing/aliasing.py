@@ -25,6 +25,8 @@ from gkviz.tracing.tensor import (
     window_of,
 )
 
+_NESTS = (list, tuple)
+_HOLDERS = (Tensor, dict, *_NESTS)
 # These give a view of each operand.
 _OF_EACH = {"atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays"}
 _VIEWS = _OF_EACH | {
@@ -62,9 +64,13 @@ def as_numpy_returns(
 def tensors_in(thing: Any) -> list[Tensor]:
     if isinstance(thing, Tensor):
         return [thing]
-    held = thing.values() if isinstance(thing, dict) else thing
-    is_nest = isinstance(thing, dict | list | tuple)
-    return [x for part in held for x in tensors_in(part)] if is_nest else []
+    found: list[Tensor] = []
+    for part in (
+        thing.values() if type(thing) is dict else thing if isinstance(thing, _NESTS) else ()
+    ):
+        if isinstance(part, _HOLDERS):
+            found += tensors_in(part)
+    return found
 
 
 def _is_tensor(thing: Any) -> bool:
@@ -127,7 +133,9 @@ def _layout(
     shape = type_of(y).sizes
     if shape is None or len(shape) - shape.count(1) < 2:
         return Order.C
-    given = [(type_of(x).sizes or (), layout_in_memory(x)) for x in operands]
+    if name not in ("getitem", "einsum") and all(layout_in_memory(x) is Order.C for x in operands):
+        return Order.C
+    given = tuple((type_of(x).sizes or (), layout_in_memory(x)) for x in operands)
     is_usual = [layouts.is_row_major(*pair) for pair in given]
     if name == "getitem" and made and made[-1].primitive == "gather" and all(is_usual[1:]):
         x = arguments[0]

@@ -92,7 +92,7 @@ def invoke(
     source = user_source(caller)
     count = len(builder.nodes) if builder else 0
     try:
-        operands = list(map(refreshed, tensors_in((args, kwargs))))
+        operands = list(map(refreshed, tensors_in([*args, *kwargs.values()])))
         destination = None
         if builder:
             destination, kwargs = Destination.of(own_name, args, kwargs, caller)

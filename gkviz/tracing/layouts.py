@@ -5,12 +5,15 @@ from __future__ import annotations
 import zlib
 from collections.abc import Sequence
 from enum import Enum
+from functools import lru_cache
 
 import numpy as np
 
 from gkviz.ir.records import Node
 from gkviz.ir.sizes import Shape, Size
 from gkviz.ir.types import substitute
+
+_KEPT = 1024
 
 
 class Order(Enum):
@@ -54,7 +57,8 @@ def after(step: Node, layout: Layout) -> Layout | None:
     return None if new is None else _named(shape, new)
 
 
-def like(shape: Shape, operands: Sequence[tuple[Shape, Layout]]) -> Layout:
+@lru_cache(_KEPT)
+def like(shape: Shape, operands: tuple[tuple[Shape, Layout], ...]) -> Layout:
     """The layout of an elementwise result, which follows its operands'."""
     if any(layout is Order.UNKNOWN for _, layout in operands):
         return Order.UNKNOWN
@@ -115,7 +119,8 @@ def _dense(shape: Sequence[int], order: Sequence[int] | np.ndarray) -> Strides:
     return tuple(strides)
 
 
-def _named(shape: Sequence[int], strides: Strides) -> Layout:
+@lru_cache(_KEPT)
+def _named(shape: tuple[int, ...], strides: Strides) -> Layout:
     usual = zip(shape, strides, _dense(shape, range(len(shape))), strict=True)
     return Order.C if 0 in shape or all(n == 1 or a == b for n, a, b in usual) else strides
 
@@ -139,10 +144,11 @@ def _reshaped(old: Sequence[int], strides: Strides, new: Sequence[int]) -> Strid
     return tuple(reversed(result))
 
 
-def _numbers(shape: Sequence[Size]) -> list[int]:
-    return [size if isinstance(size, int) else _typical(size) for size in shape]
+def _numbers(shape: Sequence[Size]) -> tuple[int, ...]:
+    return tuple([size if isinstance(size, int) else _typical(size) for size in shape])
 
 
+@lru_cache(_KEPT)
 def _typical(size: Size) -> int:
     """A number to stand for a symbolic size: large, with many divisors, and its own."""
     names: frozenset[str] = getattr(size, "names", frozenset())
