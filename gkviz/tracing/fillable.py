@@ -27,10 +27,10 @@ from gkviz.ir.symbolic import Symbolic
 from gkviz.tracing.aliasing import tensors_in, viewing
 from gkviz.tracing.layouts import layout_of
 from gkviz.tracing.memory import Window, steps_to
+from gkviz.tracing.methods import call
 from gkviz.tracing.tensor import (
     Tensor,
     as_tensor,
-    call,
     call_ufunc,
     separate,
     through,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gkviz.arrays.backends import as_array
 from gkviz.arrays.dtypes import DType
 from gkviz.arrays.gpu import is_on_gpu
 from gkviz.arrays.torch_tensors import is_torch_tensor
-from gkviz.base.source import is_ours, user_source
+from gkviz.base.source import user_source
 from gkviz.errors import DTypeError, GkvizError, TraceError, did_you_mean
 from gkviz.ir.active import active_builder, current_builder
 from gkviz.ir.builder import Builder
@@ -27,6 +27,7 @@ from gkviz.ir.types import TensorType, array_type
 from gkviz.tracing.following import example_of, follow
 from gkviz.tracing.layouts import Layout, Order
 from gkviz.tracing.memory import Memory, Window
+from gkviz.tracing.methods import Methods, call
 from gkviz.tracing.numbers import Numbers
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, Symbolic)
@@ -38,14 +39,9 @@ class MissingAttributeError(TraceError, AttributeError):
     """A traced value has no method or attribute of this name."""
 
 
-def call(
-    name: str,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    spelling: str = "",
-    caller: FrameType | None = None,
+def _call_if_known(
+    name: str, args: Sequence[Any], kwargs: Mapping[str, Any], spelling: str, caller: FrameType
 ) -> Any:
-    """Call the function `name` for `caller`, or for whoever called the method that called this."""
     if name not in FUNCTIONS:
         hint = did_you_mean(name, FUNCTIONS)
         raise _refusal(
@@ -54,39 +50,7 @@ def call(
             "Write it with supported ops, or compute it before tracing and pass the result in."
             + (f" {hint}" if hint.startswith("Did") else ""),
         )
-    callee: Any = FUNCTIONS[name]
-    return callee.invoke(spelling, caller or sys._getframe(2), args, kwargs)
-
-
-def _method(name: str) -> Callable[..., Any]:
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return call(name, args, kwargs)
-
-    method.__doc__ = f"The same as `gk.{name}`."
-    return method
-
-
-def _reflected(name: str) -> Callable[..., Any]:
-    def method(self: Tensor, other: Any) -> Any:
-        return call(name, (other, self), {})
-
-    return method
-
-
-class Augmented(NamedTuple):
-    """As `out=`, the `a` of `a += b`."""
-
-    target: Tensor
-
-
-def _augmented(name: str) -> Callable[..., Any]:
-    def method(self: Tensor, other: Any) -> Any:
-        # gkviz's own code never writes: its tensors may be its caller's.
-        return call(
-            name, (self, other), {} if is_ours(sys._getframe(1)) else {"out": Augmented(self)}
-        )
-
-    return method
+    return call(name, args, kwargs, spelling, caller)
 
 
 def _as_users_write(name: str) -> str:
@@ -124,7 +88,7 @@ def call_ufunc(
     if f"scipy.special.{name}" in FUNCTIONS and not hasattr(np, name):
         name = f"scipy.special.{name}"  # its kl_div is not PyTorch's
     is_plain = name in FUNCTIONS and method == "__call__"
-    return call(name, inputs, options, "" if is_plain else spelling, caller)
+    return _call_if_known(name, inputs, options, "" if is_plain else spelling, caller)
 
 
 def call_numpy(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], caller: FrameType) -> Any:
@@ -144,15 +108,14 @@ def call_numpy(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], caller
             is_as_asked = name != "ascontiguousarray" or layout_in_memory(x) is Order.C
             return x if is_as_asked else x.copy()
         name, kwargs = "array", {key: given for key, given in kwargs.items() if key != "copy"}
-    return call(
-        f"numpy.{name}" if f"numpy.{name}" in FUNCTIONS else name, args, kwargs, spelling, caller
-    )
+    name = f"numpy.{name}" if f"numpy.{name}" in FUNCTIONS else name
+    return _call_if_known(name, args, kwargs, spelling, caller)
 
 
 Symbolic.with_arrays = call_ufunc
 
 
-class Tensor(Numbers):
+class Tensor(Methods, Numbers):
     """A traced value: it has a shape and a dtype but no data, and using it records a node.
 
     It has an ndarray's operators, indexing, assignment and usual methods.
@@ -185,50 +148,7 @@ class Tensor(Numbers):
     def size(self) -> Size:
         return product(self.shape)
 
-    T = property(_method("transpose"))
-    mT = property(_method("matrix_transpose"))
-    real = property(_method("real"))
-    imag = property(_method("imag"))
-
-    __add__, __radd__ = _method("add"), _reflected("add")
-    __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
-    __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
-    __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
-    __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
-    __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
-    __divmod__, __rdivmod__ = _method("divmod"), _reflected("divmod")
-    __round__ = _method("round")
-    __pow__, __rpow__ = _method("power"), _reflected("power")
-    __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
-    __and__, __rand__ = _method("bitwise_and"), _reflected("bitwise_and")
-    __or__, __ror__ = _method("bitwise_or"), _reflected("bitwise_or")
-    __xor__, __rxor__ = _method("bitwise_xor"), _reflected("bitwise_xor")
-    __lshift__, __rlshift__ = _method("left_shift"), _reflected("left_shift")
-    __rshift__, __rrshift__ = _method("right_shift"), _reflected("right_shift")
-    __neg__, __pos__ = _method("negative"), _method("positive")
-    __abs__, __invert__ = _method("abs"), _method("invert")
-    __lt__, __le__ = _method("less"), _method("less_equal")
-    __gt__, __ge__ = _method("greater"), _method("greater_equal")
-    __eq__, __ne__ = _method("equal"), _method("not_equal")
     __hash__ = object.__hash__
-
-    __iadd__, __isub__, __imul__ = map(_augmented, ("add", "subtract", "multiply"))
-    __itruediv__, __ifloordiv__, __imod__ = map(_augmented, ("divide", "floor_divide", "remainder"))
-    __iand__, __ior__, __ixor__ = map(_augmented, ("bitwise_and", "bitwise_or", "bitwise_xor"))
-    __ilshift__, __irshift__ = map(_augmented, ("left_shift", "right_shift"))
-    __ipow__, __imatmul__ = map(_augmented, ("power", "matmul"))
-
-    all, any = _method("all"), _method("any")
-    argmax, argmin, argsort = _method("argmax"), _method("argmin"), _method("argsort")
-    clip, put, __copy__ = _method("clip"), _method("put"), _method("copy")
-    conj, conjugate = _method("conj"), _method("conj")
-    cumprod, cumsum = _method("cumprod"), _method("cumsum")
-    diagonal, dot, trace = _method("diagonal"), _method("dot"), _method("trace")
-    max, min, mean = _method("max"), _method("min"), _method("mean")
-    prod, sum, std, var = _method("prod"), _method("sum"), _method("std"), _method("var")
-    repeat, round, take = _method("repeat"), _method("round"), _method("take")
-    nonzero, ravel = _method("nonzero"), _method("ravel")
-    squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
 
     def astype(self, *args: Any, **options: Any) -> Any:
         result = call("astype", (self, *args), options)
@@ -237,23 +157,8 @@ class Tensor(Numbers):
     def copy(self, *args: Any, **options: Any) -> Any:
         return separate(call("copy", (self, *args), options))
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return call("copy", (self,), {})
-
     def flatten(self, *args: Any, **options: Any) -> Any:
         return separate(call("ravel", (self, *args), options))
-
-    def fill(self, value: Any) -> None:
-        call("setitem", (self, ..., value), {})
-
-    def sort(self, *args: Any, **options: Any) -> None:
-        call("sort", (self, *args), {**options, "out": self})
-
-    def reshape(self, *shape: Any, **options: Any) -> Any:
-        return call("reshape", (self, shape[0] if len(shape) == 1 else shape), options)
-
-    def transpose(self, *axes: Any, **options: Any) -> Any:
-        return call("transpose", (self, axes[0] if len(axes) == 1 else axes or None), options)
 
     if not TYPE_CHECKING:  # or a type checker would let any attribute pass
 
@@ -293,9 +198,6 @@ class Tensor(Numbers):
         base, where = getattr(value, "_taken", None) or (None, None)
         if base is not self or where is not index:  # else `a[i] += b` has written through `a[i]`
             call("setitem", (self, index, value), {})
-
-    def __contains__(self, item: Any) -> bool:
-        return bool(call("any", (call("equal", (self, item), {}),), {}))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return call_ufunc(ufunc, method, inputs, options, sys._getframe(1))

@@ -14,7 +14,8 @@ from gkviz.ir.active import current_builder
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.tracing.aliasing import tensors_in
 from gkviz.tracing.fillable import filled
-from gkviz.tracing.tensor import Augmented, Tensor, is_scalar, type_of, value_of, window_of
+from gkviz.tracing.methods import Augmented
+from gkviz.tracing.tensor import Tensor, is_scalar, type_of, value_of, window_of
 from gkviz.tracing.variables import variable_holding
 
 # Each of these is defined as a pure function, which returns what its first operand becomes.

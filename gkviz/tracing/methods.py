@@ -1,0 +1,120 @@
+"""An ndarray's operators and methods, each as a call of the gkviz function that does the same."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+from gkviz.base.source import is_ours
+from gkviz.ir.registry import FUNCTIONS
+
+
+def call(
+    name: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    spelling: str = "",
+    caller: FrameType | None = None,
+) -> Any:
+    """Call the function `name` for `caller`, or for whoever called the method that called this."""
+    callee: Any = FUNCTIONS[name]
+    return callee.invoke(spelling, caller or sys._getframe(2), args, kwargs)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return call(name, args, kwargs)
+
+    method.__doc__ = f"The same as `gk.{name}`."
+    return method
+
+
+def _reflected(name: str) -> Callable[..., Any]:
+    def method(self: Any, other: Any) -> Any:
+        return call(name, (other, self), {})
+
+    return method
+
+
+class Augmented(NamedTuple):
+    """As `out=`, the `a` of `a += b`."""
+
+    target: Any
+
+
+def _augmented(name: str) -> Callable[..., Any]:
+    def method(self: Any, other: Any) -> Any:
+        # gkviz's own code never writes: its tensors may be its caller's.
+        return call(
+            name, (self, other), {} if is_ours(sys._getframe(1)) else {"out": Augmented(self)}
+        )
+
+    return method
+
+
+class Methods:
+    """Those of a `Tensor` that need to know nothing of its value or its memory."""
+
+    T = property(_method("transpose"))
+    mT = property(_method("matrix_transpose"))
+    real = property(_method("real"))
+    imag = property(_method("imag"))
+
+    __add__, __radd__ = _method("add"), _reflected("add")
+    __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
+    __divmod__, __rdivmod__ = _method("divmod"), _reflected("divmod")
+    __round__ = _method("round")
+    __pow__, __rpow__ = _method("power"), _reflected("power")
+    __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
+    __and__, __rand__ = _method("bitwise_and"), _reflected("bitwise_and")
+    __or__, __ror__ = _method("bitwise_or"), _reflected("bitwise_or")
+    __xor__, __rxor__ = _method("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _method("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _method("right_shift"), _reflected("right_shift")
+    __neg__, __pos__ = _method("negative"), _method("positive")
+    __abs__, __invert__ = _method("abs"), _method("invert")
+    __lt__, __le__ = _method("less"), _method("less_equal")
+    __gt__, __ge__ = _method("greater"), _method("greater_equal")
+    __eq__, __ne__ = _method("equal"), _method("not_equal")
+
+    __iadd__, __isub__, __imul__ = map(_augmented, ("add", "subtract", "multiply"))
+    __itruediv__, __ifloordiv__, __imod__ = map(_augmented, ("divide", "floor_divide", "remainder"))
+    __iand__, __ior__, __ixor__ = map(_augmented, ("bitwise_and", "bitwise_or", "bitwise_xor"))
+    __ilshift__, __irshift__ = map(_augmented, ("left_shift", "right_shift"))
+    __ipow__, __imatmul__ = map(_augmented, ("power", "matmul"))
+
+    all, any = _method("all"), _method("any")
+    argmax, argmin, argsort = _method("argmax"), _method("argmin"), _method("argsort")
+    clip, put, __copy__ = _method("clip"), _method("put"), _method("copy")
+    conj, conjugate = _method("conj"), _method("conj")
+    cumprod, cumsum = _method("cumprod"), _method("cumsum")
+    diagonal, dot, trace = _method("diagonal"), _method("dot"), _method("trace")
+    max, min, mean = _method("max"), _method("min"), _method("mean")
+    prod, sum, std, var = _method("prod"), _method("sum"), _method("std"), _method("var")
+    repeat, round, take = _method("repeat"), _method("round"), _method("take")
+    nonzero, ravel = _method("nonzero"), _method("ravel")
+    squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return call("copy", (self,), {})
+
+    def fill(self, value: Any) -> None:
+        call("setitem", (self, ..., value), {})
+
+    def sort(self, *args: Any, **options: Any) -> None:
+        call("sort", (self, *args), {**options, "out": self})
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return call("reshape", (self, shape[0] if len(shape) == 1 else shape), options)
+
+    def transpose(self, *axes: Any, **options: Any) -> Any:
+        return call("transpose", (self, axes[0] if len(axes) == 1 else axes or None), options)
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(call("any", (call("equal", (self, item), {}),), {}))
