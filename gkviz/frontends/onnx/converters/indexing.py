@@ -9,10 +9,10 @@ from gkviz.arrays import dtypes
 from gkviz.errors import ShapeError
 from gkviz.frontends.onnx.converters.define import Known, UnsupportedError, choose, converts
 from gkviz.frontends.onnx.known import Operand, number
-from gkviz.ir.shapes import normalize_axis, require_equal, require_shape
-from gkviz.ir.sizes import product
+from gkviz.ir.shapes import normalize_axis, require_equal
 from gkviz.ops.creation import positions
 from gkviz.ops.indexing import gather, scatter_add
+from gkviz.ops.scattering import scatter
 from gkviz.tracing.tensor import Tensor
 
 
@@ -46,50 +46,29 @@ def _gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return gather(x, *batch, *coordinates, axis=0)
 
 
-def scatter(x: Tensor, indices: Sequence[Tensor], updates: Tensor, reduction: str) -> Tensor:
-    """`x[indices] = updates`, or their sum, mean or extreme. Else the last of several wins."""
+def scattered(x: Tensor, indices: Sequence[Tensor], updates: Tensor, reduction: str) -> Tensor:
+    """`x[indices] = updates`, where the last of several wins, or their reduction with `x`."""
     if reduction == "add":
         return x + scatter_add(updates, *indices, axis=0, shape=x.shape)
     if reduction == "mean":  # the old element counts as one of them
         wide = dtypes.compute_dtype(x.dtype) if dtypes.is_inexact(x.dtype) else dtypes.INT64
-        total = scatter(x.astype(wide), indices, updates.astype(wide), "add")
-        count = scatter(ops.ones_like(total), indices, ops.ones_like(updates, wide), "add")
+        total = scattered(x.astype(wide), indices, updates.astype(wide), "add")
+        count = scattered(ops.ones_like(total), indices, ops.ones_like(updates, wide), "add")
         return (total / count if dtypes.is_inexact(wide) else total // count).astype(x.dtype)
-    extreme = choose("reduction", reduction, {"none": None, "max": ops.maximum, "min": ops.minimum})
-    if updates.size == 0:
-        return x
-    # Whole rows are replaced, but each element has its own extreme.
-    leading = x.shape if extreme else x.shape[: len(indices)]
-    places, width = product(leading), product(x.shape[len(leading) :])
-    targets = gather(ops.arange(places).reshape(leading), *indices, axis=0)
-    require_shape(updates.shape, (*targets.shape, *x.shape[len(leading) :]), "the updates")
-    targets, rows = targets.ravel(), updates.reshape(targets.size, width)
-    # Sorted by target, and within a target by rank, the winner is the last of each run.
-    if extreme:
-        by_rank = ops.argsort(rows.ravel(), descending=reduction == "min")
-        order = by_rank[ops.argsort(targets[by_rank])]
-    else:
-        order = ops.argsort(targets)
-    runs = targets[order]
-    is_last = runs != ops.pad(runs, (0, 1), constant_values=-1)[1:]
-    winner = scatter_add(ops.where(is_last, order + 1, 0), runs, axis=0, shape=(places,))
-    if not isinstance(targets.size, int):  # there may turn out to be no row to read
-        rows = ops.pad(rows, ((0, 1), (0, 0)))
-    old, new = x.reshape(places, width), rows[winner - 1]
-    new = extreme(old, new) if extreme else new
-    return ops.where(winner[:, None] > 0, new, old).reshape(x.shape)
+    combines = {"none": "set", "mul": "mul", "max": "max", "min": "min"}
+    return scatter(x, updates, *indices, axis=0, combine=choose("reduction", reduction, combines))
 
 
 @converts("Scatter", "ScatterElements")
 def _scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    return scatter(x, _element_indices(x, indices, axis), updates, reduction)
+    return scattered(x, _element_indices(x, indices, axis), updates, reduction)
 
 
 @converts("ScatterND")
 def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    return scatter(x, _coordinates(indices, x.ndim), updates, reduction)
+    return scattered(x, _coordinates(indices, x.ndim), updates, reduction)
 
 
 @converts("TensorScatter")
@@ -108,7 +87,7 @@ def _tensor_scatter(
     if choose("mode", mode, {"linear": False, "circular": True}):
         places = places % cache.shape[axis]
     places = ops.broadcast_to(places, update.shape)
-    return scatter(cache, _element_indices(cache, places, axis), update, "none")
+    return scattered(cache, _element_indices(cache, places, axis), update, "none")
 
 
 @converts("OneHot")

@@ -8,11 +8,11 @@ from typing import Any
 from gkviz import ops
 from gkviz.arrays import dtypes
 from gkviz.frontends.onnx.converters.define import Known, UnsupportedError, choose, converts
-from gkviz.frontends.onnx.converters.indexing import scatter
 from gkviz.frontends.onnx.known import numbers
 from gkviz.ir.shapes import require_at_most
 from gkviz.ir.sizes import Shape, Size, never_negative, product
 from gkviz.ops.lengths import vector_norm
+from gkviz.ops.scattering import scatter
 from gkviz.ops.windows import Window, overlap_add, windows
 from gkviz.tracing.tensor import Tensor
 
@@ -213,7 +213,7 @@ def _max_unpool(
     shape = (*x.shape[:2], *((n - 1) * stride + k - sum(pad) for n, stride, k, pad in axes))
     shape = shape if output_shape is None else tuple(numbers(output_shape))
     canvas = ops.zeros(product(shape), x.dtype)
-    return scatter(canvas, [indices.ravel()], x.ravel(), "none").reshape(shape)
+    return scatter(canvas, x.ravel(), indices.ravel(), axis=0).reshape(shape)
 
 
 @converts("Col2Im")
