@@ -71,7 +71,7 @@ class OpWriter:
         if is_opaque(node) or op.foreign:
             return table.add(op, "op", maker="opaque", name=op.name)
         if maker == "onnx":
-            fields = {name: table.data(field) for name, field in vars(body).items()}
+            fields = {name: table.data(getattr(body, name)) for name in body.saved}
             return table.add(op, "op", maker="onnx", decisive=op.static, **fields)
         if maker == "call" and body.target in _function_names():
             call = write_tree(table, body.call, describe=False)

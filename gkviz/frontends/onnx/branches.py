@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gkviz.errors import GkvizError, ModelError, counted
-from gkviz.frontends.onnx.converters import MISFITS
+from gkviz.frontends.onnx.converters import MISFITS, UnsupportedError
 from gkviz.frontends.onnx.known import is_small, operand_type, to_tensor
 from gkviz.frontends.onnx.reader import CHECK
 from gkviz.frontends.onnx.subgraphs import ModelRegion, Owner, condition
@@ -52,6 +52,9 @@ def import_if(owner: Owner, operands: list[Any]) -> list[Any]:
     if not sound:
         assert possible[0].misfit
         raise possible[0].misfit
+    stand_ins = owner.importer.stand_ins
+    if len({tuple(y in stand_ins for y in b.region.results) for b in both if not b.misfit}) > 1:
+        raise UnsupportedError("only one of its branches gives a type that gkviz lacks")
     for branch in both:
         if all(branch is not other for other in sound):
             _conform(branch, sound[0].outer_types())

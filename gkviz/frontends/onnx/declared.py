@@ -11,10 +11,10 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from gkviz.arrays import dtypes
 from gkviz.errors import ShapeError
 from gkviz.frontends.onnx.converters import UnsupportedError
 from gkviz.frontends.onnx.provenance import is_from_torch_export
+from gkviz.frontends.onnx.stand_ins import PACKED, stand_in_dtype
 from gkviz.frontends.onnx.tensors import element_dtype, element_name
 from gkviz.ir.sizes import Size, is_unknown, is_unknown_name, symbol, unknown_size
 from gkviz.ir.types import TensorType, size_names
@@ -32,15 +32,25 @@ _MOST_TOKENS = 40
 
 @dataclass(frozen=True)
 class Declared:
-    """A value's type. For one that gkviz lacks, `foreign` says what it is and `type` stands in."""
+    """A value's type. For one that gkviz lacks, `lacked` says what it is and `type` stands in."""
 
     type: TensorType
     proto: onnx.TypeProto
-    foreign: str = ""
+    lacked: str = ""
+
+    @property
+    def is_packed(self) -> bool:
+        return bool(self.lacked) and self.type.dtype == PACKED
+
+    @property
+    def held(self) -> TensorType:
+        """The type of the value in the graph. How many bytes a packed one has is not known."""
+        return self.type.with_shape(None) if self.is_packed else self.type
 
     @property
     def note(self) -> str:
-        return f"It is {self.foreign}, which gkviz does not have; {self.type.dtype} stands in."
+        held = "its bytes stand" if self.is_packed else f"{self.type.dtype} stands"
+        return f"It is {self.lacked}, which gkviz does not have; {held} in."
 
 
 class Types:
@@ -58,7 +68,7 @@ class Types:
         kind = proto.WhichOneof("value")
         if kind not in (None, "tensor_type"):
             what = str(kind).removesuffix("_type").replace("_", " ")
-            return Declared(TensorType(None, dtypes.UINT8), proto, f"an ONNX {what}")
+            return Declared(TensorType(None, PACKED), proto, f"an ONNX {what}")
         tensor = proto.tensor_type
         if not tensor.elem_type:
             return None
@@ -67,7 +77,7 @@ class Types:
             return Declared(TensorType(sizes, element_dtype(tensor.elem_type)), proto)
         except UnsupportedError:
             what = f"a tensor of {element_name(tensor.elem_type)}"
-            return Declared(TensorType(sizes, dtypes.UINT8), proto, what)
+            return Declared(TensorType(sizes, stand_in_dtype(tensor.elem_type)), proto, what)
 
     def write(self, type: TensorType) -> onnx.TypeProto:
         def dimension(size: Size) -> int | str:
@@ -82,7 +92,7 @@ class Types:
 
     def best(self, declared: Declared | None, inferred: Declared | None) -> Declared | None:
         """What the file declares, with the gaps filled by inference."""
-        if declared is None or inferred is None or declared.foreign or inferred.type.sizes is None:
+        if declared is None or inferred is None or declared.lacked or inferred.type.sizes is None:
             return declared or inferred
         said, found = declared.type.sizes, inferred.type.sizes
         if said is not None and len(said) != len(found):
@@ -92,6 +102,10 @@ class Types:
             for a, b in zip(said or found, found, strict=True)
         ]
         return Declared(declared.type.with_shape(sizes), declared.proto)
+
+    def is_known(self, size: Size) -> bool:
+        """Whether an inferred size follows from the inputs', or is one that inference was told."""
+        return self._is_settled(size) or size in self._written.values()
 
     def _is_settled(self, size: Size) -> bool:
         return size_names(size) <= self._given

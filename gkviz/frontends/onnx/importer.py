@@ -1,7 +1,7 @@
 """Building a graph from an ONNX model, node by node.
 
 Each node becomes the first of these that is possible: a branch or a loop, a known value, native
-ops, one deferred node, the nodes of its function body, or an opaque node.
+ops, one deferred node, the nodes of its function body, a foreign call, or an opaque node.
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ from gkviz.frontends.onnx.branches import import_if
 from gkviz.frontends.onnx.clamping import NeedlessClampError
 from gkviz.frontends.onnx.converters import CONVERTERS, MISFITS, Call, UnsupportedError
 from gkviz.frontends.onnx.deferred import defer
+from gkviz.frontends.onnx.foreign import Fallback, add_foreign, keys_for
 from gkviz.frontends.onnx.idioms import with_whole_log_softmax
 from gkviz.frontends.onnx.known import (
     FOLD_LIMIT,
@@ -53,7 +54,7 @@ from gkviz.frontends.onnx.reader import (
 )
 from gkviz.frontends.onnx.scans import import_scan
 from gkviz.frontends.onnx.subgraphs import Owner
-from gkviz.frontends.onnx.unconverted import add_opaque, onnx_types
+from gkviz.frontends.onnx.unconverted import add_opaque, onnx_types, sentence
 from gkviz.frontends.onnx.values import Frame, ModelBuilder, declared_types
 from gkviz.ir.builder import Builder
 from gkviz.ir.control import is_control
@@ -65,7 +66,7 @@ from gkviz.runtime.interpreter import run
 from gkviz.tracing.tensor import Tensor, describe, value_of
 
 _CONTROL = {"If": import_if, "Loop": import_loop, "Scan": import_scan}
-_GUESSED = "it reads a value whose dtype neither the model nor ONNX gives"
+_GUESSED = "It reads a value whose dtype neither the model nor ONNX gives."
 
 
 def build_graph(model: Model) -> Graph:
@@ -86,7 +87,7 @@ def _build(model: Model, in_range: set[str]) -> Graph:
         importer.names.reserve([*frame.values, *(name for n in graph.node for name in n.output)])
         importer.add_nodes(graph.node, frame)
         results = [importer.lookup(info.name, frame) for info in graph.output]
-        outputs = [value_of(to_tensor(result)) for result in results]
+        outputs = list(map(importer.output_for, results))
         for info, result, value in zip(graph.output, results, outputs, strict=True):
             if is_symbolic(result) and result.ndim:
                 importer.names.keep(value, info.name)
@@ -142,8 +143,10 @@ class _Importer(ModelBuilder):
             if frame.standard or not (valid or guessed):
                 raise
             # The fault may lie in the guess, and then the node is not to blame.
-            why = _GUESSED if guessed and not isinstance(error, UnsupportedError) else error.problem
-            results = add_opaque(self, node, operands, frame, why)
+            if guessed and not isinstance(error, UnsupportedError):
+                results = add_opaque(self, node, operands, frame, _GUESSED)
+            else:
+                results = self._unconverted(node, operands, frame, error.problem)
         formats.check_limit(len(self.here.nodes), formats.MAX_NODES, "nodes", self.model.file)
         if guessed:
             self.assumed.update(value for new in self.here.nodes[count:] for value in new.outputs)
@@ -161,6 +164,15 @@ class _Importer(ModelBuilder):
             makers += filter(is_control, made) if op_name(node) in _CONTROL else ()
             self.here.names.wish((makers or made)[-1], f"{frame.prefix}{node.name}")
 
+    def _unconverted(
+        self, node: onnx.NodeProto, operands: list[Any], frame: Frame, why: str
+    ) -> list[Any]:
+        try:
+            return add_foreign(self, node, frame, why)
+        except UnsupportedError as error:
+            why = f"{sentence(why)} {sentence(error.problem)}"
+            return add_opaque(self, node, operands, frame, why)
+
     def _translate(self, node: onnx.NodeProto, operands: list[Any], frame: Frame) -> list[Any]:
         if function := self.model.functions.get(function_key(node)):
             return self._inline(function, node, operands, frame, standard=False)
@@ -173,8 +185,10 @@ class _Importer(ModelBuilder):
                 schemas.check_node(node, frame.opsets[""], [None] * len(operands))
                 return _CONTROL[node.op_type](Owner(node, frame, self, self.add_nodes), operands)
         for x in operands:
-            if isinstance(x, Tensor) and (declared := self.foreign.get(value_of(x))):
-                raise UnsupportedError(f"it reads {declared.foreign}, which gkviz does not have")
+            if isinstance(x, Tensor) and (declared := self.stand_ins.get(value_of(x))):
+                if op_name(node) == "Identity":
+                    return [x]
+                raise UnsupportedError(f"it reads {declared.lacked}, which gkviz does not have")
         refusal = UnsupportedError(f"gkviz does not have the op {op_name(node)}")
         if not domain:
             given = [None if x is None else operand_type(x).dtype for x in operands]
@@ -220,11 +234,15 @@ class _Importer(ModelBuilder):
             except (UnknownRankError, TraceError):  # it needs a rank, or a number for a named size
                 take_back()
         if call.outputs == 1 and not self._is_standard(node, frame):
-            return defer(call, known, [operand_type(operands[0]).dtype])  # as ONNX Runtime's give
-        types = onnx_types(self, node, frame)
-        if types is None or None in (types := types[: call.outputs]):
-            raise UnsupportedError("ONNX's type rule for the op does not take these operands")
-        return defer(call, known, [declared.type.dtype for declared in types if declared])
+            dtypes = [operand_type(operands[0]).dtype]  # as ONNX Runtime's give
+        else:
+            types = onnx_types(self, node, frame)
+            if types is None or None in (types := types[: call.outputs]):
+                raise UnsupportedError("ONNX's type rule for the op does not take these operands")
+            if lacked := next((d.lacked for d in types if d and d.lacked), ""):
+                raise UnsupportedError(f"it gives {lacked}, which gkviz does not have")
+            dtypes = [declared.type.dtype for declared in types if declared]
+        return defer(call, known, dtypes, Fallback(node, known, dtypes, frame), keys_for(node))
 
     def _keeping_wanted(self, node: onnx.NodeProto, results: list[Any], start: int) -> list[Any]:
         """Drop the nodes from `start` on that serve only outputs which the model leaves out."""

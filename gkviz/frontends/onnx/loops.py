@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import onnx
 from gkviz import ops
 from gkviz.arrays import dtypes
 from gkviz.errors import ModelError, counted
+from gkviz.frontends.onnx.converters import UnsupportedError
 from gkviz.frontends.onnx.known import is_small, number, operand_type, to_tensor
 from gkviz.frontends.onnx.reader import CHECK
 from gkviz.frontends.onnx.subgraphs import ModelRegion, Owner, condition, input_names
@@ -88,6 +90,11 @@ def settled_body(
             owner.importer.mark_like(carry, value_of(x))
         with body:
             body.results = [value_of(to_tensor(y)) for y in step(body, carries)]
+        if any(
+            (y in owner.importer.stand_ins) != (x in owner.importer.stand_ins)
+            for x, y in zip_longest(body.own[: len(initial)], body.results)
+        ):
+            raise UnsupportedError("it stacks, or turns into another, a type that gkviz lacks")
         found = set(_changes(types, [value.type for value in body.results]))
         if found <= changing:
             return body

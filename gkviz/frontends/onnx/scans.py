@@ -32,7 +32,7 @@ def import_scan(owner: Owner, operands: list[Any]) -> list[Any]:
         raise ModelError(f"its inputs do not fit num_scan_inputs={sliced}", CHECK)
     count, tensors = len(given) - sliced, list(map(to_tensor, given))
     require_results(owner, len(graph.output), tensors[:count])
-    if any(value_of(x) in owner.importer.foreign for x in tensors):
+    if any(value_of(x) in owner.importer.stand_ins for x in tensors):
         raise UnsupportedError("it reads a tensor whose elements gkviz does not have")
     names, stacked = input_names(graph), len(graph.output) - count
 

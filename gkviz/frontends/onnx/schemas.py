@@ -14,7 +14,7 @@ from onnx import AttributeProto, defs, helper, numpy_helper
 from gkviz.arrays.dtypes import CATEGORIES, DType
 from gkviz.errors import DTypeError, ModelError
 from gkviz.frontends.onnx.converters import UnsupportedError
-from gkviz.frontends.onnx.reader import CHECK, domain_of
+from gkviz.frontends.onnx.reader import CHECK, domain_of, nested
 from gkviz.frontends.onnx.tensors import array_of, element_dtype, element_name
 
 OLDEST_OPSET = 7  # before it, broadcasting had other rules
@@ -142,16 +142,22 @@ def _plain(attr: AttributeProto) -> Any:
 
 
 def with_arguments(node: onnx.NodeProto, given: Mapping[str, AttributeProto]) -> onnx.NodeProto:
-    """A node of a function's body, with the caller's attributes in place of references to them."""
-    if not any(attr.ref_attr_name for attr in node.attribute):
+    """A node of a function's body, with the caller's attributes in place of references to them.
+
+    That goes for the nodes of its subgraphs too.
+    """
+    if not any(a.ref_attr_name for inner, _ in nested([node], "it") for a in inner.attribute):
         return node
     filled = onnx.NodeProto()
     filled.CopyFrom(node)
-    del filled.attribute[:]
-    for attr in node.attribute:
-        if source := given.get(attr.ref_attr_name) if attr.ref_attr_name else attr:
-            filled.attribute.append(source)
-            filled.attribute[-1].name = attr.name
+    for inner, _ in list(nested([filled], "it")):
+        for position, attr in reversed(list(enumerate(inner.attribute))):
+            if attr.ref_attr_name in given:
+                name = attr.name
+                attr.CopyFrom(given[attr.ref_attr_name])
+                attr.name = name
+            elif attr.ref_attr_name:
+                del inner.attribute[position]
     return filled
 
 

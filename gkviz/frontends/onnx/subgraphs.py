@@ -37,7 +37,7 @@ class ModelRegion(ClampingBuilder, Region):
 
     def _capture(self, outside: Value) -> Value:
         inside = super()._capture(outside)
-        self._importer.mark_like(inside, outside)
+        self._importer.mark_like(inside, outside, same=True)
         self._importer.originals[inside] = self._importer.originals.get(outside, outside)
         return inside
 

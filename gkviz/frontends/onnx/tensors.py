@@ -13,11 +13,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gkviz.arrays.dtypes import DType, as_dtype
+from gkviz.arrays.dtypes import UINT8, DType, as_dtype
 from gkviz.errors import DTypeError, ModelError
 from gkviz.files.formats import AGAIN, GROWTH_ALLOWANCE, MAX_GROWTH, check_limit
 from gkviz.frontends.onnx.converters import UnsupportedError
 from gkviz.frontends.onnx.model_file import RawData
+from gkviz.frontends.onnx.stand_ins import bits_of, from_onnx, narrow_dtype
 from gkviz.ir.parameters import Unread
 
 
@@ -35,11 +36,11 @@ def element_dtype(code: int) -> DType:
 
 @dataclass(frozen=True)
 class Stored:
-    """An initializer. `data` is `None` if gkviz has no dtype for its elements."""
+    """An initializer. If gkviz has no dtype for its elements, `data` is their stand-in."""
 
     shape: tuple[int, ...]
     code: int
-    data: Unread | None
+    data: Unread
 
 
 def stored(tensor: Any, model: Path | None, raw: RawData | None = None) -> Stored:
@@ -51,18 +52,39 @@ def stored(tensor: Any, model: Path | None, raw: RawData | None = None) -> Store
     try:
         dtype = element_dtype(elements.data_type)
     except UnsupportedError:
-        if elements.data_location == onnx.TensorProto.EXTERNAL:
-            _external_place(elements, model, 0)
-        return Stored(shape, elements.data_type, None)
+        return Stored(shape, elements.data_type, _stand_in(elements, shape, model, raw))
     data = _sparse(tensor, dtype, model) if sparse else _dense(tensor, dtype, model, raw)
     return Stored(shape, elements.data_type, data)
 
 
 def array_of(tensor: Any, model: Path | None) -> np.ndarray:
     held = stored(tensor, model)
-    if held.data is None:
-        raise UnsupportedError(f"gkviz has no tensors of {element_name(held.code)}")
+    element_dtype(held.code)  # a converter cannot use a stand-in
     return held.data.array
+
+
+def _stand_in(
+    tensor: onnx.TensorProto, shape: tuple[int, ...], model: Path | None, raw: RawData | None
+) -> Unread:
+    narrow = narrow_dtype(tensor.data_type)
+    size = -(-math.prod(shape) * bits_of(narrow) // 8) if narrow else 0
+    outside = None
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        outside = _external(tensor, UINT8, (size,), model)
+
+    def read() -> np.ndarray:
+        whole, data = tensor, outside.array if outside else raw.file.read(raw.span) if raw else None
+        if data is not None:
+            whole = onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(data))
+        try:
+            array = numpy_helper.to_array(whole).reshape(shape)
+        except (KeyError, TypeError, ValueError):
+            raise ModelError(
+                f"the elements of the tensor {tensor.name} do not fit its type", AGAIN
+            ) from None
+        return from_onnx(array, helper.make_tensor_type_proto(tensor.data_type, None))
+
+    return Unread(read)
 
 
 def _dense(
@@ -70,7 +92,7 @@ def _dense(
 ) -> Unread:
     shape, count = tuple(tensor.dims), math.prod(tensor.dims)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        return _external(tensor, dtype, model)
+        return _external(tensor, dtype, shape, model)
     if raw:
         found = raw.span.size / dtype.itemsize
     elif tensor.HasField("raw_data"):
@@ -105,9 +127,10 @@ def _sparse(tensor: onnx.SparseTensorProto, dtype: DType, model: Path | None) ->
     return Unread(read)
 
 
-def _external(tensor: onnx.TensorProto, dtype: DType, model: Path | None) -> Unread:
-    name, shape = tensor.name, tuple(tensor.dims)
-    count = math.prod(shape)
+def _external(
+    tensor: onnx.TensorProto, dtype: DType, shape: tuple[int, ...], model: Path | None
+) -> Unread:
+    name, count = tensor.name, math.prod(shape)
     file, offset = _external_place(tensor, model, count * dtype.itemsize)
     version = _version(file)
 

@@ -10,7 +10,7 @@ import onnx
 from gkviz.arrays import dtypes
 from gkviz.frontends.onnx import schemas
 from gkviz.frontends.onnx.declared import Declared
-from gkviz.frontends.onnx.known import is_small, is_symbolic, to_tensor
+from gkviz.frontends.onnx.known import is_small, to_tensor
 from gkviz.frontends.onnx.reader import captured, op_name
 from gkviz.frontends.onnx.undeclared import ASSUMED, dtype_of
 from gkviz.frontends.onnx.values import Frame, ModelBuilder
@@ -19,16 +19,29 @@ from gkviz.tracing.opaque import opaque
 from gkviz.tracing.tensor import Tensor, value_of
 
 
-def onnx_types(
+def operands_of(
     builder: ModelBuilder, node: onnx.NodeProto, frame: Frame
-) -> list[Declared | None] | None:
-    """What ONNX's own rule gives for each output, or `None` if it has none for this node."""
+) -> tuple[onnx.NodeProto, dict[str, Any]]:
+    """The node, and by name what it and its subgraphs read."""
     read = {name: builder.lookup(name, frame) for name in (*node.input, *captured(node)) if name}
     given = {name: x for name, x in read.items() if x is not None}
     if left_out := read.keys() - given.keys():  # a function's inputs, by its caller
         node = _without_inputs(node, left_out)
+    return node, given
+
+
+def sentence(problem: str) -> str:
+    return f"{problem if problem.startswith('gkviz') else problem[:1].upper() + problem[1:]}."
+
+
+def onnx_types(
+    builder: ModelBuilder, node: onnx.NodeProto, frame: Frame
+) -> list[Declared | None] | None:
+    """What ONNX's own rule gives for each output, or `None` if it has none for this node."""
+    node, given = operands_of(builder, node, frame)
     types = {name: builder.type_proto(x) for name, x in given.items()}
-    arrays = {name: x for name, x in given.items() if is_small(x) and not is_symbolic(x)}
+    # No floats: its rule for a Resize multiplies by the scales more exactly than runtimes do.
+    arrays = {name: x for name, x in given.items() if is_small(x) and x.dtype.kind in "biu"}
     found = schemas.infer_types(node, frame.opsets, types, arrays)
     if found is None:
         return None
@@ -58,8 +71,8 @@ def add_opaque(
     made = opaque(
         op_name(node),
         values,
-        [declared.type for declared, _ in typed.values()],
-        f"{why if why.startswith('gkviz') else why[:1].upper() + why[1:]}.",
+        [declared.held for declared, _ in typed.values()],
+        why,
         schemas.shown_attributes(node),
     )
     outputs = {}
@@ -67,8 +80,8 @@ def add_opaque(
         outputs[name] = replace(value, note=note)
         if note == ASSUMED:
             builder.assumed.add(outputs[name])
-        elif declared.foreign:
-            builder.foreign[outputs[name]] = declared
+        elif declared.lacked:
+            builder.stand_ins[outputs[name]] = declared
     builder.here.nodes[-1] = replace(made, outputs=tuple(outputs.values()))
     return [Tensor(outputs[name]) if name else None for name in node.output]
 
@@ -81,7 +94,7 @@ def _best_type(
     best = builder.types.best(declared, inferred)
     if best is None:
         return None
-    if best.foreign:
+    if best.lacked:
         return best, best.note
     return best, "The model declares it." if declared else "ONNX's type rule for the op gives it."
 

@@ -48,7 +48,7 @@ def dtype_of(
     allowed = _allowed_by_readers(builder, name, frame)
     if len(allowed) == 1:
         return allowed[0], "The ops that read it take no other dtype."
-    given = [value.dtype for value in (like, *operands) if value]
+    given = [value.dtype for value in (like, *operands) if value and value not in builder.stand_ins]
     floats = [dtype for dtype in given if like or dtypes.is_inexact(dtype)]
     likely = [*floats, dtypes.FLOAT32, *given, dtypes.INT64, *allowed]
     return next((dtype for dtype in likely if dtype in allowed), likely[0]), ASSUMED
@@ -75,7 +75,7 @@ def _known_dtype(builder: ModelBuilder, name: str, frame: Frame) -> DType | None
     operand = frame.values.get(name)
     if operand is None or isinstance(operand, Stored):
         declared = builder.types.read(frame.declared.get(name, onnx.TypeProto()))
-        return declared.type.dtype if declared and not declared.foreign else None
+        return declared.type.dtype if declared and not declared.lacked else None
     if isinstance(operand, Tensor) and value_of(operand) in builder.assumed:
         return None
     return operand_type(operand).dtype

@@ -16,13 +16,15 @@ from gkviz.arrays import dtypes
 from gkviz.errors import ModelError
 from gkviz.frontends.onnx.clamping import ClampingBuilder
 from gkviz.frontends.onnx.declared import Declared, Types
-from gkviz.frontends.onnx.known import FOLD_LIMIT, Operand, operand_type
+from gkviz.frontends.onnx.known import FOLD_LIMIT, Operand, operand_type, to_tensor
 from gkviz.frontends.onnx.provenance import is_from_torch_export, stored_by_module
 from gkviz.frontends.onnx.reader import CHECK, Model, nested
+from gkviz.frontends.onnx.stand_ins import without_shapes
 from gkviz.frontends.onnx.tensors import Stored, stored
 from gkviz.ir.active import current_builder
 from gkviz.ir.parameters import Unread
 from gkviz.ir.records import Value
+from gkviz.tracing.opaque import opaque
 from gkviz.tracing.tensor import Tensor, value_of
 
 _MOST_CONSTANT = 4096  # elements; an integer tensor with more is a weight, and is not read
@@ -64,7 +66,7 @@ class ModelBuilder(ClampingBuilder):
         self.model = model
         self.types = Types(model.proto.graph)
         self._outputs = {info.name for info in model.proto.graph.output}
-        self.foreign: dict[Value, Declared] = {}  # what no tensor of gkviz's can hold
+        self.stand_ins: dict[Value, Declared] = {}  # for values of types that gkviz lacks
         self.assumed: set[Value] = set()  # whose dtypes rest on a guess
         self.fixed: set[Value] = set()  # parameters whose elements were built into a node
         self.originals: dict[Value, Value] = {}  # what each captured input of a region stands for
@@ -76,10 +78,20 @@ class ModelBuilder(ClampingBuilder):
         """Where nodes go now: this builder, or a region within it."""
         return cast(ClampingBuilder, current_builder())
 
-    def mark_like(self, value: Value, other: Value) -> None:
-        """If the type of `other` is a stand-in or a guess, so is that of `value`."""
-        if other in self.foreign:
-            self.foreign[value] = self.foreign[other]
+    def stand_in(self, value: Value, declared: Declared) -> Value:
+        """A new value, marked as standing in for one of the `declared` type."""
+        value = replace(value, note=declared.note)
+        self.stand_ins[value] = declared
+        return value
+
+    def mark_like(self, value: Value, other: Value, *, same: bool = False) -> None:
+        """If the type of `other` is a stand-in or a guess, so is that of `value`.
+
+        Unless they are the `same`, what is packed in them may differ in its shapes.
+        """
+        if declared := self.stand_ins.get(other):
+            proto = declared.proto if same else without_shapes(declared.proto)
+            self.stand_ins[value] = replace(declared, proto=proto)
         if other in self.assumed:
             self.assumed.add(value)
 
@@ -95,10 +107,22 @@ class ModelBuilder(ClampingBuilder):
                     f"the input {info.name!r} has no type, or no name of its own", CHECK
                 )
             value = self.input(str(info.name), declared.type)
-            if declared.foreign:
+            if declared.lacked:
                 value = self.inputs[-1] = replace(value, note=declared.note)
-                self.foreign[value] = declared
+                why = f"The model takes {declared.lacked}, and a graph cannot."
+                made = opaque("input", [value], [declared.held], why)
+                value = self.stand_in(made.outputs[0], declared)
+                self.nodes[-1] = replace(made, outputs=(value,))
+                self.names.wish(value, f"{info.name}_input", chosen=False)
             frame.values[info.name] = Tensor(value, self)
+
+    def output_for(self, result: Tensor | np.ndarray) -> Value:
+        """A caller must not get a stand-in for a result, so an opaque node comes between."""
+        value = value_of(to_tensor(result))
+        if declared := self.stand_ins.get(value):
+            why = f"The model returns {declared.lacked}, and a graph cannot."
+            return opaque("output", [value], [value.type], why).outputs[0]
+        return value
 
     def add_initializers(self, frame: Frame) -> None:
         for name, held in self.stored_in(self.model.proto.graph, frame).items():
@@ -120,7 +144,7 @@ class ModelBuilder(ClampingBuilder):
             held = stored(tensor, self.model.path, raw)
             declared = self._stored_type(held)
             is_float = dtypes.is_inexact(declared.type.dtype)
-            if held.data is None:
+            if declared.lacked:
                 found[name] = held  # it becomes a parameter only if a node reads it
             elif name not in untrained and (is_float or math.prod(held.shape) > _MOST_CONSTANT):
                 found[name] = Tensor(self.parameter(str(name), declared.type, held.data), self)
@@ -139,9 +163,15 @@ class ModelBuilder(ClampingBuilder):
             raise ModelError(f"nothing in {self.model.file} defines {name!r}", CHECK)
         if isinstance(held := frame.values[name], Stored):
             declared = self._stored_type(held)
-            label = self.names.claim(str(name)) if frame.depth else str(name)
-            value = Value(declared.type, label, declared.note, named=True)
-            self.weights[value], self.foreign[value] = declared.type, declared
+            if declared.is_packed:  # strings, which no one trains or replaces
+                value = self.constant(held.data.array)
+                self.names.wish(value, str(name))
+            else:
+                label = self.names.claim(str(name)) if frame.depth else str(name)
+                value = Value(declared.type, label, declared.note, named=True)
+                self.weights[value] = held.data
+                self.frozen.add(value)
+            self.stand_ins[value] = declared
             frame.values[name] = self._stored[frame.path][name] = Tensor(value, self)
         return frame.values[name]
 
@@ -175,8 +205,13 @@ class ModelBuilder(ClampingBuilder):
         return operand
 
     def type_proto(self, operand: Tensor | np.ndarray) -> onnx.TypeProto:
-        declared = self.foreign.get(value_of(operand)) if isinstance(operand, Tensor) else None
-        return declared.proto if declared else self.types.write(operand_type(operand))
+        declared = self.stand_ins.get(value_of(operand)) if isinstance(operand, Tensor) else None
+        if declared and declared.is_packed:
+            return declared.proto
+        proto = self.types.write(operand_type(operand))
+        if declared:
+            proto.tensor_type.elem_type = declared.proto.tensor_type.elem_type
+        return proto
 
 
 def initializers(graph: onnx.GraphProto) -> dict[str, Any]:

@@ -155,7 +155,8 @@ def test_strings_and_sequences_do_not_block_the_picture():
             part = SequenceAt(parts, i)
         }""")
     )
-    assert [node.op for node in graph.opaque_nodes] == ["Cast", "SplitToSequence", "SequenceAt"]
+    assert [node.op for node in graph.opaque_nodes] == ["input"]
+    assert [node.op for node in graph.nodes[1:]] == ["Cast", "SplitToSequence", "SequenceAt"]
     assert graph["y"].shape == ("N",)
     assert "string" in graph["words"].note
 

@@ -136,8 +136,7 @@ def test_sequences_pass_through_a_loop_as_stand_ins():
     )
     assert {"exp", "SequenceInsert", "while_loop"} <= {node.op for node in all_nodes(graph)}
     assert graph["y"].dtype == "float32"
-    with pytest.raises(gk.GkvizError, match="SequenceEmpty and ConcatFromSequence"):
-        graph(normal(2), np.array(1))
+    np.testing.assert_allclose(graph(normal(2), np.array(3))[0], np.tile(np.exp(normal(2)), 3))
 
 
 SCAN_BODY = """body = g (float[2] s, float[2] p, float[2] q) => (float[2] t, float[2] u, float[2] v)

@@ -1,5 +1,7 @@
 """The dtypes of unknown ops' results."""
 
+import sys
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -9,7 +11,7 @@ from onnxruntime import quantization
 
 import gkviz as gk
 from gkviz.ir.opaque import why_opaque
-from tests.frontends.onnx.checks import normal, parse
+from tests.frontends.onnx.checks import assert_as_in_onnxruntime, normal, parse
 
 
 class Samples(quantization.CalibrationDataReader):
@@ -21,7 +23,7 @@ class Samples(quantization.CalibrationDataReader):
 
 
 @pytest.mark.parametrize("kind", [quantization.QuantType.QUInt8, quantization.QuantType.QInt8])
-def test_a_model_quantised_into_operators_has_onnxruntimes_dtypes(tmp_path, kind):
+def test_a_model_quantised_into_operators_has_onnxruntimes_dtypes(tmp_path, monkeypatch, kind):
     model = parse("""m (float[1, 2, 4, 4] x) => (float[1, 3] y) {
         c = Conv(x, w)
         a = Add(c, x)
@@ -43,6 +45,8 @@ def test_a_model_quantised_into_operators_has_onnxruntimes_dtypes(tmp_path, kind
     )
     model = onnx.load(path)
     del model.graph.value_info[:]
+    assert not assert_as_in_onnxruntime(model, normal(1, 2, 4, 4), fused=True).opaque_nodes
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)  # as if it were not installed
     graph = gk.from_onnx(model)
     assert all(node.op.startswith("com.microsoft::Q") for node in graph.opaque_nodes)
     assert "com.microsoft::QLinearAdd" in [node.op for node in graph.opaque_nodes]

@@ -9,11 +9,11 @@ from gkviz.arrays import dtypes
 from gkviz.errors import ShapeError
 from gkviz.frontends.onnx.converters.define import Known, UnsupportedError, choose, converts
 from gkviz.frontends.onnx.known import Operand, number
-from gkviz.ir.shapes import normalize_axis, require_equal
+from gkviz.ir.shapes import normalize_axis, require_equal, require_shape
 from gkviz.ops.creation import positions
-from gkviz.ops.indexing import gather, scatter_add
+from gkviz.ops.indexing import gather, gathered_shape, scatter_add
 from gkviz.ops.scattering import scatter
-from gkviz.tracing.tensor import Tensor
+from gkviz.tracing.tensor import Tensor, type_of
 
 
 @converts("Gather")
@@ -55,6 +55,8 @@ def scattered(x: Tensor, indices: Sequence[Tensor], updates: Tensor, reduction: 
         total = scattered(x.astype(wide), indices, updates.astype(wide), "add")
         count = scattered(ops.ones_like(total), indices, ops.ones_like(updates, wide), "add")
         return (total / count if dtypes.is_inexact(wide) else total // count).astype(x.dtype)
+    places = gathered_shape(x.shape, list(map(type_of, indices)), 0)
+    require_shape(updates.shape, places, "the updates")  # `scatter` would also take one number
     combines = {"none": "set", "mul": "mul", "max": "max", "min": "min"}
     return scatter(x, updates, *indices, axis=0, combine=choose("reduction", reduction, combines))
 
