@@ -30,7 +30,7 @@ class OnnxRuntime:
     def __init__(self, model: onnx.ModelProto) -> None:
         # Its official builds report to their maker, which nobody asked for by opening a model.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime  # type: ignore[import-untyped]
+        import onnxruntime
 
         options = onnxruntime.SessionOptions()
         # Optimising folds constants, which would run the node.
