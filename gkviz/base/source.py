@@ -6,6 +6,7 @@ import linecache
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -46,7 +47,7 @@ def is_users(frame: FrameType) -> bool:
     return package_of(frame) not in _LIBRARIES
 
 
-def _user_frame(frame: FrameType | None) -> FrameType | None:
+def user_frame(frame: FrameType | None) -> FrameType | None:
     """The nearest frame, from `frame` outward, that runs the user's code."""
     while frame and not is_users(frame):
         frame = frame.f_back
@@ -55,7 +56,7 @@ def _user_frame(frame: FrameType | None) -> FrameType | None:
 
 def user_source(frame: FrameType | None = None) -> Source | None:
     """The user's line that is running now."""
-    frame = _user_frame(frame or sys._getframe(1))
+    frame = user_frame(frame or sys._getframe(1))
     if frame is None:
         return None
     return _source_at(frame.f_code, frame.f_code.co_filename, frame.f_lineno, len(_cells()))
@@ -65,6 +66,14 @@ def source_of_error(error: BaseException) -> Source | None:
     """The last line of the user's that ran before `error` was raised."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     return user_source(next(filter(is_users, reversed(frames)), None))
+
+
+def warn(problem: str, remedy: str, line: Source | None) -> None:
+    """Warn of a line of the user's, in the form that errors have."""
+    if line:
+        warnings.warn_explicit(
+            f"{problem}.\n  {line}\n  {remedy}", UserWarning, line.file, line.line
+        )
 
 
 @lru_cache(maxsize=4096)

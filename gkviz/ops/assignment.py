@@ -20,11 +20,12 @@ from gkviz.ir.symbolic import Symbolic
 from gkviz.ops.creation import arange, require_fits
 from gkviz.ops.indexing import gather, getitem, row_indices, scatter_add, take
 from gkviz.ops.logic import where
+from gkviz.ops.numpy_creation import array
 from gkviz.ops.scans import cumsum
 from gkviz.ops.views import along, broadcast_to, expand_dims, ravel, reshape
 from gkviz.tracing.define import function, register
 from gkviz.tracing.memory import put_back, steps_to
-from gkviz.tracing.tensor import Tensor, as_tensor, is_number, value_of
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number, number_dtype, tensors_in, value_of
 
 Read = Callable[[Tensor], Tensor]
 
@@ -63,6 +64,8 @@ _COMBINED: dict[str, Callable[..., Any]] = {
 
 def _as_dtype(value: Any, dtype: dtypes.DType) -> Tensor:
     """Assignment converts whatever it is given, so `ints[0] = 2.7` stores 2."""
+    if isinstance(value, list | tuple) and tensors_in(value):
+        return array(value, dtype)
     if not is_number(value) or isinstance(value, Symbolic):
         return as_tensor(value).astype(dtype)
     require_fits(value, dtype)
@@ -93,7 +96,12 @@ def setitem(x: Any, index: Any, value: Any) -> Tensor:
 def _at(combine: str, operand: Callable[[Any], Any] = lambda b: b) -> Callable[..., Any]:
     def at(a: Any, indices: Any, b: Any) -> Tensor:
         """`a` after `ufunc.at(a, indices, b)`, in which an index counts each time that it comes."""
-        return written(as_tensor(a), lambda whole: getitem(whole, indices), operand(b), combine)
+        a, given = as_tensor(a), number_dtype(b) if is_number(b) else as_tensor(b).dtype
+        terms = operand(_as_dtype(b, a.dtype))
+        if dtypes.CATEGORIES[given] > dtypes.CATEGORIES[a.dtype] or terms.dtype != a.dtype:
+            problem = f"each step would be rounded to {a.dtype}"
+            raise DTypeError(problem, "Convert one of the operands with .astype().")
+        return written(a, lambda whole: getitem(whole, indices), terms, combine)
 
     return function(at)
 
@@ -164,8 +172,8 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> Tensor:
 for _writer in (setitem, copyto, put, put_along_axis, putmask, place, fill_diagonal):
     register(_writer.__name__, _writer)
 register("add.at", _at("add"))
-register("subtract.at", _at("add", lambda b: -as_tensor(b)))
+register("subtract.at", _at("add", lambda b: -b))
 register("multiply.at", _at("mul"))
-register("divide.at", _at("mul", lambda b: 1 / as_tensor(b)))
+register("divide.at", _at("mul", lambda b: 1 / b))
 register("maximum.at", _at("max"))
 register("minimum.at", _at("min"))

@@ -16,8 +16,7 @@ from gkviz.ops.matrices import eye, identity, tri
 from gkviz.ops.slicing import stack
 from gkviz.ops.views import expand_dims
 from gkviz.tracing.define import function, register
-from gkviz.tracing.fillable import holds_traced
-from gkviz.tracing.tensor import Tensor, as_tensor, is_number, number_dtype
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number, number_dtype, tensors_in
 
 
 @function
@@ -37,7 +36,7 @@ def _dtypes_in(thing: Any) -> Iterator[dtypes.DType]:
 
 
 def _stacked(thing: Any, dtype: dtypes.DType) -> Tensor:
-    if isinstance(thing, list | tuple) and holds_traced(thing):
+    if isinstance(thing, list | tuple) and tensors_in(thing):
         return stack([_stacked(part, dtype) for part in thing])
     return creation.full((), thing, dtype) if is_number(thing) else as_tensor(thing).astype(dtype)
 
@@ -66,10 +65,12 @@ def arange(*bounds: Any, dtype: Any = None, **named: Any) -> Tensor:
 
 @function
 def linspace(start: Any, stop: Any, *args: Any, **kwargs: Any) -> Any:
-    """Evenly spaced points. A float64 among the ends, or no array, makes them float64."""
+    """Evenly spaced points. They are float64, unless a traced end is of another float."""
     ends = (as_tensor(float(x)) if isinstance(x, Real) else x for x in (start, stop))
     if not (isinstance(start, Tensor) or isinstance(stop, Tensor)):
         start, stop = ends
+    elif not any(dtypes.is_inexact(x.dtype) for x in tensors_in([start, stop])):
+        start, stop = (array(end, dtypes.FLOAT64) for end in (start, stop))
     return grids.linspace(start, stop, *args, **kwargs)
 
 

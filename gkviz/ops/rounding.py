@@ -184,7 +184,7 @@ def nan_to_num(
 ) -> Tensor:
     """`x` with `nan` for NaN, and for the infinities the given or else the extreme numbers."""
     if copy is not True:
-        problem = f"copy={copy!r} asks to change the operand, but values never change"
+        problem = f"copy={copy!r} asks to change the operand, which is not supported"
         raise GkvizError(problem, "Use the result, and give the replacement by keyword: nan=0.0.")
     x = as_tensor(x)
     if not dtypes.is_inexact(x.dtype):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,32 +20,48 @@ from gkviz.tracing.tensor import (
     is_scalar,
     layout_in_memory,
     separate,
+    tensors_in,
     through,
     type_of,
     value_of,
     window_of,
 )
 
-_NESTS = (list, tuple)
-_HOLDERS = (Tensor, dict, *_NESTS)
 # These give a view of each operand.
-_OF_EACH = {"atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays"}
-_VIEWS = _OF_EACH | {
+_OF_EACH = {"atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "ix_"}
+_READ_ONLY = {"broadcast_to", "diagonal", "diag", "sliding_window_view"}
+# These give their very operand if there is nothing to do, as in `np.diff(x, 0)`.
+_IF_IDLE = {"diff", "matrix_power", "fftn", "ifftn"}
+_VIEWS = {
+    *(_OF_EACH | _READ_ONLY | _IF_IDLE),
     *("getitem", "reshape", "ravel", "expand_dims", "squeeze", "real", "imag"),
     *("transpose", "matrix_transpose", "swapaxes", "moveaxis", "rollaxis"),
-    *("flip", "fliplr", "flipud", "rot90", "broadcast_to", "diagonal", "diag"),
+    *("flip", "fliplr", "flipud", "rot90"),
     *("split", "array_split", "hsplit", "vsplit", "dsplit", "unstack", "einsum"),
+}
+# Where most functions give a scalar, these give a 0-d array, which `+=` writes to.
+_NEVER_SCALAR = {
+    *("array", "full", "zeros_like", "ones_like", "full_like", "broadcast_to", "broadcast_arrays"),
+    *("where", "tensordot", "cov"),
 }
 
 
-def as_numpy_returns(
-    name: str,
-    result: Any,
-    operands: Sequence[Tensor],
-    arguments: Sequence[Any],
-    made: Sequence[Node],
-) -> Any:
-    """The `result` of the built-in function `name`, which has `made` these nodes, for its user.
+@dataclass(frozen=True)
+class UsersCall:
+    """A call that has been traced."""
+
+    name: str  # of a built-in function, or else empty
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]  # as the user wrote them, with `copy` and `order`
+    made: Sequence[Node]
+
+    @property
+    def given(self) -> list[Any]:
+        return [*self.args, *self.kwargs.values()]
+
+
+def as_numpy_returns(call: UsersCall, result: Any) -> Any:
+    """The `result` of a call, for its user.
 
     Inside gkviz a function may return its very operand, as `x.astype(x.dtype)` does. The user may
     write to a result, so each gets a tensor of its own.
@@ -52,46 +69,47 @@ def as_numpy_returns(
     results, structure = ([result], LEAF) if _is_tensor(result) else flatten(result, _is_tensor)
     handed = []
     for position, y in enumerate(results):
-        is_view = name in _VIEWS and operands and (name != "einsum" or len(operands) == 1)
-        base = operands[position % len(operands) if name in _OF_EACH else 0] if is_view else None
-        view = None if base is None else _view(name, y, base, made, arguments)
-        handed.append(
-            separate(y, _layout(name, y, operands, arguments, made)) if view is None else view
-        )
+        base = _base(call, position)
+        view = None if base is None else _view(call, y, base)
+        handed.append(_new_array(call, y) if view is None else view)
     return structure.build(handed)
-
-
-def tensors_in(thing: Any) -> list[Tensor]:
-    if isinstance(thing, Tensor):
-        return [thing]
-    found: list[Tensor] = []
-    for part in (
-        thing.values() if type(thing) is dict else thing if isinstance(thing, _NESTS) else ()
-    ):
-        if isinstance(part, _HOLDERS):
-            found += tensors_in(part)
-    return found
 
 
 def _is_tensor(thing: Any) -> bool:
     return isinstance(thing, Tensor)
 
 
-def _view(
-    name: str, y: Tensor, base: Tensor, made: Sequence[Node], arguments: Any
-) -> Tensor | None:
-    steps = steps_to(value_of(y), made)
-    if (steps[0].inputs[0] if steps else value_of(y)) is not value_of(base) or is_scalar(base):
+def _base(call: UsersCall, position: int) -> Tensor | None:
+    """The argument that the result at this position may be a view of."""
+    if call.name not in _VIEWS or call.kwargs.get("copy"):
         return None
-    if any(step.has_unknown_rank for step in steps) or (name == "einsum" and steps):
+    if call.name == "einsum":
+        return _only_rearranged(call.args)
+    given = call.args or [x for x in call.given if _is_tensor(x)] or [None]
+    base = given[position if call.name in _OF_EACH else 0]
+    return base if _is_tensor(base) and not is_scalar(base) else None
+
+
+def _only_rearranged(args: Sequence[Any]) -> Tensor | None:
+    """The operand of an einsum that multiplies nothing and sums nothing, such as "ii->i"."""
+    if len(operands := tensors_in(args)) != 1 or type_of(x := operands[0]).sizes is None:
+        return None
+    model = np.zeros((1,) * x.ndim)
+    result = np.einsum(*(model if given is x else given for given in args))
+    return x if np.shares_memory(result, model) else None
+
+
+def _view(call: UsersCall, y: Tensor, base: Tensor) -> Tensor | None:
+    steps = steps_to(value_of(y), call.made)
+    if (steps[0].inputs[0] if steps else value_of(y)) is not value_of(base):
+        return None
+    if _is_copy(call, y, base, steps):
+        return None
+    if any(step.has_unknown_rank for step in steps) or (call.name == "einsum" and steps):
         return _perhaps_a_view(y, base)
-    if _is_copy(name, y, base, steps, arguments):
-        return None
     window = window_of(base)
-    layout, is_writable = window.layout, window.is_writable and name != "broadcast_to"
+    layout, is_writable = window.layout, window.is_writable and call.name not in _READ_ONLY
     is_writable &= all(step.primitive in STEPS for step in steps)
-    if name == "ravel" and layout is not Order.C:
-        return _perhaps_a_view(y, base) if layout is Order.UNKNOWN else separate(y)
     for step in steps:
         if step.primitive not in (*STEPS, "broadcast_to"):
             layout = Order.UNKNOWN
@@ -99,6 +117,8 @@ def _view(
             return _perhaps_a_view(y, base) if layout is Order.UNKNOWN else separate(y)
         else:
             layout = following
+    if call.name == "ravel" and layout is not Order.C:  # unlike a reshape, it leaves no gaps
+        return _perhaps_a_view(y, base) if layout is Order.UNKNOWN else separate(y)
     return through(viewing(window, y, steps, layout, is_writable))
 
 
@@ -110,13 +130,15 @@ def viewing(
     return Window(window.memory, value_of(y), current_builder(), layout, steps, is_writable)
 
 
-def _is_copy(name: str, y: Tensor, base: Tensor, steps: Sequence[Node], arguments: Any) -> bool:
-    if name == "diag":
+def _is_copy(call: UsersCall, y: Tensor, base: Tensor, steps: Sequence[Node]) -> bool:
+    if call.name in _IF_IDLE:
+        return bool(steps)
+    if call.name == "diag":
         return base.ndim == 1
     if any(i.type.sizes or i.is_constant for s in steps if s.op == "gather" for i in s.inputs[1:]):
         return True  # an array is among the indices
-    if name in ("getitem", "unstack") and type_of(y).sizes == ():
-        return not flatten(arguments, lambda part: part is Ellipsis)[0]
+    if call.name in ("getitem", "unstack") and type_of(y).sizes == ():
+        return not flatten(call.args, lambda part: part is Ellipsis)[0]
     return False
 
 
@@ -127,20 +149,29 @@ def _perhaps_a_view(y: Tensor, base: Tensor) -> Tensor:
     return result
 
 
-def _layout(
-    name: str, y: Tensor, operands: Sequence[Tensor], arguments: Sequence[Any], made: Sequence[Node]
-) -> Layout:
-    shape = type_of(y).sizes
-    if shape is None or len(shape) - shape.count(1) < 2:
+def _new_array(call: UsersCall, y: Tensor) -> Tensor:
+    is_array = call.name in _NEVER_SCALAR
+    if call.name in ("copy", "astype"):
+        is_array = not any(map(is_scalar, tensors_in(call.given)))
+    return separate(y, _layout(call, y), is_array=is_array)
+
+
+def _layout_of(x: Any) -> Layout:
+    return layout_in_memory(x) if _is_tensor(x) else layouts.layout_of(np.asarray(x))
+
+
+def _layout(call: UsersCall, y: Tensor) -> Layout:
+    name, made, shape = call.name, call.made, type_of(y).sizes
+    if shape is None or len(shape) - shape.count(1) < 2 or call.kwargs.get("order") == "C":
         return Order.C
-    if name not in ("getitem", "einsum") and all(layout_in_memory(x) is Order.C for x in operands):
+    operands = tensors_in(call.given, (Tensor, np.ndarray))
+    if name not in ("getitem", "einsum") and all(_layout_of(x) is Order.C for x in operands):
         return Order.C
-    given = tuple((type_of(x).sizes or (), layout_in_memory(x)) for x in operands)
+    shapes = ((type_of(x).sizes or ()) if _is_tensor(x) else x.shape for x in operands)
+    given = tuple(zip(shapes, map(_layout_of, operands), strict=True))
     is_usual = [layouts.is_row_major(*pair) for pair in given]
     if name == "getitem" and made and made[-1].primitive == "gather" and all(is_usual[1:]):
-        x = arguments[0]
-        layout = layout_in_memory(x) if _is_tensor(x) else layouts.layout_of(np.asarray(x))
-        return layouts.gathered(steps_to(value_of(y), made), layout)
+        return layouts.gathered(steps_to(value_of(y), made), _layout_of(call.args[0]))
     if all(is_usual) and name != "einsum":
         return Order.C
     if (name in ("array", "astype", "copy") or name.endswith("_like")) and given[0][0] == shape:

@@ -26,12 +26,20 @@ from gkviz.ir.graph import Graph, finish
 from gkviz.ir.op import Kind, Op, cache_key
 from gkviz.ir.records import Value
 from gkviz.ir.symbolic import Symbolic
-from gkviz.tracing.aliasing import as_numpy_returns, tensors_in
+from gkviz.tracing.aliasing import UsersCall, as_numpy_returns
 from gkviz.tracing.apply import apply
 from gkviz.tracing.bodies import trace_body
 from gkviz.tracing.fillable import fillable
 from gkviz.tracing.keywords import respelt
-from gkviz.tracing.tensor import Tensor, as_tensor, describe, note_failure, refreshed, value_of
+from gkviz.tracing.tensor import (
+    Tensor,
+    as_tensor,
+    describe,
+    note_failure,
+    refreshed,
+    tensors_in,
+    value_of,
+)
 from gkviz.tracing.variables import assigned_names, assignments, variable_holding
 from gkviz.tracing.writing import Destination
 
@@ -93,10 +101,12 @@ def invoke(
     count = len(builder.nodes) if builder else 0
     try:
         operands = list(map(refreshed, tensors_in([*args, *kwargs.values()])))
-        destination = None
-        if builder:
-            destination, kwargs = Destination.of(own_name, args, kwargs, caller)
-            count = len(builder.nodes)  # arrays refer to the nodes so far, so those must stay
+        destination, as_written = None, kwargs
+        try:
+            if builder:
+                destination, kwargs = Destination.of(own_name, args, kwargs, caller)
+        finally:  # arrays refer to the nodes so far, so those must stay
+            count = len(builder.nodes) if builder else 0
         kwargs = respelt(_parameters(target), args, kwargs) if kwargs else kwargs
         if builder is None or (
             not (operands or destination) and _is_concrete(target, args, kwargs)
@@ -109,7 +119,8 @@ def invoke(
                 result = destination.store(result, caller)
             else:
                 result = run_or_defer(name, target, args, kwargs)
-                result = as_numpy_returns(own_name, result, operands, args, builder.nodes[count:])
+                call = UsersCall(own_name, args, as_written, builder.nodes[count:])
+                result = as_numpy_returns(call, result)
     except GkvizError as error:
         _blame(error, name, (args, kwargs), source, count)
         raise
@@ -216,10 +227,9 @@ def _is_operand(thing: Any) -> bool:
 
 
 def _is_concrete(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    """Whether a call inside a trace is on plain arrays alone, and so has one answer for good."""
-    kinds = (Tensor, Symbolic, np.ndarray)
-    found, _ = flatten((args, kwargs), lambda part: isinstance(part, kinds))
-    plain = bool(found) and all(isinstance(part, np.ndarray) for part in found)
+    """Whether a call with no tensor is on plain arrays alone, and so has one answer for good."""
+    found = tensors_in((args, kwargs), (Symbolic, np.ndarray))
+    plain = bool(found) and not any(isinstance(part, Symbolic) for part in found)
     may_draw = "key" in _parameters(target) or (isinstance(target, Op) and not target.builtin)
     return plain and not may_draw
 

@@ -12,27 +12,27 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
+from types import EllipsisType, FrameType
 from typing import Any
 
 import numpy as np
 
 from gkviz.arrays.backends import as_array
 from gkviz.base.source import user_source
-from gkviz.errors import TraceError
 from gkviz.ir.active import active_builder, current_builder
 from gkviz.ir.builder import Builder
 from gkviz.ir.registry import FUNCTIONS, OPS
 from gkviz.ir.symbolic import Symbolic
-from gkviz.tracing.aliasing import tensors_in, viewing
+from gkviz.tracing.aliasing import viewing
 from gkviz.tracing.layouts import layout_of
-from gkviz.tracing.memory import Window, steps_to
+from gkviz.tracing.memory import Window, outside_error, steps_to
 from gkviz.tracing.methods import call
 from gkviz.tracing.tensor import (
     Tensor,
     as_tensor,
     call_ufunc,
     separate,
+    tensors_in,
     through,
     value_of,
     window_of,
@@ -58,18 +58,9 @@ def is_filling() -> bool:
     return _alive.get() is not None and active_builder() is not None
 
 
-def holds_traced(thing: Any, kinds: Any = Tensor) -> bool:
-    if isinstance(thing, dict | list | tuple):
-        parts = thing.values() if isinstance(thing, dict) else thing
-        return any(holds_traced(part, kinds) for part in parts)
-    if isinstance(thing, slice):
-        return holds_traced((thing.start, thing.stop, thing.step), kinds)
-    return isinstance(thing, kinds)
-
-
 def _method(name: str) -> Callable[..., Any]:
     def method(self: Fillable, *args: Any, **kwargs: Any) -> Any:
-        if holds_traced((args, kwargs)):
+        if tensors_in((args, kwargs)):
             return call(name, (self, *args), kwargs)
         return getattr(np.ndarray, name)(self, *args, **kwargs)
 
@@ -87,7 +78,7 @@ class Fillable(np.ndarray):
             alive[id(self)] = self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if holds_traced((inputs, options), (Tensor, Symbolic)):
+        if tensors_in((inputs, options), (Tensor, Symbolic)):
             return call_ufunc(ufunc, method, inputs, options, sys._getframe(1))
         out = options.get("out")
         plain = {name: _plain(option) for name, option in options.items()}
@@ -104,25 +95,34 @@ class Fillable(np.ndarray):
         return fillable(result, [*args, *kwargs.values()])
 
     def __getitem__(self, index: Any) -> Any:
-        if holds_traced(index, (Tensor, Symbolic)):
-            is_view = all(part.ndim == 0 for part in tensors_in(index))
-            base = filled(self, sys._getframe(1)) if is_view and self._maker else self
-            return call("getitem", (base, index), {})
+        if tensors_in(index, (Tensor, Symbolic)):
+            return _traced_item(self, index, sys._getframe(1))
         part = super().__getitem__(index)
         if isinstance(part, Fillable) and _owner(part) is _owner(self):
             part._taken = None if self._taken else (self, index)
         return part
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if holds_traced((index, value), (Tensor, Symbolic)):
+        if self.dtype.kind != "O" and tensors_in((index, value), (Tensor, Symbolic)):
             call("setitem", (self, index, value), {})
         else:
             super().__setitem__(index, value)
 
     def fill(self, value: Any) -> None:
-        self[...] = value
+        if self.dtype.kind != "O" and tensors_in(value, (Tensor, Symbolic)):
+            call("setitem", (self, ..., value), {})
+        else:
+            super().fill(value)
 
-    def resize(self, *shape: Any, refcheck: bool = True) -> None:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Any]:
+        """The array may turn into a tensor on the way, which NumPy's own iterator cannot end."""
+        caller = sys._getframe(1)
+        return (
+            call("getitem", (self, i), {}, "", caller) if isinstance(self, Tensor) else self[i]
+            for i in range(len(self))
+        )
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
         """NumPy's own refuses an array that does not own its memory, or is weakly referred to."""
         if len(_family(self)) > 1:
             raise ValueError("cannot resize an array that shares its memory with another")
@@ -139,10 +139,30 @@ class Fillable(np.ndarray):
         return _plain(self).__reduce_ex__(protocol)
 
 
-class Filled(Tensor, Fillable):  # type: ignore[misc, override]
+class Filled(Tensor, Fillable):  # type: ignore[misc]
     """A fillable array once it holds traced values. It has only a tensor's attributes."""
 
     __str__ = Tensor.__repr__
+
+
+def _traced_item(array: Fillable, index: Any, caller: FrameType) -> Tensor:
+    """`array[index]` for a traced index. A view must see later writes, and pass on its own."""
+    is_view = _takes_view(index, array.ndim)
+    if is_view and _is_own(array):
+        filled(array, caller)
+    item: Tensor = call("getitem", (array, index), {}, "", caller)
+    if is_view and not isinstance(array, Tensor):
+        window_of(item).memory.owner = None
+    return item
+
+
+def _takes_view(index: Any, ndim: int) -> bool:
+    """Whether it picks more than one element, and with no array or list."""
+    parts = index if isinstance(index, tuple) else (index,)
+    picks = [part for part in parts if not isinstance(part, slice | EllipsisType | None)]
+    if any(isinstance(part, list | tuple | range) or getattr(part, "ndim", 0) for part in picks):
+        return False
+    return len(picks) < max(ndim, len(parts))
 
 
 def _hidden(name: str) -> property:
@@ -168,20 +188,6 @@ def fillable(result: Any, given: Sequence[Any] = ()) -> Any:
     return result.view(Fillable)
 
 
-class _Generator(np.random.Generator):
-    def __getattribute__(self, name: str) -> Any:
-        found = super().__getattribute__(name)
-        if name.startswith("_") or not callable(found):
-            return found
-        return lambda *args, **kwargs: fillable(found(*args, **kwargs), [*args, *kwargs.values()])
-
-
-def fillable_draws(result: Any, given: Sequence[Any] = ()) -> Any:
-    """The same for `np.random`, so that `w = rng.normal(size=3)` can be followed by `w -= g`."""
-    is_generator = type(result) is np.random.Generator
-    return _Generator(result.bit_generator) if is_generator else fillable(result, given)
-
-
 def from_outside(array: np.ndarray) -> Fillable:
     """A view of a global array. It takes traced indices, and what is made of it is fillable."""
     return _viewed(array, None)
@@ -197,12 +203,9 @@ def filled(array: Any, caller: FrameType) -> Tensor:
     """The tensor to write to in place of `array`, which is the array itself from now on."""
     if isinstance(array, Tensor):
         return array
-    alive, maker = _alive.get(), getattr(array, "_maker", None)
-    if not (alive and maker and id(array) in alive):
-        raise TraceError(
-            "a traced value cannot be written into an array from outside the function",
-            "Pass the array as an argument, or write to np.array(it), which is a copy.",
-        )
+    if not _is_own(array):
+        raise outside_error()
+    maker = array._maker
     owner, family = _owner(array), _family(array)
     with maker, maker.stamping(source=user_source(caller)):
         whole = window_of(separate(_contents(owner), layout_of(owner)))
@@ -214,9 +217,17 @@ def filled(array: Any, caller: FrameType) -> Tensor:
     return array
 
 
+def _is_own(array: Any) -> bool:
+    """Whether this trace has made it, and not an earlier one, or the one around an op's body."""
+    builder, maker = active_builder(), getattr(array, "_maker", None)
+    while builder and builder is not maker:
+        builder = builder.outer
+    return builder is not None and id(array) in (_alive.get() or ())
+
+
 def _family(array: Fillable) -> list[Fillable]:
     """The fillable arrays on the same memory."""
-    owner, alive = _owner(array), _alive.get() or {}
+    owner, alive = _owner(array), _alive.get() or _Alive()
     return [x for x in alive.values() if not isinstance(x, Tensor) and _owner(x) is owner]
 
 

@@ -10,7 +10,6 @@ import functools
 import inspect
 import random
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,8 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.base.source import Source, user_source
-from gkviz.tracing.fillable import fillable_draws
+from gkviz.base.source import Source, user_source, warn
+from gkviz.tracing.draws import drawn
 from gkviz.tracing.generators import Reach, is_users_module
 from gkviz.tracing.wrappers import Swap, Wrappers
 
@@ -59,13 +58,13 @@ def warning_of_draws(reach: Reach) -> Iterator[None]:
         _watch.reset(token)
     seeded = [getattr(inspect.unwrap(module.random), "__self__", None) for module in watch.seeded]
     for line, name in (dict(reach.draws(seeded)) | watch.draws).items():
-        message = (
+        warn(
             f"the draw from {name} happens once, during tracing, so "
-            f"every call of the graph gets the same numbers.\n  {line}\n"
-            "  To draw at each call, use a gk op such as gk.dropout, or pass the numbers in. "
-            "For a constant, draw it before tracing."
+            "every call of the graph gets the same numbers",
+            "To draw at each call, use a gk op such as gk.dropout, or pass the numbers in. "
+            "For a constant, draw it before tracing.",
+            line,
         )
-        warnings.warn_explicit(message, UserWarning, line.file, line.line)
 
 
 def _wrapped(module: ModuleType, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -75,8 +74,8 @@ def _wrapped(module: ModuleType, name: str, function: Callable[..., Any]) -> Cal
         is_users = is_users_module(caller.f_globals.get("__name__"))
         if watch and is_users and (line := user_source(caller)):
             watch.see(module, name, [*args, *kwargs.values()], line)
-        result = function(*args, **kwargs)
-        return fillable_draws(result, [*args, *kwargs.values()]) if watch and is_users else result
+        is_followed = watch and is_users and module is np.random
+        return drawn(function, *args, **kwargs) if is_followed else function(*args, **kwargs)
 
     return wrapper
 

@@ -28,28 +28,33 @@ Named = tuple[str, Any]  # an object, after the variable or attribute that holds
 
 
 class Variable(NamedTuple):
-    home: dict[str, Any] | CellType
-    name: str
+    """A place that can be assigned to: a global, a cell, an attribute or an item."""
+
+    home: dict[Any, Any] | list[Any] | CellType
+    key: Any
 
     def get(self) -> Any:
-        if isinstance(self.home, dict):
-            return self.home.get(self.name)
-        with suppress(ValueError):  # it has been deleted
-            return self.home.cell_contents
+        with suppress(LookupError, ValueError):  # it has been deleted
+            return (
+                self.home.cell_contents if isinstance(self.home, CellType) else self.home[self.key]
+            )
 
     def exchange(self, old: Any, new: Any) -> None:
         """Put `new` in it, if it still holds `old`."""
-        if self.get() is old and isinstance(self.home, dict):
-            self.home[self.name] = new
-        elif self.get() is old and isinstance(self.home, CellType):
+        if self.get() is not old:
+            return
+        if isinstance(self.home, CellType):
             self.home.cell_contents = new
+        else:
+            self.home[self.key] = new
 
 
 class Reach:
-    """The generators in a function's arguments, globals and closure, and in what those hold."""
+    """What is in a function's arguments, globals and closure, and in what those hold."""
 
     def __init__(self, *roots: Any) -> None:
-        self.variables: list[Variable] = []  # the globals and cells that its functions name
+        self.variables: list[Variable] = []
+        self.fixed: list[Any] = []  # held where nothing can be assigned, as in a tuple
         self._codes: list[CodeType] = []
         self._generators: list[tuple[str, Any, bytes, bool]] = []  # name, it, state, by a method
         pending, seen = deque[Named](("", root) for root in roots), dict[int, Any]()
@@ -67,9 +72,16 @@ class Reach:
         kind = type(thing)
         if kind is dict:
             items = list(islice(thing.items(), _MOST_ITEMS))
+            self.variables += (Variable(thing, key) for key, _ in items)
+            self.fixed += (key for key, _ in items)
             return [(key if type(key) is str else name, item) for key, item in items]
-        if kind in (list, tuple):
-            return [(name, item) for item in thing[:_MOST_ITEMS]]
+        if kind in (list, tuple, set, frozenset):
+            items = list(islice(thing, _MOST_ITEMS))
+            if kind is list:
+                self.variables += (Variable(thing, i) for i in range(len(items)))
+            else:
+                self.fixed += items
+            return [(name, item) for item in items]
         if kind is MethodType:
             return [(name, thing.__func__), (name, thing.__self__)]
         if kind is functools.partial:
@@ -78,8 +90,11 @@ class Reach:
             is_users = is_users_module(thing.__globals__.get("__name__"))
             return self._variables_of(thing) if is_users else []
         classes = [c for c in kind.__mro__ if is_users_module(getattr(c, "__module__", "builtins"))]
-        own = [vars(thing)] if classes and kind.__dictoffset__ else []
-        return [item for attributes in (*own, *map(vars, classes)) for item in attributes.items()]
+        own = vars(thing) if classes and kind.__dictoffset__ else {}
+        shared = [item for c in classes for item in vars(c).items()]
+        self.variables += (Variable(own, key) for key in own)
+        self.fixed += (item for _, item in shared)
+        return [*own.items(), *shared]
 
     def _variables_of(self, function: FunctionType) -> Iterator[Named]:
         codes, variables = [function.__code__], function.__globals__
@@ -94,8 +109,10 @@ class Reach:
                 yield name, cell.cell_contents
                 self.variables.append(Variable(cell, name))
         positional = codes[0].co_varnames[: codes[0].co_argcount]
-        yield from zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False)
-        yield from (function.__kwdefaults__ or {}).items()
+        last = zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False)
+        defaults = dict(last) | (function.__kwdefaults__ or {})
+        self.fixed += defaults.values()
+        yield from defaults.items()
 
     def draws(self, seeded: list[Any]) -> Iterator[tuple[Source, str]]:
         """For each generator that has moved on since, a line that uses it, and its name there."""

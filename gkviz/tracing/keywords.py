@@ -18,7 +18,7 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "copy": (None, True),
     "inplace": (False,),
     "like": (None,),
-    "order": (None, "C"),
+    "order": (None, "C", "K"),
     "out": (None,),
     "overwrite_input": (False,),
     "sparse": (False,),

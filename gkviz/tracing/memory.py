@@ -29,7 +29,8 @@ STEPS = ("slice", "reshape", "transpose", "gather", "real", "imag")
 class Memory:
     value: Value
     builder: Builder  # of the value
-    owner: Builder  # the only one that may write: a loop cannot change what is outside it
+    # The only one that may write: a loop cannot change what is outside it. None for a global's.
+    owner: Builder | None
     # Those that NumPy may or may not have made views of one another, this one included.
     maybe_shared: list[Memory] = field(default_factory=list)
     doubt: str = ""  # the line that has written to one of the others
@@ -71,6 +72,8 @@ class Window:
         memory = self.memory
         if not self.is_writable:
             raise TraceError("the array is read-only", "Write to a .copy() of it.")
+        if memory.owner is None:
+            raise outside_error()
         if builder is not memory.owner:
             raise TraceError(
                 "a branch, a loop or an op cannot write to an array from outside it",
@@ -88,6 +91,13 @@ class Window:
         for other in memory.maybe_shared:
             if other is not memory:
                 other.doubt = str(builder.source)
+
+
+def outside_error() -> TraceError:
+    return TraceError(
+        "a trace cannot write into an array from outside the function, or from another library",
+        "Pass the array as an argument, or write to np.array(it), which is a copy.",
+    )
 
 
 def steps_to(value: Value, made: Sequence[Node]) -> tuple[Node, ...]:

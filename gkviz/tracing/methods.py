@@ -38,6 +38,13 @@ def _reflected(name: str) -> Callable[..., Any]:
     return method
 
 
+def _part(name: str) -> property:
+    def assign(self: Any, value: Any) -> None:
+        call("setitem", (call(name, (self,), {}), ..., value), {})
+
+    return property(_method(name), assign)
+
+
 class Augmented(NamedTuple):
     """As `out=`, the `a` of `a += b`."""
 
@@ -59,8 +66,7 @@ class Methods:
 
     T = property(_method("transpose"))
     mT = property(_method("matrix_transpose"))
-    real = property(_method("real"))
-    imag = property(_method("imag"))
+    real, imag = _part("real"), _part("imag")
 
     __add__, __radd__ = _method("add"), _reflected("add")
     __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
@@ -92,7 +98,6 @@ class Methods:
     all, any = _method("all"), _method("any")
     argmax, argmin, argsort = _method("argmax"), _method("argmin"), _method("argsort")
     clip, put, __copy__ = _method("clip"), _method("put"), _method("copy")
-    conj, conjugate = _method("conj"), _method("conj")
     cumprod, cumsum = _method("cumprod"), _method("cumsum")
     diagonal, dot, trace = _method("diagonal"), _method("dot"), _method("trace")
     max, min, mean = _method("max"), _method("min"), _method("mean")
@@ -100,6 +105,18 @@ class Methods:
     repeat, round, take = _method("repeat"), _method("round"), _method("take")
     nonzero, ravel = _method("nonzero"), _method("ravel")
     squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+
+    def conj(self: Any) -> Any:
+        """As in NumPy, a real array is its own conjugate, and no copy."""
+        return call("conj", (self,), {}) if self.dtype.kind == "c" else self
+
+    conjugate = conj
+
+    def copy(self, order: str = "C") -> Any:
+        return call("copy", (self,), {"order": order})
+
+    def flatten(self, *args: Any, **options: Any) -> Any:
+        return call("ravel", (self, *args), {**options, "copy": True})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return call("copy", (self,), {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import sys
+from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -11,6 +12,8 @@ import numpy as np
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import DType
+from gkviz.base.source import user_source, warn
+from gkviz.errors import TraceError
 from gkviz.ir.active import current_builder
 from gkviz.ir.sizes import Shape
 
@@ -22,6 +25,10 @@ _BRANCH = (
 _INDEX = f"Index with gk.take(array, index), and loop with gk.while_loop. {_WITH_ARRAYS}"
 _KEEP_TRACED = (
     "Keep it traced: leave out float() and .item(), and use np.exp, not math.exp. "
+    "To store it in an array, make that in the function, with np.zeros or np.array."
+)
+_NOT_FOLLOWED = (
+    "Write this line with supported functions: np.array([a, b]) for a list, .astype() for a dtype. "
     "To store it in an array, make that in the function, with np.zeros or np.array."
 )
 
@@ -74,24 +81,43 @@ class Numbers:
         return self._whole(None).tolist()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        if dtypes.is_inexact(self.dtype):
+            problem = "cannot turn a traced value into a NumPy array of floats"
+            self._refuse(f"{problem}: that would cut its gradient", _NOT_FOLLOWED)
         array = np.array(self._whole(None), dtype)
         array.flags.writeable = bool(copy)  # a write to it would not reach the tensor
         return array
 
     def _whole(self, dtype: DType | None) -> Any:
         if dtype is None and dtypes.is_inexact(self.dtype):
-            self.__complex__()
+            problem = "cannot turn a traced value into a number"
+            self._refuse(f"{problem}: that would cut its gradient", _KEEP_TRACED)
         problem = "cannot turn a traced value into a number or a NumPy array"
         return self._asked_for(problem, _INDEX, dtype, guarded=True)
 
-    def __complex__(self) -> NoReturn:
-        problem = "cannot turn a traced value into a number or a NumPy array of floats"
-        self._refuse(f"{problem}: that would cut its gradient", _KEEP_TRACED)
+    def __complex__(self) -> complex:
+        return complex(self._only_item())
 
     def __float__(self) -> float:
-        if not _is_formatting(sys._getframe(1)):
-            self.__complex__()
-        return float(self._shown())
+        is_shown = not self.shape and _is_formatting(sys._getframe(1))
+        return float(self._shown() if is_shown else self._only_item())
+
+    def _only_item(self) -> Any:
+        array = self._whole(None)
+        if array.size != 1:
+            self._refuse("several traced values are not one number", "Use .astype(float).")
+        return array.item()
+
+    def _hash_as_key(self) -> int:
+        """An int's is its number's. A float cannot give one, and that may change what is found."""
+        with suppress(TraceError):
+            return hash(self.item())
+        warn(
+            "a traced float, or an int with no data, equals no other key of a dict or a set",
+            "Use np.unique, or make it an int and trace with arrays.",
+            user_source(),
+        )
+        return object.__hash__(self)
 
     def __format__(self, number_format: str) -> str:
         return format(self._shown(), number_format) if number_format else repr(self)

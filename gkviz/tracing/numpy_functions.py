@@ -19,23 +19,23 @@ import numpy as np
 from gkviz.base.source import package_of
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.symbolic import Symbolic
+from gkviz.tracing.draws import FollowedGenerator
 from gkviz.tracing.fillable import (
     fillable,
-    fillable_draws,
     filling,
     from_outside,
-    holds_traced,
     is_filling,
 )
 from gkviz.tracing.generators import Reach, is_users_module
-from gkviz.tracing.tensor import Tensor, call_numpy
+from gkviz.tracing.tensor import Tensor, call_numpy, tensors_in
 from gkviz.tracing.wrappers import Swap, Wrappers
 
 _OF_SIZES: tuple[str, ...]
 _OF_SIZES = ("zeros", "ones", "empty", "full", "eye", "identity", "tri", "arange", "linspace")
 _OF_SIZES += ("fft.fftfreq", "fft.rfftfreq", "scipy.fft.fftfreq", "scipy.fft.rfftfreq")
 _OF_ARRAYS = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
-_OTHERS = ("fromiter", "fromfunction", "indices", "hamming", "hanning", "blackman", "bartlett")
+_OTHERS: tuple[str, ...] = ("isscalar",)
+_OTHERS += ("fromiter", "fromfunction", "indices", "hamming", "hanning", "blackman", "bartlett")
 _DISPATCHER = type(np.sum)
 _wrapper_of: dict[int, Callable[..., Any]] = {}  # by the id of the function
 
@@ -44,11 +44,16 @@ _wrapper_of: dict[int, Callable[..., Any]] = {}  # by the id of the function
 def followed_into_numpy(reach: Reach) -> Iterator[None]:
     """Around a call of the user's function.
 
-    Its global and enclosed variables are covered too: a function that `from numpy import zeros`
-    has bound, an array that is indexed with traced values or copied, and a generator.
+    The variables, attributes and items that it can reach are covered too: a function that
+    `from numpy import zeros` has bound, an array that takes traced operands, and a generator.
     """
-    stand_ins: dict[int, Any] = {}
-    with filling(), _WRAPPERS.in_place(), ExitStack() as undo:
+    # After `def pool(x, op=np.max)`, a wrapper would make `op is np.max` false.
+    spared = {id(thing) for thing in reach.fixed if isinstance(thing, _DISPATCHER)}
+    # Nor may an array change its id if that is a key, as in `momenta[id(w)]`.
+    stand_ins: dict[int, Any] = dict.fromkeys(
+        [*spared, *(x for x in reach.fixed if type(x) is int)]
+    )
+    with filling(), _WRAPPERS.in_place(spared), ExitStack() as undo:
         for variable in reach.variables:
             thing = variable.get()
             if (other := stand_ins.setdefault(id(thing), _stand_in(thing))) is not None:
@@ -61,7 +66,7 @@ def _stand_in(thing: Any) -> Any:
     if type(thing) is np.ndarray and thing.dtype.kind in "biufc":
         return from_outside(thing)
     if type(thing) is np.random.Generator:
-        return fillable_draws(thing)
+        return FollowedGenerator(thing.bit_generator)
     return _wrapper_of.get(id(thing))
 
 
@@ -74,7 +79,7 @@ def _wrapped(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         caller = sys._getframe(1)
         if not is_filling() or package_of(caller) == "gkviz":
             return function(*args, **kwargs)
-        if holds_traced((args, kwargs), kinds):
+        if tensors_in((args, kwargs), kinds):
             return call_numpy(name, args, kwargs, caller)
         result = function(*args, **kwargs)
         if not is_users_module(package_of(caller)):
@@ -95,6 +100,7 @@ def _swaps_in(path: str, module: Any) -> list[Swap]:
         names = {*dispatchers, *_OF_SIZES, *_OF_ARRAYS, *_OTHERS}
     else:
         names = {name.removeprefix(prefix) for name in FUNCTIONS if name.startswith(prefix)}
+        names |= {"as_strided"} if module is np.lib.stride_tricks else set()
     functions = {name: getattr(module, name, None) for name in names}
     return [
         Swap(module, name, function, _wrapped(prefix + _own_name(module, name, function), function))
@@ -114,7 +120,7 @@ def _scipy_modules() -> set[str]:
 
 
 def _swaps() -> Iterator[Swap]:
-    for path in ("numpy", "numpy.linalg", "numpy.fft"):
+    for path in ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks"):
         yield from _swaps_in(path, importlib.import_module(path))
     for path in _scipy_modules():  # those that are imported, and objects in them
         parent, _, name = path.rpartition(".")

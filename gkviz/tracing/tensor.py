@@ -14,7 +14,7 @@ from gkviz.arrays.backends import as_array
 from gkviz.arrays.dtypes import DType
 from gkviz.arrays.gpu import is_on_gpu
 from gkviz.arrays.torch_tensors import is_torch_tensor
-from gkviz.base.source import user_source
+from gkviz.base.source import is_users, user_source
 from gkviz.errors import DTypeError, GkvizError, TraceError, did_you_mean
 from gkviz.ir.active import active_builder, current_builder
 from gkviz.ir.builder import Builder
@@ -93,23 +93,35 @@ def call_ufunc(
 
 def call_numpy(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], caller: FrameType) -> Any:
     """`np.sum(...)`, `np.linalg.solve(...)` or SciPy's like, for the code running in `caller`."""
-    first = args[0] if args else kwargs.get("a")
-    x = first if isinstance(first, Tensor) else None
-    if x is not None and name in ("shape", "ndim"):
-        return getattr(x, name)
-    if x is not None and name == "size":
-        axis = args[1] if len(args) > 1 else kwargs.get("axis")
-        return product(x.shape[i] for i in normalize_axes(axis, x.ndim))
+    x: Any = args[0] if args else kwargs.get("a")
+    if name in ("shape", "ndim"):
+        return getattr(as_tensor(x), name)
+    if name == "size":
+        shape, axis = as_tensor(x).shape, args[1] if len(args) > 1 else kwargs.get("axis")
+        return product(shape[i] for i in normalize_axes(axis, len(shape)))
+    if name == "isscalar":
+        return isinstance(x, Tensor) and is_scalar(x)
     spelling = name if name.startswith("scipy.") else f"np.{name}"
+    if name == "astype" and kwargs.get("copy") is False and _is_already(x, *args[1:]):
+        return x
     if name in _AS_ARRAY:
-        dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
-        may_share = not kwargs.get("copy", name == "array") and not kwargs.get("ndmin")
-        if x is not None and may_share and (dtype is None or x.dtype == dtype):
-            is_as_asked = name != "ascontiguousarray" or layout_in_memory(x) is Order.C
-            return x if is_as_asked else x.copy()
-        name, kwargs = "array", {key: given for key, given in kwargs.items() if key != "copy"}
+        options: dict[str, Any] = {"order": "C", "ndmin": 1} if name == "ascontiguousarray" else {}
+        options |= kwargs
+        copy = options.pop("copy", name == "array")
+        copies = getattr(copy, "value", copy) == 1  # SciPy passes an enum
+        if not copies and _is_already(x, *args[1:], **options):
+            missing = options.get("ndmin", 0) - x.ndim
+            return call("getitem", (x, (None,) * missing), {}, "", caller) if missing > 0 else x
+        name, kwargs = "array", options
     name = f"numpy.{name}" if f"numpy.{name}" in FUNCTIONS else name
     return _call_if_known(name, args, kwargs, spelling, caller)
+
+
+def _is_already(x: Any, dtype: Any = None, order: str | None = None, **_: Any) -> bool:
+    """Whether it is an array as asked for, which NumPy would not copy."""
+    if not isinstance(x, Tensor) or is_scalar(x) or not (dtype is None or x.dtype == dtype):
+        return False
+    return order in (None, "K", "A") or (order == "C" and layout_in_memory(x) is Order.C)
 
 
 Symbolic.with_arrays = call_ufunc
@@ -132,6 +144,10 @@ class Tensor(Methods, Numbers):
     def shape(self) -> Shape:
         return self._value.type.dims
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self._refuse("the shape of a traced value cannot be set", "Write x = x.reshape(shape).")
+
     @property
     def dtype(self) -> DType:
         return self._value.dtype
@@ -148,24 +164,22 @@ class Tensor(Methods, Numbers):
     def size(self) -> Size:
         return product(self.shape)
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        """An array is known by its identity, but a scalar by its number, as in `set(labels)`."""
+        is_key = is_scalar(self) and active_builder() and is_users(sys._getframe(1))
+        return self._hash_as_key() if is_key else object.__hash__(self)
 
     def astype(self, *args: Any, **options: Any) -> Any:
-        result = call("astype", (self, *args), options)
-        return self if options.get("copy") is False and result.dtype == self.dtype else result
-
-    def copy(self, *args: Any, **options: Any) -> Any:
-        return separate(call("copy", (self, *args), options))
-
-    def flatten(self, *args: Any, **options: Any) -> Any:
-        return separate(call("ravel", (self, *args), options))
+        if options.get("copy") is False and _is_already(self, *args, **options):
+            return self
+        return call("astype", (self, *args), options)
 
     if not TYPE_CHECKING:  # or a type checker would let any attribute pass
 
         def __getattr__(self, name: str) -> NoReturn:
             if name.startswith("_"):
                 raise AttributeError(name)
-            remedy = did_you_mean(name, (known for known in dir(self) if known[0] != "_"))
+            remedy = did_you_mean(name, (known for known in dir(Tensor) if known[0] != "_"))
             if name in FUNCTIONS:
                 remedy = f"Call the function: {_as_users_write(name)}(x)."
             error = MissingAttributeError(f"the traced {describe(self)} has no .{name}", remedy)
@@ -232,6 +246,21 @@ def describe(operand: Any) -> str:
     return repr(operand)
 
 
+def tensors_in(thing: Any, kinds: Any = Tensor) -> list[Any]:
+    """The tensors, or other `kinds` of things, in nested lists, tuples, dicts and slices."""
+    if isinstance(thing, kinds):
+        return [thing]
+    if isinstance(thing, dict):
+        thing = list(thing.values())
+    elif isinstance(thing, slice):
+        thing = thing.start, thing.stop, thing.step
+    found, sought = [], (kinds, list, tuple, dict, slice)
+    for part in thing if isinstance(thing, (list, tuple)) else ():
+        if isinstance(part, sought):
+            found += tensors_in(part, kinds)
+    return found
+
+
 def type_of(tensor: Tensor) -> TensorType:
     return tensor._value.type
 
@@ -267,10 +296,15 @@ def through(window: Window) -> Tensor:
     return tensor
 
 
-def separate(tensor: Tensor, layout: Layout = Order.C) -> Tensor:
-    """A tensor of the same value, in a memory of its own that the current builder may write."""
+def separate(tensor: Tensor, layout: Layout = Order.C, *, is_array: bool = False) -> Tensor:
+    """A tensor of the same value, in a memory of its own that the current builder may write.
+
+    With no axes it is a scalar, unless it `is_array`.
+    """
     value, builder, owner = refreshed(tensor)._value, tensor._builder, current_builder()
-    if (layout is Order.C and builder is owner) or value.type.sizes == ():
+    is_unusual = layout is not Order.C or builder is not owner
+    needs_window = is_array if value.type.sizes == () else is_unusual
+    if not needs_window:
         return Tensor(value, builder)
     return through(Window(Memory(value, builder, owner), value, builder, layout))
 
@@ -327,7 +361,7 @@ def as_tensor(thing: Any) -> Tensor:
     if isinstance(thing, TensorType):
         remedy = "Give specs to gk.trace, and use ops inside the function that it traces."
         raise DTypeError("a spec has no data to compute with", remedy)
-    if isinstance(thing, list | tuple) and any(isinstance(x, Tensor | Symbolic) for x in thing):
+    if isinstance(thing, list | tuple) and tensors_in(thing, (Tensor, Symbolic)):
         return FUNCTIONS["stack"](thing)
     if builder.borrows and is_on_gpu(thing):  # a constant's data would have to be on the host
         builder.on_gpu[builder.input("x", array_type(thing)).name] = thing

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,6 +22,7 @@ from gkviz.ir.records import Value
 from gkviz.ir.signature import Argument, Signature
 from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.types import TensorType
+from gkviz.tracing.explaining import explaining_errors
 from gkviz.tracing.frozen_draws import warning_of_draws
 from gkviz.tracing.generators import Reach
 from gkviz.tracing.layouts import layout_of
@@ -89,7 +89,8 @@ def trace_until_fault(
             traced_kwargs = {key: stand_in(key, kwargs[key], False) for key in keywords}
             has_begun = True
             reach = Reach(fn, dict(zip(names, traced_args, strict=True)) | traced_kwargs)
-            with warning_of_draws(reach), followed_into_numpy(reach), _own_errors():
+            reach.fixed += [*traced_args, *traced_kwargs.values()]
+            with warning_of_draws(reach), followed_into_numpy(reach), explaining_errors(builder):
                 returned = fn(*traced_args, **traced_kwargs)
             results, structure = flatten(returned, _is_output)
             _check_result(name, results, structure, builder.has_formatted)
@@ -111,17 +112,6 @@ def _laid_out_like(value: Value, example: Any) -> Tensor:
     if isinstance(example, np.ndarray) and not isinstance(example, Tensor):
         window_of(tensor).layout = layout_of(example)
     return tensor
-
-
-@contextmanager
-def _own_errors() -> Iterator[None]:
-    """NumPy hides what `array[0] = x` is refused with behind "setting an array element"."""
-    try:
-        yield
-    except ValueError as error:
-        if isinstance(error.__cause__, GkvizError):
-            raise error.__cause__ from None
-        raise
 
 
 def _failed_op(builder: Builder, error: GkvizError) -> Value:

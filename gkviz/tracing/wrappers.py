@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -18,26 +18,29 @@ class Swap(NamedTuple):
 class Wrappers:
     def __init__(self, swaps: Callable[[], Iterable[Swap]]) -> None:
         self._swaps, self._in_place = swaps, list[Swap]()
-        self._lock, self._users = threading.Lock(), set[object]()
+        self._lock = threading.Lock()
+        self._users: dict[object, Set[int]] = {}  # each trace, with what it spares
 
     @contextmanager
-    def in_place(self) -> Iterator[None]:
+    def in_place(self, spared: Set[int] = frozenset()) -> Iterator[None]:
+        """`spared` has the ids of functions that are to stay as they are."""
         user = object()
         try:
             with self._lock:
-                self._users.add(user)
+                self._users[user] = spared
                 if len(self._users) == 1:
                     self._in_place = list(self._swaps())
-                    self._exchange(wrapped=True)
+                self._update()
             yield
         finally:
             with self._lock:
-                self._users.discard(user)
-                if not self._users:
-                    self._exchange(wrapped=False)
+                self._users.pop(user, None)
+                self._update()
 
-    def _exchange(self, wrapped: bool) -> None:
+    def _update(self) -> None:
+        spared = set[int]().union(*self._users.values())
         for module, name, function, wrapper in self._in_place:
+            wrapped = bool(self._users) and id(function) not in spared
             old, new = (function, wrapper) if wrapped else (wrapper, function)
             if vars(module).get(name, function) is old:  # else someone has put their own there
                 vars(module)[name] = new

@@ -12,10 +12,9 @@ import numpy as np
 from gkviz.errors import DTypeError
 from gkviz.ir.active import current_builder
 from gkviz.ir.registry import FUNCTIONS
-from gkviz.tracing.aliasing import tensors_in
 from gkviz.tracing.fillable import filled
 from gkviz.tracing.methods import Augmented
-from gkviz.tracing.tensor import Tensor, is_scalar, type_of, value_of, window_of
+from gkviz.tracing.tensor import Tensor, is_scalar, tensors_in, type_of, value_of, window_of
 from gkviz.tracing.variables import variable_holding
 
 # Each of these is defined as a pure function, which returns what its first operand becomes.
@@ -40,8 +39,9 @@ class Destination:
         def tensors(*arrays: Any) -> list[Tensor | None]:
             return [None if array is None else filled(array, caller) for array in arrays]
 
-        if name in _WRITERS and args:
-            return Destination(tensors(args[0]), is_returned=False), kwargs
+        first = args[:1] or [kwargs[key] for key in ("a", "arr", "dst") if key in kwargs]
+        if name in _WRITERS and first:
+            return Destination(tensors(*first), is_returned=False), kwargs
         if (out := kwargs.get("out")) is None:
             return None, kwargs
         others = {key: given for key, given in kwargs.items() if key != "out"}
@@ -49,7 +49,8 @@ class Destination:
             return Destination([out.target], is_augmented=True), others
         if not isinstance(out, tuple):  # a ufunc's is always one
             return Destination(tensors(out)), others
-        return Destination(tensors(*out), where=others.pop("where", None)), others
+        where = None if name == "reduce" else others.pop("where", None)  # that one picks terms
+        return Destination(tensors(*out), where=where), others
 
     def masked(self, args: Sequence[Any]) -> Sequence[Any]:
         """Ones where nothing is computed, or a 0 in `b` would give `a / b` a NaN gradient."""
