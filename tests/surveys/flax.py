@@ -24,8 +24,8 @@ from tests.frontends.jax.checks import assert_close, check, every_node
 RNG = np.random.default_rng(0)
 
 
-def floats(*shape):
-    return RNG.normal(size=shape).astype("float32")
+def floats(*shape, scale=1):
+    return np.asarray(RNG.normal(size=shape) * scale, "float32")
 
 
 TOKENS, LABELS = RNG.integers(0, 11, (2, 6), "int32"), np.int32([2, 0])
@@ -89,7 +89,7 @@ class Recurrent(nn.Module):
 def linen(model, *inputs):
     """Random numbers in every variable, since a bias of 0 or a scale of 1 would hide mistakes."""
     shapes = jax.eval_shape(model.init, jax.random.key(0), *inputs)
-    variables = jax.tree.map(lambda struct: floats(*struct.shape) / 2, shapes)
+    variables = jax.tree.map(lambda struct: floats(*struct.shape, scale=0.5), shapes)
     return partial(model.apply, mutable=["batch_stats"]), variables, *inputs
 
 
@@ -123,7 +123,7 @@ def nnx_recurrent(rngs):
 
 def with_state(make, *inputs, **options):
     definition, state = nnx.split(nnx.eval_shape(lambda: make(nnx.Rngs(0))))
-    state = jax.tree.map(lambda struct: floats(*struct.shape) / 2, state)
+    state = jax.tree.map(lambda struct: floats(*struct.shape, scale=0.5), state)
     return lambda state, *x: nnx.merge(definition, state, copy=True)(*x, **options), state, *inputs
 
 

@@ -54,12 +54,13 @@ class _Parts:
         """Import what `jax.vjp` gives for the equation."""
         (importer, operands), g, y = self._inside(x, _dims), _unpacked(g), _unpacked(y)
         results = [i for i, result in enumerate(y) if is_inexact(result.dtype)]
-        wrt = [i for i, v in enumerate(x) if isinstance(v, Tensor) and is_inexact(v.dtype)]
+        own = range(self.equation.params.get("num_consts", 0), len(x))  # the rest is its closure
+        wrt = [i for i in own if isinstance(x[i], Tensor) and is_inexact(x[i].dtype)]
         try:
             backward = Function.of(self.equation, importer.x64).vjp(results, wrt).jaxpr
         except Exception as error:  # the user's own rule runs here
             said = str(error).strip().partition("\n")[0]
-            remedy = "Check it with jax.grad(jax.jit(fn)). A rule may not close over traced values."
+            remedy = "If the function or its rule closes over a traced value, pass that to it."
             raise GradientError(f"JAX cannot apply its rule: {said}", remedy) from error
         # Most rules start by calling the function itself, whose results the node has already.
         known, given = {}, backward.jaxpr.invars[len(results) :]
