@@ -60,7 +60,7 @@ class _Parts:
             backward = Function.of(self.equation, importer.x64).vjp(results, wrt).jaxpr
         except Exception as error:  # the user's own rule runs here
             said = str(error).strip().partition("\n")[0]
-            remedy = "If the function or its rule closes over a traced value, pass that to it."
+            remedy = "Check the rule with jax.grad(jax.jit(fn))."
             raise GradientError(f"JAX cannot apply its rule: {said}", remedy) from error
         # Most rules start by calling the function itself, whose results the node has already.
         known, given = {}, backward.jaxpr.invars[len(results) :]

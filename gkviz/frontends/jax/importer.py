@@ -6,7 +6,6 @@ call of a JAX function, such as `softmax`, become the body of one composite.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -24,7 +23,7 @@ from gkviz.frontends.jax.composites import composite
 from gkviz.frontends.jax.converters import CONVERTERS, convert, literal
 from gkviz.frontends.jax.functions import Function, JaxCall
 from gkviz.frontends.jax.jaxprs import Steps, function_name, jaxpr_of, opened, variables
-from gkviz.frontends.jax.provenance import is_jaxs_own, is_users_source, places
+from gkviz.frontends.jax.provenance import Scopes, is_jaxs_own, is_users_source, places
 from gkviz.ir.active import current_builder
 from gkviz.tracing.foreign import foreign_call
 from gkviz.tracing.tensor import Tensor, value_of
@@ -45,7 +44,7 @@ class Importer:
     x64: bool
     is_inside: bool = False  # of one of JAX's own functions, whose lines would not interest anyone
     transforms: frozenset[str] = frozenset()
-    layers: Counter[Any] = field(default_factory=Counter)  # how many each scope has of each class
+    scopes: Scopes = field(default_factory=Scopes)
 
     def add_jaxpr(self, jaxpr: Any, operands: Sequence[Tensor], known: Known | None = None) -> Any:
         """Add a jaxpr's nodes, and give its results. `known` gets a tensor for each variable."""
@@ -70,9 +69,9 @@ class Importer:
         builder, place = current_builder(), steps.places[span[0]]
         equations, stamps = steps.equations[span.start : span.stop], {}
         if not self.is_inside:
-            is_better = is_users_source(place.source) or not builder.source
-            source = place.source if is_better else builder.source
-            stamps = {"scope": place.scope(builder.scope, self.layers), "source": source}
+            source = place.source
+            source = source if is_users_source(source) else builder.source or source
+            stamps = {"scope": self.scopes.of(place, builder.scope), "source": source}
         importer = replace(self, transforms=place.transforms)
         with builder.stamping(**stamps, calling=equations[0].primitive.name):
             try:
@@ -170,8 +169,8 @@ def _read(atom: Any, known: Known) -> Tensor:
 
 def _constant(thing: Any, aval: Any) -> Tensor:
     if isinstance(thing, jax.core.Tracer):
-        remedy = "Pass it as an argument, and import outside of jax.jit, jax.grad and jax.vmap."
-        raise TraceError("the function reads a value that JAX is tracing elsewhere", remedy)
+        remedy = "Pass it as an argument; to a function with a rule, so that the rule gets it too."
+        raise TraceError("a function closes over a value from another trace of JAX's", remedy)
     dtype = type_for(aval).dtype
     array = np.asarray(to_data(thing), dtype)
     if array.ndim == 0:

@@ -29,6 +29,7 @@ _PYTHON = re.compile(rf"<frozen |{re.escape(sysconfig.get_path('stdlib'))}(?!.*-
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _COMPOSITES = re.compile(r"[/\\]_src[/\\](nn[/\\]functions|ops[/\\]special)\.py$")
 _JAXS_SCOPES = re.compile(r"->|^rematted_computation$")  # `einsum` names one after its equation
+_METHOD = re.compile(r"(?<=.)\.[^\W\d]\w*$")
 _LINEN = re.compile(r"flax[/\\]linen[/\\]module\.py$")
 _FRAMEWORK = re.compile(r"flax[/\\](nnx[/\\](?!nn[/\\]|helpers)|core[/\\])")
 
@@ -77,20 +78,26 @@ class Place(NamedTuple):
                 return target, (call, offset, [f.call for f in self.frames[depth + 1 : depth + 2]])
         return "_", None
 
-    @property
-    def is_in_linen(self) -> bool:
-        return any(_LINEN.search(frame.call.code.co_filename) for frame in self.frames)
 
-    def scope(self, outer: tuple[str, ...], counts: Counter[Any]) -> tuple[str, ...]:
-        """Linen names its modules. Other layers, such as NNX's, are numbered in the same way."""
-        if self.is_in_linen:
-            return _without_methods((*outer, *self.names))
-        scope = (*outer, *self.names)
-        for call, _ in () if self.is_backward else self.frames:
+class Scopes:
+    """Linen names its modules. Other layers, such as NNX's, are numbered here in the same way."""
+
+    def __init__(self) -> None:
+        self._counts = Counter[tuple[tuple[str, ...], str]]()  # of each class, in each scope
+        self.models: set[str] = set()  # the outermost scopes that are modules
+
+    def of(self, place: Place, outer: tuple[str, ...]) -> tuple[str, ...]:
+        scope = (*outer, *place.names)
+        if any(_is_linen(frame.call.code.co_filename) for frame in place.frames):
+            scope = _without_methods(scope)
+            self.models.update(name for name in scope[:1] if name[0].isupper())
+            return scope
+        for call, _ in () if place.is_backward else place.frames:
             if kind := _layer_class(call.code):
                 if not call.label:
-                    call.label = f"{kind}_{counts[scope, kind]}"
-                    counts[scope, kind] += 1
+                    call.label = f"{kind}_{self._counts[scope, kind]}"
+                    self._counts[scope, kind] += 1
+                self.models.update(() if scope else [call.label])
                 scope += (call.label,)
         return scope
 
@@ -139,17 +146,22 @@ def _has_loop(code: CodeType) -> bool:
 
 def _without_methods(names: Sequence[str]) -> tuple[str, ...]:
     """Linen also names each method: `attention/attention.split_heads/query`."""
-    scope: list[str] = []
-    for before, name in itertools.pairwise(["", *names]):
-        module = name.partition(".")[0]
-        if module != before.partition(".")[0] or "." not in before + name:
-            scope.append(module)
-    return tuple(scope)
+    pairs = itertools.pairwise((name, _METHOD.sub("", name)) for name in ("", *names))
+    return tuple(
+        module
+        for (before, outer), (name, module) in pairs
+        if module != outer or (before, name) == (outer, module)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _is_linen(file: str) -> bool:
+    return _LINEN.search(file) is not None
 
 
 def _layer_class(code: CodeType) -> str:
     *owners, method = code.co_qualname.split(".")
-    is_layer = method == "__call__" and owners and owners[-1].isidentifier()
+    is_layer = method == "__call__" and owners and owners[-1][0].isupper()
     file = code.co_filename
     return owners[-1] if is_layer and not (_is_machinery(file) or _FRAMEWORK.search(file)) else ""
 

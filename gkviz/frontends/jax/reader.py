@@ -12,12 +12,12 @@ import numpy as np
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.backends import as_array
-from gkviz.base.source import user_source
+from gkviz.base.source import Source, user_source
 from gkviz.base.trees import LEAF, Tree
 from gkviz.errors import GkvizError, TraceError
 from gkviz.frontends.jax.avals import Dimensions, is_key, type_for
 from gkviz.frontends.jax.importer import Importer
-from gkviz.frontends.jax.provenance import source_among
+from gkviz.frontends.jax.provenance import Scopes, source_among
 from gkviz.frontends.jax.pytrees import leaves_by_path, take_apart
 from gkviz.ir.builder import Builder
 from gkviz.ir.dependence import live_nodes
@@ -89,6 +89,7 @@ class _Reader(Builder):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._dimensions = Dimensions()
+        self._scopes = Scopes()
         self._arguments: list[Argument] = []
         self._leaves: dict[Value, Any] = {}  # the shape and dtype that JAX traces each with
 
@@ -136,9 +137,8 @@ class _Reader(Builder):
             jaxpr = jax.make_jaxpr(run)(*self._leaves.values())
         except Exception as error:  # what it returned is not fit for JAX
             raise _refusal(error) from error
-        importer = Importer(
-            dimensions.sizes, tuple(dimensions.variables.values()), jax.config.jax_enable_x64
-        )
+        variables, x64 = tuple(dimensions.variables.values()), jax.config.jax_enable_x64
+        importer = Importer(dimensions.sizes, variables, x64, scopes=self._scopes)
         with self:
             for size in dimensions.variables:
                 require_at_most(1, size, "JAX takes a named size to be at least 1")
@@ -161,7 +161,7 @@ class _Reader(Builder):
     def _finished(self, outputs: list[Value], structure: Tree) -> Graph:
         # A scope for the whole model would only hide its layers behind one more click.
         roots = {node.scope[0] for node in self.nodes if node.scope}
-        if len(roots) == 1 and roots.pop()[0].isupper():
+        if len(roots) == 1 and roots <= self._scopes.models:
             self.nodes = [replace(node, scope=node.scope[1:]) for node in self.nodes]
         return finish(self, outputs, structure, signature=Signature(tuple(self._arguments)))
 
@@ -187,7 +187,7 @@ def _check_result(results: list[Any], structure: Tree) -> None:
         raise TraceError(f"the function returned {structure.build([])!r}, with no array", remedy)
 
 
-def _source_of(error: BaseException) -> Any:
+def _source_of(error: BaseException) -> Source | None:
     frames = traceback.walk_tb(error.__traceback__)
     return source_among((frame.f_code, frame.f_lasti) for frame, _ in frames)
 

@@ -1,5 +1,7 @@
 """Comparing an imported function with JAX itself."""
 
+from functools import cache
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,8 +10,19 @@ import gkviz as gk
 from gkviz.ir.verify import verify
 
 
+@cache
+def _quick_options():
+    """They make XLA compile three times sooner, if this release of it knows them."""
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(jnp.negative, compiler_options=options)(1.0)
+    except jax.errors.JaxRuntimeError:
+        return None
+    return options
+
+
 def quickly_compiled(function):
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+    return jax.jit(function, compiler_options=_quick_options())
 
 
 def every_node(graph):

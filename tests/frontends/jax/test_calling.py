@@ -132,7 +132,7 @@ def test_float64_is_narrowed_unless_jax_is_told_to_keep_it(x64):
 
     x = X.astype("float64") / 3
     with jax.enable_x64(x64):
-        graph, (value, gradient) = gk.from_jax(loss, x), jax.value_and_grad(loss)(x)
+        graph, (value, gradient) = gk.from_jax(loss, x), jax.jit(jax.value_and_grad(loss))(x)
     found, gradients = gk.grad(graph)(x)  # the setting has changed back by now
     assert_close(found, value, 1e-12 if x64 else 1e-5)
     np.testing.assert_allclose(gradients["x"], gradient, 1e-12 if x64 else 1e-5)

@@ -113,7 +113,7 @@ def test_a_rule_for_complex_numbers_is_conjugated():
     check(turn, (V + 1j * W[0]).astype("complex64"))
 
 
-def test_a_rule_that_jax_cannot_apply_is_an_error_and_the_graph_still_runs():
+def test_a_rule_that_closes_over_a_traced_value_is_an_error_and_the_graph_still_runs():
     def scaled(x, scale):
         @jax.custom_vjp
         def inner(x):
@@ -124,8 +124,15 @@ def test_a_rule_that_jax_cannot_apply_is_an_error_and_the_graph_still_runs():
 
     graph = gk.from_jax(scaled, V, V)
     assert_close(graph(V, V), V @ V)
-    with pytest.raises(gk.GkvizError, match=r"(?s)cannot apply its rule.*return inner\(x\)"):
+    with pytest.raises(gk.GkvizError, match=r"(?s)closes over.*return inner\(x\).*as an argument"):
         gk.grad(graph)
+
+
+def test_a_rule_that_fails_is_an_error():
+    wrong = jax.custom_vjp(lambda x: x.sum())
+    wrong.defvjp(lambda x: (x.sum(), None), lambda _, g: (g, g))
+    with pytest.raises(gk.GkvizError, match="JAX cannot apply its rule"):
+        gk.grad(gk.from_jax(wrong, V))
 
 
 def test_a_checkpoint_saves_less_and_its_policy_saves_more():
@@ -175,9 +182,9 @@ def test_random_numbers_are_jaxs_for_any_key(make):
         return jnp.where(jax.random.bernoulli(own, 0.5, x.shape), x, 0), key
 
     graph = gk.from_jax(drop, X, make(0))
-    found = graph(X, key=make(7))
-    assert_close(found, drop(X, make(7)))
-    assert_close(graph(X, found[1]), drop(X, drop(X, make(7))[1]))
+    found, wanted = graph(X, key=make(7)), (reference := quickly_compiled(drop))(X, make(7))
+    assert_close(found, wanted)
+    assert_close(graph(X, found[1]), reference(X, wanted[1]))
 
 
 def test_a_loop_carries_a_key():
