@@ -63,7 +63,7 @@ class _Parts:
             remedy = "Check the rule with jax.grad(jax.jit(fn))."
             raise GradientError(f"JAX cannot apply its rule: {said}", remedy) from error
         # Most rules start by calling the function itself, whose results the node has already.
-        known, given = {}, backward.jaxpr.invars[len(results) :]
+        known, given = dict[Any, Tensor](), backward.jaxpr.invars[len(results) :]
         for other in backward.jaxpr.eqns:
             if _title(other) == _title(self.equation) and list(other.invars) == given:
                 known.update(zip(other.outvars, y, strict=False))

@@ -55,7 +55,7 @@ def _pow(x: Tensor, p: Tensor) -> Tensor:
 
 
 # JAX's slope of `abs` at 0 is 1, and its `max` multiplies by a mask, so that `0 * inf` is NaN.
-_KINKED = {
+_KINKED: dict[str, tuple[str, Any]] = {
     "abs": ("abs", ops.abs),
     "max": ("maximum", ops.maximum),
     "min": ("minimum", ops.minimum),
