@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from gkviz.base.trees import LEAF, flatten
 from gkviz.ir.active import current_builder
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node
+from gkviz.ir.symbolic import Symbolic
 from gkviz.tracing import layouts
 from gkviz.tracing.layouts import Layout, Order
 from gkviz.tracing.memory import STEPS, Window, steps_to
@@ -44,13 +46,20 @@ _NEVER_SCALAR = {
     *("array", "full", "zeros_like", "ones_like", "full_like", "broadcast_to", "broadcast_arrays"),
     *("where", "tensordot", "cov"),
 }
+# These may not be row-major though their operands are, as `np.transpose([a, b])` is not.
+_OWN_LAYOUT = {
+    *("argwhere", "delete", "unique", "quantile", "linspace", "logspace", "geomspace", "eig"),
+    *("einsum", "transpose", "matrix_transpose", "swapaxes", "moveaxis", "rot90"),
+    *("flip", "fliplr", "flipud"),
+}
 
 
 @dataclass(frozen=True)
 class UsersCall:
     """A call that has been traced."""
 
-    name: str  # of a built-in function, or else empty
+    name: str  # of NumPy's function. Empty for `gk.reshape` and the like, which give no views
+    spelling: str
     args: Sequence[Any]
     kwargs: Mapping[str, Any]  # as the user wrote them, with `copy` and `order`
     made: Sequence[Node]
@@ -135,11 +144,23 @@ def _is_copy(call: UsersCall, y: Tensor, base: Tensor, steps: Sequence[Node]) ->
         return bool(steps)
     if call.name == "diag":
         return base.ndim == 1
-    if any(i.type.sizes or i.is_constant for s in steps if s.op == "gather" for i in s.inputs[1:]):
-        return True  # an array is among the indices
+    if call.name == "getitem" and picks_by_array(call.args[1]):
+        return True
     if call.name in ("getitem", "unstack") and type_of(y).sizes == ():
         return not flatten(call.args, lambda part: part is Ellipsis)[0]
     return False
+
+
+def picks_by_array(index: Any) -> bool:
+    """Whether `x[index]` is advanced indexing, which copies. A 0-d array or a bool makes it so."""
+
+    def is_basic(part: Any) -> bool:
+        if _is_tensor(part):
+            return is_scalar(part) and part.dtype != bool
+        kinds = (int, np.integer, Symbolic, slice, EllipsisType, NoneType)
+        return isinstance(part, kinds) and not isinstance(part, bool)
+
+    return not all(map(is_basic, index if isinstance(index, tuple) else (index,)))
 
 
 def _perhaps_a_view(y: Tensor, base: Tensor) -> Tensor:
@@ -164,15 +185,17 @@ def _layout(call: UsersCall, y: Tensor) -> Layout:
     name, made, shape = call.name, call.made, type_of(y).sizes
     if shape is None or len(shape) - shape.count(1) < 2 or call.kwargs.get("order") == "C":
         return Order.C
+    if name in _OWN_LAYOUT or call.spelling.startswith("scipy.linalg."):  # LAPACK is column-major
+        return Order.UNKNOWN
     operands = tensors_in(call.given, (Tensor, np.ndarray))
-    if name not in ("getitem", "einsum") and all(_layout_of(x) is Order.C for x in operands):
+    if name != "getitem" and all(_layout_of(x) is Order.C for x in operands):
         return Order.C
     shapes = ((type_of(x).sizes or ()) if _is_tensor(x) else x.shape for x in operands)
     given = tuple(zip(shapes, map(_layout_of, operands), strict=True))
     is_usual = [layouts.is_row_major(*pair) for pair in given]
     if name == "getitem" and made and made[-1].primitive == "gather" and all(is_usual[1:]):
         return layouts.gathered(steps_to(value_of(y), made), _layout_of(call.args[0]))
-    if all(is_usual) and name != "einsum":
+    if all(is_usual):
         return Order.C
     if (name in ("array", "astype", "copy") or name.endswith("_like")) and given[0][0] == shape:
         return layouts.copied(shape, given[0][1])

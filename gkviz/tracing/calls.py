@@ -96,7 +96,9 @@ def invoke(
     builder = active_builder()
     if builder is not None and is_ours(caller):
         return _run(target, args, kwargs)
-    name, own_name = name or target.__name__, target.__name__ if _is_builtin(target) else ""
+    # A method has no `name`, and NumPy's functions have their own spelling, such as "np.sum".
+    own_name = target.__name__ if _is_builtin(target) and name != target.__name__ else ""
+    name = name or target.__name__
     source = user_source(caller)
     count = len(builder.nodes) if builder else 0
     try:
@@ -119,7 +121,7 @@ def invoke(
                 result = destination.store(result, caller)
             else:
                 result = run_or_defer(name, target, args, kwargs)
-                call = UsersCall(own_name, args, as_written, builder.nodes[count:])
+                call = UsersCall(own_name, name, args, as_written, builder.nodes[count:])
                 result = as_numpy_returns(call, result)
     except GkvizError as error:
         _blame(error, name, (args, kwargs), source, count)

@@ -100,7 +100,7 @@ def function(front: Function) -> Function:
         return invoke(front, call.__name__, sys._getframe(1), args, kwargs)
 
     def spelt(spelling: str, *rest: Any) -> Any:
-        return invoke(front, spelling or call.__name__, *rest)
+        return invoke(front, spelling, *rest)
 
     call.invoke = spelt  # type: ignore[attr-defined]  # as an op has, for a tensor's methods
     return call

@@ -23,7 +23,7 @@ from gkviz.ir.active import active_builder, current_builder
 from gkviz.ir.builder import Builder
 from gkviz.ir.registry import FUNCTIONS, OPS
 from gkviz.ir.symbolic import Symbolic
-from gkviz.tracing.aliasing import viewing
+from gkviz.tracing.aliasing import picks_by_array, viewing
 from gkviz.tracing.layouts import layout_of
 from gkviz.tracing.memory import Window, outside_error, steps_to
 from gkviz.tracing.methods import call
@@ -157,12 +157,10 @@ def _traced_item(array: Fillable, index: Any, caller: FrameType) -> Tensor:
 
 
 def _takes_view(index: Any, ndim: int) -> bool:
-    """Whether it picks more than one element, and with no array or list."""
+    """Whether it is neither a copy nor one element."""
     parts = index if isinstance(index, tuple) else (index,)
-    picks = [part for part in parts if not isinstance(part, slice | EllipsisType | None)]
-    if any(isinstance(part, list | tuple | range) or getattr(part, "ndim", 0) for part in picks):
-        return False
-    return len(picks) < max(ndim, len(parts))
+    ints = [part for part in parts if not isinstance(part, slice | EllipsisType | None)]
+    return not picks_by_array(index) and len(ints) < max(ndim, len(parts))
 
 
 def _hidden(name: str) -> property:

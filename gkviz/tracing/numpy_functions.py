@@ -21,6 +21,7 @@ from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.symbolic import Symbolic
 from gkviz.tracing.draws import FollowedGenerator
 from gkviz.tracing.fillable import (
+    Fillable,
     fillable,
     filling,
     from_outside,
@@ -84,12 +85,18 @@ def _wrapped(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         result = function(*args, **kwargs)
         if not is_users_module(package_of(caller)):
             return result
+        if name in _OF_ARRAYS and args and _is_same_array(result, args[0]):
+            return args[0]  # `np.asarray(a) is a`, as for any array
         if name in ("empty", "empty_like") and result.dtype.kind in "biufc":
             result.fill(0)  # or whatever was in memory would become a constant of the graph
         return fillable(result, [*args, *kwargs.values()])
 
     _wrapper_of[id(function)] = wrapper
     return wrapper
+
+
+def _is_same_array(result: np.ndarray, given: Any) -> bool:
+    return isinstance(given, Fillable) and given.__array_interface__ == result.__array_interface__
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.optimize
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
@@ -59,6 +60,12 @@ def assert_as_in_numpy(fn):
         lambda x: np.where(x[0, 0] > 0, x[0, 1], 0),
         lambda x: x[0, 0, ...].copy(),
         lambda x: x[0, 0].copy(),
+        lambda x: x[x.argmax() % 3],
+        lambda x: x[np.array(x.argmax() % 3)],
+        lambda x: x[np.array(1)],
+        lambda x: x[True],
+        lambda x: gk.reshape(x, -1),
+        lambda x: gk.cond(x.sum() < 100, lambda: x, lambda: -x),
     ],
 )
 def test_a_result_is_a_view_a_copy_or_a_scalar(made):
@@ -144,6 +151,21 @@ def a_function_is_known_by_its_identity(x, y, pool=np.max):
     return x * (pool is np.max), x * {np.mean: 2.0}[np.mean], x * SCALES[np.sum]
 
 
+@program
+def an_array_is_its_own_asarray(x, y):
+    made = np.ones(4)
+    return x * (np.asarray(made) is made), x * (np.asarray(TABLE) is TABLE)
+
+
+@program
+def the_test_of_a_loop_writes_to_its_own_copy(x, y):
+    def goes_on(state):
+        state[1][0] = 7
+        return state[0] < 2
+
+    return gk.while_loop(goes_on, lambda state: (state[0] + 1, state[1] * 2), (0, x))[1], x
+
+
 SCALES = {np.sum: 3.0}
 
 
@@ -183,6 +205,25 @@ def test_an_array_from_an_earlier_trace_is_from_outside():
 
     gk.trace(lambda x: x + len(cache.setdefault("table", np.arange(6.0).reshape(3, 2))), X)
     assert_as_in_numpy(f)
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda x: np.argwhere(x > 0),
+        lambda x: np.delete(x, [1, 2], axis=1),
+        lambda x: np.transpose([x[0], x[1]]),
+        lambda x: scipy.linalg.cholesky(x @ x.T),
+    ],
+)
+def test_a_layout_that_the_library_chooses_is_not_guessed(made):
+    def f(x):
+        result = made(x)
+        result.ravel()[1] = 7
+        return result
+
+    with pytest.raises(gk.GkvizError, match="depends on its layout"):
+        gk.trace(f, X)
 
 
 def into_a_row_of_a_global(x, y):

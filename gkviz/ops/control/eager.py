@@ -23,13 +23,12 @@ Function = Callable[..., Any]
 
 
 def cond(pred: Any, true_fn: Function, false_fn: Function, *operands: Any) -> Any:
-    leaves, tree = Nest.of(operands)
-    return (true_fn if _holds(pred) else false_fn)(*tree.build(map(_own, leaves)))
+    return _copies((true_fn if _holds(pred) else false_fn)(*_copies(operands)))
 
 
 def while_loop(cond_fn: Function, body_fn: Function, init: Any) -> Any:
     carry = _initial(init, [])
-    while _holds(cond_fn(carry)):
+    while _holds(cond_fn(_copies(carry))):
         carry = body_fn(carry)
     return carry
 
@@ -66,6 +65,11 @@ def _initial(init: Any, others: Iterable[Any]) -> Any:
 def _own(leaf: Any) -> Any:
     """A copy, since a body may write `h += x`."""
     return leaf.copy() if hasattr(leaf, "copy") else leaf
+
+
+def _copies(things: Any) -> Any:
+    leaves, tree = Nest.of(things)
+    return tree.build(map(_own, leaves))
 
 
 def _like(y: Nest, first: Nest) -> list[Any]:
