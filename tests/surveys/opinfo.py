@@ -25,7 +25,8 @@ from gkviz.ir.control import with_regions
 
 OPS = {op.full_name: op for op in table.op_db if torch.float32 in op.supported_dtypes("cpu")}
 SAMPLES = 8
-VERDICTS = ("native", "foreign", "refused", "raw exception", "wrong")  # an op gets its worst
+# An op gets the worst verdict of its samples. Only the first two count as a match.
+VERDICTS = ("native", "foreign", "fails in PyTorch", "refused", "raw exception", "wrong")
 VALUES, GRADIENTS = 1e-4, 1e-3  # relative tolerances; a tenth of each, of the largest element
 DRAWS = 150
 LARGEST_GAP = 0.26  # between two distribution functions of so many draws, but once in 10,000
@@ -33,6 +34,10 @@ LARGEST_GAP = 0.26  # between two distribution functions of so many draws, but o
 
 class Wrong(Exception):
     """gkviz gave something else than PyTorch."""
+
+
+class NoOracle(Exception):
+    """PyTorch itself cannot run the sample."""
 
 
 class Sample(torch.nn.Module):
@@ -45,7 +50,10 @@ class Sample(torch.nn.Module):
         def call(tensors):
             filled = [next(tensors) if torch.is_tensor(part) else part for part in parts]
             args, kwargs = tree_unflatten(filled, structure)
-            return op(*args, **kwargs)
+            returned = op(*args, **kwargs)
+            if op.name == "linalg.eig":  # PyTorch refuses a gradient that depends on a phase
+                return [y.detach() for y in returned], sample.output_process_fn_grad(returned)
+            return returned
 
         self.call = call
         self.examples = lambda: [_copy(part) for part in parts if torch.is_tensor(part)]
@@ -56,7 +64,8 @@ class Sample(torch.nn.Module):
 
 def _copy(tensor):
     """With the same strides and offset. Some ops write to their input."""
-    return copy.deepcopy(tensor.detach()).requires_grad_(tensor.requires_grad)
+    duplicate = copy.deepcopy if tensor.layout == torch.strided else torch.clone
+    return duplicate(tensor.detach()).requires_grad_(tensor.requires_grad)
 
 
 def _array(thing):
@@ -146,7 +155,10 @@ def require_same_distribution(ours, theirs, tolerance, what):
 def check(op, module, fused):
     """Raise unless the sample matches. Gives the names of the graph's foreign calls."""
     state = torch.get_rng_state()
-    results, cotangents, gradients = eager(module)
+    try:
+        results, cotangents, gradients = eager(module)
+    except Exception as error:
+        raise NoOracle(error) from error
     is_random, state = not torch.equal(state, torch.get_rng_state()), torch.get_rng_state()
     graph = gk.from_torch(module, *module.examples())
     run = runner(graph, module, results, cotangents, list(gradients), fused)
@@ -199,8 +211,8 @@ def judge(name, count=SAMPLES, fused=False):
             try:
                 calls = check(op, module, fused)
                 outcomes.append(("foreign" if calls else "native", " ".join(calls)))
-            except (gk.GkvizError, Wrong) as error:
-                verdict = "wrong" if isinstance(error, Wrong) else "refused"
+            except (gk.GkvizError, Wrong, NoOracle) as error:
+                verdict = {Wrong: "wrong", NoOracle: "fails in PyTorch"}.get(type(error), "refused")
                 outcomes.append((verdict, f"sample {number}: {str(error).splitlines()[0]}"))
             except Exception:
                 outcomes.append(("raw exception", f"sample {number}: {traceback.format_exc(-2)}"))
