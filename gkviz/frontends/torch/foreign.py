@@ -13,7 +13,7 @@ from torch.fx import Node as FxNode
 from gkviz.arrays import dtypes
 from gkviz.base.trees import flatten
 from gkviz.errors import ModelError
-from gkviz.frontends.torch.converters.strided import dense_order
+from gkviz.frontends.torch.converters.strided import dense_order, fills_memory
 from gkviz.frontends.torch.foreign_calls import Layout, OpCall, leaves
 from gkviz.frontends.torch.functional import writes
 from gkviz.frontends.torch.sizes import SYMBOLIC, Inexpressible, Sizes
@@ -42,6 +42,9 @@ def call_pytorch(
     given = map_arg((node.args, node.kwargs), lambda operand: _Given(operand, known[operand]))
     parts, tree = flatten(given, lambda part: not isinstance(part, tuple | list | dict))
     args, kwargs = tree.build(map(_portable, parts))
+    if name == "torch_nn::_linear_cross_entropy_batch_chunked":
+        # It is told while it is traced which gradients to prepare, and gives zeros for the others.
+        args = (*args[:-3], True, True, args[3] is not None)
     varying, arguments = flatten((args, kwargs), lambda part: isinstance(part, _Given))
     is_random = _is_random(node.target) or any(map(_is_random, leaves(args)))
     operands = [part.value() for part in varying] + ([value_of(call_key())] if is_random else [])
@@ -89,7 +92,7 @@ def _require_runnable(node: FxNode, name: str) -> None:
     examples = leaves([part.meta.get("val") for part in (node, *node.all_input_nodes)])
     if any(x.layout != torch.strided or x.is_nested for x in examples if torch.is_tensor(x)):
         raise ModelError("It takes or gives a sparse or nested tensor, which gkviz does not have.")
-    if "as_strided" in name:
+    if "as_strided" in name and not ("scatter" in name and fills_memory(node.args[0].meta["val"])):
         raise ModelError("It reads memory that is not its operand's, and a value has no other.")
     if writes(node):
         raise ModelError("It writes to an operand.")

@@ -45,9 +45,6 @@ converters(
         "rand": lambda *_, result, **__: _uniform(result),
         "randn randn_like": lambda *_, result, **__: _normal(result),
         "uniform": lambda x, low, high, *, result, **_: low + (high - low) * _uniform(result),
-        "normal_functional normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor": (
-            lambda *args, result, **_: args[-2] + args[-1] * _normal(result)
-        ),
         "prims::convert_element_type": ops.astype,
         "copy": lambda x, source, *_: ops.broadcast_to(as_tensor(source).astype(x.dtype), x.shape),
         "alias clone contiguous lift_fresh positive resolve_conj resolve_neg": lambda x: x,
@@ -57,6 +54,12 @@ converters(
         "item _local_scalar_dense": lambda x: ops.stop_gradient(x).reshape(()),
     }
 )
+
+
+@converter("normal_functional normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor")
+def _(*args: Any, result: TensorType, **_: Any) -> Tensor:
+    """In PyTorch no gradient reaches the mean or the deviation."""
+    return ops.stop_gradient(args[-2] + args[-1] * _normal(result))
 
 
 @converter("bernoulli")

@@ -24,8 +24,13 @@ def _(x: Tensor, shape: Shape, strides: Shape, offset: Any = None, *, node: FxNo
 
 @converter("as_strided_scatter", "prims::as_strided_scatter")
 def _(x: Tensor, source: Tensor, shape: Shape, strides: Shape, offset: Any, *, node: FxNode) -> Any:
-    places = _places(x, node.args[0].meta["val"], shape, strides, offset)
-    if places is None:
+    """A write through `as_strided` comes as this op, with the gradient of any other write.
+
+    Called by name, it has another in PyTorch, which passes to `x` where `x` was written over.
+    """
+    example = node.args[0].meta["val"]
+    places = _places(x, example, shape, strides, offset)
+    if places is None or (node.meta.get("original_aten") is node.target and fills_memory(example)):
         return NotImplemented
     return scattered(x, lambda whole: whole.ravel()[places], source, None)
 
@@ -71,6 +76,11 @@ def _addresses(library: Any, shape: Shape, strides: Shape) -> Any:
     for size, stride in zip(shape, strides, strict=True):
         addresses = addresses[..., None] + library.arange(size) * stride
     return addresses
+
+
+def fills_memory(example: torch.Tensor) -> bool:
+    """Whether a copy with the same order of axes has each element at the same address."""
+    return dense_order(example) is not None and statically_known_true(example.storage_offset() == 0)
 
 
 def dense_order(example: torch.Tensor) -> list[int] | None:
