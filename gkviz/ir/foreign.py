@@ -34,6 +34,9 @@ class ForeignCall:
     call: LibraryCall
     why: str  # what kept it from being one of gkviz's own ops
     defines: tuple[tuple[int, int], ...] = ()  # the result and the axis of each size it defines
+    # A built-in op with the same operands and attributes, which differs only where the result is
+    # not unique. A saved file holds that op, and so still runs.
+    saved_as: str = ""
 
     @property
     def library(self) -> str:

@@ -68,6 +68,8 @@ class OpWriter:
         maker = getattr(body, "maker", "")  # a body that waits for the ranks says how to make it
         if OPS.get(op.name) is op:
             return table.add(op, "op", maker="builtin", name=op.name)
+        if op.foreign and op.foreign.saved_as:
+            return table.add(op, "op", maker="builtin", name=op.foreign.saved_as)
         if is_opaque(node) or op.foreign:
             return table.add(op, "op", maker="opaque", name=op.name)
         if maker == "onnx":

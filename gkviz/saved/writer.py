@@ -140,7 +140,9 @@ class Writer:
         shown = OPS.get(node.op) is not node.definition
         attrs = {name: self.table.data(attr, describe=shown) for name, attr in node.attrs.items()}
         attrs.pop(SIZES, None)
-        if foreign := node.definition.foreign:
+        foreign = node.definition.foreign
+        foreign = None if foreign and foreign.saved_as else foreign
+        if foreign:
             attrs["_why"] = f"{foreign.library} ran it, and a saved file runs no foreign call."
         if is_opaque(node) or foreign:  # the first release takes the types from here
             attrs["_results"] = self.table.data(tuple(value.type for value in node.outputs))

@@ -27,6 +27,8 @@ def foreign_call(
     results: Sequence[TensorType],
     why: str,
     attrs: Mapping[str, Any] | None = None,
+    *,
+    saved_as: str = "",
 ) -> Node:
     """Record a node with the given result types. `attrs` are plain values, only to be shown.
 
@@ -46,7 +48,7 @@ def foreign_call(
         f"A foreign call, which {call.library} runs. {why}",
         array=partial(_run, call),
         builtin=False,
-        foreign=ForeignCall(call, why, tuple(places.values())),
+        foreign=ForeignCall(call, why, tuple(places.values()), saved_as),
     )
     types = [substitute(type, named) for type in results]
     return emit(builder, op, operands, attrs or {}, f"{call.library} says so.", declared=types)[0]

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 import gkviz as gk
-from tests.frontends.torch_checks import Calls, assert_close, check
+from tests.frontends.torch_checks import Calls, assert_close, check, reloaded
 
 
 def randn(*shape, **options):
@@ -79,6 +80,35 @@ def doubled(x):
 )
 def test_values_and_gradients_are_pytorchs(function):
     assert foreign(check(Calls(function), randn(4, 3), fused=False))
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce")
+def test_ties_and_kinks_are_pytorchs():
+    def ties(x):
+        labels, rows = torch.tensor([0, 1, 2]), torch.tensor([0, 0, 2])
+        return (
+            x.sort(), x.T.sort(0, descending=True), x.argsort(), x.topk(3), x.kthvalue(7),
+            x.topk(20, largest=False, sorted=False), x.median(1), torch.cdist(x, -x, np.inf),
+            F.pdist(x, np.inf), F.multi_margin_loss(x, labels), x.angle(),
+            F.multilabel_margin_loss(x[:, :3], labels.expand(3, 3) - rows),
+            torch.special.xlog1py(x, x.abs() + 1), x.index_fill(0, rows, x[0, 0]),
+            x.flip(1).index_reduce(0, rows, x, "amax", include_self=False),
+            x.index_reduce(0, rows, x.flip(0), "prod"), torch.normal(x, 0.0),
+            F.embedding_bag(labels, x, rows, mode="max"),
+            x.as_strided_scatter(x[0, :4], (4,), (3,)),
+            F.gaussian_nll_loss(x, x + 0.1, x.abs() + 0.5, eps=1),
+        )  # fmt: skip
+
+    check(Calls(ties), randn(3, 40).round().detach().requires_grad_(), fused=False)
+
+
+def test_a_saved_graph_sorts_without_pytorch(tmp_path):
+    module, x = Calls(lambda x: (x.topk(2), x.sort(0), x.kthvalue(2))), randn(3, 5)
+    graph = gk.from_torch(module, gk.spec(("B", 5)))
+    assert foreign(graph) == ["aten::topk", "aten::sort", "aten::kthvalue"]
+    check(module, x, graph=graph)
+    assert not foreign(check(module, x, graph=reloaded(graph, tmp_path), fused=False))
+    assert not reloaded(gk.vjp(graph), tmp_path).opaque_nodes
 
 
 def test_sizes_are_operands():

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch.fx import GraphModule, map_arg
 from torch.fx import Node as FxNode
 
@@ -27,11 +28,23 @@ from gkviz.tracing.foreign import foreign_call
 from gkviz.tracing.tensor import Tensor, value_of
 
 _NUMBERS = {torch.SymInt: dtypes.INT64, torch.SymFloat: dtypes.FLOAT64, torch.SymBool: dtypes.BOOL}
+# At a kink, a tie or the edge of the domain, the gradients of their formulas are not their own.
+_CALLED_WHOLE = {
+    "aten::_cdist_forward",
+    "aten::_pdist_forward",
+    "aten::logit",
+    "aten::multi_margin_loss",
+    "aten::multilabel_margin_loss",
+    "aten::multilabel_margin_loss_forward",
+    "aten::pdist",
+    "aten::special_entr",
+    "aten::special_xlog1py",
+}
 
 
 def is_called_whole(node: FxNode) -> bool:
     """Whether PyTorch's formula for an op would give another value or gradient than its kernel."""
-    return False
+    return isinstance(node.target, OpOverload) and node.target._schema.name in _CALLED_WHOLE
 
 
 def call_pytorch(
@@ -102,7 +115,7 @@ def _is_random(op: Any) -> bool:
     if isinstance(op, GraphModule):
         graphs = (part.graph for part in op.modules() if isinstance(part, GraphModule))
         return any(_is_random(node.target) for graph in graphs for node in graph.nodes)
-    return isinstance(op, torch._ops.OpOverload) and torch.Tag.nondeterministic_seeded in op.tags
+    return isinstance(op, OpOverload) and torch.Tag.nondeterministic_seeded in op.tags
 
 
 def _wanted(node: FxNode, returned: list[Any]) -> tuple[int, ...]:

@@ -142,7 +142,9 @@ class Importer(Builder):
             control = Control(node, known, partial(self._add_region, users_frames(node)))
             return self._checked(node, lambda: METHODS[node.target](control, *args, **kwargs))
         try:
-            return self._checked(node, lambda: convert(node, args, kwargs, self.sizes))
+            return self._checked(
+                node, lambda: convert(node, args, kwargs, self.sizes, self.calls_pytorch)
+            )
         except _Unsupported as reason:
             try:
                 return self._checked(node, lambda: self._decomposed(node, known))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
@@ -35,9 +36,17 @@ def _trust_the_hint(mask: Any, is_causal: bool | None = None, size: Any = None) 
 
 
 def _unchecked(loss: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """`gaussian_nll_loss` reads its variances, only to refuse negative ones."""
+    """`gaussian_nll_loss` reads its variances, only to refuse negative ones.
+
+    It raises small ones to `eps` under a `no_grad` that export misses, so that is done here first.
+    """
+    call = inspect.signature(loss).bind(*args, **kwargs)
+    call.apply_defaults()
+    if torch.is_tensor(var := call.arguments["var"]):
+        fixed = var.detach()
+        call.arguments["var"] = fixed.clamp(min=call.arguments["eps"]) + (var - fixed)
     with patch.object(torch, "any", return_value=False):
-        return loss(*args, **kwargs)
+        return loss(*call.args)
 
 
 def _below_autograd(loop: Any, *args: Any, **kwargs: Any) -> Any:

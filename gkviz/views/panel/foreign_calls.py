@@ -32,10 +32,11 @@ def about_foreign_calls(node: Node) -> Markup:
         libraries = [call.library for _, call in foreign_calls_in([node])]
         held = f"{counted(len(libraries), 'foreign call')} to {listing(dict.fromkeys(libraries))}"
         return cards.sentence(bool(libraries) and f"It holds {held}.")
+    saved = f"gkviz's {foreign.saved_as}" if foreign.saved_as else "opaque, and cannot run"
     return join(
         tag("p", tag("b", "Foreign call"), f" · {foreign.library} runs it", class_="gk-verdict"),
         cards.sentence(foreign.why),
-        cards.quiet(_its_gradient(node), "Saved in a file it is opaque, and cannot run."),
+        cards.quiet(_its_gradient(node), f"Saved in a file it is {saved}."),
     )
 
 

@@ -16,7 +16,7 @@ from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.tracing.tensor import Tensor, as_tensor
 
 _SAME_NAME = """
-    angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh celu complex copysign deg2rad exp2
+    arccos arccosh arcsin arcsinh arctan arctan2 arctanh celu complex copysign deg2rad exp2
     floor_divide fmax fmin glu hardsigmoid hardswish hardtanh heaviside hypot imag isclose logaddexp
     logical_and logical_not logical_or logical_xor maximum minimum mish polygamma prelu rad2deg real
     relu6 selu sign signbit sinc square xlogy
@@ -67,6 +67,12 @@ converters(
         "nan_to_num": lambda x, nan, high, low: ops.nan_to_num(x, True, nan or 0.0, high, low),
     }
 )
+
+
+@converter("angle")
+def _(x: Tensor) -> Tensor:
+    """To PyTorch a real -0.0 has the angle 0, and to NumPy pi."""
+    return ops.angle(x if x.dtype.kind == "c" else ops.where(x == 0, 0, x))
 
 
 @converter("elu")

@@ -1,4 +1,4 @@
-"""Reductions, scans, sorting and products of matrices."""
+"""Reductions, scans and products of matrices."""
 
 from __future__ import annotations
 
@@ -9,13 +9,11 @@ import numpy as np
 
 from gkviz import ops
 from gkviz.errors import ShapeError
-from gkviz.frontends.torch.converters.shapes import along
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.types import TensorType
 from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.ops.creation import positions
 from gkviz.ops.lengths import vector_norm
-from gkviz.ops.ordering import max_with_index
 from gkviz.tracing.define import Function
 from gkviz.tracing.tensor import Tensor
 
@@ -66,7 +64,6 @@ converters(
         "aminmax": lambda x, dim=None, keepdim=False: [
             f(x, _axes(x, dim), keepdims=keepdim) for f in (ops.min, ops.max)
         ],
-        "topk": ops.topk,
         "prims::sum": lambda x, dims, output_dtype=None: ops.sum(x, dims, output_dtype or x.dtype),
         "prims::prod": lambda x, dims, output_dtype=None: ops.prod(
             x, dims, output_dtype or x.dtype
@@ -81,40 +78,6 @@ converters(
 )
 
 
-@converter("sort")
-def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
-    order = ops.argsort(ops.atleast_1d(x), dim, descending=descending)
-    y = ops.take_along_axis(ops.atleast_1d(x), order, dim)
-    return y.reshape(x.shape), order.reshape(x.shape)
-
-
-@converter("kthvalue")
-def _kth(x: Tensor, k: Any, dim: int, keepdim: bool) -> Any:
-    if x.ndim == 0:
-        return _sort(x)
-    index = along(dim, x, slice(k - 1, k) if keepdim else k - 1)
-    return [part[index] for part in _sort(x, dim)]
-
-
-@converter("median.dim")
-def _(x: Tensor, dim: int, keepdim: bool) -> Any:
-    """The lower of two middle elements, where NumPy takes their mean. NaN wins."""
-    if x.ndim == 0:
-        return _sort(x)
-    middle = _kth(x, (x.shape[dim] + 1) // 2, dim, keepdim)
-    largest = max_with_index(x, dim, keepdim)
-    return [ops.where(ops.isnan(largest[0]), *pair) for pair in zip(largest, middle, strict=True)]
-
-
-@converter("median.default")
-def _(x: Tensor) -> Tensor:
-    middle = ops.stop_gradient(ops.sort(x.ravel())[(x.size - 1) // 2])
-    if x.dtype.kind in "biu":
-        return middle
-    ties = ops.where(ops.any(ops.isnan(x)), ops.isnan(x), x == middle)  # they share the gradient
-    return ops.sum(ops.where(ties, x, 0)) / ops.sum(ties).astype(x.dtype)
-
-
 @converter("addmm", "baddbmm", "addmv")
 def _(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     y = a @ b if alpha == 1 else alpha * (a @ b)
@@ -122,7 +85,9 @@ def _(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> T
 
 
 @converter("_cdist_forward", "cdist")
-def _distances(a: Tensor, b: Tensor, p: float, mode: Any = None) -> Tensor:
+def _distances(a: Tensor, b: Tensor, p: float, mode: Any = None, *, runs: bool) -> Any:
+    if runs and p == np.inf:  # each of a tie gets the whole gradient, where in a norm they share it
+        return NotImplemented
     return vector_norm(a[..., :, None, :] - b[..., None, :, :], axis=-1, ord=p)
 
 
@@ -145,8 +110,8 @@ def _(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> T
 
 
 @converter("pdist", "_pdist_forward")
-def _(x: Tensor, p: float) -> Any:
-    if not isinstance(x.shape[0], int):
+def _(x: Tensor, p: float, *, runs: bool) -> Any:
+    if not isinstance(x.shape[0], int) or (runs and p == np.inf):
         return NotImplemented
     first, second = np.triu_indices(x.shape[0], 1)
     return vector_norm(x[first] - x[second], axis=-1, ord=p)

@@ -1,7 +1,8 @@
 """Finding an FX node's converter in the table of ATen ops, and calling it with its arguments.
 
 A parameter called `result` gets the type that PyTorch expects, and one called `node` the FX node.
-A converter returns `NotImplemented` to leave the op to PyTorch's decomposition.
+One called `runs` is false if the graph is only to be looked at, and so has no foreign calls.
+A converter returns `NotImplemented` to leave the op to a decomposition or a foreign call.
 """
 
 from __future__ import annotations
@@ -25,7 +26,9 @@ _IGNORED = {"device", "layout", "memory_format", "non_blocking", "pin_memory", "
 _NUMBERS = {torch.SymInt: 1, torch.SymFloat: 1.0}
 
 
-def convert(node: FxNode, args: Sequence[Any], kwargs: Mapping[str, Any], sizes: Sizes) -> Any:
+def convert(
+    node: FxNode, args: Sequence[Any], kwargs: Mapping[str, Any], sizes: Sizes, runs: bool = True
+) -> Any:
     op = node.target
     function = _find(op)
     if function is None:
@@ -39,6 +42,8 @@ def convert(node: FxNode, args: Sequence[Any], kwargs: Mapping[str, Any], sizes:
         kwargs["result"] = sizes.type(node.meta["val"])
     if _takes(function, "node"):
         kwargs["node"] = node
+    if _takes(function, "runs"):
+        kwargs["runs"] = runs
     return function(*map(_plain, args), **kwargs)
 
 

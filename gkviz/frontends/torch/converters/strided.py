@@ -23,14 +23,24 @@ def _(x: Tensor, shape: Shape, strides: Shape, offset: Any = None, *, node: FxNo
 
 
 @converter("as_strided_scatter", "prims::as_strided_scatter")
-def _(x: Tensor, source: Tensor, shape: Shape, strides: Shape, offset: Any, *, node: FxNode) -> Any:
+def _(
+    x: Tensor,
+    source: Tensor,
+    shape: Shape,
+    strides: Shape,
+    offset: Any,
+    *,
+    node: FxNode,
+    runs: bool,
+) -> Any:
     """A write through `as_strided` comes as this op, with the gradient of any other write.
 
     Called by name, it has another in PyTorch, which passes to `x` where `x` was written over.
     """
     example = node.args[0].meta["val"]
     places = _places(x, example, shape, strides, offset)
-    if places is None or (node.meta.get("original_aten") is node.target and fills_memory(example)):
+    is_by_name = "as_strided_scatter" in str(node.meta.get("torch_fn"))
+    if places is None or (runs and is_by_name and fills_memory(example)):
         return NotImplemented
     return scattered(x, lambda whole: whole.ravel()[places], source, None)
 
