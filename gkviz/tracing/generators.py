@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice, pairwise
-from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ import numpy as np
 from gkviz.base.source import Source, source_at
 
 _MOST_OBJECTS = 2000  # the nearest ones, so that a trace does not walk the whole heap
-_MOST_ITEMS = 200  # of one container
+MOST_ITEMS = 200  # of one container
 _LIBRARIES = {"gkviz", "numpy", "scipy", "torch", "jax", "cupy", "pandas", "sklearn", "matplotlib"}
 _LIBRARIES |= sys.stdlib_module_names
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -71,12 +71,12 @@ class Reach:
     def _held_by(self, name: str, thing: Any) -> Iterable[Named]:
         kind = type(thing)
         if kind is dict:
-            items = list(islice(thing.items(), _MOST_ITEMS))
+            items = list(islice(thing.items(), MOST_ITEMS))
             self.variables += (Variable(thing, key) for key, _ in items)
             self.fixed += (key for key, _ in items)
             return [(key if type(key) is str else name, item) for key, item in items]
         if kind in (list, tuple, set, frozenset):
-            items = list(islice(thing, _MOST_ITEMS))
+            items = list(islice(thing, MOST_ITEMS))
             if kind is list:
                 self.variables += (Variable(thing, i) for i in range(len(items)))
             else:
@@ -89,8 +89,12 @@ class Reach:
         if kind is FunctionType:
             is_users = is_users_module(thing.__globals__.get("__name__"))
             return self._variables_of(thing) if is_users else []
-        classes = [c for c in kind.__mro__ if is_users_module(getattr(c, "__module__", "builtins"))]
-        own = vars(thing) if classes and kind.__dictoffset__ else {}
+        if kind in (staticmethod, classmethod, property):
+            return [(name, thing.fget if kind is property else thing.__func__)]
+        is_class = issubclass(kind, type)
+        ancestors = (thing if is_class else kind).__mro__
+        classes = [c for c in ancestors if is_users_module(getattr(c, "__module__", "builtins"))]
+        own = vars(thing) if classes and kind.__dictoffset__ and not is_class else {}
         shared = [item for c in classes for item in vars(c).items()]
         self.variables += (Variable(own, key) for key in own)
         self.fixed += (item for _, item in shared)
@@ -100,9 +104,11 @@ class Reach:
         codes, variables = [function.__code__], function.__globals__
         for code in codes:  # it grows by the functions defined inside
             codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-            names = [name for name in code.co_names if name in variables]
-            self.variables += (Variable(variables, name) for name in names)
-            yield from ((name, variables[name]) for name in names)
+            modules = (m for m in map(variables.get, code.co_names) if type(m) is ModuleType)
+            for home in [variables, *(vars(m) for m in modules if is_users_module(m.__name__))]:
+                names = [name for name in code.co_names if name in home]  # `w`, or `utils.w`
+                self.variables += (Variable(home, name) for name in names)
+                yield from ((name, home[name]) for name in names)
         self._codes += codes
         for name, cell in zip(codes[0].co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # it is not assigned yet

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -27,7 +28,7 @@ from gkviz.tracing.fillable import (
     from_outside,
     is_filling,
 )
-from gkviz.tracing.generators import Reach, is_users_module
+from gkviz.tracing.generators import MOST_ITEMS, Reach, is_users_module
 from gkviz.tracing.tensor import Tensor, call_numpy, tensors_in
 from gkviz.tracing.wrappers import Swap, Wrappers
 
@@ -48,29 +49,38 @@ def followed_into_numpy(reach: Reach) -> Iterator[None]:
     The variables, attributes and items that it can reach are covered too: a function that
     `from numpy import zeros` has bound, an array that takes traced operands, and a generator.
     """
-    # After `def pool(x, op=np.max)`, a wrapper would make `op is np.max` false.
+    # A wrapper would make `op is np.max` false after `def pool(x, op=np.max)`.
     spared = {id(thing) for thing in reach.fixed if isinstance(thing, _DISPATCHER)}
-    # Nor may an array change its id if that is a key, as in `momenta[id(w)]`.
-    stand_ins: dict[int, Any] = dict.fromkeys(
-        [*spared, *(x for x in reach.fixed if type(x) is int)]
-    )
+    # Nor may an array get another id if that is a key, as in `momenta[id(w)]`.
+    keys = (thing for thing in reach.fixed if type(thing) is int)
+    stand_ins: dict[int, Any] = dict.fromkeys([*spared, *keys])
     with filling(), _WRAPPERS.in_place(spared), ExitStack() as undo:
         for variable in reach.variables:
             thing = variable.get()
-            if (other := stand_ins.setdefault(id(thing), _stand_in(thing))) is not None:
+            if (other := _stand_in(thing, stand_ins)) is not thing:
                 undo.callback(variable.exchange, other, thing)
                 variable.exchange(thing, other)
         yield
 
 
-def _stand_in(thing: Any) -> Any:
-    if type(thing) is np.ndarray and thing.dtype.kind in "biufc":
-        return from_outside(thing)
-    if type(thing) is np.random.Generator:
-        return FollowedGenerator(thing.bit_generator)
-    return _wrapper_of.get(id(thing))
+def _stand_in(thing: Any, known: dict[int, Any]) -> Any:
+    """What takes its place, or else the thing itself. `known` has the answers so far, by id."""
+    if id(thing) in known:
+        other = known[id(thing)]
+    elif type(thing) is np.ndarray and thing.dtype.kind in "biufc":
+        other = from_outside(thing)
+    elif type(thing) is np.random.Generator:
+        other = FollowedGenerator(thing.bit_generator)
+    elif type(thing) is tuple and len(thing) <= MOST_ITEMS:
+        parts = tuple(_stand_in(part, known) for part in thing)
+        other = parts if any(map(operator.is_not, parts, thing)) else None
+    else:
+        other = _wrapper_of.get(id(thing))
+    known[id(thing)] = other
+    return thing if other is None else other
 
 
+@functools.cache  # so that `np.concat is np.concatenate` still holds
 def _wrapped(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     """`name` is the function's in full, less a leading `numpy.`."""
     kinds = (Tensor, Symbolic) if name in _OF_SIZES else Tensor

@@ -4,20 +4,23 @@ The oracle is the same function on NumPy's arrays.
 """
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from contextlib import suppress
+from types import ModuleType
 
 import numpy as np
 import pytest
 import scipy.linalg
 import scipy.optimize
+from numpy import zeros
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import gkviz as gk
 from tests.ops.harness import assert_all_stages, normal
 
 X, Y = normal(3, 4), np.array([2, 0, 2])
-TABLE, FROZEN = normal(5, 4), (np.ones((2, 4)),)
+TABLE = normal(5, 4)
+PAIR, UNREACHED = (TABLE, 1), deque([np.ones((2, 4))])
 PROGRAMS = []
 
 
@@ -166,6 +169,24 @@ def the_test_of_a_loop_writes_to_its_own_copy(x, y):
     return gk.while_loop(goes_on, lambda state: (state[0] + 1, state[1] * 2), (0, x))[1], x
 
 
+class Layer:
+    pool = np.max
+
+    @staticmethod
+    def forward(x):
+        out = zeros(5)
+        out += PAIR[0].dot(x[0])
+        return out
+
+
+@program
+def classes_tuples_and_modules_are_reached(x, y):
+    same = Layer.pool is np.max and np.concat is np.concatenate and PAIR[0] is TABLE
+    return Layer.forward(x) * same, settings.weights.dot(x.T)
+
+
+settings = ModuleType("settings")
+settings.weights = normal(2, 4)
 SCALES = {np.sum: 3.0}
 
 
@@ -250,7 +271,7 @@ def through_flat(x, y):
 def into_compiled_code(x, y):
     v = np.zeros(4)
     v[0] = x[0, 0]
-    return FROZEN[0].dot(v)
+    return UNREACHED[0].dot(v)
 
 
 def into_a_solver(x, y):
@@ -265,7 +286,7 @@ def into_a_solver(x, y):
         (with_some_terms, ["'where'", "np.add.reduce(x"]),
         (to_another_shape, ["x.shape = 4, 3", "x.reshape"]),
         (through_flat, ["cut its gradient", ".flat[1]"]),
-        (into_compiled_code, ["fails on a traced value", "FROZEN[0].dot(v)", "np.dot"]),
+        (into_compiled_code, ["fails on a traced value", "UNREACHED[0].dot(v)", "np.dot"]),
         (into_a_solver, ["cut its gradient", "brentq"]),
     ],
 )
@@ -281,7 +302,7 @@ def test_a_caught_error_takes_back_only_its_own_nodes():
         row = x[0]
         x += 1
         with suppress(gk.GkvizError):
-            np.add(row, 1, out=FROZEN[0][0])
+            np.add(row, 1, out=UNREACHED[0][0])
         return row
 
     assert_all_stages(gk.trace(f, X, Y), [X, Y], X[0] + 1)
