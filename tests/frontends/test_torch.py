@@ -154,18 +154,6 @@ def test_no_grad_in_a_program_whose_argument_is_called_input():
     check(module, X, graph=gk.from_torch(torch.export.export(module, (X,))))
 
 
-class StraightThrough(torch.autograd.Function):
-    forward = staticmethod(lambda context, x: x.round())
-    backward = staticmethod(lambda context, g: g)
-
-
-@pytest.mark.parametrize("apply", [lambda x: StraightThrough.apply(x), StraightThrough.apply])
-def test_a_backward_that_export_drops_is_warned_of(apply):
-    with pytest.warns(UserWarning, match="only the forward of StraightThrough"):
-        graph = gk.from_torch(Calls(apply), X)
-    assert_close(graph(X), X.round())
-
-
 def test_autocast_becomes_casts():
     module = Calls(torch.autocast("cpu")(lambda x: (x @ x.T).float()))
     graph = gk.from_torch(module, X)
@@ -220,7 +208,7 @@ def branches(x):
     [
         (
             Calls(branches),
-            [X],
+            [gk.spec((4, 3))],
             {},
             r"contents of a tensor(.|\n)*test_torch.py, line \d+:  return x",
         ),

@@ -7,6 +7,7 @@
 
 import argparse
 import copy
+import faulthandler, signal
 import gc
 import json
 import logging
@@ -29,12 +30,11 @@ from transformers.models.auto import modeling_auto
 
 import gkviz as gk
 from gkviz.frontends.torch.structures import take_apart
-from tests.surveys.huggingface_configs import RECIPES, shrunk
-from tests.surveys.huggingface_inputs import candidates, with_placeholders
+from tests.surveys.huggingface_configs import RECIPES, shrink_chunks, shrunk
+from tests.surveys.huggingface_inputs import candidates, setting, with_placeholders
 
 TARGET = 0.98
 MOST_PARAMETERS = 20_000_000
-MOST_SECONDS = 120  # of CPU, for one architecture
 MOST_BYTES = 4 << 30  # beyond what the process has mapped when it starts
 VERDICTS = ("match", "refused", "wrong", "crashed", "unbuilt")
 
@@ -61,6 +61,7 @@ def build(name):
         default = hf.AutoConfig.for_model(name)
     except Exception as error:
         raise Unbuilt(_said(error)) from error
+    shrink_chunks(sys.modules[kind.__module__])
     reasons = []
     for recipe in RECIPES:
         torch.manual_seed(0)
@@ -94,8 +95,9 @@ def _arguments(model):
                 errors.append(error)
             # The model may say how many placeholders its image or its sound needs.
             said = str(errors[-1])
-            if kwargs is given and (wanted := re.search(r"features:? \D*(\d+)", said)):
-                counts = [int(wanted[1]), 1] if int(wanted[1]) < 1000 else []
+            if kwargs is given and (wanted := re.search(r"features:? (?:torch\D*)?(\d+)", said)):
+                rows, width = int(wanted[1]), setting(model.config, "hidden_size", part="text")
+                counts = [n for n in (rows, rows // (width or 1), 1) if 0 < n < 1000]
             if not (counts and "input_ids" in given and re.search("tokens|placeholder", said)):
                 break
             kwargs = with_placeholders(given, model.config, counts.pop(0))
@@ -192,14 +194,15 @@ def _said(error):
     return f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
 
 
-def examine_apart(name):
+def examine_apart(name, seconds):
     """In a process of its own, which the system ends if it takes too much time or memory."""
 
     def child():
         mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (mapped + MOST_BYTES,) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds,) * 2)
         gc.disable()
+        faulthandler.register(signal.SIGUSR1)
         result = examine(name, lambda: sender.send({"verdict": "crashed", "why": limit}))
         sender.send(result | {"seconds": round(time.process_time(), 1)})
 
@@ -207,7 +210,7 @@ def examine_apart(name):
     receiver, sender = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()
-    process.join(20 * MOST_SECONDS)
+    process.join(20 * seconds)
     process.kill()
     result = {"verdict": "unbuilt", "why": limit}
     while receiver.poll():
@@ -240,6 +243,7 @@ def main():
     parser.add_argument("names", nargs="*", help="model types, such as bert")
     parser.add_argument("--again", nargs="+", default=[], choices=VERDICTS, help="redo these")
     parser.add_argument("--results", type=Path, default=Path("build/huggingface.jsonl"))
+    parser.add_argument("--seconds", type=int, default=120, help="of CPU for each, at most")
     options = parser.parse_args()
     every = architectures()
     if unknown := [name for name in options.names if name not in every]:
@@ -253,7 +257,7 @@ def main():
     if pending:
         _prepare()
     for name in pending:
-        results[name] = {"name": name, **examine_apart(name)}
+        results[name] = {"name": name, **examine_apart(name, options.seconds)}
         print(name, results[name]["verdict"], flush=True)
         with options.results.open("a") as file:
             print(json.dumps(results[name]), file=file)
@@ -267,6 +271,7 @@ def _prepare():
     logging.disable(logging.ERROR)
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    torch.backends.mkldnn.enabled = False  # its convolution can hang in a forked process
     examine("gpt2")
     gc.freeze()
 

@@ -1,13 +1,15 @@
 """Shrinking the default config of any `transformers` architecture, by the names of its fields."""
 
+import gc
+import inspect
 import itertools
 import re
 from dataclasses import dataclass
 
 from transformers import ResNetConfig
 
-VOCABULARY = 160
-FIRST_SPECIAL = 100  # ordinary tokens are below it
+VOCABULARY = 128
+FIRST_SPECIAL = 96  # ordinary tokens are below it
 
 _DEPTH = re.compile(
     r"(.*_)?(num|n)_(\w+_)?(layers?|blocks)(_per_stack)?|(\w*coder_|[lxr]_)?layers|(resampler_)?depth"
@@ -48,6 +50,10 @@ _CAPS = {
     r".*sinkhorn_iter\w+|num_inference_steps": 2,
 }
 
+# Fields that a default config leaves to the checkpoint.
+_UNSET = {"prediction_length": 4, "pad_token_id": 0, "vocabulary_map": {"<image>": VOCABULARY - 1}}
+_UNSET |= dict.fromkeys(["image_token_id", "image_token_index"], VOCABULARY - 1)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -75,6 +81,10 @@ def shrunk(fields, recipe, tokens=None):
     tokens = {} if tokens is None else tokens  # a special token has one number in all of them
     fields = _fewer_layers(fields, recipe.layers) if recipe.layers else dict(fields)
     small = {key: _shrunk(str(key), value, fields, recipe, tokens) for key, value in fields.items()}
+    if (expand := small.get("mamba_expand", small.get("expand"))) and recipe.width == "equal":
+        heads = {"mamba_n_heads", "mamba_num_heads", "n_mamba_heads", "num_heads"} & small.keys()
+        small |= dict.fromkeys(heads, 2 * int(expand))  # they share out the expanded width
+        small |= dict.fromkeys({"mamba_d_ssm"} & small.keys(), 32 * int(expand))
     if small.get("qk_rope_head_dim") and small.get("qk_nope_head_dim"):
         small.pop("qk_head_dim", None)  # their sum
     if isinstance(rope := small.get("rope_parameters"), dict) and recipe.width != "kept":
@@ -82,11 +92,22 @@ def shrunk(fields, recipe, tokens=None):
     return small
 
 
+def shrink_chunks(module):
+    """A recurrence loops in Python over a chunk, whose size is a default in the model's code."""
+    for function in filter(inspect.isfunction, gc.get_referrers(vars(module))):
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        if "chunk_size" in names and function.__defaults__:
+            defaults = zip(names[-len(function.__defaults__) :], function.__defaults__, strict=True)
+            function.__defaults__ = tuple(4 if k == "chunk_size" and n else n for k, n in defaults)
+
+
 def _shrunk(key, value, fields, recipe, tokens):
     if isinstance(value, dict):
         return value if key in ("id2label", "label2id") else shrunk(value, recipe, tokens)
     if isinstance(value, list | tuple):
         return type(value)(_shrunk(key, item, fields, recipe, tokens) for item in value)
+    if value is None and key in _UNSET:
+        return _UNSET[key]
     if type(value) is not int:
         return value
     if re.search(r"_id$|token_ids$|token_index$|padding_idx", key) and "layer" not in key:

@@ -12,11 +12,12 @@ from gkviz.ir.graph import Graph
 def from_torch(
     module_or_program: Any, /, *args: Any, dynamic_shapes: Any = None, **kwargs: Any
 ) -> Graph:
-    """Import a `torch.nn.Module`, given example arguments, or a `torch.export.ExportedProgram`.
+    """Import a module or a function, given example arguments, or a `torch.export.ExportedProgram`.
 
     The graph is called like the module, and its parameters are copies of `named_parameters()`.
     An example is a tensor, an array or a `gk.spec`. Sizes vary if a spec names them, or if
-    `dynamic_shapes` says so, as it would to `torch.export.export`.
+    `dynamic_shapes` says so, as it would to `torch.export.export`. A branch on data follows
+    the example, and is listed in `graph.guards`.
     """
     if importlib.util.find_spec("torch") is None:
         raise ModelError("importing from PyTorch needs torch", "Run: pip install 'gkviz[torch]'")

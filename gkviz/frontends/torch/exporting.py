@@ -6,20 +6,25 @@ import inspect
 import re
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch.export import Dim, ExportedProgram
 
 from gkviz.arrays.dtypes import as_dtype
 from gkviz.base.trees import Tree, entries
 from gkviz.errors import GkvizError, ModelError, did_you_mean
-from gkviz.frontends.torch.layouts import laid_out_like, reach
+from gkviz.frontends.torch.callables import FunctionModule
+from gkviz.frontends.torch.foreign_calls import tensor_of
+from gkviz.frontends.torch.in_place import simplify_writes
+from gkviz.frontends.torch.layouts import copy_of, laid_out_like, reach
 from gkviz.frontends.torch.patches import traceable
 from gkviz.frontends.torch.provenance import line_among, tidy_notes
+from gkviz.frontends.torch.running import Flat, MakesParameters, Run
+from gkviz.frontends.torch.state import call_for_real, has_lazy_parts, left_as_it_was
 from gkviz.frontends.torch.structures import take_apart
 from gkviz.ir.sizes import is_unknown, is_unknown_name
 from gkviz.ir.types import TensorType, size_names, substitute
@@ -41,30 +46,22 @@ class Exported:
     parameters: Mapping[str, str]  # each name of a parameter, to the first name of the same one
     size_names: Mapping[tuple[str, int], str] = field(default_factory=dict)  # by input and axis
     prefix: str = ""  # what the program puts before the module's own paths
-    functions: tuple[str, ...] = ()  # the `autograd.Function`s, whose own gradients are lost
-
-
-class _Flat(torch.nn.Module):
-    """A module as a function of plain tensors, since export refuses classes it does not know."""
-
-    def __init__(self, module: torch.nn.Module, call: Tree) -> None:
-        super().__init__()
-        self.module, self.call = module, call
-        structures: list[Tree] = []
-        # Export undoes changes to a module's attributes, but does not look inside a closure.
-        self.record, self.structure = structures.append, lambda: structures[-1]
-
-    def forward(self, inputs: dict[str, torch.Tensor]) -> tuple[Any, ...]:
-        args, kwargs = self.call.build(inputs.values())
-        results, structure = take_apart(self.module(*args, **kwargs))
-        self.record(structure)
-        return tuple(results)
+    fault: GkvizError | None = None  # if so, the program holds what was traced until then
+    warnings: tuple[str, ...] = ()
 
 
 def export(
-    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+    module: torch.nn.Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    dynamic_shapes: Any,
+    follows: bool,
 ) -> Exported:
-    name = type(module).__name__
+    """If it `follows`, Python's questions about data get the example's answers, under guards.
+
+    A module that makes its parameters in its first call has them afterwards.
+    """
+    name = module.name if isinstance(module, FunctionModule) else type(module).__name__
     positional, keywords = parameter_names(module.forward, name, args, kwargs)
     leaves, call = take_apart((args, {key: kwargs[key] for key in keywords}))
     trees = chain.from_iterable(part.children for part in call.children)
@@ -88,28 +85,74 @@ def export(
         dims[path] = {axis: Dim.DYNAMIC, **dims.get(path, {})}
         if not is_unknown(size):
             names[path, axis] = str(size)
-    flat = _Flat(module, call)
     shapes = ({path: dims.get(path) for path in paths},) if dims else None
-    with traceable() as functions, _restored(module):
-        program = _first_export(flat, name, given, types, shapes)
-    tidy_notes(program.graph_module, flat)
+    examples = {path: _real(example) for path, example in given.items()}
+
+    def traced() -> tuple[ExportedProgram, Run]:
+        if has_lazy_parts(module):
+            raise MakesParameters
+        flat = Flat(Run(module, call, examples, follows))
+        with traceable():
+            program = _first_export(flat, name, given, types, shapes)
+        tidy_notes(program.graph_module, flat)
+        simplify_writes(program)
+        return program, flat.run
+
+    try:
+        program, run = traced()
+    except MakesParameters:
+        _make_parameters(module, name, call, examples, types)
+        try:
+            program, run = traced()
+        except MakesParameters:
+            problem = f"{name} has a lazy part that its first call leaves without parameters"
+            remedy = "Remove that part, or make every parameter in the first call."
+            raise ModelError(f"{problem}, or makes new ones in every call", remedy) from None
     first = {id(parameter): path for path, parameter in module.named_parameters()}
     tied = {path: first[id(p)] for path, p in module.named_parameters(remove_duplicate=False)}
+    prefix = "module.owner." if _is_method(module) else "module."
+    if _is_method(module):
+        tied = {a.removeprefix("owner."): b.removeprefix("owner.") for a, b in tied.items()}
+    fault = run.fault and _export_failure(name, run.fault)
     return Exported(
-        name, program, arguments, flat.structure(), tied, names, "module.", tuple(sorted(functions))
+        name, program, arguments, run.structure, tied, names, prefix, fault, tuple(run.warnings)
     )
 
 
-@contextmanager
-def _restored(module: torch.nn.Module) -> Iterator[None]:
-    """What `forward` stores on a module while it is traced would hold fake tensors."""
-    before = [(vars(part), dict(vars(part))) for part in module.modules()]
+def _is_method(module: torch.nn.Module) -> bool:
+    return isinstance(module, FunctionModule) and module.is_method
+
+
+def _real(example: Any) -> torch.Tensor | None:
+    if isinstance(example, np.ndarray):
+        return tensor_of(example)
+    return example if isinstance(example, torch.Tensor) and not example.is_meta else None
+
+
+def _make_parameters(
+    module: torch.nn.Module,
+    name: str,
+    call: Tree,
+    examples: Mapping[str, torch.Tensor | None],
+    types: Mapping[str, TensorType],
+) -> None:
+    """Call the module once. Zeros stand in for a spec."""
+    sizes = dict.fromkeys(size_names(tuple(types.values())), _TRIALS[0][0])
+    inputs = [
+        _example(None, substitute(types[path], sizes), _device(module)).zero_()
+        if x is None
+        else copy_of(x).requires_grad_(x.requires_grad and x.is_leaf)
+        for path, x in examples.items()
+    ]
+    args, kwargs = call.build(inputs)
     try:
-        yield
-    finally:
-        for attributes, kept in before:
-            attributes.clear()
-            attributes.update(kept)
+        call_for_real(module, lambda: module(*args, **kwargs))
+    except Exception as error:  # the user's code runs here, and may raise anything
+        raise _export_failure(name, error) from error
+
+
+def _device(module: torch.nn.Module) -> Any:
+    return next((x.device for x in chain(module.parameters(), module.buffers())), "cpu")
 
 
 def _type(example: Any) -> TensorType:
@@ -150,6 +193,8 @@ def _dims_by_input(
 
 def _spread_star(module: torch.nn.Module, arguments: Mapping[str, Tree], shapes: Any) -> Any:
     """PyTorch takes the shapes of `*args` as one entry, where a graph has an argument for each."""
+    if shapes is None:
+        return None
     parameters = inspect.signature(module.forward).parameters.values()
     for position, parameter in enumerate(parameters):
         if parameter.kind is parameter.VAR_POSITIONAL and f"{parameter.name}.0" in arguments:
@@ -171,26 +216,27 @@ def _dim_names(dims: dict[int, Any], type: TensorType) -> Iterator[tuple[int, st
 
 
 def _first_export(
-    flat: _Flat, name: str, given: Mapping[str, Any], types: Mapping[str, TensorType], shapes: Any
+    flat: Flat, name: str, given: Mapping[str, Any], types: Mapping[str, TensorType], shapes: Any
 ) -> ExportedProgram:
-    stored = chain(flat.parameters(), flat.buffers())
-    device = next((tensor.device for tensor in stored), "cpu")
+    device = _device(flat)
     names = sorted(size_names(tuple(types.values())))
     programs, errors = [], []
     for first, step in _TRIALS if names else _TRIALS[:1]:
         sizes = {n: first + (0 if is_unknown_name(n) else i * step) for i, n in enumerate(names)}
         try:
-            with torch.inference_mode(False), torch.enable_grad():
+            with left_as_it_was(flat), torch.inference_mode(False), torch.enable_grad():
                 # Fresh tensors, or one that is given for two arguments would become one input.
                 inputs = {
                     path: _example(given[path], substitute(t, sizes), device)
                     for path, t in types.items()
                 }
                 program = torch.export.export(flat, (inputs,), dynamic_shapes=shapes, strict=False)
+        except MakesParameters:
+            raise
         except Exception as error:  # the user's code runs here, and may raise anything
-            errors.append(error)
+            errors.append(flat.run.fault or error)
             continue
-        if not (names and any(map(_is_pinned, guards(program)))):
+        if flat.run.fault or not (names and any(map(_is_pinned, guards(program)))):
             return program
         programs.append(program)
     if programs:
@@ -202,7 +248,8 @@ def _example(given: Any, type: TensorType, device: Any) -> torch.Tensor:
     """A tensor keeps its layout, on which `as_strided` and writes through `reshape` depend."""
     options = {"dtype": getattr(torch, type.dtype.name), "device": device}
     if isinstance(given, torch.Tensor) and given.layout == torch.strided:
-        return laid_out_like(given, torch.empty(reach(given), **options))
+        fresh = laid_out_like(given, torch.empty(reach(given), **options))
+        return fresh.requires_grad_(given.requires_grad and given.is_leaf)
     return torch.empty(type.dims, **options)
 
 
@@ -224,10 +271,13 @@ def _export_failure(name: str, cause: Exception) -> GkvizError:
     said = re.sub(r" *For more information, run with.*", "", said).split("\n\n")[0]
     remedy = "Check that the module runs on these arguments, and that torch.export.export takes it."
     if "DataDependent" in type(cause).__name__:
-        said = "the module's Python code needs the contents of a tensor, which has none yet"
+        said = "the Python code needs the contents of a tensor where gkviz cannot supply them"
         remedy = "Use torch.where or torch.cond in place of an `if` on a tensor."
     elif "Constraints violated" in said or "specialized" in said:
         remedy = "Narrow the Dim as PyTorch suggests, use Dim.AUTO, or let that size be a number."
     error = ModelError(f"torch.export cannot trace {name}: {said or type(cause).__name__}", remedy)
+    if isinstance(cause, GkvizError):
+        error = ModelError(f"cannot trace {name}: {cause.problem}", cause.remedy)
     error.blame(place=line_among(traceback.extract_tb(cause.__traceback__)))
+    error.__cause__ = cause
     return error

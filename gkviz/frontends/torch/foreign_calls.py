@@ -31,7 +31,7 @@ class TorchCall(ABC):
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
         # Whatever mode the caller is in, the graph has its dtypes and may ask for gradients.
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            return list(map(torch_array, self.on_tensors(list(map(_tensor, arrays)))))
+            return list(map(torch_array, self.on_tensors(list(map(tensor_of, arrays)))))
 
     def vjp(self, results: tuple[int, ...], wrt: tuple[int, ...]) -> TorchCall:
         return GradientCall(self, results, wrt)
@@ -81,7 +81,7 @@ def leaves(returned: Any) -> list[Any]:
     return flatten(returned, lambda part: not isinstance(part, tuple | list))[0]
 
 
-def _tensor(array: np.ndarray) -> torch.Tensor:
+def tensor_of(array: np.ndarray) -> torch.Tensor:
     """A copy, as some ops write to their operands and do not say so."""
     array = np.array(array, order="C")
     if array.dtype == dtypes.BFLOAT16 or array.dtype in dtypes.FLOAT8S:  # unknown to `from_numpy`

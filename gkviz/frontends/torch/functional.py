@@ -21,18 +21,20 @@ GRAD_MODE, AUTOCAST = "wrap_with_set_grad_enabled", "wrap_with_autocast"
 
 def functional(program: ExportedProgram) -> ExportedProgram:
     """The same program with `no_grad` as `detach`, autocast as casts, and no writes."""
-    reads_memory = any("as_strided" in n.target.__name__ for n in _calls(program.graph_module))
-    needs_editing = (_is_no_grad(n) or _is_inner_constant(n) for n in _calls(program.graph_module))
-    if reads_memory or any(needs_editing):
+    reads_memory = any("as_strided" in n.target.__name__ for n in calls(program.graph_module))
+    edits = (_is_no_grad, _is_inner_constant, _detach_under)
+    if reads_memory or any(edit(n) for n in calls(program.graph_module) for edit in edits):
         examples = _examples(program)
         program = program._update(_copied(program.graph_module), program.graph_signature)
         _restore_offsets(program, examples)
-        for node in list(filter(_is_no_grad, _calls(program.graph_module))):
+        for node in dict.fromkeys(filter(None, map(_detach_under, calls(program.graph_module)))):
+            _separate(node)
+        for node in list(filter(_is_no_grad, calls(program.graph_module))):
             _stop_gradients(getattr(node.graph.owning_module, node.args[1].target))
-        for node in list(filter(_is_inner_constant, _calls(program.graph_module))):
+        for node in list(filter(_is_inner_constant, calls(program.graph_module))):
             _spell_out(node)
     autocasts = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
-    is_impure = any(writes(node) or _autocasts(node) for node in _calls(program.graph_module))
+    is_impure = any(writes(node) or _autocasts(node) for node in calls(program.graph_module))
     if reads_memory or autocasts or is_impure:
         with traceable():
             return program.run_decompositions({})  # it traces again, so only where that is needed
@@ -43,7 +45,7 @@ def writes(node: FxNode) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
-def _calls(module: GraphModule) -> Iterator[FxNode]:
+def calls(module: GraphModule) -> Iterator[FxNode]:
     for part in module.modules():
         if isinstance(part, GraphModule):
             yield from (node for node in part.graph.nodes if node.op == "call_function")
@@ -113,28 +115,55 @@ def _stop_gradients(region: GraphModule) -> None:
     first = next(node for node in graph.nodes if node.op != "placeholder")
     output = graph.output_node()
 
-    def call(before: FxNode, op: Any, like: FxNode, *others: FxNode) -> FxNode:
-        with graph.inserting_before(before):
-            node = graph.call_function(op, (like, *others))
-        node.meta = dict(like.meta)
-        return node
-
     def detached(node: FxNode) -> FxNode:
         if not _is_float(node) or _written(node).op == "placeholder":
             return node
         # The clone keeps a later write from being taken for a write to what was detached.
-        return call(output, aten.clone.default, call(output, aten.detach.default, node))
+        return _call(output, aten.clone.default, _call(output, aten.detach.default, node))
 
     targets = {_base(node): None for node in graph.nodes if writes(node)}
     output.args = torch.fx.map_arg(output.args, detached)
     for target in targets:
         if target.op == "placeholder" and _is_float(target):
-            old = call(first, aten.clone.default, target)
-            zero = call(output, aten.sub.Tensor, old, call(output, aten.detach.default, old))
-            zero = call(output, aten.nan_to_num.default, zero)
-            new = call(output, aten.add.Tensor, call(output, aten.detach.default, target), zero)
-            call(output, aten.copy_.default, target, new)
+            _assign(output, target, target, _call(first, aten.clone.default, target))
     region.recompile()
+
+
+def _detach_under(node: FxNode) -> FxNode | None:
+    """The `x.detach()` or `x.data` through which a node writes to a float `x`, if it does."""
+    found = (step for step in _aliases(node) if step.target is aten.detach.default)
+    return next(filter(_is_float, found), None) if writes(node) else None
+
+
+def _separate(detach: FxNode) -> None:
+    """A tensor and its detached self share their elements, but each has a gradient of its own.
+
+    So one becomes a copy, and each takes the other's elements after a write to that.
+    """
+    original, root = detach.args[0], _base(detach)
+    later = [n for n in detach.graph.nodes if n > detach and writes(n) and _base(n) is root]
+    sides = [detach in _aliases(write) for write in later]
+    copy = _call(detach.next, aten.clone.default, detach)
+    detach.replace_all_uses_with(copy, lambda user: user is not copy)
+    for write, is_to_copy in zip(later, sides, strict=True):
+        target, source = (original, copy) if is_to_copy else (copy, original)
+        _assign(write.next, target, source, target)
+    detach.graph.owning_module.recompile()
+
+
+def _assign(before: FxNode, target: FxNode, elements: FxNode, gradient: FxNode) -> None:
+    """Give `target` the elements of one tensor, and the gradient of another."""
+    zero = _call(before, aten.sub.Tensor, gradient, _call(before, aten.detach.default, gradient))
+    zero = _call(before, aten.nan_to_num.default, zero)
+    new = _call(before, aten.add.Tensor, _call(before, aten.detach.default, elements), zero)
+    _call(before, aten.copy_.default, target, new)
+
+
+def _call(before: FxNode, op: Any, like: FxNode, *others: FxNode) -> FxNode:
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(op, (like, *others))
+    node.meta = dict(like.meta)
+    return node
 
 
 def _is_float(node: FxNode) -> bool:
@@ -149,8 +178,13 @@ def _written(node: FxNode) -> FxNode:
     return node
 
 
+def _aliases(node: FxNode) -> list[FxNode]:
+    """The views through which an in-place op writes, and last the tensor that has the memory."""
+    found = [_written(node)]
+    while getattr(found[-1].target, "is_view", False):
+        found.append(_written(found[-1].args[0]))
+    return found
+
+
 def _base(node: FxNode) -> FxNode:
-    """The tensor whose memory an in-place op writes to, perhaps through views."""
-    while getattr((node := _written(node)).target, "is_view", False):
-        node = node.args[0]
-    return node
+    return _aliases(node)[-1]

@@ -30,8 +30,8 @@ from gkviz.frontends.torch.sizes import SYMBOLIC, Inexpressible, Sizes
 from gkviz.frontends.torch.variables import variable_names
 from gkviz.ir.active import current_builder
 from gkviz.ir.builder import Builder
-from gkviz.ir.records import Node
-from gkviz.ir.sizes import Size, is_unknown_name
+from gkviz.ir.records import Node, Value
+from gkviz.ir.sizes import Shape, Size, is_unknown_name
 from gkviz.ir.types import TensorType, size_names
 from gkviz.tracing.opaque import opaque
 from gkviz.tracing.tensor import Tensor, type_of, value_of
@@ -59,6 +59,7 @@ class Importer(Builder):
         self.sizes = Sizes()
         self.made: dict[FxNode, tuple[Node, ...]] = {}  # what each FX node became
         self._prefix = prefix
+        self._unsettled: dict[Value, Shape] = {}
         self._opening: list[Any] = []  # the ops that are being decomposed
 
     def add_graph(
@@ -208,7 +209,15 @@ class Importer(Builder):
         if not isinstance(example, torch.Tensor):
             return result
         shape = tuple(map(self.sizes.settled, result.shape, example.shape))
-        return result if shape == result.shape else result.reshape(shape)
+        if shape == result.shape:
+            return result
+        settled = result.reshape(shape)
+        self._unsettled[value_of(settled)] = result.shape
+        return settled
+
+    def defined_shape(self, x: Tensor) -> Shape:
+        """`x`'s shape as its op defined it, even where a later guard has fixed a size."""
+        return self._unsettled.get(value_of(x), x.shape)
 
     def _compare(self, node: FxNode, result: Any) -> None:
         wanted = node.meta.get("val")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
+from torch.utils._pytree import tree_leaves
 
 
 def reach(tensor: torch.Tensor) -> int:
@@ -15,3 +18,18 @@ def laid_out_like(tensor: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
     """A tensor on `memory`, which holds `reach(tensor)` elements. To PyTorch it is no view."""
     layout = tensor.storage_offset(), tensor.shape, tensor.stride()
     return memory.new_empty(0).set_(memory.untyped_storage(), *layout)
+
+
+def storages(result: Any) -> list[Any]:
+    """The memory of the tensors in an op's result. Views of one tensor have the same."""
+    with torch._C.DisableTorchFunction():
+        tensors = filter(torch.is_tensor, tree_leaves(result))
+        return [x.untyped_storage() for x in tensors if torch._C._has_storage(x)]
+
+
+def copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor with the same elements and layout, on memory of its own."""
+    tensor = tensor.detach()
+    if tensor.layout != torch.strided or not tensor.numel():
+        return tensor.clone()
+    return laid_out_like(tensor, tensor.as_strided((reach(tensor),), (1,), 0).clone())

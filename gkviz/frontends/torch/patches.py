@@ -14,7 +14,6 @@ import torch.nn.functional as F
 from torch._decomp import decomposition_table
 from torch._dynamo.variables import builtin as dynamo_builtins
 from torch._subclasses.fake_tensor import is_fake
-from torch.autograd.function import BackwardCFunction
 from torch.fx.traceback import preserve_node_meta
 
 
@@ -67,17 +66,8 @@ def _kernels(op: Any, kernels: Mapping[Any, Callable[..., Any]]) -> Iterator[Non
 
 
 @contextmanager
-def traceable() -> Iterator[set[str]]:
-    """Put the stand-ins in place. It yields the names of the `autograd.Function`s that run."""
-    functions: set[str] = set()
-
-    def noted(context: Any) -> None:
-        """Each call makes a context, even through an `apply` that was looked up long before."""
-        if not context._forward_cls.__module__.startswith("torch."):
-            functions.add(context._forward_cls.__name__)
-
+def traceable() -> Iterator[None]:
     with ExitStack() as undo:
-        undo.enter_context(patch.object(BackwardCFunction, "__init__", noted))
         transformer = torch.nn.modules.transformer
         undo.enter_context(patch.object(transformer, "_detect_is_causal_mask", _trust_the_hint))
         loss = wraps(F.gaussian_nll_loss)(partial(_unchecked, F.gaussian_nll_loss))
@@ -95,4 +85,4 @@ def traceable() -> Iterator[set[str]]:
             undo.enter_context(_kernels(op, kernels))
             formula = partial(_shapes_only, decomposition_table[op])
             undo.enter_context(patch.dict(decomposition_table, {op: formula}))
-        yield functions
+        yield

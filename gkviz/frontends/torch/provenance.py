@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sysconfig
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from traceback import FrameSummary
@@ -17,7 +18,7 @@ from gkviz.base.source import Source, source_at
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n +(?!File ")(.*))?')
 _LIBRARY = re.compile(
-    r"-packages[/\\]torch[/\\]|gkviz[/\\]frontends[/\\]|contextlib\.py$|^<eval_with"
+    r"-packages[/\\]torch[/\\]|gkviz[/\\]frontends[/\\]|^<eval_with"
 )
 
 
@@ -89,7 +90,8 @@ def _users_frames(frames: Sequence[Frame]) -> list[Frame]:
 
 @lru_cache(maxsize=1024)
 def _is_library(file: str) -> bool:
-    return file.startswith(torch.__path__[0] + os.sep) or _LIBRARY.search(file) is not None
+    is_pythons = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
+    return is_pythons or file.startswith(torch.__path__[0] + os.sep) or _LIBRARY.search(file) is not None
 
 
 @lru_cache(maxsize=1024)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 import os
 import re
+import traceback
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr, suppress
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -19,18 +20,26 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node as FxNode
 
 from gkviz.arrays.backends import as_array
-from gkviz.base.trees import Tree
-from gkviz.errors import ModelError, listing
+from gkviz.arrays.dtypes import FLOAT32
+from gkviz.base.trees import LEAF, Tree
+from gkviz.errors import GkvizError, ModelError
 from gkviz.files.formats import AGAIN
+from gkviz.frontends.torch import markers
+from gkviz.frontends.torch.callables import FunctionModule
 from gkviz.frontends.torch.exporting import Exported, export, guards
-from gkviz.frontends.torch.functional import functional
+from gkviz.frontends.torch.functional import calls, functional
 from gkviz.frontends.torch.importer import Importer
+from gkviz.frontends.torch.marked import MarkedImporter
+from gkviz.frontends.torch.provenance import line_among
+from gkviz.frontends.torch.state import left_as_it_was
 from gkviz.frontends.torch.structures import take_apart
 from gkviz.ir.dependence import live_nodes
 from gkviz.ir.graph import Graph, finish
 from gkviz.ir.parameters import Stored
+from gkviz.ir.records import Value
 from gkviz.ir.signature import Argument, Signature
-from gkviz.ir.types import array_type
+from gkviz.ir.types import TensorType, array_type
+from gkviz.tracing.opaque import opaque
 from gkviz.tracing.tensor import Tensor, as_tensor, value_of
 
 
@@ -41,24 +50,40 @@ def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shap
                 remedy = "Give dynamic_shapes to torch.export.export, or pass the module itself."
                 raise ModelError("the sizes of an exported program are settled", remedy)
             return _build(_described(thing, "program"))
-        if not isinstance(thing, torch.nn.Module):
-            raise ModelError(
-                f"gk.from_torch takes a module or an exported program, not {type(thing).__name__}",
-                "Call a function from a module's forward, and open a file with gk.load.",
-            )
-        if isinstance(thing, torch.jit.ScriptModule):
-            raise ModelError("torch.export cannot read TorchScript", "Pass the original module.")
-        if isinstance(thing, torch._dynamo.eval_frame.OptimizedModule):
-            thing = thing._orig_mod
-        exported = export(thing, args, kwargs, dynamic_shapes)
-        graph = _build(exported)
-    if exported.functions:
-        warnings.warn(
-            f"torch.export keeps only the forward of {listing(exported.functions)}, "
-            "so gradients will be those of its formula, not of its backward.",
-            stacklevel=3,
-        )
+        module = _as_module(thing)
+        with left_as_it_was(module):
+            graph, exported = _captured(module, args, kwargs, dynamic_shapes)
+    for warning in dict.fromkeys(exported.warnings):
+        warnings.warn(warning, stacklevel=3)
     return graph
+
+
+def _as_module(thing: Any) -> torch.nn.Module:
+    if not callable(thing) or isinstance(thing, type):
+        raise ModelError(
+            "gk.from_torch takes a module, a function or an exported program, "
+            f"not {type(thing).__name__}",
+            "Write gk.from_torch(model, x), not gk.from_torch(model(x)). Open a file with gk.load.",
+        )
+    if isinstance(thing, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        raise ModelError("torch.export cannot read TorchScript", "Pass the original module.")
+    if isinstance(thing, torch._dynamo.eval_frame.OptimizedModule):
+        thing = thing._orig_mod
+    return thing if isinstance(thing, torch.nn.Module) else FunctionModule(thing)
+
+
+def _captured(module: torch.nn.Module, *call: Any) -> tuple[Graph, Exported]:
+    """The graph that serves all data, if export can make one. Else that of the example's way."""
+    prunes = isinstance(module, FunctionModule) and not module.is_method
+    with suppress(GkvizError):
+        exported = export(module, *call, follows=False)
+        return _build(exported, prunes), exported
+    exported = export(module, *call, follows=True)
+    if exported.fault:
+        with suppress(GkvizError):
+            exported.fault.traced = _build(exported, prunes)
+        raise exported.fault
+    return _build(exported, prunes), exported
 
 
 def load_pt2(path: str | os.PathLike[str]) -> Graph:
@@ -156,13 +181,15 @@ def _user_inputs(program: ExportedProgram) -> list[FxNode]:
     return [node for node, spec in specs if spec.kind is InputKind.USER_INPUT]
 
 
-def _build(exported: Exported) -> Graph:
+def _build(exported: Exported, prunes: bool = False) -> Graph:
+    """A function `prunes` the parameters that it can reach but does not use."""
     try:
         program = functional(exported.program)
     except Exception as error:
         problem = f"PyTorch cannot remove the in-place ops of {exported.name}: {error}"
         raise ModelError(problem.partition("\n")[0], "Write them out of place.") from error
-    with Importer(exported.name, exported.prefix) as importer:
+    differentiates = any(node.target is markers.grad for node in calls(program.graph_module))
+    with MarkedImporter(exported.name, exported.prefix, differentiates=differentiates) as importer:
         known = _stored(importer, exported, program)
         signature = _inputs(importer, exported, program, known)
         placeholders = program.graph.find_nodes(op="placeholder")
@@ -177,13 +204,29 @@ def _build(exported: Exported) -> Graph:
             and isinstance(node, FxNode)
             and result is not None
         ]
+        structure = exported.structure
+        if exported.fault:
+            outputs, structure = [_failure(importer, exported.fault, outputs)], LEAF
         if not outputs:
             raise ModelError(f"{exported.name} returns no tensor", "Return one from forward.")
-        for value, path in zip(outputs, exported.structure.paths(""), strict=False):
+        for value, path in zip(outputs, structure.paths(""), strict=False):
             if path.isidentifier() and not (value.name or value.is_constant):
                 importer.names.keep(value, importer.names.claim(path))
         importer.nodes = live_nodes(importer.nodes, outputs)
-        return finish(importer, outputs, exported.structure, signature=signature)
+        importer.mark_checkpoints(outputs)
+        if prunes:
+            read = {*outputs, *(value for node in importer.nodes for value in node.inputs)}
+            importer.weights = {w: held for w, held in importer.weights.items() if w in read}
+            importer.frozen &= read
+        return finish(importer, outputs, structure, signature=signature)
+
+
+def _failure(importer: Importer, fault: GkvizError, loose_ends: list[Value]) -> Value:
+    """An opaque node where the trace stopped, so that what came before can be drawn."""
+    cause = fault.__cause__ or fault
+    with importer.stamping(source=line_among(traceback.extract_tb(cause.__traceback__))):
+        node = opaque("error", loose_ends, [TensorType(None, FLOAT32)], fault.problem, note="")
+    return node.outputs[0]
 
 
 def _stored(importer: Importer, exported: Exported, program: ExportedProgram) -> dict[FxNode, Any]:
@@ -192,7 +235,9 @@ def _stored(importer: Importer, exported: Exported, program: ExportedProgram) ->
     parameters = {}
     for name in dict.fromkeys(exported.parameters.values()):
         tensor = state[exported.prefix + name]
-        parameters[name] = Tensor(importer.parameter(name, array_type(tensor), stored_copy(tensor)))
+        type, is_frozen = array_type(tensor), not tensor.requires_grad
+        value = importer.parameter(name, type, stored_copy(tensor), frozen=is_frozen)
+        parameters[name] = Tensor(value)
     known: dict[FxNode, Any] = {}
     nodes = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):

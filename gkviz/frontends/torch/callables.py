@@ -1,0 +1,66 @@
+"""A plain function as a module, which holds the modules and the tensors that the function uses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import torch
+
+from gkviz.ir.names import Namer
+from gkviz.tracing.generators import Named, Reach
+
+
+class _Holdings(Reach):
+    """What a function reaches through its closure, globals and defaults, by variable name."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.found: list[Named] = []
+        super().__init__(function)
+
+    def _held_by(self, name: str, thing: Any) -> Iterable[Named]:
+        if isinstance(thing, torch.nn.Module | torch.Tensor):
+            self.found.append((name, thing))
+            return []
+        if type(thing) in (list, tuple):
+            held = super()._held_by(name, thing)
+            return [(f"{name}_{i}", item) for i, (_, item) in enumerate(held)]
+        return super()._held_by(name, thing)
+
+
+class FunctionModule(torch.nn.Module):
+    """A tensor that requires grad is a parameter. A module's method has that module's own names."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        inner = function
+        while isinstance(inner, partial):
+            inner = inner.func
+        owner = inner if isinstance(inner, torch.nn.Module) else getattr(inner, "__self__", None)
+        self.name = str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
+        self.originals: dict[str, torch.Tensor] = {}  # each tensor, by its name here
+        vars(self)["forward"] = function
+        self.is_method = isinstance(owner, torch.nn.Module)
+        if self.is_method:
+            self.owner = owner
+            return
+        names = Namer(dir(self))
+        # Modules come first, so that a weight is named after its module and not after an alias.
+        for wish, thing in sorted(_Holdings(function).found, key=lambda n: torch.is_tensor(n[1])):
+            if not any(thing is x for x in chain(self.parameters(), self.buffers())):
+                self._hold(names.claim(re.sub(r"\W", "_", wish).strip("_") or "held"), thing)
+
+    def _hold(self, name: str, thing: torch.nn.Module | torch.Tensor) -> None:
+        if isinstance(thing, torch.nn.Module):
+            self.add_module(name, thing)
+        elif isinstance(thing, torch.nn.Parameter):
+            self.register_parameter(name, thing)
+        elif type(thing) is torch.Tensor and thing.layout == torch.strided:
+            self.originals[name] = thing
+            if thing.requires_grad and thing.is_leaf:
+                self.register_parameter(name, torch.nn.Parameter(thing))
+            else:
+                self.register_buffer(name, thing.detach())

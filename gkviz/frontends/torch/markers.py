@@ -1,0 +1,50 @@
+"""Ops of our own, which note in an exported program what export itself would forget.
+
+`following.py` and `gradients.py` call them while PyTorch traces, and `marked.py` imports them.
+They are ordinary ops to PyTorch, so they keep their places when it removes in-place writes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_LIBRARY = torch.library.Library("gkviz", "FRAGMENT")
+
+
+def _marker(schema: str, kernel: Callable[..., Any] | None = None) -> Any:
+    """One with no kernel has no result either, and is kept although nothing reads it."""
+    name = _LIBRARY.define(schema)
+    _LIBRARY.impl(name, kernel or (lambda *_: None), "CompositeExplicitAutograd")
+    op = getattr(torch.ops.gkviz, name).default
+    torch.library.register_fake(op, kernel or (lambda *_: None), lib=_LIBRARY)
+    return op if kernel else torch.fx.node.has_side_effect(op)
+
+
+def _like(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [x.clone() for x in tensors]
+
+
+guard = _marker("guard(Tensor x, int[] elements, str file, int line) -> ()")
+# Unlike `x.shape[axis]`, it does not become a number once PyTorch has been told what the size is.
+size = _marker(
+    "size(Tensor x, int axis) -> Tensor",
+    lambda x, axis: torch.full((), x.shape[axis], dtype=torch.int64, device="cpu"),
+)
+
+# An `autograd.Function` is its forward, between these two, and then its backward, up to `function`.
+forward = _marker("forward(Tensor[] operands) -> ()")
+backward = _marker("backward(Tensor[] results) -> Tensor[]", _like)  # gives their gradients
+function = _marker(
+    "function(Tensor[] operands, Tensor[] results, Tensor?[] gradients, str name, str fault) "
+    "-> Tensor[]",
+    lambda operands, results, *_: _like(results),
+)
+
+checkpoint = _marker("checkpoint(bool begins) -> ()")
+grad = _marker(
+    "grad(Tensor[] outputs, Tensor[] inputs, Tensor[] seeds) -> Tensor[]",
+    lambda outputs, inputs, seeds: _like(inputs),
+)
