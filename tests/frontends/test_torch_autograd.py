@@ -1,5 +1,6 @@
 """What a program tells autograd: its own backward, hooks, checkpoints, and gradients it takes."""
 
+import numpy as np
 import pytest
 import torch
 import transformers as hf
@@ -82,11 +83,20 @@ class Cube(Function):
         context.save_for_backward(x, y := x**3)
         return y
 
-    backward = staticmethod(lambda context, g: g * math_of(*context.saved_tensors))
+    backward = staticmethod(lambda context, g: g * torch.atan2(*context.saved_tensors))
 
 
-def math_of(x, y):
-    return x.sin() + y
+class Recomputes(Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x.sin()
+
+    @staticmethod
+    def backward(context, g):
+        with torch.enable_grad():
+            x = context.saved_tensors[0].detach().requires_grad_()
+            return grad(x.cos(), x, g)
 
 
 def written(x):
@@ -126,6 +136,10 @@ FUNCTIONS = {
     "some unused": lambda x: Several.apply(x)[3],
     "in place": written,
     "a branch": Branches.apply,
+    "in a cond": lambda x: torch.cond(
+        x.sum() < 99, lambda: Reversed.apply(x + 1, 2), lambda: -x, ()
+    ),
+    "autograd inside": Recomputes.apply,
     "twice": second_order,
     "hooks": hooked,
     "data": swaps_data,
@@ -149,10 +163,26 @@ class Peeks(Function):
     backward = staticmethod(lambda context, g: g if g.sum() > 0 else -g)
 
 
-def test_a_backward_that_cannot_be_followed_refuses_only_the_gradient():
-    graph = gk.from_torch(Peeks.apply, X)
+class InNumpy(Function):
+    forward = staticmethod(lambda context, x, n: torch.from_numpy(np.tile(x.detach().numpy(), n)))
+    backward = staticmethod(lambda context, g: (torch.from_numpy(g.numpy()[:, :3] ** 3), None))
+
+
+@pytest.mark.parametrize("apply", [Peeks.apply, lambda x: InNumpy.apply(x.sin(), 2) * 2])
+def test_a_function_that_cannot_be_traced_is_a_foreign_call(apply):
+    graph = check(Calls(apply), X, fused=False)
+    assert {node.op for node in graph.nodes if node.definition.foreign} & {"Peeks", "InNumpy"}
+
+
+def test_a_hook_that_cannot_be_followed_refuses_only_the_gradient():
+    def clipped(x):
+        y = 2 * x
+        y.register_hook(lambda g: g / float(g.norm()))
+        return y
+
+    graph = gk.from_torch(clipped, X)
     assert_close(graph(X), 2 * X)
-    with pytest.raises(gk.GkvizError, match=r"(?s)Peeks.*backward cannot.*g if g.sum"):
+    with pytest.raises(gk.GkvizError, match=r"(?s)hook.*backward cannot.*g / float"):
         gk.vjp(graph)
 
 
@@ -186,7 +216,13 @@ def steps(x):
 
 
 @pytest.mark.parametrize(
-    ("function", "line"), [(late_hook, "register_hook"), (steps, r"sum\(\).backward")]
+    ("function", "line"),
+    [
+        (late_hook, "register_hook"),
+        (steps, r"sum\(\).backward"),
+        (lambda x: x.sin().grad_fn.register_hook(print), "grad_fn"),
+        (lambda x: torch.func.grad(torch.sum)(x), "func.grad"),
+    ],
 )
 def test_refusals(function, line):
     with pytest.raises(gk.GkvizError, match=rf"test_torch_autograd.py, line \d+: .*{line}"):

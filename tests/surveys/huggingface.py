@@ -1,13 +1,12 @@
 """Every architecture of `transformers`, built small, against PyTorch in outputs and gradients.
 
-    python -m tests.surveys.huggingface               # those that have no result yet
-    python -m tests.surveys.huggingface bert mixtral  # these, again
-    python -m tests.surveys.huggingface --again refused wrong
+python -m tests.surveys.huggingface               # those that have no result yet
+python -m tests.surveys.huggingface bert mixtral  # these, again
+python -m tests.surveys.huggingface --again refused wrong
 """
 
 import argparse
 import copy
-import faulthandler, signal
 import gc
 import json
 import logging
@@ -202,7 +201,6 @@ def examine_apart(name, seconds):
         resource.setrlimit(resource.RLIMIT_AS, (mapped + MOST_BYTES,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (seconds,) * 2)
         gc.disable()
-        faulthandler.register(signal.SIGUSR1)
         result = examine(name, lambda: sender.send({"verdict": "crashed", "why": limit}))
         sender.send(result | {"seconds": round(time.process_time(), 1)})
 

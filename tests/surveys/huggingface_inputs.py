@@ -85,7 +85,9 @@ def _images(takes, config):
         mask = {"pixel_attention_mask": torch.ones(1, 16, dtype=torch.long)}
         yield patches | mask | {"spatial_shapes": torch.tensor([[4, 4]])}
     sizes = [{"image_sizes": torch.tensor([size])}] if "image_sizes" in takes else []
-    for stacked, more in itertools.product(dict.fromkeys([(), (frames,), (2,), (1,)]), [{}, *sizes]):
+    for stacked, more in itertools.product(
+        dict.fromkeys([(), (frames,), (2,), (1,)]), [{}, *sizes]
+    ):
         yield {name: torch.randn(1, *stacked, channels, *size), **more}
 
 
@@ -99,7 +101,9 @@ def _sounds(takes, config):
     if "input_features" in takes:
         frames = 2 * setting(config, "max_source_positions", default=16, part="audio")
         for shape in [(1, 32, bins), (1, bins, frames), (1, 1, 32, bins)]:
-            masks = [key for key in ("input_features_mask", "feature_attention_mask") if key in takes]
+            masks = [
+                key for key in ("input_features_mask", "feature_attention_mask") if key in takes
+            ]
             length = frames if shape[1] == bins else 32
             yield {"input_features": torch.randn(shape)} | {
                 key: torch.ones(1, length, dtype=torch.long) for key in masks

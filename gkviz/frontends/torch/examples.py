@@ -102,6 +102,8 @@ class Examples:
             return None  # the user's code has set that mode already
         if node.target is markers.grad:
             return torch.autograd.grad(*args, create_graph=True, materialize_grads=True)
+        if node.target is markers.foreign:
+            return markers.CALLS[args[-1]].on_tensors(args[0])
         result = node.target(*args, **kwargs)
         if IS_VARIABLE in node.meta and not result.requires_grad:
             return result.detach().requires_grad_()
@@ -116,5 +118,3 @@ def _destinations(node: FxNode) -> list[FxNode]:
     given |= node.kwargs
     written = [given.get(a.name) for a in declared if a.alias_info and a.alias_info.is_write]
     return [x for x in tree_leaves(written) if isinstance(x, FxNode)]
-
-

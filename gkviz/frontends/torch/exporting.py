@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -47,7 +47,8 @@ class Exported:
     size_names: Mapping[tuple[str, int], str] = field(default_factory=dict)  # by input and axis
     prefix: str = ""  # what the program puts before the module's own paths
     fault: GkvizError | None = None  # if so, the program holds what was traced until then
-    warnings: tuple[str, ...] = ()
+    warnings: Sequence[str] = ()
+    calls: Sequence[Any] = ()  # the foreign Functions, which the program refers to only weakly
 
 
 def export(
@@ -115,7 +116,7 @@ def export(
         tied = {a.removeprefix("owner."): b.removeprefix("owner.") for a, b in tied.items()}
     fault = run.fault and _export_failure(name, run.fault)
     return Exported(
-        name, program, arguments, run.structure, tied, names, prefix, fault, tuple(run.warnings)
+        name, program, arguments, run.structure, tied, names, prefix, fault, run.warnings, run.calls
     )
 
 

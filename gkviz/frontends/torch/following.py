@@ -88,6 +88,7 @@ class Follower(TorchFunctionMode):
             return follower._answer(symbolic.expr, shapes)
 
         self._recording.around_op = self._op
+        self._recording.example = lambda x: self._examples[self._node(x)]
         self._note_sizes(inputs)
         shown = patch.object(torch.SymFloat, "__format__", lambda n, f: self._shown(n, f))
         with patch.object(ShapeEnv, "evaluate_sym_node", evaluated), shown, self:
@@ -231,7 +232,11 @@ def _stacked(items: Any) -> torch.Tensor:
     """`torch.tensor([a, b])` would read each of them as a number."""
     if isinstance(items, list | tuple):
         return torch.stack(list(map(_stacked, items)))
-    return items.reshape(()) if torch.is_tensor(items) else torch.scalar_tensor(items, dtype=_dtype(items))
+    return (
+        items.reshape(())
+        if torch.is_tensor(items)
+        else torch.scalar_tensor(items, dtype=_dtype(items))
+    )
 
 
 def _dtype(number: Any) -> torch.dtype:

@@ -34,7 +34,7 @@ def functional(program: ExportedProgram) -> ExportedProgram:
         for node in list(filter(_is_inner_constant, calls(program.graph_module))):
             _spell_out(node)
     autocasts = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
-    is_impure = any(writes(node) or _autocasts(node) for node in calls(program.graph_module))
+    is_impure = any(writes(node) or _sets_a_mode(node) for node in calls(program.graph_module))
     if reads_memory or autocasts or is_impure:
         with traceable():
             return program.run_decompositions({})  # it traces again, so only where that is needed
@@ -82,8 +82,10 @@ def _is_no_grad(node: FxNode) -> bool:
     return node.target.__name__ == GRAD_MODE and not node.args[0]
 
 
-def _autocasts(node: FxNode) -> bool:
-    return node.target.__name__ == AUTOCAST and bool(node.args[2])
+def _sets_a_mode(node: FxNode) -> bool:
+    """Whether it turns on autocast or `vmap`, which change what the ops after it compute."""
+    name = node.target.__name__
+    return bool(node.args[2]) if name == AUTOCAST else name.endswith("_increment_nesting")
 
 
 def _is_inner_constant(node: FxNode) -> bool:

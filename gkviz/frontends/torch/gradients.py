@@ -6,44 +6,25 @@ and it cannot trace `torch.autograd.grad`. Each of them is written down with `ma
 
 from __future__ import annotations
 
-import inspect
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch.autograd.function import FunctionCtx, _SingleLevelFunction
+from torch.autograd.function import _SingleLevelFunction
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import TorchFunctionMode
 from torch.utils import checkpoint as checkpoints
 from torch.utils._pytree import tree_map_only
-from torch.utils.hooks import RemovableHandle
 
 from gkviz.errors import TraceError
-from gkviz.frontends.torch import markers
+from gkviz.frontends.torch import functions, markers
 from gkviz.frontends.torch.examples import IS_VARIABLE
-from gkviz.frontends.torch.provenance import line_among
 from gkviz.frontends.torch.recording import Recording
 
 T = torch.Tensor
-Backward = Callable[..., Sequence[Any]]  # from the results' gradients to the operands'
-
-
-class _Context(FunctionCtx):
-    """A Function's `ctx`. PyTorch's own hands back new tensors, which the trace does not know."""
-
-    def __init__(self, args: Sequence[Any]) -> None:
-        # The graph can be differentiated for any float, whatever the example required.
-        self.needs_input_grad = tuple(map(_is_float, args))
-        self.to_save = self.dirty_tensors = self.non_differentiable = ()
-
-    @property
-    def saved_tensors(self) -> tuple[Any, ...]:
-        return self.to_save
-
-    saved_variables = saved_tensors
 
 
 class Gradients(TorchFunctionMode):
@@ -57,7 +38,7 @@ class Gradients(TorchFunctionMode):
             T.requires_grad.__set__: self._require_grad,
             T.data.__get__: T.detach,
             T.data.__set__: self._set_data,
-            T.register_hook: self.hook,
+            T.register_hook: partial(functions.register_hook, recording),
             T.grad_fn.__get__: self._grad_fn,
             T.backward: _refuse_backward,
             torch.autograd.backward: _refuse_backward,
@@ -89,76 +70,7 @@ class Gradients(TorchFunctionMode):
             return super(_SingleLevelFunction, kind).apply(*args, **kwargs)
         if kind is checkpoints.CheckpointFunction:
             return self._reentrant_checkpoint(*args)
-        context, operands = _Context(args), list(filter(torch.is_tensor, args))
-        markers.forward(operands)
-        with torch.no_grad():
-            if kind.setup_context is _SingleLevelFunction.setup_context:
-                returned = kind.forward(context, *args, **kwargs)
-            else:
-                returned = kind.forward(*args, **kwargs)
-                kind.setup_context(context, tuple(args), returned)
-        every = returned if isinstance(returned, tuple) else (returned,)
-        constants, dirty = context.non_differentiable, context.dirty_tensors
-        name, backward = kind.__name__, _backward_of(kind)
-
-        def gradients(*given: T) -> list[Any]:
-            # On copies, since what it writes to must not change the forward pass.
-            vars(context).update(tree_map_only(T, T.clone, vars(context)))
-            seeds = iter(given)
-            found = backward(context, *(next(seeds) if torch.is_tensor(y) else None for y in every))
-            found = found if isinstance(found, tuple | list) else (found,)
-            if len(found) < len(args):
-                raise TraceError(f"it returns {len(found)} gradients for {len(args)} arguments")
-            return [g for g, x in zip(found, args, strict=False) if torch.is_tensor(x)]
-
-        results = list(filter(torch.is_tensor, every))
-        made = iter(self._function(name, operands, results, gradients) if results else ())
-
-        def handed_back(y: Any) -> Any:
-            if not torch.is_tensor(y):
-                return y
-            new = next(made).detach() if _is_among(y, constants) else next(made)
-            return y.copy_(new) if _is_among(y, dirty) else new
-
-        every = tuple(map(handed_back, every))
-        return every if isinstance(returned, tuple) else every[0]
-
-    def _function(self, name: str, operands: list[T], results: list[T], backward: Backward) -> Any:
-        """Trace a backward pass now. If that fails, only a gradient through it is refused."""
-        recording, seeds = self._recording, markers.backward(results)
-        try:
-            with recording.surviving(), recording.with_every_frame(), torch.enable_grad():
-                gradients, fault = backward(*seeds), ""
-        except Exception as error:  # the user's code runs here, and may raise anything
-            if not recording.follows:
-                raise
-            said = getattr(error, "problem", str(error)).strip().partition("\n")[0]
-            line = line_among(traceback.extract_tb(error.__traceback__))
-            gradients, fault = [], f"{said}\n  {line}" if line else said
-        with recording.with_every_frame():
-            return markers.function(operands, results, gradients, name, fault)
-
-    def hook(self, x: T, hook: Callable[[T], Any]) -> RemovableHandle:
-        """A hook is a Function that gives `x` as it is, and has the hook as its backward."""
-        node = self._recording.node_of(x)
-        is_read = node is None or any(user.target is not markers.size for user in node.users)
-        changes = []
-
-        def gradients(g: T) -> list[T]:
-            given, version = g, g._version
-            g = g if (new := hook(g)) is None else new
-            changes.append(g is not given or g._version != version)
-            return [g]
-
-        markers.forward([x])
-        (hooked,) = self._function("hook", [x], [x], gradients)
-        if is_read and any(changes):
-            raise TraceError(
-                "a hook would change the gradient of a tensor that has been used already",
-                "Register it right after the tensor is made, or use a torch.autograd.Function.",
-            )
-        self._recording.bind(x, self._recording.node_of(hooked))
-        return RemovableHandle(_Hooks())
+        return functions.apply(self._recording, kind, args, kwargs)
 
     def _reentrant_checkpoint(self, function: Callable[..., Any], _: bool, *args: Any) -> Any:
         if not any(x.requires_grad for x in args if torch.is_tensor(x)):
@@ -173,6 +85,7 @@ class Gradients(TorchFunctionMode):
 
     def _require_grad(self, x: T, requires_grad: bool = True) -> T:
         """Only the ops that follow see the change, so they read `x` from a node of their own."""
+        _refuse_transforms()
         node = self._recording.node_of(x)
         if node is None:  # one of the user's own tensors, which stays as it is
             return x
@@ -210,9 +123,7 @@ class Gradients(TorchFunctionMode):
         materialize_grads: bool = False,
         **_: Any,
     ) -> tuple[T | None, ...]:
-        if is_grads_batched or torch._C._are_functorch_transforms_active():
-            remedy = "Call torch.autograd.grad once for each row, or use gk.jacobian on the graph."
-            raise TraceError("gkviz cannot follow a gradient under vmap or torch.func", remedy)
+        _refuse_transforms(is_grads_batched)
         given = [grad_outputs] if torch.is_tensor(grad_outputs) else grad_outputs
         pairs = list(zip(outputs, given or [None] * len(outputs), strict=True))
         if any(y.numel() != 1 if g is None else g.shape != y.shape for y, g in pairs):
@@ -239,34 +150,11 @@ class _Unhookable:
         return getattr(self._step, name)
 
 
-class _Hooks(dict[int, Any]):
-    """A handle refers weakly to its tensor's hooks, which a plain dict does not allow."""
-
-
 def _checkpointed(*_: Any, **__: Any) -> Iterator[None]:
     """`checkpoint` runs this up to the `yield`, then the user's function, then the rest."""
     markers.checkpoint(True)
     yield
     markers.checkpoint(False)
-
-
-def _backward_of(kind: Any) -> Callable[..., Any]:
-    """Without `once_differentiable`, which only adds an error to a second derivative."""
-    backward = kind.vjp if kind.backward is _SingleLevelFunction.backward else kind.backward
-    is_once = getattr(backward, "__globals__", None) is vars(inspect.getmodule(FunctionCtx))
-    return getattr(backward, "__wrapped__", backward) if is_once else backward
-
-
-class BackwardHook(torch.autograd.Function):
-    """What a module with such a hook returns goes through this."""
-
-    @staticmethod
-    def forward(context: Any, x: T) -> T:
-        return x.clone()
-
-    @staticmethod
-    def backward(context: Any, *g: T) -> None:
-        raise TraceError("a module's backward hook may change it, so remove that hook")
 
 
 class _ModuleHook:
@@ -276,12 +164,18 @@ class _ModuleHook:
         return args
 
     def setup_output_hook(self, results: Any) -> Any:
-        return tree_map_only(_is_float, BackwardHook.apply, results)
+        return tree_map_only(functions.is_float, functions.BackwardHook.apply, results)
 
 
 def _all_as_full_hooks(module: torch.nn.Module) -> tuple[list[Any], list[Any]]:
     shared = torch.nn.modules.module._global_backward_hooks
     return [*shared.values(), *module._backward_hooks.values()], []
+
+
+def _refuse_transforms(is_batched: bool = False) -> None:
+    if is_batched or torch._C._are_functorch_transforms_active():
+        remedy = "Call torch.autograd.grad, once for each row. Or use gk.grad on the graph."
+        raise TraceError("gkviz cannot follow a gradient under vmap or torch.func", remedy)
 
 
 def _refuse_backward(*_: Any, **__: Any) -> None:
@@ -300,11 +194,3 @@ def _is_unused(x: T, outputs: Sequence[T]) -> bool:
         seen |= found
         pending += found
     return wanted not in seen
-
-
-def _is_float(thing: Any) -> bool:
-    return torch.is_tensor(thing) and (thing.is_floating_point() or thing.is_complex())
-
-
-def _is_among(x: T, tensors: Sequence[T]) -> bool:
-    return any(x is other for other in tensors)

@@ -29,7 +29,9 @@ def simplify_writes(program: ExportedProgram) -> None:
             sharing[storage].append(node)
     for node in filter(writes, graph.nodes):
         pure = _pure_twin(node)
-        earlier = [other for s in storages(node.meta["val"]) for other in sharing[s] if other < node]
+        earlier = [
+            other for s in storages(node.meta["val"]) for other in sharing[s] if other < node
+        ]
         if pure and earlier and not any(_may_see(other, node) for other in earlier):
             node.target = pure
     if any(map(writes, calls(program.graph_module))):

@@ -30,6 +30,7 @@ from gkviz.ir.replay import carried, replay
 from gkviz.ir.sizes import Size, name_of_size
 from gkviz.ops.guarding import guard
 from gkviz.tracing.calls import new_op
+from gkviz.tracing.foreign import foreign_call
 from gkviz.tracing.opaque import opaque
 from gkviz.tracing.tensor import Tensor, as_tensor, type_of, value_of
 
@@ -82,6 +83,8 @@ class MarkedImporter(Importer):
             markers.forward: self._forward,
             markers.backward: self._backward,
             markers.function: self._function,
+            markers.abandoned: self._abandoned,
+            markers.foreign: _foreign,
             markers.checkpoint: self._checkpoint,
             markers.grad: self._grad,
         }
@@ -104,9 +107,8 @@ class MarkedImporter(Importer):
             guard(x, value=found.item() if found.size == 1 else _nested(found.tolist()))
 
     def _forward(self, operands: list[Tensor]) -> None:
-        start = len(current_builder().nodes)
-        self._functions.append(_Function(list(map(_operand, operands)), start))
-        self._functions[-1].forward = len(current_builder().nodes)
+        values = list(map(_operand, operands))
+        self._functions.append(_Function(values, len(current_builder().nodes)))
 
     def _backward(self, results: list[Tensor]) -> list[Tensor]:
         function = self._functions[-1]
@@ -146,6 +148,11 @@ class MarkedImporter(Importer):
         node, _ = emit(builder, op, operands, {})
         return list(map(Tensor, node.outputs[:count]))
 
+    def _abandoned(self) -> None:
+        """Its ops are now read by nothing. Its guards must go, as they would keep those alive."""
+        builder, start = current_builder(), self._functions.pop().forward
+        builder.nodes[start:] = [node for node in builder.nodes[start:] if not is_guard(node)]
+
     def _checkpoint(self, begins: bool) -> None:
         nodes = current_builder().nodes
         if begins:
@@ -176,6 +183,12 @@ class MarkedImporter(Importer):
         gradients = [ledger.gradients[x] if x in ledger.gradients else zeros_for(x) for x in wrt]
         builder.nodes[count:] = [replace(node, origin=None) for node in builder.nodes[count:]]
         return gradients
+
+
+def _foreign(operands: list[Tensor], like: list[Tensor], name: str, call: int) -> list[Tensor]:
+    why = "It is a torch.autograd.Function whose code cannot be traced."
+    values, types = list(map(value_of, operands)), list(map(type_of, like))
+    return list(map(Tensor, foreign_call(name, markers.CALLS[call], values, types, why).outputs))
 
 
 def _operand(x: Tensor) -> Value:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -42,6 +43,12 @@ function = _marker(
     "-> Tensor[]",
     lambda operands, results, *_: _like(results),
 )
+abandoned = _marker("abandoned() -> ()")  # in place of `function`, if one could not be traced
+foreign = _marker(
+    "foreign(Tensor[] operands, Tensor[] like, str name, int call) -> Tensor[]",
+    lambda operands, like, *_: _like(like),
+)
+CALLS: WeakValueDictionary[int, Any] = WeakValueDictionary()  # an op's arguments are only numbers
 
 checkpoint = _marker("checkpoint(bool begins) -> ()")
 grad = _marker(

@@ -17,9 +17,7 @@ from torch.fx import Node as FxNode
 from gkviz.base.source import Source, source_at
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n +(?!File ")(.*))?')
-_LIBRARY = re.compile(
-    r"-packages[/\\]torch[/\\]|gkviz[/\\]frontends[/\\]|^<eval_with"
-)
+_LIBRARY = re.compile(r"-packages[/\\]torch[/\\]|gkviz[/\\]frontends[/\\]|^<eval_with")
 
 
 class Frame(NamedTuple):
@@ -91,7 +89,11 @@ def _users_frames(frames: Sequence[Frame]) -> list[Frame]:
 @lru_cache(maxsize=1024)
 def _is_library(file: str) -> bool:
     is_pythons = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
-    return is_pythons or file.startswith(torch.__path__[0] + os.sep) or _LIBRARY.search(file) is not None
+    return (
+        is_pythons
+        or file.startswith(torch.__path__[0] + os.sep)
+        or _LIBRARY.search(file) is not None
+    )
 
 
 @lru_cache(maxsize=1024)

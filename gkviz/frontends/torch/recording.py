@@ -26,7 +26,9 @@ class Recording:
         self.around_op: AroundOp = lambda trace, op, args: trace()
         self.follows = follows  # whether Python's questions get the example's answers
         self.is_in_op = False
+        self.example: Callable[[torch.Tensor], Any] = lambda x: None  # the real one, if it is known
         self.warnings: list[str] = []
+        self.calls: list[Any] = []
         self._stand_ins = dict(stand_ins)
 
     def is_tracing(self) -> bool:

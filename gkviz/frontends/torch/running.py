@@ -14,6 +14,7 @@ from gkviz.base.trees import LEAF, Tree, flat_tuple
 from gkviz.frontends.torch.callables import FunctionModule
 from gkviz.frontends.torch.examples import Knowledge
 from gkviz.frontends.torch.following import Follower
+from gkviz.frontends.torch.functions import register_hook
 from gkviz.frontends.torch.gradients import Gradients
 from gkviz.frontends.torch.recording import Recording
 from gkviz.frontends.torch.structures import take_apart
@@ -34,6 +35,7 @@ class Run:
     structure: Tree = LEAF
     fault: Exception | None = None  # if so, the program returns what was made until then
     warnings: list[str] = field(default_factory=list)
+    calls: list[Any] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         originals = self.module.originals if isinstance(self.module, FunctionModule) else {}
@@ -42,12 +44,11 @@ class Run:
     def __call__(self, inputs: dict[str, torch.Tensor]) -> tuple[Any, ...]:
         traced, parameters = _tensors(self.module), _parameter_names(self.module)
         recording = Recording({id(x): traced[name] for name, x in self._real.items()}, self.follows)
-        gradients = Gradients(recording)
-        self.warnings, self.fault = recording.warnings, None
+        self.warnings, self.calls, self.fault = recording.warnings, recording.calls, None
         args, kwargs = self.call.build(inputs.values())
         with ExitStack() as stack:
             stack.enter_context(recording.watching_ops())
-            stack.enter_context(gradients.noting())
+            stack.enter_context(Gradients(recording).noting())
             if isinstance(self.module, FunctionModule):
                 stack.enter_context(recording.with_every_frame())
             if self.follows:
@@ -58,7 +59,7 @@ class Run:
             try:
                 for x in {id(x): x for x in self._real.values()}.values():
                     for hook in list((x._backward_hooks or {}).values()):
-                        gradients.hook(recording.traced(x), hook)
+                        register_hook(recording, recording.traced(x), hook)
                 with recording.surviving():
                     results, self.structure = take_apart(self.module(*args, **kwargs))
             except Exception as error:  # the user's code runs here, and may raise anything
