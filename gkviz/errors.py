@@ -19,6 +19,7 @@ class GkvizError(Exception):
         self.problem = problem
         self.remedy = remedy
         self.traced: Any = None  # the graph up to here, if an importer got that far
+        self.node = ""  # if a run raised it: the name of the graph's node that was running
         self._culprit = ""
         self._places: list[str] = []
 
@@ -58,8 +59,6 @@ class TraceError(GkvizError):
 
 class GuardError(GkvizError):
     """A call goes another way than the one that was traced."""
-
-    node: Any = None  # the guard, or the outermost node that it is inside
 
 
 class GradientError(GkvizError):

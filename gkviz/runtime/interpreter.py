@@ -13,7 +13,7 @@ import numpy as np
 from gkviz.arrays.backends import Backend, backend_of, require_gpu_dtype, to_host
 from gkviz.arrays.dtypes import DType, compute_dtype
 from gkviz.base.progress import tracked
-from gkviz.errors import GkvizError, GuardError, ShapeError
+from gkviz.errors import GkvizError, ShapeError
 from gkviz.fusion.kernels import Kernel
 from gkviz.ir.builder import Builder
 from gkviz.ir.constraints import Constraint
@@ -141,8 +141,7 @@ class Interpreter:
                 written = as_written(node)
                 operands_text = [] if is_control(node) else list(map(repr, written.inputs))
                 error.blame(written.op, operands_text, node.source)
-            if isinstance(error, GuardError):
-                error.node = node
+            error.node = node.name
             raise
         if node.defines:
             self._learn_sizes(node, results)

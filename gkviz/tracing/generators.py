@@ -56,6 +56,7 @@ class Reach:
         self.variables: list[Variable] = []
         self.fixed: list[Any] = []  # held where nothing can be assigned, as in a tuple
         self._codes: list[CodeType] = []
+        self._reached: list[Named] = []
         self._generators: list[tuple[str, Any, bytes, bool]] = []  # name, it, state, by a method
         pending, seen = deque[Named](("", root) for root in roots), dict[int, Any]()
         while pending and len(seen) < _MOST_OBJECTS:
@@ -66,6 +67,7 @@ class Reach:
                 self._generators.append((name, owner, state, is_method))
             elif id(thing) not in seen:
                 seen[id(thing)] = thing
+                self._reached.append((name, thing))
                 pending.extend(self._held_by(name, thing))
 
     def _held_by(self, name: str, thing: Any) -> Iterable[Named]:
@@ -130,6 +132,18 @@ class Reach:
                     line, method = (calls or uses)[0]
                     yield line, f"{name}.{method}" if calls and not is_method else name
 
+    def packages_called(self) -> set[str]:
+        """The packages whose functions it names: NumPy for `np.tanh`, and not for `np.pi`."""
+        found = set()
+        for name, thing in self._reached:
+            if isinstance(thing, ModuleType):
+                members = [vars(thing).get(member) for _, member in self._uses(name)]
+                if any(isinstance(each, ModuleType) or _is_function(each) for each in members):
+                    found.add(thing.__name__)
+            elif _is_function(thing):
+                found.add(str(getattr(thing, "__module__", type(thing).__module__)))
+        return {module.partition(".")[0] for module in found}
+
     def _uses(self, name: str) -> Iterator[tuple[Source, str]]:
         """Each line that reads this name, with the attribute that it then takes, if any."""
         for code in self._codes:
@@ -142,6 +156,10 @@ class Reach:
 
 def is_users_module(module: Any) -> bool:
     return str(module).partition(".")[0] not in _LIBRARIES
+
+
+def _is_function(thing: Any) -> bool:
+    return callable(thing) and not isinstance(thing, type)
 
 
 def _state(thing: Any) -> bytes | None:

@@ -22,7 +22,7 @@ from gkviz.ir.records import sizes_in
 from gkviz.ir.signature import match_types
 from gkviz.ir.types import TensorType
 from gkviz.runtime.arguments import argument_type, read_key
-from gkviz.tracing.trace import Traced, trace_until_fault
+from gkviz.tracing.trace import trace_until_fault
 from gkviz.views.lent import number_of
 
 _COPIED_BYTES = 1 << 26  # per array
@@ -39,6 +39,9 @@ class Making(NamedTuple):
     names: tuple[str, ...] = ()  # of a traced function's positional arguments
     needs_data: bool = False  # whether specs cannot stand in for its arrays
 
+    def __str__(self) -> str:
+        return f"made by gk.{self.maker}"
+
 
 def _users_namespace() -> Mapping[str, Any]:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
@@ -53,7 +56,8 @@ class Given:
     key: Any = None
     plan: Plan | None = None
     fault: GkvizError | None = None  # what the function failed with, if it did
-    retrace: Callable[[Mapping[str, Any]], Traced] | None = None  # takes dtypes by input
+    # From dtypes by input to the function's graph for those, and its fault.
+    retrace: Callable[[Mapping[str, Any]], tuple[Graph, GkvizError | None]] | None = None
     making: Making | None = None  # if the explorer made the graph
     namespace: Mapping[str, Any] = field(default_factory=_users_namespace)
     _lent: deque[Graph | Plan] = field(default_factory=lambda: deque(maxlen=_MOST_LENT))
@@ -79,24 +83,25 @@ class Given:
         default = Estimate.default(graph)
         is_settled = sizes_in(graph.inputs) <= sizes.keys()  # those that data defines come later
         estimate = Estimate(sizes, "as given") if is_settled else default
-        has_data = not any(_is_spec(x) for x in given.values())
+        has_data = not any(is_spec(x) for x in given.values())
         arrays = {name: _kept(x, graph[name].dtype) for name, x in given.items() if has_data}
         return Given(graph, estimate, arrays if has_data else None, key, plan)
 
     @staticmethod
     def traced(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given:
-        def retrace(dtypes: Mapping[str, Any]) -> Traced:
-            return trace_until_fault(fn, args, kwargs, dtypes)
+        def retrace(dtypes: Mapping[str, Any]) -> tuple[Graph, GkvizError | None]:
+            return trace_until_fault(fn, args, kwargs, dtypes)[:2]
 
-        graph, fault, examples, call, needs_data = retrace({})
-        has_data = not any(map(_is_spec, examples.values()))
+        graph, fault, examples, call, needs_data = trace_until_fault(fn, args, kwargs, {})
+        has_data = not any(map(is_spec, examples.values()))
         program = Given.of(graph, examples if has_data else None)
         making = Making("trace", (fn, *args), kwargs, tuple(call[: len(args)]), needs_data)
         return replace(program, fault=fault, retrace=retrace, making=making)
 
 
-def _is_spec(thing: Any) -> bool:
-    return isinstance(thing, TensorType) or getattr(thing, "is_meta", False)
+def is_spec(thing: Any) -> bool:
+    is_jaxs = type(thing).__name__ == "ShapeDtypeStruct"
+    return is_jaxs or isinstance(thing, TensorType) or getattr(thing, "is_meta", False)
 
 
 def _kept(thing: Any, dtype: np.dtype[Any]) -> Any:

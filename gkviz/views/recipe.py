@@ -128,7 +128,8 @@ class Recipe:
 
     def _traced(self) -> str:
         making, graph = self.program.making, self.subject.traced
-        assert making is not None
+        if making is None or making.maker != "trace":
+            return self._explored(graph)
         (fn, *args), arguments = making.args, {a.name: a for a in graph.signature.arguments}
 
         def spelt(name: str, given: Any) -> str:

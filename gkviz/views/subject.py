@@ -59,7 +59,7 @@ class Subject:
     def _retrace(self) -> tuple[Graph, GkvizError | None]:
         program = self.program
         if self.settings.dtypes and program.retrace:
-            return program.retrace(self.settings.dtypes)[:2]
+            return program.retrace(self.settings.dtypes)
         return program.graph, program.fault
 
     def _bind(self, graph: Graph) -> Graph:
@@ -74,7 +74,8 @@ class Subject:
         """The node at which a guard stops the run whose values are shown."""
         can_fail = self.graph.guards and not self.fault
         tour = self.runs.tour(self.unfolded(self.graph)) if can_fail else None
-        return tour.error.node if tour and isinstance(tour.error, GuardError) else None
+        error = tour and tour.error
+        return self.graph.nodes_by_name[error.node] if isinstance(error, GuardError) else None
 
     @property
     def other_way(self) -> Guard | None:

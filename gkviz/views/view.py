@@ -113,14 +113,13 @@ class View:
         if count := sum(estimate.bytes(value) // value.dtype.itemsize for value in frozen):
             elements += f" ({count:,} frozen)"
         guards, calls = len(guards_in(graph.nodes)), len(foreign_calls_in(graph.nodes))
-        making = self.subject.program.making
         return [
             ops_text(graph),
             counted(guards, "guard") if guards else "",
             counted(calls, "foreign call") if calls else "",
             counted(len(graph.inputs), "input"),
             f"{elements} in {weights}" if sizes else "",
-            f"by gk.{making.maker}" if making and making.maker != "load" else "",
+            str(self.subject.program.making or ""),
         ]
 
     def controls(self) -> list[Markup]:

@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     """Explore a function or a torch module with its arguments, a graph, a plan or a model file.
 
-    Arguments are arrays or specs. With arrays, the explorer also shows values. If the function
-    fails as it is traced, the explorer shows it up to the op at fault.
+    Arguments are arrays or specs. With arrays, the explorer also shows values. A function of
+    PyTorch's or JAX's arrays goes through `from_torch` or `from_jax`, unless it calls NumPy or
+    gkviz; any other is traced. If that fails, the explorer shows it up to the op at fault.
     """
     # Imported here so that `import gkviz` does not load Jupyter.
     from gkviz.views.opening import first_place, workbench_for
@@ -45,20 +46,21 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
 
 def _program(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given:
     from gkviz.views.program import Given, Making
+    from gkviz.widgets.importers import function_program, imported
 
-    making = None
+    making = fault = None
     if isinstance(thing, Finding):
         return Given.of(thing.thing, thing.given, thing.key)
     if isinstance(thing, str | os.PathLike):
-        making, thing = Making("load", (os.fspath(thing),), {}), load(thing)
+        making, (thing, fault) = Making("load", (os.fspath(thing),), {}), imported(load, thing)
     elif type(thing).__name__ == "ModelProto":
-        making, thing = Making("from_onnx", (thing,), {}), from_onnx(thing)
+        making, (thing, fault) = Making("from_onnx", (thing,), {}), imported(from_onnx, thing)
     elif (torch := sys.modules.get("torch")) and isinstance(
         thing, torch.nn.Module | torch.export.ExportedProgram
     ):
         given = (args, kwargs) if isinstance(thing, torch.nn.Module) else ((), {})
         making = Making("from_torch", (thing, *given[0]), given[1])
-        thing = from_torch(*making.args, **making.kwargs)
+        thing, fault = imported(from_torch, *making.args, **making.kwargs)
         # What holds no tensor is fixed into the graph.
         args = tuple(arg for arg in args if flatten(arg, is_example)[0])
         kwargs = {name: x for name, x in kwargs.items() if name in thing.signature.names}
@@ -66,11 +68,11 @@ def _program(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given
         graph = thing.original if isinstance(thing, Plan) else thing
         key = None if "key" in graph.signature.names else kwargs.pop("key", None)
         arrays = graph.name_arguments(args, kwargs) if args or kwargs else None
-        return replace(Given.of(thing, arrays, key), making=making)
+        return replace(Given.of(thing, arrays, key), making=making, fault=fault)
     if not callable(thing):
         remedy = "Pass a function or a torch module with its arguments, a graph, a plan or a path."
         raise GkvizError(f"gk.explore cannot show a {type(thing).__name__}", remedy)
-    return Given.traced(thing, args, kwargs)
+    return function_program(thing, args, kwargs)
 
 
 def display(thing: Any) -> None:

@@ -230,7 +230,9 @@ class Explorer(Droppable):
     def __repr__(self) -> str:
         if self._held is None:
             return "<Explorer, closed>"
-        return f"<Explorer of {self._held.subject.graph.name}: {self.view} view>"
+        subject = self._held.subject
+        by = f", {subject.program.making}" if subject.program.making else ""
+        return f"<Explorer of {subject.graph.name}: {self.view} view{by}>"
 
 
 def _worker_for(family: list[Explorer]) -> Worker:

@@ -82,7 +82,7 @@ def test_find_nan_names_the_nan_that_fails_a_guard(make):
     thing = make(gk.trace(rooted, ONES))
     finding = gk.find_nan(thing, np.float32([1, -4, 1]))
     assert (finding.node.name, finding.index) == ("root", (1,))
-    assert "fails the guard at test_as_written.py" in facts(finding)
+    assert "a guard fails at test_as_written.py" in facts(finding)
     assert finding.explore().selected == ("root",)
     with pytest.raises(gk.GkvizError, match="a guard fails"):  # with no NaN, there is no verdict
         gk.find_nan(thing, 0 * ONES)
@@ -91,7 +91,20 @@ def test_find_nan_names_the_nan_that_fails_a_guard(make):
 def test_find_nan_names_an_input_that_a_guard_tests():
     graph = gk.trace(lambda x: x * 2 if (x > 0).all() else x, ONES)
     finding = gk.find_nan(graph, np.float32([1, np.nan, 1]))
-    assert finding.title == "x[1] is NaN before any op runs, and a guard tests it."
+    assert finding.title == "x[1] is NaN before any op runs, and a guard reads it."
+
+
+@pytest.mark.parametrize("fn", [np.linalg.svd, np.linalg.inv, np.linalg.cholesky, np.linalg.det])
+def test_find_nan_looks_behind_a_factorisation_whether_or_not_that_fails(fn):
+    a = np.array([[4.0, 1], [1, 9]])
+    graph = gk.trace(lambda a: fn(np.sqrt(a)), a)
+    finding = gk.find_nan(graph, a * [[1, 1], [-1, 1]])
+    assert (finding.node.op, finding.index) == ("sqrt", (1, 0))
+
+
+def test_find_nan_does_not_take_a_singular_matrix_for_an_overflow():
+    a = np.ones((2, 2))
+    assert "singular" in gk.find_nan(gk.trace(np.linalg.slogdet, a), a).title
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests import looping, models
+from tests import as_written, looping, models
 from tests.browser import (
     ROOT,
     Notebook,
@@ -121,6 +121,11 @@ def loop(widget):
     box(widget, "step = div").click()
     widget.locator(".gk-details").get_by_role("button", name="2", exact=True).click()
     widget.get_by_role("button", name="Fit", exact=False).first.click()
+
+
+@shot(inspect.getsource(as_written.relax), "gk.explore(relax, np.array([0.0, 3, 1, 4, 1, 5]))")
+def guards(widget):
+    pass
 
 
 def main(folder, names):

@@ -29,12 +29,13 @@ def test_the_guards_of_a_while_are_one_entry_whose_stretches_lead_to_their_nodes
     navigator, graph = bench.navigator("graph"), bench.subject.graph
     listed = section(card_of(navigator), "Guards")
     assert f"{count + 1} guards" in navigator.summary
-    assert [text(line) for line in having(listed, "gk-code")] == [
-        f"as_written.py, line {line_of(relax, 'while')}:  while change > 1e-3:",
-        f"as_written.py, line {line_of(relax, 'peak')}:  peak = int(np.argmax(u))",
+    assert [text(part) for part in listed][2:6] == [
+        "while change > 1e-3:",
+        f"as_written.py, line {line_of(relax, 'while')}: True {count - 1} times, then False",
+        "peak = int(np.argmax(u))",
+        f"as_written.py, line {line_of(relax, 'peak')}: 5",
     ]
     links = having(listed, "gk-link")
-    assert [text(link) for link in links] == [f"True {count - 1} times", "False", "5"]
     nodes = [graph.nodes_by_name[selects(link)[0]] for link in links]
     assert nodes == [graph.guards[i].node for i in (0, -2, -1)]
     assert "it was False" in text(card_of(navigator, nodes[1].name))
@@ -123,6 +124,16 @@ def test_a_write_names_the_block_that_numpy_would_write(index):
     np.testing.assert_array_equal(shown, write(x))
 
 
+def test_a_block_of_named_sizes_is_written_with_their_names():
+    def shift(x):
+        x[1:] = x[:-1]
+        return x
+
+    explorer = gk.explore(shift, gk.spec(("N", 4)))
+    assert {"takes [0:N - 1, :]", "writes [1:N, :]"} <= set(words(explorer))
+    assert "A write." in text(card_of(explorer._bench.navigator("graph"), "x_1"))
+
+
 def test_a_foreign_call_is_marked_in_every_picture():
     explorer, mark = gk.explore(cubed(), X), "foreign call · Cubes"
     for view in ("graph", "gradient", "expand", "fusion"):
@@ -155,7 +166,9 @@ def test_the_gradient_view_says_who_differentiates_a_foreign_call():
     assert "differentiates it" not in text(card_of(navigator, "h"))
 
     explorer = gk.explore(cubed(Cube("ONNX", slope=None)), X)
-    assert "ONNX has no gradient for it" in text(card_of(explorer._bench.navigator("graph"), "cube"))
+    assert "ONNX has no gradient for it" in text(
+        card_of(explorer._bench.navigator("graph"), "cube")
+    )
     explorer.view = "gradient"
     assert "ONNX has no gradient for it" in explorer._frame["error"]
 

@@ -64,7 +64,7 @@ def compare(
     with np.errstate(all="ignore"):
         ours, theirs = first.outcome(), second.outcome()
         if isinstance(ours, GuardError) or isinstance(theirs, GuardError):
-            return _stopped(second, ours, theirs)
+            return _stopped(first, second, ours, theirs)
         results = ours, theirs
         differing = _differing_results(first, second, results, outputs, tolerance)
         if not differing and len(first.graph.outputs) == len(second.graph.outputs):
@@ -79,14 +79,14 @@ def compare(
     return _report(second, found, [second.graph.outputs[j] for _, j in differing])
 
 
-def _stopped(second: Trial, ours: Any, theirs: Any) -> Finding:
+def _stopped(first: Trial, second: Trial, ours: Any, theirs: Any) -> Finding:
     """That only one of the two fails a guard is a difference. If both do, there is no verdict."""
     if isinstance(ours, GuardError) and isinstance(theirs, GuardError):
         raise ours
     is_second = isinstance(theirs, GuardError)
     error, names = (theirs, ("second", "first")) if is_second else (ours, ("first", "second"))
     title = "The {} stops at a guard, and the {} does not: {}.".format(*names, error.problem)
-    site = Site((error.node,))
+    site = Site(((second if is_second else first).graph.nodes_by_name[error.node],))
     facts = (*place_facts(site), ("Try", error.remedy))
     return second.finding(False, title, site=site if is_second else None, facts=facts)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -10,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gkviz.arrays import dtypes
+from gkviz.errors import GkvizError
 from gkviz.ir.op import Kind, Op
 from gkviz.ir.registry import OPS
 
@@ -57,11 +59,12 @@ class Application:
             for position, mask in enumerate(masks):
                 reached |= mask & self._selected(position)
             return reached
-        if self.is_foreign:  # nothing is known of it, and it may refuse made-up operands
-            return np.ones(shape, bool)
         # NaN spreads to whatever it goes into, so the op itself can tell.
         tracers = [np.where(mask, np.nan, 1.0) for mask in masks]
-        return np.asarray(np.isnan(self._with(tracers)[result]))
+        with suppress(GkvizError):  # a factorisation may refuse such operands
+            if not self.is_foreign:  # and of another library's op nothing is known
+                return np.asarray(np.isnan(self._with(tracers)[result]))
+        return np.ones(shape, bool)
 
     def sources(self, wanted: Mask, result: int) -> list[Mask]:
         """For each operand, the elements that go into the `wanted` elements of a result."""

@@ -23,9 +23,11 @@ from gkviz.debug.wording import (
     place_facts,
     visits_text,
 )
-from gkviz.errors import GuardError
+from gkviz.errors import GkvizError, GuardError
 from gkviz.fusion.plan import Plan
+from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
+from gkviz.ir.guards import is_guard
 from gkviz.ir.records import Node, Value, as_written
 from gkviz.ir.rewrite import cut
 from gkviz.runtime.interpreter import running
@@ -45,9 +47,12 @@ def find_nan(thing: Graph | Plan, /, *args: Any, key: Any = None, **by_name: Any
 
 
 def first_non_finite(trial: Trial) -> Finding:
-    results = trial.outcome()
+    try:
+        results = trial.outcome()
+    except GkvizError as error:
+        return _behind_error(trial, error)
     if isinstance(results, GuardError):
-        return _behind_guard(trial, results)
+        return _behind_error(trial, results)
     if all(np.isfinite(result).all() for result in results):
         return trial.finding(True, f"Every result of {trial.graph.name} is finite.")
     with running(trial.graph):
@@ -59,23 +64,26 @@ def first_non_finite(trial: Trial) -> Finding:
     return _bad_from_the_start(trial, given, "is returned as it is")
 
 
-def _behind_guard(trial: Trial, error: GuardError) -> Finding:
-    """A NaN may be why a test came out otherwise. If none is, the call has no results to judge."""
+def _behind_error(trial: Trial, error: GkvizError) -> Finding:
+    """A NaN may be why a guard or a factorisation failed. If none is, there is no verdict."""
     graph = trial.graph
-    before = replace(graph, nodes=graph.nodes[: graph.nodes.index(error.node)])
-    tested = _floats_behind(before, error.node)
-    part = replace(trial, thing=cut(before, graph.inputs, tested, guarded=False))
+    node = graph.nodes_by_name.get(error.node)
+    if node is None or is_control(node):  # which of its operands the failing op reads is unknown
+        raise error
+    before = replace(graph, nodes=graph.nodes[: graph.nodes.index(node)])
+    read = cut(before, graph.inputs, _floats_behind(before, node), guarded=False)
+    part, what = replace(trial, thing=read), "a guard" if is_guard(node) else node_text(node)
     with running(graph):
         trail = Trail.of(part.frame())
         suspect = _first_fault(trail.suspects([~np.isfinite(y.array) for y in trail.results]))
         if suspect and not _is_deliberate(suspect, has_masked_row=False):
             finding = _report(part, trail, suspect)
         elif given := [slot for slot in trail.results if slot.is_given and _has_nan(slot)]:
-            finding = _bad_from_the_start(part, given[0], "a guard tests it")
+            finding = _bad_from_the_start(part, given[0], f"{what} reads it")
         else:
             raise error
-    place = f" at {error.node.source.place}" if error.node.source else ""
-    stop = ("Guard", f"The call then fails the guard{place}, so it has no results")
+    place = f" at {node.source.place}" if node.source else ""
+    stop = ("Then", f"{what} fails{place}, so the call has no results")
     return replace(finding, thing=trial.thing).with_facts([stop])
 
 
@@ -83,9 +91,9 @@ def _has_nan(slot: Slot) -> bool:
     return bool(np.isnan(slot.array).any())
 
 
-def _floats_behind(graph: Graph, guard: Node) -> list[Value]:
-    """The nearest floats that a guard's answer is computed from."""
-    wanted = dict.fromkeys(guard.inputs)
+def _floats_behind(graph: Graph, reader: Node) -> list[Value]:
+    """The floats that a node reads, and the nearest ones behind the bools and integers."""
+    wanted = dict.fromkeys(reader.inputs)
     for node in reversed(graph.nodes):
         if any(y in wanted and not dtypes.is_inexact(y.dtype) for y in node.outputs):
             wanted.update(dict.fromkeys(graph.dependence.of_node(node)))
@@ -234,6 +242,8 @@ def _diagnosis(trial: Trial, suspect: Suspect) -> tuple[str, str]:
     if divides or (name == "pow" and not read[0].any()):
         remedy = steep or "Keep the divisor from zero, as by adding a small epsilon."
         return "it divides by zero", remedy
+    if name.endswith("slogdet") and slot.array[index] == -np.inf:
+        return "the matrix is singular", "Add a small multiple of the identity to it."
     is_pole = name in _HAVE_POLES or (name == "lgamma" and read[0].max() <= 0)
     mixes = not application.is_pointwise or name == "cast"
     if is_pole or (np.isnan(slot.array[index]) and not mixes):

@@ -11,6 +11,7 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.guards import is_guard
 from gkviz.ir.opaque import is_opaque, why_opaque
 from gkviz.ir.records import FORWARD, Node, Value
+from gkviz.ops.scattering import scatter, set_slice
 from gkviz.views.labels import literal_text, node_label, value_label
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.panel.formulas import formulas
@@ -21,6 +22,7 @@ from gkviz.views.unfolded import CARRY, Place, place_of, regions_of
 
 MOST_ROWS = 24
 
+_WRITE = "A write. No value in a graph changes, so it gives a new one for later ops to read."
 _CHECKPOINTED = "Checkpointed: a backward pass that needs its result computes it again."
 
 
@@ -119,6 +121,7 @@ def node_card(
         node.scope and quiet("in ", " / ".join(node.scope)),
         not (node.definition.foreign or is_guard(node)) and quiet(_with_code(summary)),
         about,
+        node.stage == FORWARD and node.definition in (scatter, set_slice) and quiet(_WRITE),
         is_opaque(node) and tag("p", why_opaque(node), class_="gk-verdict"),
         node.recompute and node.stage == FORWARD and quiet(_CHECKPOINTED),
         statements(graph, [node]),

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+from gkviz.base.source import Source
 from gkviz.debug.guards import answer_text, by_line, stretches
 from gkviz.errors import counted
 from gkviz.ir.graph import Graph
@@ -20,15 +24,7 @@ def guard_list(graph: Graph) -> Markup:
     """Each line that tested a value, with a link to each stretch of like answers."""
     guards = guards_in(graph.nodes)
     lines = by_line((guard.source, (drawn, guard.attrs["value"])) for drawn, guard in guards)
-    entries = [
-        join(
-            cards.code(str(source or "an unknown line")),
-            cards.sentence(
-                separated((cards.link(way, n.name) for n, way in stretches(own)), ", then ")
-            ),
-        )
-        for source, own in list(lines.items())[:_MOST_LINES]
-    ]
+    entries = [_entry(*line) for line in list(lines.items())[:_MOST_LINES]]
     hidden = len(lines) - len(entries)
     return cards.section(
         "Guards",
@@ -37,6 +33,14 @@ def guard_list(graph: Graph) -> Markup:
         hidden > 0 and cards.sentence(f"And {counted(hidden, 'more line')}."),
         len(guards) > len(entries)
         and controls.row(controls.opener(f"List all {len(guards):,}", "guards")),
+    )
+
+
+def _entry(source: Source | None, guards: Sequence[tuple[Node, Any]]) -> Markup:
+    ways = (cards.link(way, node.name) for node, way in stretches(guards))
+    return join(
+        source and source.text and cards.code(source.text),
+        cards.sentence(source and f"{source.place}: ", separated(ways, ", then ")),
     )
 
 

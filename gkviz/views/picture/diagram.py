@@ -28,6 +28,7 @@ from gkviz.views.unfolded import TOP, Place, ops_among, place_of, places_in, reg
 
 SMALL_GRAPH = 40  # nodes: up to here, all scopes start open
 _MOST_INPUTS = 8  # with more, the inputs from nested arguments are folded away like weights
+_DEEPEST = 2  # levels of nesting; so they are if it is deeper, as Flax's variables are
 _SMALL_GROUP = 3  # leaves: opening such a group is not worth a click
 _OPEN_INSIDE = 160  # leaves of all the branches and loops that start open
 
@@ -76,7 +77,7 @@ class Diagram:
         nested = {n for a in graph.signature.arguments if a.tree.kind for n in a.inputs}
         nested.difference_update(graph.cotangents)
         self._folded = set(graph.weights)
-        if len(graph.inputs) > _MOST_INPUTS:
+        if len(graph.inputs) > _MOST_INPUTS or any(n.count(".") > _DEEPEST for n in nested):
             self._folded.update(v for v in graph.inputs if v.name in nested and v in graph.readers)
         waiting = dict.fromkeys(value for value in inputs if value not in self._folded)
         for node in nodes:

@@ -114,10 +114,10 @@ def _operand_text(graph: Graph, node: Node, value: Value) -> str:
 
 
 def _block_text(node: Node) -> str:
-    """The part that a `set_slice` writes, as NumPy would index it."""
+    """The part that a `slice` takes or a `set_slice` writes, as NumPy would index it."""
     parts = []
     block = (node.attrs[name] for name in ("start", "shape", "step"))
-    for whole, start, size, step in zip(node.outputs[0].type.dims, *block, strict=True):
+    for whole, start, size, step in zip(node.inputs[0].type.dims, *block, strict=True):
         if size == whole and step == 1:
             parts.append(":")
         elif size == 1:
@@ -133,8 +133,9 @@ def _remark(graph: Graph, node: Node) -> str:
     axis = node.attrs.get("axis")
     axes = axis if isinstance(axis, tuple) else () if axis is None else (axis,)
     along = f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}" if axes else ""
-    if node.definition is set_slice and not node.has_unknown_rank:
-        along = shorten(f"writes {_block_text(node)}", 32)
+    verb = "writes" if node.definition is set_slice else "takes" * (node.primitive == "slice")
+    if verb and not node.has_unknown_rank:
+        along = shorten(f"{verb} {_block_text(node)}", 32)
     elif node.primitive == "scatter":
         combine = node.attrs["combine"]
         along = "writes at indices" + f", with {combine}" * (combine != "set")

@@ -1,0 +1,114 @@
+"""Choosing the importer for a function, and keeping what it gives with the function's arrays."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from gkviz.arrays.backends import as_array
+from gkviz.arrays.torch_tensors import is_torch_tensor
+from gkviz.base.trees import flatten
+from gkviz.errors import GkvizError, TraceError
+from gkviz.frontends.jax import from_jax
+from gkviz.frontends.torch import from_torch
+from gkviz.ir.graph import Graph
+from gkviz.tracing.generators import Reach
+from gkviz.tracing.trace import parameter_names
+from gkviz.views.program import Given, Making, is_spec
+
+Outcome = Given | Exception
+
+# Each with the packages whose functions need it.
+_IMPORTERS: dict[Callable[..., Graph], set[str]] = {
+    from_torch: {"torch"},
+    from_jax: {"jax", "jaxlib", "flax"},
+}
+_TRACED = {"numpy", "scipy", "gkviz"}
+
+
+def function_program(
+    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Given:
+    """What `fn(*args, **kwargs)` computes, by the importer for its arrays or else by tracing.
+
+    What a function calls is only read off its code, so if one of the two fails the other is tried:
+    `torch.relu(x) / np.sqrt(d)` needs PyTorch, and `x.astype(int)` NumPy.
+    """
+    importer = _importer_for((fn, args, kwargs))
+    if importer is None:
+        return Given.traced(fn, args, kwargs)
+    called = Reach(fn).packages_called()
+    ways = {
+        "trace": partial(Given.traced, fn, args, kwargs),
+        "import": partial(_imported_function, importer, fn, args, kwargs),
+    }
+    outcomes: dict[str, Outcome] = {}
+    for way in ways if called & _TRACED else reversed(ways):
+        try:
+            outcomes[way] = program = ways[way]()
+        except Exception as error:  # given the wrong kind of array, it may raise anything
+            outcomes[way] = error
+        else:
+            if not program.fault:
+                return program
+    is_librarys = bool(called & _IMPORTERS[importer])
+    is_traced = not is_librarys and (called & _TRACED or _is_misfit(outcomes["trace"]))
+    outcome = outcomes["trace" if is_traced else "import"]
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def _is_misfit(outcome: Outcome) -> bool:
+    """Whether shapes or dtypes stopped a trace. It then has the op at fault, with its operands."""
+    return isinstance(outcome, Given) and not isinstance(outcome.fault, TraceError)
+
+
+def _importer_for(things: Any) -> Callable[..., Graph] | None:
+    if flatten(things, is_torch_tensor)[0]:
+        return from_torch
+    if jax := sys.modules.get("jax"):  # whoever holds its arrays has imported it
+        parts = flatten(things, lambda part: not isinstance(part, tuple | list | dict))[0]
+        if any(isinstance(x, jax.Array | jax.ShapeDtypeStruct) for x in jax.tree.leaves(parts)):
+            return from_jax
+    return None
+
+
+def imported(importer: Callable[..., Graph], *args: Any, **kwargs: Any) -> tuple[Graph, Any]:
+    """The graph and `None`; or what an importer had made by the time it refused, and its error."""
+    try:
+        return importer(*args, **kwargs), None
+    except GkvizError as error:
+        if error.traced is None:
+            raise
+        return error.traced, error
+
+
+def _imported_function(
+    importer: Callable[..., Graph],
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Given:
+    graph, fault = imported(importer, fn, *args, **kwargs)
+    names, _ = parameter_names(fn, graph.name, args, kwargs)
+    by_name = dict(zip(names, args, strict=True)) | kwargs
+    taken = [argument for argument in graph.signature.arguments if argument.inputs]
+    arrays = graph.signature.bind((), {each.name: by_name[each.name] for each in taken})
+
+    def again(dtypes: Mapping[str, Any]) -> tuple[Graph, Any]:
+        new = arrays | {name: as_array(arrays[name]).astype(to) for name, to in dtypes.items()}
+        changed = by_name | {
+            each.name: each.tree.build(map(new.get, each.inputs))
+            for each in taken
+            if not dtypes.keys().isdisjoint(each.inputs)
+        }
+        return imported(importer, fn, *map(changed.get, names), **{k: changed[k] for k in kwargs})
+
+    has_data = not any(map(is_spec, arrays.values()))
+    program = Given.of(graph, arrays if has_data else None)
+    making = Making(importer.__name__, (fn, *args), kwargs)
+    return replace(program, fault=fault, making=making, retrace=again if has_data else None)
