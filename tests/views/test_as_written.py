@@ -130,7 +130,7 @@ def test_a_block_of_named_sizes_is_written_with_their_names():
         return x
 
     explorer = gk.explore(shift, gk.spec(("N", 4)))
-    assert {"takes [0:N - 1, :]", "writes [1:N, :]"} <= set(words(explorer))
+    assert {"takes [0:N-1, :]", "writes [1:N, :]"} <= set(words(explorer))
     assert "A write." in text(card_of(explorer._bench.navigator("graph"), "x_1"))
 
 
