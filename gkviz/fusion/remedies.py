@@ -103,12 +103,13 @@ def _opening(plan: Plan, nodes: list[Node]) -> Policy | None:
     kernel_of = plan.links.kernel_of
     kernels = dict.fromkeys(kernel_of[node] for node in nodes if node in kernel_of)
     calls = [kernel.nodes[-1] for kernel in kernels if kernel.kind == "library"]
-    policy, default = plan.options.policy or Policy(), Policy()
+    policy = plan.options.policy or Policy()
     if not calls or any(node.definition.kind is not Kind.COMPOSITE for node in calls):
         return None
-    for node in calls:
-        policy, default = (each.switched(node.definition, True) for each in (policy, default))
-    candidates = (policy, replace(policy, dynamic_shapes=True), default)
-    return next(
-        (p for p in candidates if all(is_expanded_by(p, n, plan.graph) for n in calls)), None
-    )
+    for candidate in (policy, replace(policy, dynamic_shapes=True), Policy()):
+        with suppress(GkvizError):  # a policy has no name for a composite that an importer has made
+            for node in calls:
+                candidate = candidate.switched(node.definition, True)
+            if all(is_expanded_by(candidate, node, plan.graph) for node in calls):
+                return candidate
+    return None

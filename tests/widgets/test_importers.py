@@ -11,6 +11,8 @@ import gkviz as gk
 from tests.as_written import X
 from tests.claims.controls import check_python
 from tests.claims.reading import card_of, text
+from tests.claims.reasons import check_remedy
+from tests.views.test_control_flow import select_everything
 
 T, J = torch.tensor(X), jnp.asarray(X)
 
@@ -84,3 +86,14 @@ def test_the_controls_work_and_their_python_runs(library):
     assert [str(value.dtype) for value in bench.subject.graph.inputs] == ["float32", "float16"]
     assert check_python(bench, "fusion", namespace)
     assert bench.subject.runs.tour(bench.subject.graph).has_ended
+
+
+def test_a_composite_that_no_policy_can_name_has_its_cards_and_a_remedy_that_works():
+    @jax.custom_jvp
+    def bell(x):
+        return jnp.exp(-x * x)
+
+    bell.defjvp(lambda xs, ts: (bell(*xs), -2 * xs[0] * bell(*xs) * ts[0]))
+    graph, options = gk.from_jax(lambda x: bell(x) + 1, J), {"policy": gk.Policy("AKG")}
+    assert all(select_everything(gk.explore(graph)).values())
+    assert check_remedy(graph, options, gk.fuse(graph, **options).explain(*graph.nodes))
