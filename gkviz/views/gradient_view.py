@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from gkviz.errors import counted
 from gkviz.fusion.kernels import read, view_chain, written
-from gkviz.gradient.handovers import UNCHANGED, with_handovers
+from gkviz.gradient.handovers import with_handovers
 from gkviz.gradient.recompute import is_recomputed
 from gkviz.gradient.sweep import OVERRIDDEN
 from gkviz.ir.control import is_control
@@ -28,6 +28,7 @@ from gkviz.views.panel.foreign_calls import left_to_library
 from gkviz.views.panel.formulas import formulas
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.outline import Item
+from gkviz.views.picture.passes import Pass
 from gkviz.views.picture.regions import outlets
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.steps import caption, is_part_of_rule, steps_of
@@ -87,48 +88,6 @@ def _definition(graph: Graph, node: Node, taken: Collection[str]) -> Markup:
     return join(cards.quiet(f"where {node.op} computes"), cards.code(text))
 
 
-class _Pass(Diagram):
-    def __init__(self, graph: Graph, stage: str, saved: Mapping[Value, int]) -> None:
-        self.saved = saved
-        self.backward = stage == BACKWARD
-        nodes = [node for node in graph.nodes if node.stage == stage]
-        inputs = [v for v in graph.inputs if (v.name in graph.cotangents) == self.backward]
-        title = "Backward ↑" if self.backward else "Forward ↓"
-        super().__init__(title, graph, nodes, inputs, upward=self.backward)
-
-    def face(self, item: Item) -> Face:
-        face, node = super().face(item), item.subject
-        if not isinstance(node, Node) or node.definition is not UNCHANGED:
-            return face
-        name, source = (shorten(value_label(self.graph, v)) for v in (*node.outputs, *node.inputs))
-        return replace(face, name=name, op=source, lines=("passed on unchanged",))
-
-    def tags(self, item: Item) -> list[Tag]:
-        nodes = [n for n in self.nodes_in(item) if not is_control(n)]  # the ops inside read for it
-        read = dict.fromkeys(v for node in nodes for v in node.inputs if v in self.saved)
-        if self.backward:
-            again = sum(map(is_recomputed, nodes)) if item.children else 0
-            tags = [Tag(f"{again:,} computed again")] * bool(again)
-            return tags + ([Tag(f"reads {self._names(read, item)}", "saved")] if read else [])
-        held = [leaf.subject for leaf in item.leaves() if isinstance(leaf.subject, Value)]
-        held += [value for node in self.nodes_in(item) for value in node.outputs]
-        saved = [value for value in held if value in self.saved]
-        folded = [value for value in read if not self.has_box(value)]
-        if item.children:
-            saved, folded = saved + folded, []
-        count = f"{len(saved)} saved" if item.children or len(saved) > 1 else "saved"
-        size = sum(self.saved[value] for value in saved)
-        is_view = all(len(view_chain(self.graph, value)) > 1 for value in saved)
-        total = "a view" if is_view and not size else bytes_text(size)
-        texts = [saved and f"{count} · {total}", folded and f"saves {self._names(folded, item)}"]
-        return [Tag(text, "saved") for text in texts if text]
-
-    def _names(self, values: Collection[Value], item: Item) -> str:
-        if len(values) > 2 or item.children:
-            return counted(len(values), "saved tensor" if self.backward else "input")
-        return ", ".join(shorten(value_label(self.graph, value), 16) for value in values)
-
-
 class GradientView(View):
     hint = "Step through both passes, or click an op to find its gradient and what it saves."
 
@@ -137,7 +96,7 @@ class GradientView(View):
         self.activations = saved_bytes(self.subject.joint, self.estimate)
         self.parts = steps_of(self.graph)
         self.step_of = {node: step for step, nodes in enumerate(self.parts) for node in nodes}
-        return [_Pass(self.graph, stage, self.activations) for stage in (FORWARD, BACKWARD)]
+        return [Pass(self.graph, stage, self.activations) for stage in (FORWARD, BACKWARD)]
 
     @cached_property
     def derived(self) -> dict[str, list[Node]]:
