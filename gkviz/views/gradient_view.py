@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from gkviz.errors import counted
+from gkviz.errors import counted, listing
 from gkviz.fusion.kernels import read, view_chain, written
 from gkviz.gradient.handovers import with_handovers
 from gkviz.gradient.recompute import is_recomputed
@@ -200,8 +200,9 @@ class GradientView(View):
         )
 
     def _frozen(self) -> Markup:
-        count = sum(name not in self.graph.gradients for name in self.graph.parameters.frozen)
-        return cards.sentence(count > 0 and f"It leaves out {counted(count, 'frozen tensor')}.")
+        left_out = self.graph.parameters.frozen.difference(self.graph.gradients)
+        names = listing((name for name in self.graph.parameters if name in left_out), most=3)
+        return cards.sentence(names and f"What is frozen gets no gradient: {names}.")
 
     def nearest(self, name: str) -> tuple[Graph, Node | Value]:
         """In the other stages, a gradient that is passed on is only a name of an earlier one."""

@@ -195,6 +195,7 @@ def test_frozen_parameters_get_no_gradient(frozen, wrt, spelt):
     assert list(bench.subject.joint(X)[1]) == wrt
     assert sum(word.endswith("] frozen") for word in words(explorer)) == len(frozen)
     assert ("Frozen parameter" in text(card_of(bench.navigator("graph"), "first"))) == bool(frozen)
+    assert ("frozen gets no" in text(card_of(bench.navigator("gradient")))) == bool(frozen)
     bench.set(["training"], True)
     assert spelt in banner(bench)[0] and check_python(bench, "fusion", namespace)
 

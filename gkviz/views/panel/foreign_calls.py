@@ -33,7 +33,6 @@ def about_foreign_calls(node: Node) -> Markup:
         held = f"{counted(len(libraries), 'foreign call')} to {listing(dict.fromkeys(libraries))}"
         return cards.sentence(bool(libraries) and f"It holds {held}.")
     saved = f"gkviz's {foreign.saved_as}" if foreign.saved_as else "opaque, and cannot run"
-    saved = f"gkviz's own {foreign.saved_as}" if foreign.saved_as else "opaque, and cannot run"
     return join(
         tag("p", tag("b", "Foreign call"), f" · {foreign.library} runs it", class_="gk-verdict"),
         cards.sentence(foreign.why),

@@ -10,7 +10,7 @@ from gkviz.debug.guards import answer_text
 from gkviz.gradient.handovers import UNCHANGED
 from gkviz.ir.graph import Graph
 from gkviz.ir.guards import is_guard
-from gkviz.ir.printer import INFIX, expression, is_infix
+from gkviz.ir.printer import INFIX, expression, is_infix, shown_attrs
 from gkviz.ir.records import Node, Value
 from gkviz.views.labels import literal_text, value_label
 
@@ -61,6 +61,8 @@ def _formula(node: Node, spelt: Callable[[Value], _Text]) -> _Text:
         return operands[0]
     if is_guard(node):
         return _Text(f"guard({operands[0].text}, value={answer_text(node.attrs['value'])})")
+    if node.definition.foreign:  # `gk.op` does not know its name
+        return _Text(f"{node.op}({', '.join([*(x.text for x in operands), *shown_attrs(node)])})")
     if is_infix(node):
         binding = _POWER if node.op == "pow" else _BINDING.get(node.op, _COMPARISON)
         left = operands[0].within(binding + (binding in (_POWER, _COMPARISON)))
