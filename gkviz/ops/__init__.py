@@ -23,6 +23,7 @@ from gkviz.ops import numpy_ufuncs as _numpy_ufuncs  # noqa: F401
 from gkviz.ops import scattering as _scattering  # noqa: F401
 from gkviz.ops import scipy_linalg as _scipy_linalg  # noqa: F401
 from gkviz.ops import scipy_special as _scipy_special  # noqa: F401
+from gkviz.ops import scipy_tools as _scipy_tools  # noqa: F401
 from gkviz.ops.activations import *
 from gkviz.ops.arithmetic import *
 from gkviz.ops.attention import *

@@ -64,14 +64,19 @@ def gradient(
     return results[0] if len(results) == 1 else results
 
 
-@function
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
-    """The integral along `axis` by the trapezoidal rule, over coordinates `x` or steps of `dx`."""
+def trapezoids(y: Any, x: Any, dx: Any, axis: int) -> Tensor:
+    """The area under each step along `axis`, which comes last."""
     y = moveaxis(in_floats(y), axis, -1)
     if x is not None:
         x = as_tensor(x)
         dx = diff(moveaxis(x, axis, -1) if x.ndim > 1 else x)
-    return sum(dx * (y[..., 1:] + y[..., :-1]) / 2, -1)
+    return dx * (y[..., 1:] + y[..., :-1]) / 2
+
+
+@function
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
+    """The integral along `axis` by the trapezoidal rule, over coordinates `x` or steps of `dx`."""
+    return sum(trapezoids(y, x, dx, axis), -1)
 
 
 @function

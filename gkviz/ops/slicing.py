@@ -209,7 +209,8 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
         subject = f"axis {axis} does not divide into {parts} equal parts"
         require_equal(size * parts, x.shape[axis], subject, "Use gk.array_split for uneven parts.")
         return [narrow(x, axis, part * size, size) for part in range(parts)]
-    cuts = [None, *as_tuple(indices_or_sections), None]
+    is_traced = isinstance(indices_or_sections, Tensor)  # each index is then guarded
+    cuts = [None, *(indices_or_sections if is_traced else as_tuple(indices_or_sections)), None]
     ranges = [slice_range(slice(a, b), x.shape[axis]) for a, b in itertools.pairwise(cuts)]
     return [narrow(x, axis, start, size) for start, size, _ in ranges]
 
