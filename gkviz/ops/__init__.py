@@ -15,7 +15,9 @@ from gkviz.ops import guarding as _guarding  # noqa: F401
 from gkviz.ops import mindspore as _mindspore  # noqa: F401
 from gkviz.ops import numpy_creation as _numpy_creation  # noqa: F401
 from gkviz.ops import numpy_distributions as _numpy_distributions  # noqa: F401
+from gkviz.ops import numpy_dtypes as _numpy_dtypes  # noqa: F401
 from gkviz.ops import numpy_layouts as _numpy_layouts  # noqa: F401
+from gkviz.ops import numpy_loops as _numpy_loops  # noqa: F401
 from gkviz.ops import numpy_reductions as _numpy_reductions  # noqa: F401
 from gkviz.ops import numpy_searching as _numpy_searching  # noqa: F401
 from gkviz.ops import numpy_signals as _numpy_signals  # noqa: F401

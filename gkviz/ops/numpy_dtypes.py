@@ -1,4 +1,4 @@
-"""NumPy's choice of dtypes, for the functions that have only its spelling."""
+"""NumPy's choice of dtypes, for the functions that have only its spelling, and its queries."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gkviz.arrays import dtypes
+from gkviz.tracing.define import function, register
 from gkviz.tracing.tensor import Tensor, as_tensor
 
 
@@ -20,3 +21,25 @@ def in_floats(x: Any) -> Tensor:
     """`x`, with bools and integers in float64."""
     x = as_tensor(x)
     return x if dtypes.is_inexact(x.dtype) else x.astype(dtypes.FLOAT64)
+
+
+@function
+def result_type(*arrays_and_dtypes: Any) -> dtypes.DType:
+    """The dtype in which NumPy has these meet. gkviz's own ops promote as PyTorch's do."""
+    return np.result_type(*(x.dtype if isinstance(x, Tensor) else x for x in arrays_and_dtypes))
+
+
+@function
+def iscomplexobj(x: Any) -> bool:
+    """Whether its dtype is complex, whatever its values."""
+    return dtypes.is_complex(as_tensor(x).dtype)
+
+
+@function
+def isrealobj(x: Any) -> bool:
+    """Whether its dtype is not complex."""
+    return not iscomplexobj(x)
+
+
+for _function in (result_type, iscomplexobj, isrealobj):
+    register(_function.__name__, _function)

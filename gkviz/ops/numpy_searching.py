@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError, GkvizError, ShapeError
-from gkviz.ir.shapes import as_shape, as_tuple
+from gkviz.ir.shapes import as_shape, as_tuple, require_shape
 from gkviz.ir.sizes import Size, product
 from gkviz.ops.assignment import setitem
 from gkviz.ops.creation import arange, full, zeros_like
@@ -21,7 +23,7 @@ from gkviz.ops.reductions import all, any
 from gkviz.ops.selecting import unique
 from gkviz.ops.slicing import concatenate, stack
 from gkviz.ops.views import moveaxis, ravel, reshape
-from gkviz.tracing.define import function, register
+from gkviz.tracing.define import Function, function, register
 from gkviz.tracing.tensor import Tensor, as_tensor
 
 
@@ -173,8 +175,29 @@ def ix_(*vectors: Any) -> tuple[Tensor, ...]:
     )
 
 
+@function
+def diag_indices_from(x: Any) -> tuple[Tensor, ...]:
+    """The indices of the main diagonal of `x`, whose sizes are all equal."""
+    x = as_tensor(x)
+    require_shape(x.shape, x.shape[:1] * max(x.ndim, 2), "the operand")
+    return (arange(x.shape[0]),) * x.ndim
+
+
+def _triangle_of(indices: Function) -> Function:
+    @function
+    def indices_from(x: Any, k: int = 0) -> tuple[Tensor, ...]:
+        """The indices of one triangle of the matrix `x`, from its diagonal `k`."""
+        if len(shape := as_tensor(x).shape) != 2:
+            raise ShapeError("it takes a matrix", "Pass one matrix of the batch.")
+        return tuple(map(as_tensor, indices(int(shape[0]), k, int(shape[1]))))
+
+    return indices_from
+
+
+for _indices in (np.tril_indices, np.triu_indices):
+    register(f"{_indices.__name__}_from", _triangle_of(_indices))
 for _function in (
     *(allclose, array_equal, isin, union1d, intersect1d, setdiff1d, select, piecewise, choose),
-    *(partition, argpartition, lexsort, unravel_index, ravel_multi_index, ix_),
+    *(partition, argpartition, lexsort, unravel_index, ravel_multi_index, ix_, diag_indices_from),
 ):
     register(_function.__name__, _function)

@@ -41,6 +41,8 @@ _VIEWS = {
     *("flip", "fliplr", "flipud", "rot90"),
     *("split", "array_split", "hsplit", "vsplit", "dsplit", "unstack", "einsum"),
 }
+# NumPy's results of these need not be row-major, even if their operands are.
+_ANY_LAYOUT = {"delete", "apply_along_axis", "linspace", "logspace", "geomspace"}
 # Where most functions give a scalar, these give a 0-d array, which `+=` writes to.
 _NEVER_SCALAR = {
     *("array", "full", "zeros_like", "ones_like", "full_like", "broadcast_to", "broadcast_arrays"),
@@ -119,13 +121,18 @@ def _view(call: UsersCall, y: Tensor, base: Tensor) -> Tensor | None:
     window = window_of(base)
     layout, is_writable = window.layout, window.is_writable and call.name not in _READ_ONLY
     is_writable &= all(step.primitive in STEPS for step in steps)
+    has_copied = False
     for step in steps:
         if step.primitive not in (*STEPS, "broadcast_to"):
             layout = Order.UNKNOWN
-        elif (following := layouts.after(step, layout)) is None:
-            return _perhaps_a_view(y, base) if layout is Order.UNKNOWN else separate(y)
-        else:
+        elif (following := layouts.after(step, layout)) is not None:
             layout = following
+        elif layout is Order.UNKNOWN:
+            return _perhaps_a_view(y, base)
+        else:  # after a reshape with order="F", a transpose is still to come
+            layout, has_copied = Order.C, True
+    if has_copied:
+        return separate(y, layout)
     if call.name == "ravel" and layout is not Order.C:  # unlike a reshape, it leaves no gaps
         return _perhaps_a_view(y, base) if layout is Order.UNKNOWN else separate(y)
     return through(viewing(window, y, steps, layout, is_writable))
@@ -186,6 +193,8 @@ def _layout(call: UsersCall, y: Tensor) -> Layout:
     if shape is None or len(shape) - shape.count(1) < 2 or call.kwargs.get("order") == "C":
         return Order.C
     if name in _OWN_LAYOUT or call.spelling.startswith("scipy.linalg."):  # LAPACK is column-major
+        return Order.UNKNOWN
+    if name in _ANY_LAYOUT:
         return Order.UNKNOWN
     operands = tensors_in(call.given, (Tensor, np.ndarray))
     if name != "getitem" and all(_layout_of(x) is Order.C for x in operands):

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from gkviz.arrays.backends import as_array
-from gkviz.base.source import user_source
+from gkviz.base.source import is_users, user_source
 from gkviz.ir.active import active_builder, current_builder
 from gkviz.ir.builder import Builder
 from gkviz.ir.registry import FUNCTIONS, OPS
@@ -26,7 +26,7 @@ from gkviz.ir.symbolic import Symbolic
 from gkviz.tracing.aliasing import picks_by_array, viewing
 from gkviz.tracing.layouts import layout_of
 from gkviz.tracing.memory import Window, outside_error, steps_to
-from gkviz.tracing.methods import call
+from gkviz.tracing.methods import Flat, call
 from gkviz.tracing.tensor import (
     Tensor,
     as_tensor,
@@ -131,12 +131,46 @@ class Fillable(np.ndarray):
         self.__setstate__(resized.__reduce__()[2])  # type: ignore[arg-type]
 
     clip, dot, put, repeat, take = map(_method, ("clip", "dot", "put", "repeat", "take"))
+    searchsorted = _method("searchsorted")
+
+    @property  # type: ignore[misc]
+    def flat(self) -> Any:
+        is_followed = is_filling() and is_users(sys._getframe(1))
+        return _FillableFlat(self) if is_followed else super().flat
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        _FillableFlat(self)[:] = value
 
     def __repr__(self) -> str:
         return repr(_plain(self))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _plain(self).__reduce_ex__(protocol)
+
+
+class _FillableFlat(Flat):
+    """It passes all on to NumPy's own iterator, until a traced value meets the array."""
+
+    def __init__(self, base: Fillable) -> None:
+        super().__init__(base)
+        self.own = super(Fillable, base).flat
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.own, name)
+
+
+def _passed_on(name: str) -> Callable[..., Any]:
+    def method(self: _FillableFlat, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(Flat, name) and tensors_in((self.base, args)):
+            return getattr(Flat, name)(self, *args)
+        return getattr(self.own, name)(*args, **kwargs)
+
+    return method
+
+
+for _name in ("getitem", "setitem", "iter", "next", "array", "eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(_FillableFlat, f"__{_name}__", _passed_on(f"__{_name}__"))
 
 
 class Filled(Tensor, Fillable):  # type: ignore[misc]

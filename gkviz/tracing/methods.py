@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
-from gkviz.base.source import is_ours
+import numpy as np
+
+from gkviz.base.source import is_ours, user_frame
 from gkviz.ir.registry import FUNCTIONS
 
 
@@ -21,6 +23,11 @@ def call(
     """Call the function `name` for `caller`, or for whoever called the method that called this."""
     callee: Any = FUNCTIONS[name]
     return callee.invoke(spelling, caller or sys._getframe(2), args, kwargs)
+
+
+def call_for_user(name: str, *args: Any, **kwargs: Any) -> Any:
+    """The same as if the user's line had made the call, so that it writes, and takes views."""
+    return call(name, args, kwargs, "", user_frame(sys._getframe()))
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -61,16 +68,53 @@ def _augmented(name: str) -> Callable[..., Any]:
     return method
 
 
+def _repeats(x: Any, other: Any) -> bool:
+    """Whether their product is Python's, as in `[0] * labels.max()`. An array's never is."""
+    is_sequence = isinstance(other, list | tuple | str) and not is_ours(sys._getframe(2))
+    return is_sequence and x.dtype.kind in "iu" and x._window is None and x._value.type.sizes == ()
+
+
+class Flat:
+    """`x.flat`: the elements in row-major order, whatever the layout. What it reads is a copy."""
+
+    def __init__(self, base: Any) -> None:
+        self.base = base
+
+    def copy(self) -> Any:
+        return call_for_user("ravel", self.base, copy=True)
+
+    def __getitem__(self, index: Any) -> Any:
+        return call_for_user("getitem", self.copy(), index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        places = call_for_user("getitem", call_for_user("arange", self.base.size), index)
+        call_for_user("put", self.base, places, value)
+
+    def __len__(self) -> int:
+        return int(self.base.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        places = np.ndindex(*map(int, self.base.shape))
+        return (call_for_user("getitem", self.base, place) for place in places)
+
+    def __eq__(self, other: Any) -> Any:
+        return call_for_user("equal", self.copy(), other)
+
+    def __ne__(self, other: Any) -> Any:
+        return call_for_user("not_equal", self.copy(), other)
+
+
 class Methods:
     """Those of a `Tensor` that need to know nothing of its value or its memory."""
 
     T = property(_method("transpose"))
     mT = property(_method("matrix_transpose"))
     real, imag = _part("real"), _part("imag")
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
 
     __add__, __radd__ = _method("add"), _reflected("add")
     __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
-    __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
     __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
     __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
     __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
@@ -105,6 +149,27 @@ class Methods:
     repeat, round, take = _method("repeat"), _method("round"), _method("take")
     nonzero, ravel = _method("nonzero"), _method("ravel")
     squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+    argpartition, choose, searchsorted = map(_method, ("argpartition", "choose", "searchsorted"))
+
+    def __mul__(self: Any, other: Any) -> Any:
+        return other * int(self) if _repeats(self, other) else call("multiply", (self, other), {})
+
+    def __rmul__(self: Any, other: Any) -> Any:
+        return other * int(self) if _repeats(self, other) else call("multiply", (other, self), {})
+
+    @property
+    def flat(self) -> Flat:
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        Flat(self)[:] = value
+
+    def compress(self, condition: Any, *args: Any, **options: Any) -> Any:
+        return call("compress", (condition, self, *args), options)
+
+    def partition(self, *args: Any, **options: Any) -> None:
+        call("partition", (self, *args), {**options, "out": self})
 
     def conj(self: Any) -> Any:
         """As in NumPy, a real array is its own conjugate, and no copy."""

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.base.source import package_of
+from gkviz.base.source import is_ours, package_of
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.symbolic import Symbolic
 from gkviz.tracing.draws import FollowedGenerator
@@ -38,6 +38,7 @@ _OF_SIZES += ("fft.fftfreq", "fft.rfftfreq", "scipy.fft.fftfreq", "scipy.fft.rff
 _OF_ARRAYS = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
 _OTHERS: tuple[str, ...] = ("isscalar",)
 _OTHERS += ("fromiter", "fromfunction", "indices", "hamming", "hanning", "blackman", "bartlett")
+_GRIDS = ("mgrid", "ogrid")  # only their results need following
 _DISPATCHER = type(np.sum)
 _wrapper_of: dict[int, Callable[..., Any]] = {}  # by the id of the function
 
@@ -83,12 +84,12 @@ def _stand_in(thing: Any, known: dict[int, Any]) -> Any:
 @functools.cache  # so that `np.concat is np.concatenate` still holds
 def _wrapped(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     """`name` is the function's in full, less a leading `numpy.`."""
-    kinds = (Tensor, Symbolic) if name in _OF_SIZES else Tensor
+    kinds = (Tensor, Symbolic) if name in _OF_SIZES else () if name in _GRIDS else Tensor
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(1)
-        if not is_filling() or package_of(caller) == "gkviz":
+        if not is_filling() or is_ours(caller):
             return function(*args, **kwargs)
         if tensors_in((args, kwargs), kinds):
             return call_numpy(name, args, kwargs, caller)
@@ -136,7 +137,20 @@ def _scipy_modules() -> set[str]:
     return {name.rpartition(".")[0] for name in FUNCTIONS if name.startswith("scipy.")}
 
 
+@functools.cache
+def _swaps_of_methods() -> list[Swap]:
+    """`np.r_[a, b]` and a call of a vectorized function are methods of classes."""
+    called = np.vectorize.__call__
+    swaps = [Swap(np.vectorize, "__call__", called, _wrapped("vectorize", called))]
+    for name in ("r_", "c_", *_GRIDS):
+        indexed = getattr(np, name)
+        kind, wrapper = type(indexed), staticmethod(_wrapped(name, indexed.__getitem__))
+        swaps.append(Swap(kind, "__getitem__", kind.__getitem__, wrapper))
+    return swaps
+
+
 def _swaps() -> Iterator[Swap]:
+    yield from _swaps_of_methods()
     for path in ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks"):
         yield from _swaps_in(path, importlib.import_module(path))
     for path in _scipy_modules():  # those that are imported, and objects in them

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 
 class Swap(NamedTuple):
-    module: Any  # or an object, such as `scipy.stats.norm`
+    module: Any  # or a class, or an object such as `scipy.stats.norm`
     name: str
     function: Callable[..., Any]
     wrapper: Callable[..., Any]  # it only passes the call on in a thread that does not trace
@@ -43,6 +43,7 @@ class Wrappers:
             wrapped = bool(self._users) and id(function) not in spared
             old, new = (function, wrapper) if wrapped else (wrapper, function)
             if vars(module).get(name, function) is old:  # else someone has put their own there
-                vars(module)[name] = new
-                if not wrapped and hasattr(type(module), name):
-                    del vars(module)[name]  # a method, which its class has kept
+                setattr(module, name, new)
+                classes = module.__mro__[1:] if isinstance(module, type) else type(module).__mro__
+                if not wrapped and any(name in vars(inherited) for inherited in classes):
+                    delattr(module, name)  # a method, which its class has kept

@@ -13,6 +13,7 @@ from gkviz.ir.registry import FUNCTIONS
 from tests.ops.harness import assert_all_stages, assert_matches, integers, leaves, normal
 
 CUBE, PLACES = normal(4, 4, 4), integers(4, 4, 4)  # equal sizes, so that a wrong axis is no error
+STARRED = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 GAINS_AN_AXIS = {"expand_dims", "stack", "linspace", "mindspore::ExpandDims", "mindspore::OneHot"}
 GAINS_AN_AXIS |= {"logspace", "geomspace"}
 # What a function needs besides its axis, where that is not CUBE for each required parameter.
@@ -39,6 +40,7 @@ ARGUMENTS = {
     "linspace": {"num": 4},
     "logspace": {"num": 4},
     "geomspace": {"start": abs(CUBE), "stop": 2.0, "num": 4},
+    "apply_along_axis": {"func1d": np.cumsum},
     "delete": {"obj": -1},
     "insert": {"obj": -1, "values": 0.5},
     "lexsort": {"keys": [CUBE, PLACES]},
@@ -61,7 +63,7 @@ def test_every_axis_may_be_counted_from_the_back():
     assert len(options) > 70
     for name, option in options:
         parameters = inspect.signature(FUNCTIONS[name]).parameters.values()
-        required = [p for p in parameters if p.default is p.empty and p.kind != p.VAR_POSITIONAL]
+        required = [p for p in parameters if p.default is p.empty and p.kind not in STARRED]
         given = {p.name: normal(4, 4, 4, seed=i) for i, p in enumerate(required)}
         given |= ARGUMENTS.get(name, {})
         rank = 3 + (name in GAINS_AN_AXIS)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
 
 import gkviz as gk
@@ -24,6 +25,8 @@ CASES = [
         empty=False,
     ),
     front("block", lambda x, v: np.block([[x], [v]]), lambda x, v: torch.vstack([x, v]), X, V),
+    front("r_", lambda v: np.r_[v, 2], lambda v: F.pad(v, (0, 1), value=2), V),
+    front("c_", lambda x, v: np.c_[x.T, v], lambda x, v: torch.column_stack([x.T, v]), X, V),
     front("delete", lambda x: np.delete(x, -2, 1), lambda x: x[:, [0, 1, 3]], X),
     front(
         "insert",
@@ -49,6 +52,7 @@ test_as_in_numpy = as_in_numpy(
         lambda x, v: [np.insert(x, 0, 1, 1), np.insert(x, 1, v[:3], 1), np.insert(v, 4, [1, 2])],
         lambda x, v: [np.insert(x, [1], x[:, :2], 1), np.insert(v, v.argsort()[:2], x[0, :2])],
         lambda x, v: [x.reshape(2, -1, order="F"), x.flatten("F"), np.ravel(x, order="F")],
+        lambda x, v: [np.r_[v[0], 1:3, v, 0 : v[1] : 3j], np.r_[x, x], np.c_[v], np.c_[v[0], 1]],
         lambda x, v: [np.repeat(x, v.argsort(), 1), np.split(v, np.cumsum(v > 0)[1:3])],
     ],
 )
@@ -75,6 +79,7 @@ test_bad_input = refusals(
         (lambda x: np.block([(x, x)]), "a tuple"),
         (lambda x: sliding_window_view(x, 2), "does not fit the axes"),
         (lambda x: sliding_window_view(x, 4, 0), "must fit"),
+        (lambda x: np.r_["1,2", x], "directive"),
         (lambda x: x.ravel("K"), "order='K'"),
     ],
 )

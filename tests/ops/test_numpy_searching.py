@@ -21,6 +21,12 @@ CASES = [
     exact("unravel_index", lambda a: np.unravel_index(a, (2, 3)), A),
     exact("ravel_multi_index", lambda a: np.ravel_multi_index((a, a // 2), (6, 3)), A),
     exact("ix_", np.ix_, A, B, empty=False),
+    exact("diag_indices_from", lambda x: np.diag_indices_from(x @ x.T), X),
+    exact("tril_indices_from", np.tril_indices_from, X, symbolic=False),
+    exact("triu_indices_from", lambda x: np.triu_indices_from(x, 1), X, symbolic=False),
+    exact("result_type", lambda a: a.astype(np.result_type(a, 1.0, "float32")), A),
+    exact("iscomplexobj", lambda a: a + np.iscomplexobj(a * 1j), A),
+    exact("isrealobj", lambda a: a + np.isrealobj(a * 1j), A),
     front(
         "select",
         lambda x, y: np.select([x > 0, y > 0], [x, y], 7),
@@ -75,6 +81,8 @@ test_bad_input = refusals(
         (lambda x: np.unravel_index(x, 3), "must be integers"),
         (lambda x: np.choose(x > 0, [x, x], mode="up"), "no mode"),
         (lambda x: np.ravel_multi_index((x.argmax(),), (3, 4)), "do not fit the axes"),
+        (np.diag_indices_from, "axis 1 of the operand"),
+        (lambda x: np.triu_indices_from(x[0]), "takes a matrix"),
         (lambda x: np.ix_(x > 0), "must be a vector"),
     ],
 )

@@ -56,6 +56,12 @@ def assert_as_in_numpy(fn):
         lambda x: x.T.astype(float, order="C", copy=False),
         lambda x: np.einsum("ij->i", x),
         lambda x: np.diff(x, 0),
+        lambda x: x.ravel("F"),
+        lambda x: x.T.ravel("F"),
+        lambda x: x.T.reshape(2, 6, order="F"),
+        lambda x: np.rot90(x),
+        lambda x: np.delete(x, [], 0),
+        lambda x: x.flat[:3],
         lambda x: np.linalg.matrix_power(x[:, :3], 1),
         lambda x: np.array(x.sum()),
         lambda x: np.asarray(x.sum()),
@@ -87,6 +93,61 @@ def an_order_or_a_plain_operand_sets_the_layout(x, y):
     for array in made:
         array.reshape(-1)[1] = 9
     return made
+
+
+@program
+def a_copy_in_column_major_order_keeps_that_layout(x, y):
+    columns = x.reshape(2, 6, order="F")
+    columns.reshape(-1)[1] = 9
+    columns.T.reshape(-1)[2] = 8
+    return columns
+
+
+@program
+def flat_reads_and_writes_in_any_layout(x, y):
+    x.T.flat[::5] += y
+    z = x * 2
+    z.flat = x[0, :2]
+    z.flat[x.argmax()] = 7
+    return x, z, sum(x.flat), x.flat[len(x.flat) - 1], x.flat != x[0, 0]
+
+
+@program
+def flat_fills_an_array_and_is_numpys_own_until_then(x, y):
+    square, ones = np.eye(3), np.empty(2)
+    ones.flat = 1
+    walk = square.flat
+    facts = [next(walk), walk.index, np.sum(square.flat > 0), np.mean(square.flat), walk[4]]
+    square.flat[::4] += x[0, :3]
+    return square, x[0, :2] * ones * sum(facts)
+
+
+@program
+def grids_and_joined_ranges_can_be_filled(x, y):
+    field, line = np.sin(np.mgrid[:3, :4][0]), np.r_[0.0, 1:4]
+    field[0], line[1] = x[0], x[1, 1]
+    return field, line, x[np.ogrid[: int(x.argmax()) % 3 + 1]]
+
+
+@program
+def an_int_repeats_a_list_and_an_array_scales_it(x, y):
+    count = (x > 0).sum()
+    return np.array([x[0, 0]] * count + count * [1]), count[None] * [1, 2], x[0, 0] * np.ones(2)
+
+
+@program
+def rarer_methods(x, y):
+    row, kept = x[0], x.compress(y > 0, 0)
+    row.partition(0)
+    found = np.sort(row).searchsorted(y), np.array([0.0, 1]).searchsorted(y)
+    return x[0, 0] * x.nbytes, kept, *found, (x > 0).choose([x, -x]), x.argpartition(1)[:, 1]
+
+
+@program
+def draws_around_traced_values(x, y):
+    rng = np.random.default_rng(0)
+    noisy = rng.normal(x, 0.1), rng.normal(scale=abs(x[0, 0])), rng.uniform(x[0], 9, size=(2, 4))
+    return *noisy, rng.choice(x[0], 2, replace=False), x * rng.normal()
 
 
 @program
