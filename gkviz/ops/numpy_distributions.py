@@ -22,7 +22,7 @@ from gkviz.ops.rounding import ceil, floor, round
 from gkviz.ops.scans import diff
 from gkviz.ops.views import expand_dims, moveaxis, ravel, reshape
 from gkviz.tracing.define import Function, function, register
-from gkviz.tracing.tensor import Tensor, as_tensor, is_number
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number, tensors_in
 
 # Where each method reads, given a position that may lie between two of the sorted elements.
 _METHODS: dict[str, Function] = {
@@ -63,7 +63,7 @@ def _quantile_function(whole: int, skips_nan: bool) -> Function:
         x: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
     ) -> Tensor:
         """The values below which these shares of the elements lie. The axes of `q` come first."""
-        if not isinstance(q, Tensor) and not np.all((np.array(q) >= 0) & (np.array(q) <= whole)):
+        if not tensors_in(q) and not np.all((np.array(q) >= 0) & (np.array(q) <= whole)):
             raise GkvizError(f"q={q} is out of range", f"Give numbers from 0 to {whole}.")
         shares = in_floats(q) if whole == 1 else in_floats(q) / whole
         return _quantiles(x, shares, axis, method, keepdims, skips_nan)

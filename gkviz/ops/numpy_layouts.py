@@ -11,10 +11,10 @@ import numpy as np
 from gkviz.errors import GkvizError, ShapeError
 from gkviz.ir.shapes import as_shape, as_tuple, normalize_axes, normalize_axis, require_at_most
 from gkviz.ir.sizes import product
+from gkviz.ops import numpy_creation
 from gkviz.ops.creation import arange
 from gkviz.ops.indexing import take
 from gkviz.ops.matrices import diag
-from gkviz.ops.numpy_creation import linspace
 from gkviz.ops.numpy_dtypes import numpy_dtype
 from gkviz.ops.rearranging import flip
 from gkviz.ops.slicing import concatenate
@@ -118,8 +118,8 @@ def _spelt_out(part: slice) -> Any:
     """`0:1:5j` stands for five points from 0 to 1."""
     start = 0 if part.start is None else part.start
     if isinstance(part.step, complex):
-        return linspace(start, part.stop, int(abs(part.step)))
-    return np.arange(start, part.stop, part.step)
+        return numpy_creation.linspace(start, part.stop, int(abs(part.step)))
+    return numpy_creation.arange(start, part.stop, 1 if part.step is None else part.step)
 
 
 def _side_by_side(parts: list[Tensor]) -> Tensor:

@@ -115,10 +115,16 @@ def _cross(a: Tensor, b: Tensor) -> Tensor:
 def cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Tensor:
-    """Cross products of 3-vectors. They lie along `axis`, or `axisa`, `axisb` and `axisc`."""
+    """Cross products of 3-vectors. They lie along `axis`, or `axisa`, `axisb` and `axisc`.
+
+    Two vectors of the known size 2 give one number: the signed area that they span.
+    """
     if axis is not None:
         axisa = axisb = axisc = axis
-    return moveaxis(_cross(moveaxis(a, axisa, -1), moveaxis(b, axisb, -1)), -1, axisc)
+    a, b = moveaxis(a, axisa, -1), moveaxis(b, axisb, -1)
+    if all(isinstance(x.shape[-1], int) and x.shape[-1] == 2 for x in (a, b)):
+        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+    return moveaxis(_cross(a, b), -1, axisc)
 
 
 publish(globals())

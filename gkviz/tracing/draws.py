@@ -11,7 +11,7 @@ import numpy as np
 from gkviz.ir.shapes import broadcast_shapes
 from gkviz.tracing.fillable import fillable
 from gkviz.tracing.methods import call_for_user
-from gkviz.tracing.tensor import Tensor, tensors_in
+from gkviz.tracing.tensor import Tensor, as_tensor, tensors_in
 
 
 def drawn(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -31,7 +31,7 @@ def drawn(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 def _normal(function: Callable[..., Any], loc: Any = 0, scale: Any = 1, size: Any = None) -> Any:
     """A standard draw, which is a constant, moved and stretched by values that are traced."""
     if size is None:
-        size = [int(n) for n in broadcast_shapes(np.shape(loc), np.shape(scale))]
+        size = [int(n) for n in broadcast_shapes(as_tensor(loc).shape, as_tensor(scale).shape)]
     return call_for_user("add", loc, call_for_user("multiply", scale, function(size=size)))
 
 

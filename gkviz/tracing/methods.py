@@ -74,6 +74,10 @@ def _repeats(x: Any, other: Any) -> bool:
     return is_sequence and x.dtype.kind in "iu" and x._window is None and x._value.type.sizes == ()
 
 
+def _flattened(name: str) -> Callable[..., Any]:
+    return lambda self, other: call_for_user(name, self.copy(), other)
+
+
 class Flat:
     """`x.flat`: the elements in row-major order, whatever the layout. What it reads is a copy."""
 
@@ -97,11 +101,8 @@ class Flat:
         places = np.ndindex(*map(int, self.base.shape))
         return (call_for_user("getitem", self.base, place) for place in places)
 
-    def __eq__(self, other: Any) -> Any:
-        return call_for_user("equal", self.copy(), other)
-
-    def __ne__(self, other: Any) -> Any:
-        return call_for_user("not_equal", self.copy(), other)
+    __eq__, __ne__, __lt__ = map(_flattened, ("equal", "not_equal", "less"))
+    __le__, __gt__, __ge__ = map(_flattened, ("less_equal", "greater", "greater_equal"))
 
 
 class Methods:

@@ -53,6 +53,7 @@ test_as_in_numpy = as_in_numpy(
         lambda x, v: [np.insert(x, [1], x[:, :2], 1), np.insert(v, v.argsort()[:2], x[0, :2])],
         lambda x, v: [x.reshape(2, -1, order="F"), x.flatten("F"), np.ravel(x, order="F")],
         lambda x, v: [np.r_[v[0], 1:3, v, 0 : v[1] : 3j], np.r_[x, x], np.c_[v], np.c_[v[0], 1]],
+        lambda x, v: np.r_[: v.argmax() + 1, 0:1:0.4, v],
         lambda x, v: [np.repeat(x, v.argsort(), 1), np.split(v, np.cumsum(v > 0)[1:3])],
     ],
 )

@@ -31,6 +31,17 @@ CASES = [
     ),
     Case("kron", np.kron, torch.kron, [normal(5, 2), X], scalar=True),
     Case("cross", np.cross, torch.linalg.cross, [normal(4, 3), normal(1, 3)]),
+    Case(
+        "cross",
+        gk.cross,
+        lambda a, b: torch.stack([a, b], 1).det(),
+        [normal(4, 2), normal(4, 2, seed=1)],
+        symbolic={4},
+        gradient=1,
+        non_finite=False,
+        unknown_rank=False,
+        label="plane",
+    ),
 ]
 
 test_op = table(CASES)

@@ -109,7 +109,7 @@ def flat_reads_and_writes_in_any_layout(x, y):
     z = x * 2
     z.flat = x[0, :2]
     z.flat[x.argmax()] = 7
-    return x, z, sum(x.flat), x.flat[len(x.flat) - 1], x.flat != x[0, 0]
+    return x, z, sum(x.flat), x.flat[len(x.flat) - 1], x.flat != x[0, 0], x.flat > 0
 
 
 @program
@@ -326,7 +326,7 @@ def to_another_shape(x, y):
 
 
 def through_flat(x, y):
-    np.zeros(4).flat[1] = x[0, 0]
+    TABLE.flat[1] = x[0, 0]
 
 
 def into_compiled_code(x, y):
@@ -346,7 +346,7 @@ def into_a_solver(x, y):
         (by_rounded_steps, ["rounded to int64", "np.multiply.at(y"]),
         (with_some_terms, ["'where'", "np.add.reduce(x"]),
         (to_another_shape, ["x.shape = 4, 3", "x.reshape"]),
-        (through_flat, ["cut its gradient", ".flat[1]"]),
+        (through_flat, ["from outside", ".flat[1]"]),
         (into_compiled_code, ["fails on a traced value", "UNREACHED[0].dot(v)", "np.dot"]),
         (into_a_solver, ["cut its gradient", "brentq"]),
     ],
