@@ -93,7 +93,7 @@ def bincount(x: Any, weights: Any = None, minlength: Size = 0) -> Tensor:
     if bins.ndim != 1 or dtypes.is_inexact(bins.dtype):
         raise DTypeError("it takes a vector of integers", "Use .ravel() and .astype(int).")
     try:
-        length: Size = int(np.append(x, minlength - 1).max()) + 1  # type: ignore[arg-type]
+        length: Size = int(np.append(x, minlength - 1).max()) + 1
     except TraceError:
         if minlength == 0:
             remedy = "Give minlength=, or trace with arrays."

@@ -133,7 +133,7 @@ class Fillable(np.ndarray):
     clip, dot, put, repeat, take = map(_method, ("clip", "dot", "put", "repeat", "take"))
     searchsorted = _method("searchsorted")
 
-    @property  # type: ignore[misc]
+    @property
     def flat(self) -> Any:
         is_followed = is_filling() and is_users(sys._getframe(1))
         return _FillableFlat(self) if is_followed else super().flat
