@@ -40,7 +40,8 @@ class Making(NamedTuple):
     needs_data: bool = False  # whether specs cannot stand in for its arrays
 
     def __str__(self) -> str:
-        return f"made by gk.{self.maker}"
+        """Which importer it was. A file has only one."""
+        return "" if self.maker == "load" else f"made by gk.{self.maker}"
 
 
 def _users_namespace() -> Mapping[str, Any]:

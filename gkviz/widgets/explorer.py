@@ -231,8 +231,8 @@ class Explorer(Droppable):
         if self._held is None:
             return "<Explorer, closed>"
         subject = self._held.subject
-        by = f", {subject.program.making}" if subject.program.making else ""
-        return f"<Explorer of {subject.graph.name}: {self.view} view{by}>"
+        about = filter(None, [f"{self.view} view", str(subject.program.making or "")])
+        return f"<Explorer of {subject.graph.name}: {', '.join(about)}>"
 
 
 def _worker_for(family: list[Explorer]) -> Worker:
