@@ -22,6 +22,7 @@ def differentiated_by(rule):
 CALLS = [
     (gk.spec, [(2,), "float32", "cpu"]),
     (gk.trace, [gk.sum, X]),
+    (gk.from_jax, [abs, X]),
     (gk.grad, [GRAPH, None, "none"]),
     (gk.Policy, ["gkviz", "cpu", None, (), (), (), None]),
     (gk.expand, [GRAPH, None]),

@@ -20,6 +20,7 @@ from gkviz.expander.decision import Decision
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import GraphBreak
 from gkviz.fusion.reasons import Code, Explanation
+from gkviz.ir.guards import Guard
 from gkviz.ir.op import Op
 from gkviz.ir.types import TensorType
 from gkviz.views.workbench import VIEWS
@@ -29,10 +30,11 @@ HERE = Path(__file__).parent
 LIST = HERE / "public_api.txt"
 # The functions that are not ops, in the order of the reference.
 TOOLKIT = ["explore", "trace", "spec", "scope", "key", "op", "composite", "from_onnx", "from_torch"]
+TOOLKIT += ["from_jax"]
 TOOLKIT += ["load", "grad", "vjp", "Policy", "expand", "fuse", "from_inductor", "profile"]
 TOOLKIT += ["find_nan", "gradcheck", "compare", "diff", "explored"]
 CLASSES = [gk.Graph, gk.Node, gk.Value, Source, TensorType, Op, gk.Policy, Decision, gk.Plan]
-CLASSES += [Kernel, Explanation, GraphBreak]
+CLASSES += [Guard, Kernel, Explanation, GraphBreak]
 CLASSES += [Finding, Profile, Row, Diff, Match]
 CALLED = {gk.Graph: ["__call__", "__getitem__", "__contains__"], gk.Plan: ["__call__"]}
 CALLED |= {Diff: ["__getitem__"], Finding: ["__bool__"]}

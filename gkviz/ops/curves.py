@@ -16,8 +16,9 @@ from gkviz.ops import least_squares
 from gkviz.ops.arithmetic import maximum, minimum
 from gkviz.ops.creation import arange, zeros_like
 from gkviz.ops.elementary import sqrt
-from gkviz.ops.lapack import as_column, inexact
+from gkviz.ops.lapack import as_column
 from gkviz.ops.logic import isfinite, where
+from gkviz.ops.numpy_dtypes import in_floats
 from gkviz.ops.ordering import argsort
 from gkviz.ops.reductions import sum
 from gkviz.ops.scans import cumprod
@@ -124,13 +125,13 @@ def polyfit(
 
     `w` weighs each error. `full` adds what `lstsq` finds, and `cov` the coefficients' covariance.
     """
-    x, y, terms = inexact(_vector(x, "x")), inexact(y), operator.index(deg) + 1
+    x, y, terms = in_floats(_vector(x, "x")), in_floats(y), operator.index(deg) + 1
     require_at_most(1, terms, "the degree must not be negative")
     if y.ndim not in (1, 2):
         raise ShapeError(f"y has {y.ndim} axes", "Give a vector, or a column for each curve.")
     a, b = vander(x, terms), as_column(y) if y.ndim == 1 else y
     if w is not None:
-        a, b = (as_column(inexact(_vector(w, "w"))) * each for each in (a, b))
+        a, b = (as_column(in_floats(_vector(w, "w"))) * each for each in (a, b))
     rcond = x.shape[0] * least_squares.epsilon(x.dtype) if rcond is None else rcond
     scale = sqrt(sum(a * a, 0))  # columns of one length make a better conditioned matrix
     a = a / scale

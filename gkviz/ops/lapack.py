@@ -26,7 +26,7 @@ from gkviz.ops.complex_numbers import conj
 from gkviz.ops.matrices import eye
 from gkviz.tracing.define import Function, primitive
 from gkviz.tracing.following import example_of, follow
-from gkviz.tracing.tensor import Tensor, as_tensor, value_of
+from gkviz.tracing.tensor import Tensor, value_of
 
 INT_TO_DOUBLE = Promotion(lifts_to=dtypes.FLOAT64)  # as NumPy's and SciPy's routines take ints
 
@@ -63,12 +63,6 @@ def not_analytic(rule: Function) -> Function:
         return rule(g, *nest.build(map(conj, tensors)), **attrs)
 
     return on_the_values
-
-
-def inexact(x: Any) -> Tensor:
-    """`x` as a tensor, in float64 if it holds integers."""
-    x = as_tensor(x)
-    return x if dtypes.is_inexact(x.dtype) else x.astype(dtypes.FLOAT64)
 
 
 def holds_for_example(condition: Tensor) -> bool:

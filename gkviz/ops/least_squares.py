@@ -15,15 +15,10 @@ from gkviz.ir.sizes import larger_size, never_negative
 from gkviz.ir.symbolic import Symbolic
 from gkviz.ops.creation import zeros
 from gkviz.ops.factorizations import svd, svdvals
-from gkviz.ops.lapack import (
-    INT_TO_DOUBLE,
-    as_column,
-    inexact,
-    matrix_sizes,
-    not_analytic,
-)
+from gkviz.ops.lapack import INT_TO_DOUBLE, as_column, matrix_sizes, not_analytic
 from gkviz.ops.logic import where
 from gkviz.ops.matrices import adjoint
+from gkviz.ops.numpy_dtypes import in_floats
 from gkviz.ops.reductions import any, squared_magnitude, sum
 from gkviz.ops.solving import from_lower_triangle
 from gkviz.ops.views import broadcast_to
@@ -96,7 +91,7 @@ def as_lapack_reads(rcond: Any) -> Any:
 @function
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Tensor:
     """The pseudo-inverse. Singular values up to `rcond` or `rtol` times the largest count as 0."""
-    a = inexact(a)
+    a = in_floats(a)
     _, m, n = matrix_sizes(a.shape)
     rtol = rtol if rcond is None else rcond
     rtol = larger_size(m, n) * epsilon(a.dtype) if rtol is None else rtol
@@ -106,7 +101,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-1
 
 def fit(a: Any, b: Any, rtol: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The solution, its squared error for each column of `b`, the rank, and the singular values."""
-    a, b = inexact(a), inexact(b)
+    a, b = in_floats(a), in_floats(b)
     if a.ndim != 2 or b.ndim not in (1, 2):
         remedy = "For a batch, write np.linalg.pinv(a) @ b."
         raise ShapeError("it takes one matrix, and a vector or a matrix", remedy)
@@ -143,7 +138,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Tensor, Tensor, Tensor, Te
 @function
 def matrix_rank(x: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Tensor:
     """How many singular values are above `tol`, or `rtol` times the largest, or rounding errors."""
-    x = inexact(x)
+    x = in_floats(x)
     if tol is not None and rtol is not None:
         raise GkvizError("tol and rtol both set the threshold", "Give only one of them.")
     if x.ndim < 2:

@@ -13,8 +13,9 @@ from gkviz.ops.arithmetic import abs
 from gkviz.ops.determinants import slogdet
 from gkviz.ops.elementary import sqrt
 from gkviz.ops.factorizations import svdvals
-from gkviz.ops.lapack import inexact, on_diagonal
+from gkviz.ops.lapack import on_diagonal
 from gkviz.ops.logic import where
+from gkviz.ops.numpy_dtypes import in_floats
 from gkviz.ops.reductions import (
     Axes,
     any,
@@ -110,7 +111,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> T
 @function
 def cond(x: Any, p: Any = None) -> Tensor:
     """The norm of each matrix times that of its inverse, which is infinite if it has none."""
-    x = inexact(x)
+    x = in_floats(x)
     if p in (None, 2, -2):
         s = svdvals(x)
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from gkviz.arrays import dtypes
+from gkviz.arrays.backends import to_host
 from gkviz.errors import DTypeError, GkvizError, ShapeError
-from gkviz.ir.shapes import as_shape, as_tuple, require_shape
+from gkviz.ir.op import Kind, no_gradient
+from gkviz.ir.shapes import as_shape, as_size, as_tuple, require_at_most, require_shape
 from gkviz.ir.sizes import Size, product
+from gkviz.ir.types import TensorType
 from gkviz.ops.assignment import setitem
 from gkviz.ops.creation import arange, full, zeros_like
 from gkviz.ops.grids import broadcast_arrays
@@ -18,12 +21,12 @@ from gkviz.ops.indexing import gather, take_along_axis
 from gkviz.ops.logic import isclose, isnan, where
 from gkviz.ops.nonzero import nonzero
 from gkviz.ops.numpy_dtypes import numpy_dtype
-from gkviz.ops.ordering import argsort, sort
+from gkviz.ops.ordering import argsort
 from gkviz.ops.reductions import all, any
 from gkviz.ops.selecting import unique
 from gkviz.ops.slicing import concatenate, stack
-from gkviz.ops.views import moveaxis, ravel, reshape
-from gkviz.tracing.define import Function, function, register
+from gkviz.ops.views import along, moveaxis, ravel, reshape
+from gkviz.tracing.define import Function, function, primitive, register
 from gkviz.tracing.tensor import Tensor, as_tensor
 
 
@@ -121,16 +124,37 @@ def choose(a: Any, choices: Any, *, mode: str = "raise") -> Tensor:
     return take_along_axis(stack(options, dtype=numpy_dtype(*choices)), index[None], 0)[0]
 
 
+def _find_partition(xp: Any, x: Any, *, kth: tuple[int, ...], axis: int, of_values: bool) -> Any:
+    """On the host, as the order on each side of `kth` is whatever NumPy's algorithm leaves."""
+    x = to_host(x)
+    if not of_values:
+        return xp.asarray(np.argpartition(x, kth, axis))
+    # `np.partition` may leave another order, so find where each of its values has come from.
+    ranks = np.argsort(np.argsort(np.partition(x, kth, axis), axis), axis)
+    return xp.asarray(np.take_along_axis(np.argsort(x, axis, stable=True), ranks, axis))
+
+
+@primitive(Kind.LIBRARY, _find_partition, gradient=no_gradient)
+def _argpartition(x: TensorType, *, kth: tuple[int, ...], axis: int, of_values: bool) -> TensorType:
+    """The positions that put the `kth` elements of each row where a sort would, as NumPy does."""
+    for k in kth:
+        require_at_most(k + 1 if k >= 0 else -k, x.dims[axis], f"kth={k} is out of range")
+    return x.with_dtype(dtypes.INT64)
+
+
 @function
 def partition(x: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
-    """`x` in order, which satisfies every `kth`. NumPy promises no order on either side of it."""
-    return sort(x, axis)
+    """`x` with its `kth` elements in their sorted places, and the smaller ones before them."""
+    x, axis = along(x, axis)
+    order = _argpartition(x, kth=list(map(as_size, as_tuple(kth))), axis=axis, of_values=True)
+    return take_along_axis(x, order, axis)
 
 
 @function
 def argpartition(x: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
-    """The positions that `partition` takes its elements from."""
-    return argsort(x, axis)
+    """The positions that would partition `x`."""
+    x, axis = along(x, axis)
+    return _argpartition(x, kth=list(map(as_size, as_tuple(kth))), axis=axis, of_values=False)
 
 
 @function

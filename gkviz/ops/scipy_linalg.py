@@ -16,9 +16,10 @@ from gkviz.ops import numpy_linalg as linalg
 from gkviz.ops.control.functions import while_loop
 from gkviz.ops.eigenvalues import complex_eig, hermitian_eigenpairs, real_if_possible
 from gkviz.ops.elementary import exp2, log2
-from gkviz.ops.lapack import holds_for_example, inexact, on_diagonal, square_sizes
+from gkviz.ops.lapack import holds_for_example, on_diagonal, square_sizes
 from gkviz.ops.logic import isfinite, where
 from gkviz.ops.matrices import adjoint, tril, triu
+from gkviz.ops.numpy_dtypes import in_floats
 from gkviz.ops.reductions import any
 from gkviz.ops.rounding import ceil
 from gkviz.ops.solving import from_lower_triangle
@@ -52,7 +53,7 @@ def _refuse(**options: Any) -> None:
 
 def _as_assumed(a: Any, kind: str | None, lower: bool) -> Tensor:
     """The matrix that SciPy sees, as it reads only the elements that this kind of matrix needs."""
-    a = inexact(a)
+    a = in_floats(a)
     square_sizes(a.shape)
     if kind in _HERMITIAN:
         return from_lower_triangle(a if lower else adjoint(a))
@@ -161,7 +162,7 @@ def eigh(
     driver: str | None = None,
 ) -> Any:
     """The rising `w` and the columns `v` with `a @ v = w * v`, or `w * (b @ v)`."""
-    a, subset = inexact(a), None if subset_by_index is None else tuple(map(int, subset_by_index))
+    a, subset = in_floats(a), None if subset_by_index is None else tuple(map(int, subset_by_index))
     # SciPy's routines for two matrices reduce them to one, and call their namesakes.
     usual, drivers = ("evr", "ev") if b is None else ("gvx" if subset else "gvd", "gv")
     fitting = ("x", "r") if subset else ("", "d", "x", "r")
@@ -247,7 +248,7 @@ def lstsq(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """As NumPy's, but for a vector `b` and a tall `a` the residual is a number."""
     _refuse(lapack_driver=lapack_driver not in (None, "gelsd", "gelss"))
-    a = inexact(a)
+    a = in_floats(a)
     rtol = least_squares.epsilon(a.dtype) if cond is None else least_squares.as_lapack_reads(cond)
     x, errors, rank, s = least_squares.fit(a, b, rtol)
     if x.ndim == 1 and holds_for_example(least_squares.is_overdetermined(a, rank)):
@@ -266,13 +267,13 @@ def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Tensor:
     """The norm of vectors along one `axis`, or of matrices along two."""
-    return lengths.norm(inexact(a), ord, axis, keepdims)
+    return lengths.norm(in_floats(a), ord, axis, keepdims)
 
 
 @_offered
 def expm(x: Any) -> Tensor:
     """The exponential of each matrix: Padé's approximant at `x / 2ᵏ`, squared `k` times."""
-    x = inexact(x)
+    x = in_floats(x)
     square_sizes(x.shape)
     size = linalg.matrix_norm(stop_gradient(x), ord=1, keepdims=True)
     halvings = where(isfinite(size) & (size > _PADE_REACH), ceil(log2(size / _PADE_REACH)), 0)

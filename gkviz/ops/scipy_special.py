@@ -9,8 +9,8 @@ from gkviz.arrays import dtypes
 from gkviz.ops import activations, elementary, statistics
 from gkviz.ops.arithmetic import minimum, sign
 from gkviz.ops.elementary import exp, lgamma, log, log1p, ndtr
-from gkviz.ops.lapack import inexact
 from gkviz.ops.logic import isinf, isnan, where
+from gkviz.ops.numpy_dtypes import in_floats
 from gkviz.ops.reductions import max, sum
 from gkviz.ops.special_functions import REALS, gamma, log_ndtr, ndtri
 from gkviz.ops.views import squeeze, stop_gradient
@@ -23,7 +23,7 @@ def logsumexp(
     x: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
     """`log(sum(b * exp(x)))`, or else the logarithm of that sum's size, and its sign."""
-    x = inexact(x)
+    x = in_floats(x)
     if b is None and not return_sign:
         return statistics.logsumexp(x, axis, keepdims)
     b = 1 if b is None else b if is_number(b) else as_tensor(b)
@@ -38,7 +38,7 @@ def logsumexp(
 @function
 def log_softmax(x: Any, axis: Any = None) -> Tensor:
     """The logarithm of `softmax`."""
-    x = inexact(x)
+    x = in_floats(x)
     if isinstance(axis, int):
         return activations.log_softmax(x, axis)
     x = x - stop_gradient(max(x, axis, keepdims=True))
@@ -49,7 +49,7 @@ def log_softmax(x: Any, axis: Any = None) -> Tensor:
 def softmax(x: Any, axis: Any = None) -> Tensor:
     """`exp(x)`, normalized to sum to one along `axis`, or over all the elements."""
     is_one_axis = isinstance(axis, int)
-    return activations.softmax(inexact(x), axis) if is_one_axis else exp(log_softmax(x, axis))
+    return activations.softmax(in_floats(x), axis) if is_one_axis else exp(log_softmax(x, axis))
 
 
 @composite(promote=REALS)
@@ -81,13 +81,13 @@ def kl_div(x: Any, y: Any) -> Tensor:
 @function
 def erfcinv(x: Any) -> Tensor:
     """The inverse of `erfc`."""
-    return ndtri(inexact(x) / 2) * -math.sqrt(0.5)
+    return ndtri(in_floats(x) / 2) * -math.sqrt(0.5)
 
 
 @function
 def loggamma(x: Any) -> Tensor:
     """`log(gamma(x))`, which is NaN below 0."""
-    x = inexact(x)
+    x = in_floats(x)
     return where(x < 0, math.nan, lgamma(x))
 
 

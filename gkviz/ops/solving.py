@@ -16,7 +16,6 @@ from gkviz.ops.complex_numbers import real
 from gkviz.ops.contraction import einsum
 from gkviz.ops.lapack import (
     INT_TO_DOUBLE,
-    inexact,
     matrix_sizes,
     not_analytic,
     on_diagonal,
@@ -25,6 +24,7 @@ from gkviz.ops.lapack import (
 )
 from gkviz.ops.logic import where
 from gkviz.ops.matrices import adjoint, tril
+from gkviz.ops.numpy_dtypes import in_floats
 from gkviz.ops.views import broadcast_to, moveaxis, ravel, reshape
 from gkviz.tracing.define import composite, function
 from gkviz.tracing.tensor import Tensor, as_tensor
@@ -58,7 +58,7 @@ def _(g: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Any:
 @function
 def solve(a: Any, b: Any) -> Tensor:
     """The `x` for which `a @ x` is `b`. `b` is a vector if it has one axis, and else matrices."""
-    a, b = inexact(a), inexact(b)
+    a, b = in_floats(a), in_floats(b)
     return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
 
 

@@ -41,8 +41,6 @@ _VIEWS = {
     *("flip", "fliplr", "flipud", "rot90"),
     *("split", "array_split", "hsplit", "vsplit", "dsplit", "unstack", "einsum"),
 }
-# NumPy's results of these need not be row-major, even if their operands are.
-_ANY_LAYOUT = {"delete", "apply_along_axis", "linspace", "logspace", "geomspace"}
 # Where most functions give a scalar, these give a 0-d array, which `+=` writes to.
 _NEVER_SCALAR = {
     *("array", "full", "zeros_like", "ones_like", "full_like", "broadcast_to", "broadcast_arrays"),
@@ -52,7 +50,7 @@ _NEVER_SCALAR = {
 _OWN_LAYOUT = {
     *("argwhere", "delete", "unique", "quantile", "linspace", "logspace", "geomspace", "eig"),
     *("einsum", "transpose", "matrix_transpose", "swapaxes", "moveaxis", "rot90"),
-    *("flip", "fliplr", "flipud"),
+    *("flip", "fliplr", "flipud", "apply_along_axis"),
 }
 
 
@@ -193,8 +191,6 @@ def _layout(call: UsersCall, y: Tensor) -> Layout:
     if shape is None or len(shape) - shape.count(1) < 2 or call.kwargs.get("order") == "C":
         return Order.C
     if name in _OWN_LAYOUT or call.spelling.startswith("scipy.linalg."):  # LAPACK is column-major
-        return Order.UNKNOWN
-    if name in _ANY_LAYOUT:
         return Order.UNKNOWN
     operands = tensors_in(call.given, (Tensor, np.ndarray))
     if name != "getitem" and all(_layout_of(x) is Order.C for x in operands):

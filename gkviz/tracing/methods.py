@@ -172,17 +172,18 @@ class Methods:
     def partition(self, *args: Any, **options: Any) -> None:
         call("partition", (self, *args), {**options, "out": self})
 
-    def conj(self: Any) -> Any:
+    def conj(*args: Any, **kwargs: Any) -> Any:
         """As in NumPy, a real array is its own conjugate, and no copy."""
-        return call("conj", (self,), {}) if self.dtype.kind == "c" else self
+        return call("conj", args, kwargs) if args[0].dtype.kind == "c" else args[0]
 
     conjugate = conj
 
-    def copy(self, order: str = "C") -> Any:
-        return call("copy", (self,), {"order": order})
+    def copy(*args: Any, **kwargs: Any) -> Any:
+        """Unlike `np.copy`, it is row-major unless told otherwise."""
+        return call("copy", args[:1], {"order": args[1] if args[1:] else "C", **kwargs})
 
-    def flatten(self, *args: Any, **options: Any) -> Any:
-        return call("ravel", (self, *args), {**options, "copy": True})
+    def flatten(*args: Any, **kwargs: Any) -> Any:
+        return call("ravel", args, {**kwargs, "copy": True})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return call("copy", (self,), {})

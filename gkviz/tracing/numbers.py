@@ -74,11 +74,11 @@ class Numbers:
     def __ceil__(self) -> int:
         return int(np.ceil(self))
 
-    def item(self, *index: Any) -> Any:
-        return self._whole(None).item(*index)
+    def item(self, *args: Any, **kwargs: Any) -> Any:
+        return self._whole(None).item(*args, **kwargs)
 
-    def tolist(self) -> Any:
-        return self._whole(None).tolist()
+    def tolist(self, *args: Any, **kwargs: Any) -> Any:
+        return self._whole(None).tolist(*args, **kwargs)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         if dtypes.is_inexact(self.dtype):

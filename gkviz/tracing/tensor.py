@@ -169,10 +169,9 @@ class Tensor(Methods, Numbers):
         is_key = is_scalar(self) and active_builder() and is_users(sys._getframe(1))
         return self._hash_as_key() if is_key else object.__hash__(self)
 
-    def astype(self, *args: Any, **options: Any) -> Any:
-        if options.get("copy") is False and _is_already(self, *args, **options):
-            return self
-        return call("astype", (self, *args), options)
+    def astype(*args: Any, **kwargs: Any) -> Any:
+        is_done = kwargs.get("copy") is False and _is_already(*args, **kwargs)
+        return args[0] if is_done else call("astype", args, kwargs)
 
     if not TYPE_CHECKING:  # or a type checker would let any attribute pass
 

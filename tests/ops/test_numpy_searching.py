@@ -4,7 +4,7 @@ import torch
 
 import gkviz as gk
 from tests.ops.harness import integers, normal, table
-from tests.ops.numpy_checks import as_in_numpy, exact, front, refusals
+from tests.ops.numpy_checks import as_in_numpy, assert_as_in_numpy, exact, front, refusals
 
 X, Y, V = normal(3, 4), normal(3, 4, seed=1), normal(5)
 A, B = np.array([3, 1, 4, 1, 5]), np.array([4, 0, 3, 3])
@@ -86,3 +86,10 @@ test_bad_input = refusals(
         (lambda x: np.ix_(x > 0), "must be a vector"),
     ],
 )
+
+
+def test_a_partition_has_numpys_own_order_on_both_sides():
+    def both(x):
+        return np.partition(x, 40), np.argpartition(x, (-3, 7)), np.partition(x.T, 1, 0)
+
+    assert_as_in_numpy(both, normal(2, 300))
