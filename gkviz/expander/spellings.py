@@ -8,7 +8,7 @@ from functools import cache
 from gkviz.errors import GkvizError, did_you_mean
 from gkviz.expander.tables import COUNTERPARTS, PREFIX, SYNONYMS, TABLES
 from gkviz.ir.op import Kind, Op
-from gkviz.ir.registry import FUNCTIONS, OPS, USER_OPS
+from gkviz.ir.registry import FUNCTIONS, OPS, OTHER_COMPOSITES, USER_OPS
 
 _ROW_NAMES = frozenset({row.op for rows in TABLES.values() for row in rows} | COUNTERPARTS.keys())
 
@@ -48,6 +48,7 @@ def require_known(name: object, option: str) -> None:
     """Raise unless a policy's list can mean something by `name`."""
     natives = [native for names in COUNTERPARTS.values() for native in names]
     known = {*map(short, composites()), *_ROW_NAMES, *natives}
+    known.update(op.name for op in OTHER_COMPOSITES)
     if isinstance(name, Op):
         raise GkvizError(f"{option} takes names, not the op {name.name}", f"Write {name.name!r}.")
     if not isinstance(name, str):

@@ -107,9 +107,8 @@ def _opening(plan: Plan, nodes: list[Node]) -> Policy | None:
     if not calls or any(node.definition.kind is not Kind.COMPOSITE for node in calls):
         return None
     for candidate in (policy, replace(policy, dynamic_shapes=True), Policy()):
-        with suppress(GkvizError):  # a policy has no name for a composite that an importer has made
-            for node in calls:
-                candidate = candidate.switched(node.definition, True)
-            if all(is_expanded_by(candidate, node, plan.graph) for node in calls):
-                return candidate
+        for node in calls:
+            candidate = candidate.switched(node.definition, True)
+        if all(is_expanded_by(candidate, node, plan.graph) for node in calls):
+            return candidate
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from gkviz.errors import GkvizError, did_you_mean
 
@@ -15,6 +15,7 @@ OPS: dict[str, Op] = {}  # the built-in ops that a node can be
 FUNCTIONS: dict[str, Callable[..., Any]] = {}  # what users call: native and foreign names
 PUBLIC: set[str] = set()  # those of the functions that are also `gk.<name>`
 USER_OPS: WeakValueDictionary[str, Op] = WeakValueDictionary()
+OTHER_COMPOSITES: WeakSet[Op] = WeakSet()  # all that are not built in: imported and loaded ones too
 
 
 def op(name: str) -> Callable[..., Any]:

@@ -25,6 +25,7 @@ from gkviz.ir.builder import Builder
 from gkviz.ir.graph import Graph, finish
 from gkviz.ir.op import Kind, Op, cache_key
 from gkviz.ir.records import Value
+from gkviz.ir.registry import OTHER_COMPOSITES
 from gkviz.ir.symbolic import Symbolic
 from gkviz.tracing.aliasing import UsersCall, as_numpy_returns
 from gkviz.tracing.apply import apply
@@ -82,6 +83,8 @@ def new_op(name: str, kind: Kind, doc: str | None = None, **fields: Any) -> Op:
     function = fields.get("body") or fields.get("infer") or _any_call
     op = _TracingOp(name, kind, **{"signature": inspect.signature(function), **fields})
     object.__setattr__(op, "__doc__", doc)
+    if kind is Kind.COMPOSITE and not op.builtin:
+        OTHER_COMPOSITES.add(op)
     return op
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from gkviz.errors import GkvizError, counted
+from gkviz.errors import counted
 from gkviz.expander import tables
 from gkviz.expander.decision import Decision
 from gkviz.expander.expand import is_expanded_by
@@ -70,10 +70,7 @@ class BeforeAfterView(View):
         if decision is None or decision.node.primitive:
             return Markup()
         composite, expand = decision.node, not decision.expanded
-        try:
-            policy = self.subject.settings.policy.switched(composite.definition, expand)
-        except GkvizError:  # a policy has no name for a composite that an importer has made
-            return Markup()
+        policy = self.subject.settings.policy.switched(composite.definition, expand)
         place = places_in(self.graph).get(place_of(node).path, TOP)
         if is_expanded_by(policy, composite, graph_in(place.source or self.graph)) is not expand:
             return Markup()

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from gkviz.arrays.backends import as_array
 from gkviz.arrays.torch_tensors import is_torch_tensor
@@ -53,13 +56,39 @@ def function_program(
             outcomes[way] = error
         else:
             if not program.fault:
-                return program
+                return (
+                    _if_faithful(program, ways["import"])
+                    if len(outcomes) == 1 and way == "trace"
+                    else program
+                )
     is_librarys = bool(called & _IMPORTERS[importer])
     is_traced = not is_librarys and (called & _TRACED or _is_misfit(outcomes["trace"]))
     outcome = outcomes["trace" if is_traced else "import"]
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
+
+
+def _if_faithful(traced: Given, importing: Callable[[], Given]) -> Given:
+    """The trace, unless the import gives other results: `x.std() / np.sqrt(n)` is PyTorch's."""
+    if not traced.given or traced.graph.is_random:
+        return traced
+    with suppress(Exception):  # it calls NumPy on its arrays, so the importer may raise anything
+        other = importing()
+        if not (other.fault or _agree(traced, other)):
+            return other
+    return traced
+
+
+def _agree(*programs: Given) -> bool:
+    ours, theirs = (
+        flatten(each.graph.run(each.given or {}), lambda part: isinstance(part, np.ndarray))[0]
+        for each in programs
+    )
+    return [y.shape for y in ours] == [y.shape for y in theirs] and all(
+        np.allclose(a, b, rtol=1e-4, atol=1e-6, equal_nan=True)
+        for a, b in zip(ours, theirs, strict=True)
+    )
 
 
 def _is_misfit(outcome: Outcome) -> bool:

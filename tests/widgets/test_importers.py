@@ -31,6 +31,8 @@ def shown(explorer):
         (lambda x: x.std(), [X], "trace"),
         (lambda x: x.std(), [T], "from_torch"),  # which divides by n - 1, unlike NumPy
         (lambda x: x.std() * np.pi, [T], "from_torch"),
+        (lambda x: x.std() / np.sqrt(2), [T], "from_torch"),
+        (lambda x: x.sum() / np.sqrt(2), [T], "trace"),
         (lambda x, n: torch.relu(x["a"]).sum() / np.sqrt(n), [{"a": T}, 4], "from_torch"),
         (lambda x, n, rate: (x**n).sum() * rate, [T, 2, 0.5], "from_torch"),
         (lambda x: x.std(), [J], "from_jax"),
@@ -88,7 +90,7 @@ def test_the_controls_work_and_their_python_runs(library):
     assert bench.subject.runs.tour(bench.subject.graph).has_ended
 
 
-def test_a_composite_that_no_policy_can_name_has_its_cards_and_a_remedy_that_works():
+def test_an_imported_composite_has_its_cards_and_a_remedy_that_works():
     @jax.custom_jvp
     def bell(x):
         return jnp.exp(-x * x)
@@ -96,4 +98,5 @@ def test_a_composite_that_no_policy_can_name_has_its_cards_and_a_remedy_that_wor
     bell.defjvp(lambda xs, ts: (bell(*xs), -2 * xs[0] * bell(*xs) * ts[0]))
     graph, options = gk.from_jax(lambda x: bell(x) + 1, J), {"policy": gk.Policy("AKG")}
     assert all(select_everything(gk.explore(graph)).values())
+    assert gk.expand(graph, gk.Policy(disable=["bell"])).nodes[0].op == "bell"
     assert check_remedy(graph, options, gk.fuse(graph, **options).explain(*graph.nodes))
