@@ -86,7 +86,7 @@ def test_a_guard_has_the_line_and_the_answer_and_is_saved(tmp_path):
     graph = reloaded(gk.from_torch(halves, X.detach().numpy()), tmp_path)
     assert [guard.value for guard in graph.guards] == [True, True, True, False]
     assert {guard.source.text for guard in graph.guards} == {"while x.norm() > 1:"}
-    with pytest.raises(gk.GkvizError, match="while x.norm"):
+    with pytest.raises(gk.GkvizError, match=r"while x\.norm"):
         gk.fuse(gk.vjp(graph))(4 * X, X)
 
 
@@ -174,3 +174,11 @@ def test_an_op_that_cannot_be_traced_without_data():
     x, targets = torch.randn(6, 2, 4, requires_grad=True), torch.tensor([[1, 2, 3], [2, 2, 1]])
     graph = check(Calls(loss), x, targets, torch.tensor([3, 2]), fused=False)
     check(Calls(loss), x, targets, torch.tensor([1, 3]), graph=graph, fused=False)
+
+
+def test_code_that_differs_when_it_is_traced_gives_what_it_gives_untraced():
+    def function(x):
+        return x if torch.compiler.is_compiling() or x.sum() < 0 else 2 * x
+
+    assert len(check(Calls(function), X, fused=False).guards) == 1
+    assert not check(Calls(function), UNLIKE, fused=False).guards

@@ -45,6 +45,7 @@ _CAPS = {
     r"num_queries|two_stage_num_proposals|num_denoising|num_detection_tokens": 4,
     r"mm_tokens_per_image": 4,
     r"max_source_positions": 32,
+    r"num_quantizers|upsample_groups": 4,
     r"max_position_embeddings|n_positions|max_seq_len|model_max_length": 512,
     r"(mamba_)?chunk_size|attention_window": 8,
     r".*sinkhorn_iter\w+|num_inference_steps": 2,
@@ -53,6 +54,9 @@ _CAPS = {
 # Fields that a default config leaves to the checkpoint.
 _UNSET = {"prediction_length": 4, "pad_token_id": 0, "vocabulary_map": {"<image>": VOCABULARY - 1}}
 _UNSET |= dict.fromkeys(["image_token_id", "image_token_index"], VOCABULARY - 1)
+_UNSET |= dict.fromkeys(["n_routed_experts", "num_local_experts", "num_experts"], 4)
+_UNSET |= {"num_experts_per_tok": 2, "top_k_experts": 2, "n_shared_experts": 1}
+_UNSET |= {"moe_intermediate_size": 32, "vocab_size": VOCABULARY}
 
 
 @dataclass(frozen=True)
@@ -168,7 +172,7 @@ def _fewer_layers(fields, least):
     for position, kind in enumerate(kinds):
         firsts.setdefault(kind, position)
     starts = [key for key, n in fields.items() if type(n) is int and _LAYER_NUMBER.fullmatch(key)]
-    picked = (min(len(items), 4) for key, items in numbers.items() if "out_" in key)
+    picked = (min(len(items), 4) for key, items in numbers.items() if re.search("out_|hook", key))
     count = max(least, len(firsts), *picked, 2 if any(fields[key] for key in starts) else 1)
     kept = sorted([*dict.fromkeys([*firsts.values(), *range(count)])][:count])
     small |= {key: min(n, count) for key, n in depths.items()}
@@ -177,6 +181,9 @@ def _fewer_layers(fields, least):
     for key, items in numbers.items():
         places = itertools.count(1 if key == "out_indices" else 0)
         small[key] = [i if n >= 0 else -1 - i for n, i in zip(items[:count], places, strict=False)]
+    if by_layer := fields.get("per_layer_config"):
+        by_layer = {int(layer): own for layer, own in by_layer.items()}
+        small["per_layer_config"] = {i: by_layer[n] for i, n in enumerate(kept) if n in by_layer}
     if "stage_names" in small:
         del small["stage_names"]
         small.pop("out_features", None)

@@ -61,7 +61,8 @@ def _pair(size):
 
 
 def _images(takes, config):
-    name = next((key for key in ("pixel_values", "pixel_values_videos") if key in takes), None)
+    names = ["pixel_values", "pixel_values_videos", *["hidden_states"] * ("grid_thw" in takes)]
+    name = next((key for key in names if key in takes), None)
     if name is None:
         return
 
@@ -84,11 +85,12 @@ def _images(takes, config):
         patches = {name: torch.randn(1, 16, channels * patch**2)}
         mask = {"pixel_attention_mask": torch.ones(1, 16, dtype=torch.long)}
         yield patches | mask | {"spatial_shapes": torch.tensor([[4, 4]])}
+    # PyTorch's gradient of a batch norm is wrong for some layouts of a batch of one.
     sizes = [{"image_sizes": torch.tensor([size])}] if "image_sizes" in takes else []
     for stacked, more in itertools.product(
         dict.fromkeys([(), (frames,), (2,), (1,)]), [{}, *sizes]
     ):
-        yield {name: torch.randn(1, *stacked, channels, *size), **more}
+        yield {name: torch.randn(1 if "input_ids" in takes else 2, *stacked, channels, *size), **more}
 
 
 def _sounds(takes, config):
@@ -111,6 +113,15 @@ def _sounds(takes, config):
 
 
 def _others(takes, config):
+    if "past_time_features" in takes:
+        length = config.context_length + max(config.lags_sequence)
+        yield {
+            "past_values": torch.randn(2, length),
+            "past_observed_mask": torch.ones(2, length),
+            "past_time_features": torch.randn(2, length, config.num_time_features),
+            "future_values": torch.randn(2, config.prediction_length),
+            "future_time_features": torch.randn(2, config.prediction_length, config.num_time_features),
+        }
     if "past_values" in takes:
         length = setting(config, "context_length", default=32)
         yield {"past_values": torch.randn(1, length, setting(config, "num_input_channels") or 1)}
@@ -132,6 +143,8 @@ def _completed(kwargs, takes, config):
         "input_points": torch.rand(1, 1, 2, 2) * 32,
         "qformer_input_ids": torch.randint(3, 20, (1, 4)),
     }
+    if "input_ids" not in kwargs and "pixel_values" in kwargs:
+        more = {key: x.repeat_interleave(len(kwargs["pixel_values"]), 0) for key, x in more.items()}
     if "input_ids" in kwargs:
         corners = torch.randint(0, 20, (1, LENGTH, 4)).cumsum(-1)
         more["bbox"] = corners

@@ -18,13 +18,14 @@ from gkviz.arrays.dtypes import as_dtype
 from gkviz.base.trees import Tree, entries
 from gkviz.errors import GkvizError, ModelError, did_you_mean
 from gkviz.frontends.torch.callables import FunctionModule
+from gkviz.frontends.torch.eager import differs
 from gkviz.frontends.torch.foreign_calls import tensor_of
 from gkviz.frontends.torch.in_place import simplify_writes
 from gkviz.frontends.torch.layouts import copy_of, laid_out_like, reach
 from gkviz.frontends.torch.patches import traceable
 from gkviz.frontends.torch.provenance import line_among, tidy_notes
 from gkviz.frontends.torch.running import Flat, MakesParameters, Run
-from gkviz.frontends.torch.state import call_for_real, has_lazy_parts, left_as_it_was
+from gkviz.frontends.torch.state import give_copies, has_lazy_parts, left_as_it_was
 from gkviz.frontends.torch.structures import take_apart
 from gkviz.ir.sizes import is_unknown, is_unknown_name
 from gkviz.ir.types import TensorType, size_names, substitute
@@ -89,10 +90,10 @@ def export(
     shapes = ({path: dims.get(path) for path in paths},) if dims else None
     examples = {path: _real(example) for path, example in given.items()}
 
-    def traced() -> tuple[ExportedProgram, Run]:
+    def traced(*how: bool) -> tuple[ExportedProgram, Run]:
         if has_lazy_parts(module):
             raise MakesParameters
-        flat = Flat(Run(module, call, examples, follows))
+        flat = Flat(Run(module, call, examples, *how))
         with traceable():
             program = _first_export(flat, name, given, types, shapes)
         tidy_notes(program.graph_module, flat)
@@ -100,15 +101,21 @@ def export(
         return program, flat.run
 
     try:
-        program, run = traced()
+        program, run = traced(follows)
     except MakesParameters:
-        _make_parameters(module, name, call, examples, types)
+        _call(module, name, call, examples, types)
         try:
-            program, run = traced()
+            program, run = traced(follows)
         except MakesParameters:
             problem = f"{name} has a lazy part that its first call leaves without parameters"
             remedy = "Remove that part, or make every parameter in the first call."
             raise ModelError(f"{problem}, or makes new ones in every call", remedy) from None
+    real = [x for x in examples.values() if x is not None]
+    if run.asked and not run.fault and len(real) == len(examples):
+        with left_as_it_was(module):
+            is_wrong = differs(program, real, lambda: _call(module, name, call, examples, types))
+        if is_wrong:
+            program, run = traced(True, True)
     first = {id(parameter): path for path, parameter in module.named_parameters()}
     tied = {path: first[id(p)] for path, p in module.named_parameters(remove_duplicate=False)}
     prefix = "module.owner." if _is_method(module) else "module."
@@ -130,14 +137,14 @@ def _real(example: Any) -> torch.Tensor | None:
     return example if isinstance(example, torch.Tensor) and not example.is_meta else None
 
 
-def _make_parameters(
+def _call(
     module: torch.nn.Module,
     name: str,
     call: Tree,
     examples: Mapping[str, torch.Tensor | None],
     types: Mapping[str, TensorType],
-) -> None:
-    """Call the module once. Zeros stand in for a spec."""
+) -> list[Any]:
+    """Call the module for real, on copies. Zeros stand in for a spec."""
     sizes = dict.fromkeys(size_names(tuple(types.values())), _TRIALS[0][0])
     inputs = [
         _example(None, substitute(types[path], sizes), _device(module)).zero_()
@@ -147,7 +154,8 @@ def _make_parameters(
     ]
     args, kwargs = call.build(inputs)
     try:
-        call_for_real(module, lambda: module(*args, **kwargs))
+        give_copies(module)
+        return take_apart(module(*args, **kwargs))[0]
     except Exception as error:  # the user's code runs here, and may raise anything
         raise _export_failure(name, error) from error
 

@@ -16,9 +16,10 @@ from unittest.mock import patch
 import sympy
 import torch
 from torch._subclasses import fake_tensor
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node as FxNode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function_unary
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import TensorReferenceAnalysis
@@ -91,8 +92,14 @@ class Follower(TorchFunctionMode):
         self._recording.example = lambda x: self._examples[self._node(x)]
         self._note_sizes(inputs)
         shown = patch.object(torch.SymFloat, "__format__", lambda n, f: self._shown(n, f))
-        with patch.object(ShapeEnv, "evaluate_sym_node", evaluated), shown, self:
+        listed = patch.object(FakeTensor, "tolist", _listed)
+        with patch.object(ShapeEnv, "evaluate_sym_node", evaluated), shown, listed, self:
             yield
+        shapes = torch._guards.TracingContext.get().fake_mode.shape_env
+        for symbol, x in self._symbols.items():
+            node, number = self._recording.node_of(x), shapes.replace(symbol)
+            if node and node.target is markers.size and number.is_Integer:
+                node.args = (*node.args, int(number))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -106,10 +113,10 @@ class Follower(TorchFunctionMode):
         if func is T.__format__ and args[1]:
             return self._shown(*args)
         if func not in _QUESTIONS or not self._recording.is_tracing():
-            return func(*args, **kwargs)
+            return _numbers(*args) if func is T.tolist else func(*args, **kwargs)
         x = _QUESTIONS[func](self._recording.traced(args[0]))
         if func in (T.item, T.tolist) and self._is_varying_float(x):
-            return func(x)  # a number that stays traced
+            return _numbers(x) if func is T.tolist else x.item()  # they stay traced
         real = self._guarded(x)
         with untraced():
             return func(real.detach().clone(), *args[1:], **kwargs)
@@ -157,8 +164,7 @@ class Follower(TorchFunctionMode):
         real = self._guarded(self._formula(expr))
         with untraced():
             number = real.item()
-        fact = expr if number is True else ~expr if number is False else sympy.Eq(expr, number)
-        shapes.guard_or_defer_runtime_assert(fact, "guarded")
+        markers.settle(shapes, expr, number)
         return sympy.sympify(number)
 
     def _op(self, trace: Callable[[], Any], op: Any, args: tuple[Any, ...]) -> Any:
@@ -222,6 +228,17 @@ class Follower(TorchFunctionMode):
             )
         self._recording.bind(results, node)
         return results
+
+
+def _listed(x: torch.Tensor) -> Any:
+    """A fake tensor's own `tolist` asks for each element apart, and no mode sees the whole."""
+    if has_torch_function_unary(x):
+        return handle_torch_function(T.tolist, (x,), x)
+    return _numbers(x)
+
+
+def _numbers(x: torch.Tensor) -> Any:
+    return [_numbers(row) for row in x] if x.ndim else x.item()
 
 
 def _holds_tensors(items: Any) -> bool:

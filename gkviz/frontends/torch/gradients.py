@@ -37,6 +37,7 @@ class Gradients(TorchFunctionMode):
             T.requires_grad_: self._require_grad,
             T.requires_grad.__set__: self._require_grad,
             T.data.__get__: T.detach,
+            T.__deepcopy__: self._copy,
             T.data.__set__: self._set_data,
             T.register_hook: partial(functions.register_hook, recording),
             T.grad_fn.__get__: self._grad_fn,
@@ -101,6 +102,11 @@ class Gradients(TorchFunctionMode):
             self._frozen[x] = node
             self._recording.bind(x, self._recording.node_of(x.detach()))
         return x.requires_grad_(requires_grad)
+
+    def _copy(self, x: T, memo: dict[int, Any]) -> T:
+        if self._recording.is_tracing() and self._recording.node_of(x):
+            return x.detach().clone()
+        return x.__deepcopy__(memo)
 
     def _grad_fn(self, x: T) -> Any:
         return _Unhookable(x.grad_fn) if x.grad_fn and self._recording.is_tracing() else x.grad_fn

@@ -79,7 +79,7 @@ class MarkedImporter(Importer):
         self._blocks: list[set[Value]] = []  # what each that has ended made
         self._methods: Mapping[Any, Callable[..., Any]] = {
             markers.guard: self._guard,
-            markers.size: lambda x, axis: as_tensor(self.defined_shape(x)[axis]),
+            markers.size: lambda x, axis, *_: as_tensor(self.defined_shape(x)[axis]),
             markers.forward: self._forward,
             markers.backward: self._backward,
             markers.function: self._function,

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
+import sympy
 import torch
 
 _LIBRARY = torch.library.Library("gkviz", "FRAGMENT")
@@ -28,11 +29,24 @@ def _like(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     return [x.clone() for x in tensors]
 
 
+def settle(shapes: Any, expr: Any, answer: bool | int) -> None:
+    """Tell PyTorch what a formula of its symbols has been guarded to be."""
+    shapes.size_like -= expr.free_symbols  # else it would not replace one by 0 or 1
+    fact = expr if answer is True else ~expr if answer is False else sympy.Eq(expr, answer)
+    shapes.guard_or_defer_runtime_assert(fact, "guarded")
+
+
+def _size(x: torch.Tensor, axis: int, guarded: int | None = None) -> torch.Tensor:
+    size = x.shape[axis]
+    if guarded is not None and isinstance(size, torch.SymInt):  # a second trace has new symbols
+        settle(size.node.shape_env, size.node.expr, guarded)
+    return torch.full((), x.shape[axis], dtype=torch.int64, device="cpu")
+
+
 guard = _marker("guard(Tensor x, int[] elements, str file, int line) -> ()")
 # Unlike `x.shape[axis]`, it does not become a number once PyTorch has been told what the size is.
-size = _marker(
-    "size(Tensor x, int axis) -> Tensor",
-    lambda x, axis: torch.full((), x.shape[axis], dtype=torch.int64, device="cpu"),
+size = torch.fx.node.has_side_effect(
+    _marker("size(Tensor x, int axis, int? guarded=None) -> Tensor", _size)
 )
 
 # An `autograd.Function` is its forward, between these two, and then its backward, up to `function`.

@@ -78,7 +78,7 @@ class Recording:
         return list(ends.values())
 
     def tracing(self) -> Any:
-        """PyTorch stops tracing while it handles an op. This lets `around_op` add ops of its own."""
+        """PyTorch stops tracing while it handles an op. With this, `around_op` can add some."""
         return self._mode
 
     def with_every_frame(self) -> Any:

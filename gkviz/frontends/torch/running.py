@@ -12,6 +12,7 @@ import torch
 
 from gkviz.base.trees import LEAF, Tree, flat_tuple
 from gkviz.frontends.torch.callables import FunctionModule
+from gkviz.frontends.torch.eager import signs_of_tracing
 from gkviz.frontends.torch.examples import Knowledge
 from gkviz.frontends.torch.following import Follower
 from gkviz.frontends.torch.functions import register_hook
@@ -32,6 +33,8 @@ class Run:
     call: Tree
     examples: Mapping[str, torch.Tensor | None]  # the real tensor for each input, if it has one
     follows: bool  # whether Python's questions about data get the example's answers
+    is_hidden: bool = False  # whether code that asks if it is being traced is told that it is not
+    asked: list[str] = field(default_factory=list)  # how it asked
     structure: Tree = LEAF
     fault: Exception | None = None  # if so, the program returns what was made until then
     warnings: list[str] = field(default_factory=list)
@@ -48,6 +51,7 @@ class Run:
         args, kwargs = self.call.build(inputs.values())
         with ExitStack() as stack:
             stack.enter_context(recording.watching_ops())
+            stack.enter_context(signs_of_tracing(self.asked, hidden=self.is_hidden))
             stack.enter_context(Gradients(recording).noting())
             if isinstance(self.module, FunctionModule):
                 stack.enter_context(recording.with_every_frame())

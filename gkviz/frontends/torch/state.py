@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any
@@ -18,7 +18,7 @@ from gkviz.frontends.torch.layouts import copy_of
 
 @contextmanager
 def left_as_it_was(module: torch.nn.Module) -> Iterator[None]:
-    """Undo what `forward` stores on modules: fake tensors, counts, new layers, a lazy one's class."""
+    """Undo what `forward` stores on modules: fake tensors, new layers, a lazy one's class."""
     with ExitStack() as undo:
         undo.callback(torch.set_rng_state, torch.get_rng_state())
         undo.callback(np.random.set_state, np.random.get_state())
@@ -45,15 +45,14 @@ def has_lazy_parts(module: torch.nn.Module) -> bool:
     return any(map(is_lazy, chain(module.parameters(), module.buffers())))
 
 
-def call_for_real(module: torch.nn.Module, call: Callable[[], Any]) -> None:
-    """Have a module make its parameters. It gets copies of the tensors that it has so far."""
+def give_copies(module: torch.nn.Module) -> None:
+    """Replace a module's tensors, so that it can be called for real inside `left_as_it_was`."""
     copies: dict[int, torch.Tensor] = {}
     for part in module.modules():
         for held in (part._parameters, part._buffers, vars(part)):
             for name, x in held.items():
                 if isinstance(x, torch.Tensor):
                     held[name] = copies.setdefault(id(x), _copy(x))
-    call()
 
 
 def _copy(x: torch.Tensor) -> torch.Tensor:
