@@ -117,7 +117,8 @@ def test_following_leaves_everything_as_it_was():
     module, x = Restless(), X.clone()
     module.norm.bias.grad = torch.ones(3)
     before, state = copy.deepcopy(module), random_state()
-    assert gk.from_torch(module, x).guards
+    with pytest.warns(UserWarning, match="same numbers"):
+        assert gk.from_torch(module, x).guards
     assert random_state() == state and module.norm.weight.grad is None
     torch.testing.assert_close(
         (module.state_dict(), module.seen, module.norm.bias.grad, x),

@@ -143,7 +143,7 @@ def _largest(x):
 
 
 def _difference(name, found, wanted, tolerance, floor):
-    """What is wrong with an array, if anything. The tolerance is relative to its largest element."""
+    """What is wrong with an array, if anything. The tolerance scales with its largest element."""
     slack, wanted = tolerance * _largest(wanted) + floor, wanted.numpy(force=True)
     if (found.dtype, found.shape) != (wanted.dtype, wanted.shape):
         return f"{name} is {found.dtype}{found.shape}, not {wanted.dtype}{wanted.shape}"

@@ -90,7 +90,10 @@ def _images(takes, config):
     for stacked, more in itertools.product(
         dict.fromkeys([(), (frames,), (2,), (1,)]), [{}, *sizes]
     ):
-        yield {name: torch.randn(1 if "input_ids" in takes else 2, *stacked, channels, *size), **more}
+        yield {
+            name: torch.randn(1 if "input_ids" in takes else 2, *stacked, channels, *size),
+            **more,
+        }
 
 
 def _sounds(takes, config):
@@ -120,7 +123,9 @@ def _others(takes, config):
             "past_observed_mask": torch.ones(2, length),
             "past_time_features": torch.randn(2, length, config.num_time_features),
             "future_values": torch.randn(2, config.prediction_length),
-            "future_time_features": torch.randn(2, config.prediction_length, config.num_time_features),
+            "future_time_features": torch.randn(
+                2, config.prediction_length, config.num_time_features
+            ),
         }
     if "past_values" in takes:
         length = setting(config, "context_length", default=32)

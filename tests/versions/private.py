@@ -34,6 +34,39 @@ NAMES = {
         torch._C._AutoDispatchBelowAutograd
         torch._dynamo.variables.builtin
     """,
+    "frontends/torch/recording.py: the trace that export is making": """
+        torch.fx.experimental.proxy_tensor.get_proxy_mode
+        torch.fx.experimental.proxy_tensor.get_proxy_slot
+        torch.fx.experimental.proxy_tensor.proxy_call
+        torch.fx.experimental.proxy_tensor.track_tensor_tree
+        torch.utils._pytree.tree_map
+        torch.utils._pytree.tree_map_only
+    """,
+    "frontends/torch/examples.py: real tensors in the midst of a trace": """
+        torch._C.DisableTorchFunction
+        torch._C._has_storage
+        torch._dispatch.python.no_python_dispatcher
+        torch.utils._python_dispatch._disable_current_modes
+    """,
+    "frontends/torch/following.py: questions about data": """
+        torch._guards.TracingContext.get
+        torch._subclasses.fake_tensor.DataDependentOutputException
+        torch._subclasses.fake_tensor.DynamicOutputShapeException
+        torch._subclasses.fake_tensor.FakeTensor.tolist
+        torch._subclasses.fake_tensor.UnsupportedOperatorException
+        torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode
+        torch.fx.experimental.symbolic_shapes.ShapeEnv.evaluate_sym_node
+        torch.ops.aten._pack_padded_sequence
+        torch.utils._sympy.interp.sympy_interp
+        torch.utils._sympy.reference.TensorReferenceAnalysis
+    """,
+    "frontends/torch/gradients.py: Functions, hooks and checkpoints": """
+        torch._C._are_functorch_transforms_active
+        torch.autograd.function._SingleLevelFunction
+        torch.nn.Module._get_backward_hooks
+        torch.nn.modules.module._global_backward_hooks
+        torch.utils.checkpoint._checkpoint_without_reentrant_generator
+    """,
     "frontends/inductor/capture.py: a compilation that leaves no trace in Dynamo": """
         torch._dynamo.convert_frame.input_codes
         torch._dynamo.eval_frame._get_cache_entries_for_region
@@ -72,13 +105,6 @@ NAMES = {
 }
 
 
-def _context():
-    class Twice(torch.autograd.Function):
-        forward = staticmethod(lambda context, x: 2 * x)
-
-    return Twice.apply(torch.ones(1, requires_grad=True)).grad_fn
-
-
 def _placeholder():
     """Dynamo clears what it noted on a graph once the back end has returned."""
     seen = []
@@ -101,15 +127,19 @@ _compiled = partial(torch.compile, torch.nn.ReLU(), backend="eager", isolate_rec
 
 # Attributes, each with a way to make an object that has it.
 ATTRIBUTES = {
+    "_backward_hooks": torch.nn.ReLU,
     "_boxed_call": _boxed,
+    "_buffers": torch.nn.ReLU,
     "_can_decompose": lambda: torch.ops.aten.linear.default,
     "_detect_is_causal_mask": lambda: torch.nn.modules.transformer,
     "_dispatch_cache": lambda: torch.ops.aten.gru.input,
     "_dynamo_source": _placeholder,
-    "_forward_cls": _context,
     "_handle_msg": anywidget.AnyWidget,
     "_isolate_recompiles_id": lambda: _compiled().dynamo_ctx,
     "_orig_mod": _compiled,
+    "_overloadname": lambda: torch.ops.aten.add.Tensor,
+    "_parameters": torch.nn.ReLU,
+    "_record_forward_stack_traces_only": torch.fx.Tracer,
     "_schema": lambda: torch.ops.aten.add.Tensor,
     "_update": lambda: torch.export.ExportedProgram,
     "_version": lambda: torch.ones(1),

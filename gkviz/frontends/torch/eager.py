@@ -22,8 +22,8 @@ from gkviz.frontends.torch.layouts import copy_of
 _MOST_ELEMENTS = 1 << 28  # in weights and results. A larger program is not run.
 # What tells of a trace, and what stands for it to say that there is none.
 _SIGNS = {
-    torch.compiler: {"is_compiling": lambda: False, "is_exporting": lambda: False},
-    torch._subclasses: {"FakeTensor": type("NoTensor", (), {})},
+    "torch.compiler": {"is_compiling": lambda: False, "is_exporting": lambda: False},
+    "torch._subclasses": {"FakeTensor": type("NoTensor", (), {})},
 }
 
 
@@ -42,7 +42,8 @@ def signs_of_tracing(asked: list[str], *, hidden: bool) -> Iterator[None]:
         return property(get)
 
     with ExitStack() as undo:
-        for module, signs in _SIGNS.items():
+        for path, signs in _SIGNS.items():
+            module = sys.modules[path]
             undo.callback(setattr, module, "__class__", type(module))
             properties = {name: watched(name, stand_in) for name, stand_in in signs.items()}
             module.__class__ = type("Watched", (type(module),), properties)

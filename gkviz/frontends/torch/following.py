@@ -78,15 +78,15 @@ class Follower(TorchFunctionMode):
 
     @contextmanager
     def following(self, inputs: list[torch.Tensor]) -> Iterator[None]:
-        evaluate, follower = ShapeEnv.evaluate_sym_node, self
+        evaluate = ShapeEnv.evaluate_sym_node
 
         def evaluated(shapes: ShapeEnv, symbolic: Any, *args: Any, **kwargs: Any) -> Any:
             try:
                 return evaluate(shapes, symbolic, *args, **kwargs)
             except GuardOnDataDependentSymNode:
-                if not follower._can_answer(symbolic.expr):
+                if not self._can_answer(symbolic.expr):
                     raise
-            return follower._answer(symbolic.expr, shapes)
+            return self._answer(symbolic.expr, shapes)
 
         self._recording.around_op = self._op
         self._recording.example = lambda x: self._examples[self._node(x)]
@@ -95,7 +95,7 @@ class Follower(TorchFunctionMode):
         listed = patch.object(FakeTensor, "tolist", _listed)
         with patch.object(ShapeEnv, "evaluate_sym_node", evaluated), shown, listed, self:
             yield
-        shapes = torch._guards.TracingContext.get().fake_mode.shape_env
+        shapes = _fake_mode().shape_env
         for symbol, x in self._symbols.items():
             node, number = self._recording.node_of(x), shapes.replace(symbol)
             if node and node.target is markers.size and number.is_Integer:
@@ -178,7 +178,7 @@ class Follower(TorchFunctionMode):
                 failed = self._recording.unfinished()
                 if not failed or not (isinstance(error, _NEEDS_DATA) or self._has_data(failed)):
                     raise
-                shapes = torch._guards.detect_fake_mode().shape_env
+                shapes = _fake_mode().shape_env
                 shapes.pending_fresh_unbacked_symbols.clear()
                 question = getattr(error, "cond", None)
                 with self._recording.tracing():
@@ -220,7 +220,7 @@ class Follower(TorchFunctionMode):
         if not all(map(torch.is_tensor, tree_leaves(self._examples[node]))):
             raise TraceError(f"{node.target} gives Python a number that cannot be traced")
         with untraced():
-            mode = torch._guards.TracingContext.get().fake_mode
+            mode = _fake_mode()
             results = tree_map_only(
                 torch.Tensor,
                 lambda real: mode.from_tensor(real.clone(), static_shapes=True),
@@ -228,6 +228,10 @@ class Follower(TorchFunctionMode):
             )
         self._recording.bind(results, node)
         return results
+
+
+def _fake_mode() -> Any:
+    return torch._guards.TracingContext.get().fake_mode
 
 
 def _listed(x: torch.Tensor) -> Any:

@@ -18,6 +18,7 @@ from gkviz.frontends.torch.following import Follower
 from gkviz.frontends.torch.functions import register_hook
 from gkviz.frontends.torch.gradients import Gradients
 from gkviz.frontends.torch.recording import Recording
+from gkviz.frontends.torch.state import python_generators
 from gkviz.frontends.torch.structures import take_apart
 
 
@@ -49,6 +50,7 @@ class Run:
         recording = Recording({id(x): traced[name] for name, x in self._real.items()}, self.follows)
         self.warnings, self.calls, self.fault = recording.warnings, recording.calls, None
         args, kwargs = self.call.build(inputs.values())
+        generators = python_generators()
         with ExitStack() as stack:
             stack.enter_context(recording.watching_ops())
             stack.enter_context(signs_of_tracing(self.asked, hidden=self.is_hidden))
@@ -74,6 +76,11 @@ class Run:
             finally:
                 if _parameter_names(self.module) - parameters:
                     raise MakesParameters
+        if python_generators() != generators:
+            self.warnings.append(
+                "the code drew from random or np.random while it was traced, so every call of the "
+                "graph gets the same numbers. Draw with torch.rand, or pass the numbers in."
+            )
         return tuple(results)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -39,6 +40,11 @@ def _refill(container: Any, contents: list[Any]) -> None:
     if type(container).__module__ in ("builtins", "collections"):
         container.clear()
         (container.extend if isinstance(container, list) else container.update)(contents)
+
+
+def python_generators() -> tuple[Any, ...]:
+    """The state of `random` and `np.random`, to compare."""
+    return random.getstate(), pickle.dumps(np.random.get_state())
 
 
 def has_lazy_parts(module: torch.nn.Module) -> bool:
