@@ -139,7 +139,9 @@ def _narrowed(key, value, is_equal):
 
 def _with_sections(rope, fields):
     """Rotary embeddings of several axes share out half of a head's width."""
-    has_axes = "mrope_section" in rope or re.search("vl|4v|omni|ocr|qwen3_5", fields["model_type"])
+    has_axes = "mrope_section" in rope or re.search(
+        "vl|4v|omni|ocr|qwen3_5|image", fields["model_type"]
+    )
     if not (has_axes and "num_key_value_heads" in fields):
         return rope
     head = fields.get("head_dim") or fields["hidden_size"] // fields["num_attention_heads"]
@@ -165,7 +167,9 @@ def _fewer_layers(fields, least):
     each = {
         key: items
         for key, items in lists.items()
-        if len(items) in depths.values() and (key not in numbers) and re.search("layer|patt", key)
+        if len(items) in depths.values()
+        and (key not in numbers)
+        and re.search("layer|patt|^intermediate_size$", key)
     }
     kinds = zip(*(items for items in each.values() if isinstance(items[0], str)), strict=False)
     firsts = {}

@@ -42,7 +42,7 @@ class FunctionModule(torch.nn.Module):
         owner = inner if isinstance(inner, torch.nn.Module) else getattr(inner, "__self__", None)
         self.name = str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
         self.originals: dict[str, torch.Tensor] = {}  # each tensor, by its name here
-        vars(self)["forward"] = function
+        object.__setattr__(self, "forward", function)
         self.is_method = isinstance(owner, torch.nn.Module)
         if self.is_method:
             self.owner = owner

@@ -21,7 +21,7 @@ from gkviz.frontends.torch.layouts import copy_of
 
 _MOST_ELEMENTS = 1 << 28  # in weights and results. A larger program is not run.
 # What tells of a trace, and what stands for it to say that there is none.
-_SIGNS = {
+_SIGNS: dict[str, dict[str, Any]] = {
     "torch.compiler": {"is_compiling": lambda: False, "is_exporting": lambda: False},
     "torch._subclasses": {"FakeTensor": type("NoTensor", (), {})},
 }

@@ -90,10 +90,10 @@ def export(
     shapes = ({path: dims.get(path) for path in paths},) if dims else None
     examples = {path: _real(example) for path, example in given.items()}
 
-    def traced(*how: bool) -> tuple[ExportedProgram, Run]:
+    def traced(follows: bool, is_hidden: bool = False) -> tuple[ExportedProgram, Run]:
         if has_lazy_parts(module):
             raise MakesParameters
-        flat = Flat(Run(module, call, examples, *how))
+        flat = Flat(Run(module, call, examples, follows, is_hidden))
         with traceable():
             program = _first_export(flat, name, given, types, shapes)
         tidy_notes(program.graph_module, flat)
@@ -115,13 +115,13 @@ def export(
         with left_as_it_was(module):
             is_wrong = differs(program, real, lambda: _call(module, name, call, examples, types))
         if is_wrong:
-            program, run = traced(True, True)
+            program, run = traced(follows=True, is_hidden=True)
     first = {id(parameter): path for path, parameter in module.named_parameters()}
     tied = {path: first[id(p)] for path, p in module.named_parameters(remove_duplicate=False)}
     prefix = "module.owner." if _is_method(module) else "module."
     if _is_method(module):
         tied = {a.removeprefix("owner."): b.removeprefix("owner.") for a, b in tied.items()}
-    fault = run.fault and _export_failure(name, run.fault)
+    fault = _export_failure(name, run.fault) if run.fault else None
     return Exported(
         name, program, arguments, run.structure, tied, names, prefix, fault, run.warnings, run.calls
     )

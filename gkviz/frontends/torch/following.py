@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 import sympy
 import torch
+from torch import Tensor
 from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node as FxNode
@@ -31,18 +32,21 @@ from gkviz.frontends.torch.provenance import line_among
 from gkviz.frontends.torch.recording import Recording
 from gkviz.frontends.torch.sizes import SYMBOLIC
 
-T = torch.Tensor
 # What Python may ask of a tensor, and the part of it that the answer depends on.
 _QUESTIONS: Mapping[Any, Callable[[Any], Any]] = {
-    **dict.fromkeys([T.__bool__, T.is_nonzero, torch.is_nonzero], lambda x: x.bool()),
-    T.__int__: lambda x: x.long(),
-    **dict.fromkeys([T.__index__, T.__float__, T.__complex__], lambda x: x),
-    **dict.fromkeys([T.item, T.tolist, T.numpy, T.__array__], lambda x: x),
+    **dict.fromkeys([Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero], lambda x: x.bool()),
+    Tensor.__int__: lambda x: x.long(),
+    **dict.fromkeys([Tensor.__index__, Tensor.__float__, Tensor.__complex__], lambda x: x),
+    **dict.fromkeys([Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__array__], lambda x: x),
 }
 # Functions that give a Python bool, as formulas whose truth can be guarded.
 _COMPARISONS: Mapping[Any, Callable[..., Any]] = {
-    **dict.fromkeys([torch.equal, T.equal], lambda a, b: a.shape == b.shape and (a == b).all()),
-    **dict.fromkeys([torch.allclose, T.allclose], lambda *a, **k: torch.isclose(*a, **k).all()),
+    **dict.fromkeys(
+        [torch.equal, Tensor.equal], lambda a, b: a.shape == b.shape and (a == b).all()
+    ),
+    **dict.fromkeys(
+        [torch.allclose, Tensor.allclose], lambda *a, **k: torch.isclose(*a, **k).all()
+    ),
 }
 _NEEDS_DATA = (
     GuardOnDataDependentSymNode,
@@ -74,10 +78,10 @@ class Follower(TorchFunctionMode):
         super().__init__()
         self._recording = recording
         self._examples = Examples(recording.tracer, given)
-        self._symbols: dict[sympy.Symbol, torch.Tensor] = {}  # each as a traced 0-d tensor
+        self._symbols: dict[sympy.Symbol, Tensor] = {}  # each as a traced 0-d tensor
 
     @contextmanager
-    def following(self, inputs: list[torch.Tensor]) -> Iterator[None]:
+    def following(self, inputs: list[Tensor]) -> Iterator[None]:
         evaluate = ShapeEnv.evaluate_sym_node
 
         def evaluated(shapes: ShapeEnv, symbolic: Any, *args: Any, **kwargs: Any) -> Any:
@@ -110,28 +114,28 @@ class Follower(TorchFunctionMode):
             return truth is not False and bool(self._guarded(truth))
         if func in (torch.tensor, torch.as_tensor) and args and _holds_tensors(args[0]):
             return func(_stacked(args[0]).detach(), *args[1:], **kwargs)
-        if func is T.__format__ and args[1]:
+        if func is Tensor.__format__ and args[1]:
             return self._shown(*args)
         if func not in _QUESTIONS or not self._recording.is_tracing():
-            return _numbers(*args) if func is T.tolist else func(*args, **kwargs)
+            return _numbers(*args) if func is Tensor.tolist else func(*args, **kwargs)
         x = _QUESTIONS[func](self._recording.traced(args[0]))
-        if func in (T.item, T.tolist) and self._is_varying_float(x):
-            return _numbers(x) if func is T.tolist else x.item()  # they stay traced
+        if func in (Tensor.item, Tensor.tolist) and self._is_varying_float(x):
+            return _numbers(x) if func is Tensor.tolist else x.item()  # they stay traced
         real = self._guarded(x)
         with untraced():
             return func(real.detach().clone(), *args[1:], **kwargs)
 
-    def _node(self, x: torch.Tensor) -> FxNode:
+    def _node(self, x: Tensor) -> FxNode:
         node = self._recording.node_of(x) or self._recording.node_of(x.clone())
         assert node is not None
         self._examples.catch_up()
         return node
 
-    def _is_varying_float(self, x: torch.Tensor) -> bool:
+    def _is_varying_float(self, x: Tensor) -> bool:
         is_float = x.is_floating_point() or x.is_complex()
         return is_float and self._examples.knowledge(self._node(x)) is not Knowledge.CONSTANT
 
-    def _guarded(self, x: torch.Tensor) -> Any:
+    def _guarded(self, x: Tensor) -> Any:
         """The example's real tensor for `x`. Every call must then have the same."""
         node = self._node(x)
         if self._is_varying_float(x):
@@ -189,7 +193,7 @@ class Follower(TorchFunctionMode):
                     self._answer(question, shapes)
         self._examples.catch_up()
         if op is torch.ops.aten._pack_padded_sequence.default:  # PyTorch declares the wrong types
-            items = [self._recording.node_of(x) for x in results]
+            items: list[Any] = [self._recording.node_of(x) for x in results]
             node = items[0].args[0]
             for item in items:
                 node.graph.erase_node(item)
@@ -222,7 +226,7 @@ class Follower(TorchFunctionMode):
         with untraced():
             mode = _fake_mode()
             results = tree_map_only(
-                torch.Tensor,
+                Tensor,
                 lambda real: mode.from_tensor(real.clone(), static_shapes=True),
                 self._examples[node],
             )
@@ -234,14 +238,14 @@ def _fake_mode() -> Any:
     return torch._guards.TracingContext.get().fake_mode
 
 
-def _listed(x: torch.Tensor) -> Any:
+def _listed(x: Tensor) -> Any:
     """A fake tensor's own `tolist` asks for each element apart, and no mode sees the whole."""
     if has_torch_function_unary(x):
-        return handle_torch_function(T.tolist, (x,), x)
+        return handle_torch_function(Tensor.tolist, (x,), x)
     return _numbers(x)
 
 
-def _numbers(x: torch.Tensor) -> Any:
+def _numbers(x: Tensor) -> Any:
     return [_numbers(row) for row in x] if x.ndim else x.item()
 
 
@@ -249,7 +253,7 @@ def _holds_tensors(items: Any) -> bool:
     return isinstance(items, list | tuple) and any(map(torch.is_tensor, tree_leaves(items)))
 
 
-def _stacked(items: Any) -> torch.Tensor:
+def _stacked(items: Any) -> Tensor:
     """`torch.tensor([a, b])` would read each of them as a number."""
     if isinstance(items, list | tuple):
         return torch.stack(list(map(_stacked, items)))

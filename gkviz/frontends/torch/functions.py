@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.autograd.function import FunctionCtx, _SingleLevelFunction
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.hooks import RemovableHandle
@@ -20,8 +21,7 @@ from gkviz.frontends.torch.foreign_calls import OpCall, leaves
 from gkviz.frontends.torch.provenance import line_among
 from gkviz.frontends.torch.recording import Recording
 
-T = torch.Tensor
-_PLAIN = (T, int, float, complex, str, torch.dtype, type(None))
+_PLAIN = (Tensor, int, float, complex, str, torch.dtype, type(None))
 
 
 class _Context(FunctionCtx):
@@ -52,19 +52,19 @@ def apply(recording: Recording, kind: Any, args: Sequence[Any], kwargs: dict[str
             returned = _forward(kind, context, args, kwargs)
     except Exception:  # the user's code runs here, and may raise anything
         markers.abandoned()
-        examples = tree_map_only(T, recording.example, args) if can_be_foreign else ()
+        examples = tree_map_only(Tensor, recording.example, args) if can_be_foreign else ()
         is_written = versions != [x._version for x in operands]
         if is_written or sum(map(torch.is_tensor, examples)) < max(len(operands), 1):
             raise
         with untraced(), torch.no_grad():
-            returned = kind.apply(*tree_map_only(T, T.clone, examples))
+            returned = kind.apply(*tree_map_only(Tensor, Tensor.clone, examples))
         return _foreign(recording, kind, args, returned)
     every = returned if isinstance(returned, tuple) else (returned,)
     constants, dirty = context.non_differentiable, context.dirty_tensors
 
-    def backward(*given: T) -> list[Any]:
+    def backward(*given: Tensor) -> list[Any]:
         # On copies, since what it writes to must not change the forward pass.
-        vars(context).update(tree_map_only(T, T.clone, vars(context)))
+        context.__dict__.update(tree_map_only(Tensor, Tensor.clone, vars(context)))
         seeds = iter(given)
         found = _backward(kind)(
             context, *(next(seeds) if torch.is_tensor(y) else None for y in every)
@@ -108,7 +108,7 @@ def _backward(kind: Any) -> Callable[..., Any]:
 
 
 def _traced(
-    recording: Recording, backward: Callable[..., list[Any]], results: list[T]
+    recording: Recording, backward: Callable[..., list[Any]], results: list[Tensor]
 ) -> tuple[list[Any], str]:
     """The operands' gradients, or else what went wrong. That need not stop the forward pass."""
     seeds = markers.backward(results)
@@ -139,13 +139,15 @@ def _foreign(recording: Recording, kind: Any, args: Sequence[Any], like: Any) ->
         return structure.build(markers.foreign(operands, empty, kind.__name__, id(call)))
 
 
-def register_hook(recording: Recording, x: T, hook: Callable[[T], Any]) -> RemovableHandle:
+def register_hook(
+    recording: Recording, x: Tensor, hook: Callable[[Tensor], Any]
+) -> RemovableHandle:
     """A hook is a Function that gives `x` as it is, and has the hook as its backward."""
     node = recording.node_of(x)
     is_read = node is None or any(user.target is not markers.size for user in node.users)
     changes = []
 
-    def backward(g: T) -> list[T]:
+    def backward(g: Tensor) -> list[Tensor]:
         given, version = g, g._version
         g = g if (new := hook(g)) is None else new
         changes.append(g is not given or g._version != version)
@@ -178,11 +180,11 @@ class BackwardHook(torch.autograd.Function):
     """What a module with such a hook returns goes through this."""
 
     @staticmethod
-    def forward(context: Any, x: T) -> T:
+    def forward(context: Any, x: Tensor) -> Tensor:
         return x.clone()
 
     @staticmethod
-    def backward(context: Any, *g: T) -> None:
+    def backward(context: Any, *g: Tensor) -> None:
         raise TraceError("a module's backward hook may change it, so remove that hook")
 
 
@@ -190,5 +192,5 @@ def is_float(thing: Any) -> bool:
     return torch.is_tensor(thing) and (thing.is_floating_point() or thing.is_complex())
 
 
-def _is_among(x: T, tensors: Sequence[T]) -> bool:
+def _is_among(x: Tensor, tensors: Sequence[Tensor]) -> bool:
     return any(x is other for other in tensors)

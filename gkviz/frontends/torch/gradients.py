@@ -13,6 +13,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+from torch import Tensor
 from torch.autograd.function import _SingleLevelFunction
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import TorchFunctionMode
@@ -24,24 +25,24 @@ from gkviz.frontends.torch import functions, markers
 from gkviz.frontends.torch.examples import IS_VARIABLE
 from gkviz.frontends.torch.recording import Recording
 
-T = torch.Tensor
-
 
 class Gradients(TorchFunctionMode):
     def __init__(self, recording: Recording) -> None:
         super().__init__()
         self._recording = recording
-        self._frozen: dict[T, Any] = {}  # the node of each tensor before `requires_grad_(False)`
+        self._frozen: dict[
+            Tensor, Any
+        ] = {}  # the node of each tensor before `requires_grad_(False)`
         self._handlers: dict[Any, Callable[..., Any]] = {
             torch.autograd.grad: self._grad,
-            T.requires_grad_: self._require_grad,
-            T.requires_grad.__set__: self._require_grad,
-            T.data.__get__: T.detach,
-            T.__deepcopy__: self._copy,
-            T.data.__set__: self._set_data,
-            T.register_hook: partial(functions.register_hook, recording),
-            T.grad_fn.__get__: self._grad_fn,
-            T.backward: _refuse_backward,
+            Tensor.requires_grad_: self._require_grad,
+            Tensor.requires_grad.__set__: self._require_grad,
+            Tensor.data.__get__: Tensor.detach,
+            Tensor.__deepcopy__: self._copy,
+            Tensor.data.__set__: self._set_data,
+            Tensor.register_hook: partial(functions.register_hook, recording),
+            Tensor.grad_fn.__get__: self._grad_fn,
+            Tensor.backward: _refuse_backward,
             torch.autograd.backward: _refuse_backward,
         }
 
@@ -61,7 +62,7 @@ class Gradients(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling() or func not in self._handlers:
             return func(*args, **(kwargs or {}))
-        args = tree_map_only(T, self._recording.traced, args)
+        args = tree_map_only(Tensor, self._recording.traced, args)
         return self._handlers[func](*args, **(kwargs or {}))
 
     def _apply(self, kind: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -84,7 +85,7 @@ class Gradients(TorchFunctionMode):
         markers.checkpoint(False)
         return results
 
-    def _require_grad(self, x: T, requires_grad: bool = True) -> T:
+    def _require_grad(self, x: Tensor, requires_grad: bool = True) -> Tensor:
         """Only the ops that follow see the change, so they read `x` from a node of their own."""
         _refuse_transforms()
         node = self._recording.node_of(x)
@@ -103,15 +104,15 @@ class Gradients(TorchFunctionMode):
             self._recording.bind(x, self._recording.node_of(x.detach()))
         return x.requires_grad_(requires_grad)
 
-    def _copy(self, x: T, memo: dict[int, Any]) -> T:
+    def _copy(self, x: Tensor, memo: dict[int, Any]) -> Tensor:
         if self._recording.is_tracing() and self._recording.node_of(x):
             return x.detach().clone()
         return x.__deepcopy__(memo)
 
-    def _grad_fn(self, x: T) -> Any:
+    def _grad_fn(self, x: Tensor) -> Any:
         return _Unhookable(x.grad_fn) if x.grad_fn and self._recording.is_tracing() else x.grad_fn
 
-    def _set_data(self, x: T, data: T) -> None:
+    def _set_data(self, x: Tensor, data: Tensor) -> None:
         if (x.shape, x.dtype) != (data.shape, data.dtype):
             remedy = "Assign a new tensor to the variable, in place of its .data."
             raise TraceError("assigning to .data changes the type of a traced tensor", remedy)
@@ -120,15 +121,15 @@ class Gradients(TorchFunctionMode):
 
     def _grad(
         self,
-        outputs: Sequence[T],
-        inputs: Sequence[T],
+        outputs: Sequence[Tensor],
+        inputs: Sequence[Tensor],
         grad_outputs: Any = None,
         create_graph: bool = False,
         allow_unused: bool = False,
         is_grads_batched: bool = False,
         materialize_grads: bool = False,
         **_: Any,
-    ) -> tuple[T | None, ...]:
+    ) -> tuple[Tensor | None, ...]:
         _refuse_transforms(is_grads_batched)
         given = [grad_outputs] if torch.is_tensor(grad_outputs) else grad_outputs
         pairs = list(zip(outputs, given or [None] * len(outputs), strict=True))
@@ -189,7 +190,7 @@ def _refuse_backward(*_: Any, **__: Any) -> None:
     raise TraceError("backward() stores gradients on tensors, which a graph cannot do", remedy)
 
 
-def _is_unused(x: T, outputs: Sequence[T]) -> bool:
+def _is_unused(x: Tensor, outputs: Sequence[Tensor]) -> bool:
     if not x.requires_grad:
         return False
     wanted = torch.autograd.graph.get_gradient_edge(x).node

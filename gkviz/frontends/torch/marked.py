@@ -56,7 +56,9 @@ class _Piece:
         for node in self.nodes:
             with builder.stamping(source=node.source, calling=node.op):
                 replay(builder, node, values, sizes)
-        return tuple(y and Tensor(carried(builder, y, values, sizes)) for y in self.outputs)
+        return tuple(
+            Tensor(carried(builder, y, values, sizes)) if y else None for y in self.outputs
+        )
 
 
 @dataclass

@@ -72,13 +72,15 @@ def _as_module(thing: Any) -> torch.nn.Module:
     return thing if isinstance(thing, torch.nn.Module) else FunctionModule(thing)
 
 
-def _captured(module: torch.nn.Module, *call: Any) -> tuple[Graph, Exported]:
+def _captured(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any
+) -> tuple[Graph, Exported]:
     """The graph that serves all data, if export can make one. Else that of the example's way."""
     prunes = isinstance(module, FunctionModule) and not module.is_method
     with suppress(GkvizError):
-        exported = export(module, *call, follows=False)
+        exported = export(module, args, kwargs, shapes, follows=False)
         return _build(exported, prunes), exported
-    exported = export(module, *call, follows=True)
+    exported = export(module, args, kwargs, shapes, follows=True)
     if exported.fault:
         with suppress(GkvizError):
             exported.fault.traced = _build(exported, prunes)

@@ -60,7 +60,7 @@ class Run:
             if self.follows:
                 given = [(inputs[path], x, True) for path, x in self.examples.items()]
                 given += [(traced[name], x, name in parameters) for name, x in self._real.items()]
-                sources = {recording.node_of(x): _source(*rest) for x, *rest in given}
+                sources = {recording.node_of(x): _source(real, varies) for x, real, varies in given}
                 stack.enter_context(Follower(recording, sources).following(list(inputs.values())))
             try:
                 for x in {id(x): x for x in self._real.values()}.values():

@@ -63,5 +63,6 @@ def give_copies(module: torch.nn.Module) -> None:
 
 def _copy(x: torch.Tensor) -> torch.Tensor:
     if is_lazy(x):
-        return type(x)(x.requires_grad, device=x.device, dtype=x.dtype)
+        lazy: Any = type(x)
+        return lazy(x.requires_grad, device=x.device, dtype=x.dtype)
     return copy.deepcopy(x) if isinstance(x, torch.nn.Parameter) else copy_of(x)
