@@ -8,6 +8,7 @@ python -m tests.surveys.huggingface --again refused wrong
 import argparse
 import copy
 import gc
+import importlib
 import json
 import logging
 import multiprocessing
@@ -57,10 +58,10 @@ def build(name):
     """A small model with random weights, and arguments on which it runs."""
     try:
         kind = getattr(hf, architectures()[name])
+        shrink_chunks(importlib.import_module(kind.__module__))
         default = hf.AutoConfig.for_model(name)
     except Exception as error:
         raise Unbuilt(_said(error)) from error
-    shrink_chunks(sys.modules[kind.__module__])
     reasons = []
     for recipe in RECIPES:
         torch.manual_seed(0)

@@ -44,6 +44,7 @@ _CAPS = {
     r"n_group|topk_group|num_expert_group|(mamba_)?n_groups|o_groups": 1,
     r"num_queries|two_stage_num_proposals|num_denoising|num_detection_tokens": 4,
     r"mm_tokens_per_image": 4,
+    r"(\w_)?cycles|(num|n)_(\w+_)?loops|num_recurrent_steps": 2,
     r"max_source_positions": 32,
     r"num_quantizers|upsample_groups": 4,
     r"max_position_embeddings|n_positions|max_seq_len|model_max_length": 512,
@@ -112,6 +113,8 @@ def _shrunk(key, value, fields, recipe, tokens):
         return type(value)(_shrunk(key, item, fields, recipe, tokens) for item in value)
     if value is None and key in _UNSET:
         return _UNSET[key]
+    if value is None and key == "head_dim" and recipe.width == "equal":
+        return 16
     if type(value) is not int:
         return value
     if re.search(r"_id$|token_ids$|token_index$|padding_idx", key) and "layer" not in key:
@@ -167,9 +170,8 @@ def _fewer_layers(fields, least):
     each = {
         key: items
         for key, items in lists.items()
-        if len(items) in depths.values()
-        and (key not in numbers)
-        and re.search("layer|patt|^intermediate_size$", key)
+        if len(items) in depths.values() and key not in numbers
+        if len(items) > 8 or re.search("layer|patt", key)
     }
     kinds = zip(*(items for items in each.values() if isinstance(items[0], str)), strict=False)
     firsts = {}

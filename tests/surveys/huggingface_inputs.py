@@ -13,13 +13,14 @@ def candidates(model):
     takes = inspect.signature(model.forward).parameters
     config = model.config
     texts = [_text(takes, config)] if "input_ids" in takes else []
-    media = itertools.chain(_images(takes, config), _sounds(takes, config), _others(takes, config))
+    media = itertools.chain(_images(takes, config), _sounds(takes, model), _others(takes, config))
     for medium in media:
         for text in texts:
             yield _completed(text | medium, takes, config)
         yield _completed(medium, takes, config)
     for text in texts:
         yield _completed(text, takes, config)
+        yield _completed(text | {"use_cache": False}, takes, config)
         ids = text["input_ids"]
         books = setting(config, "num_codebooks", "num_channels", "num_quantizers", default=7)
         for shaped in (ids[..., None].repeat(1, 1, books), ids[:, None].repeat(1, books, 1)):
@@ -96,7 +97,9 @@ def _images(takes, config):
         }
 
 
-def _sounds(takes, config):
+def _sounds(takes, model):
+    config = model.config
+    first = next((m.in_features for m in model.modules() if hasattr(m, "in_features")), 80)
     bins = setting(config, "num_mel_bins", "feature_size", "input_feat_per_channel", part="audio")
     bins = setting(config, "feature_projection_input_dim", "input_dim", default=bins or 80)
     if "input_values" in takes:
@@ -105,7 +108,7 @@ def _sounds(takes, config):
         yield {"input_values": torch.randn(1, setting(config, "max_length", default=32), bins)}
     if "input_features" in takes:
         frames = 2 * setting(config, "max_source_positions", default=16, part="audio")
-        for shape in [(1, 32, bins), (1, bins, frames), (1, 1, 32, bins)]:
+        for shape in [(1, 32, bins), (1, bins, frames), (1, 1, 32, bins), (1, 32, first)]:
             masks = [
                 key for key in ("input_features_mask", "feature_attention_mask") if key in takes
             ]
