@@ -128,6 +128,12 @@ def test_what_no_input_changes_needs_no_guard_and_no_data():
     assert_close(graph(X), scaled(X))
 
 
+def test_a_size_read_from_a_buffer_is_a_number():
+    width = torch.tensor(2)
+    graph = gk.from_torch(lambda x: nn.functional.pad(x, (0, width + 1)), gk.spec((2, 3)))
+    assert graph.outputs[0].shape == (2, 6) and not graph.guards
+
+
 @pytest.mark.parametrize("example", [gk.spec((2, 3)), X.to("meta")])
 def test_without_data_it_is_refused(example):
     with pytest.raises(gk.GkvizError, match=r"(?s)contents of a tensor.*if x.sum\(\) > 0") as info:

@@ -44,7 +44,7 @@ _CAPS = {
     r"n_group|topk_group|num_expert_group|(mamba_)?n_groups|o_groups": 1,
     r"num_queries|two_stage_num_proposals|num_denoising|num_detection_tokens": 4,
     r"mm_tokens_per_image": 4,
-    r"(\w_)?cycles|(num|n)_(\w+_)?loops|num_recurrent_steps": 2,
+    r"(\w_)?cycles|(num|n)_(\w+_)?loops|loop_num_passes": 2,
     r"max_source_positions": 32,
     r"num_quantizers|upsample_groups": 4,
     r"max_position_embeddings|n_positions|max_seq_len|model_max_length": 512,
@@ -182,7 +182,7 @@ def _fewer_layers(fields, least):
     count = max(least, len(firsts), *picked, 2 if any(fields[key] for key in starts) else 1)
     kept = sorted([*dict.fromkeys([*firsts.values(), *range(count)])][:count])
     small |= {key: min(n, count) for key, n in depths.items()}
-    small |= {key: min(fields[key], count - 1) for key in starts}
+    small |= {key: min(fields[key], count - ("end" not in key)) for key in starts}
     small |= {key: [items[i] for i in kept if i < len(items)] for key, items in each.items()}
     for key, items in numbers.items():
         places = itertools.count(1 if key == "out_indices" else 0)

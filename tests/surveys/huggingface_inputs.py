@@ -100,6 +100,7 @@ def _images(takes, config):
 def _sounds(takes, model):
     config = model.config
     first = next((m.in_features for m in model.modules() if hasattr(m, "in_features")), 80)
+    wide = next((m.in_channels for m in model.modules() if hasattr(m, "in_channels")), 80)
     bins = setting(config, "num_mel_bins", "feature_size", "input_feat_per_channel", part="audio")
     bins = setting(config, "feature_projection_input_dim", "input_dim", default=bins or 80)
     if "input_values" in takes:
@@ -108,7 +109,13 @@ def _sounds(takes, model):
         yield {"input_values": torch.randn(1, setting(config, "max_length", default=32), bins)}
     if "input_features" in takes:
         frames = 2 * setting(config, "max_source_positions", default=16, part="audio")
-        for shape in [(1, 32, bins), (1, bins, frames), (1, 1, 32, bins), (1, 32, first)]:
+        for shape in [
+            (1, 32, bins),
+            (1, bins, frames),
+            (1, 1, 32, bins),
+            (1, 32, first),
+            (1, wide, 32),
+        ]:
             masks = [
                 key for key in ("input_features_mask", "feature_attention_mask") if key in takes
             ]
@@ -134,14 +141,21 @@ def _others(takes, config):
         length = setting(config, "context_length", default=32)
         yield {"past_values": torch.randn(1, length, setting(config, "num_input_channels") or 1)}
         yield {"past_values": torch.randn(1, min(length, 128))}
+    for name in {"audio_codes", "codes"} & takes.keys():
+        books = setting(config, "num_quantizers", "num_codebooks", "n_codebooks", default=1)
+        yield {name: torch.randint(4, (1, books, 4))}
+    if "visual_feats" in takes:
+        features = torch.randn(1, 4, config.visual_feat_dim)
+        yield {"visual_feats": features, "visual_pos": torch.rand(1, 4, config.visual_pos_dim)}
     width = setting(config, "hidden_size", "d_model", default=32)
     for name in ("inputs", "hidden_states", "spectrogram", "flattened_patches"):
         if name in takes:
             patch = setting(config, "patch_embed_hidden_size", default=0) + 2
             for n in (width, setting(config, "model_in_dim", default=patch)):
                 yield {name: torch.rand(1, LENGTH, n)}
-    if "inputs_embeds" in takes and "input_ids" not in takes:
-        yield {"inputs_embeds": torch.randn(1, LENGTH, width)}
+    for name in {"inputs_embeds", "query_embeds"} & takes.keys():
+        if "input_ids" not in takes:
+            yield {name: torch.randn(1, LENGTH, width)}
 
 
 def _completed(kwargs, takes, config):

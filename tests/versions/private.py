@@ -56,6 +56,7 @@ NAMES = {
         torch._subclasses.fake_tensor.UnsupportedOperatorException
         torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode
         torch.fx.experimental.symbolic_shapes.ShapeEnv.evaluate_sym_node
+        torch.ops.aten._local_scalar_dense
         torch.ops.aten._pack_padded_sequence
         torch.utils._sympy.interp.sympy_interp
         torch.utils._sympy.reference.TensorReferenceAnalysis

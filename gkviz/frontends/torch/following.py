@@ -48,6 +48,7 @@ _COMPARISONS: Mapping[Any, Callable[..., Any]] = {
         [torch.allclose, Tensor.allclose], lambda *a, **k: torch.isclose(*a, **k).all()
     ),
 }
+_READS = (torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
 _NEEDS_DATA = (
     GuardOnDataDependentSymNode,
     fake_tensor.DataDependentOutputException,
@@ -71,6 +72,23 @@ class NeedsFloat(TraceError):
             "the Python code needs a traced float as a number, which other inputs would change",
             "Keep it a tensor: leave out float() and .numpy(), and use torch.exp, not math.exp.",
         )
+
+
+def stop_at_constants(
+    recording: Recording, buffers: set[Any], trace: Callable[[], Any], op: Any, args: Any
+) -> Any:
+    """Export makes a symbol even of a number read from a buffer. A `Follower` knows the number."""
+    result = trace()
+    if op in _READS and isinstance(result, SYMBOLIC):
+        pending = list(filter(None, [recording.node_of(args[0])]))
+        seen = set(pending)
+        while pending and (pending[-1].op != "placeholder" or pending[-1] in buffers):
+            found = set(pending.pop().all_input_nodes) - seen
+            seen |= found
+            pending += found
+        if not pending:
+            raise NoData
+    return result
 
 
 class Follower(TorchFunctionMode):
@@ -119,7 +137,7 @@ class Follower(TorchFunctionMode):
         if func not in _QUESTIONS or not self._recording.is_tracing():
             return _numbers(*args) if func is Tensor.tolist else func(*args, **kwargs)
         x = _QUESTIONS[func](self._recording.traced(args[0]))
-        if func in (Tensor.item, Tensor.tolist) and self._is_varying_float(x):
+        if func in (Tensor.item, Tensor.tolist) and self._stays_traced(x):
             return _numbers(x) if func is Tensor.tolist else x.item()  # they stay traced
         real = self._guarded(x)
         with untraced():
@@ -131,9 +149,15 @@ class Follower(TorchFunctionMode):
         self._examples.catch_up()
         return node
 
+    def _knowledge(self, x: Tensor) -> Knowledge:
+        return self._examples.knowledge(self._node(x))
+
     def _is_varying_float(self, x: Tensor) -> bool:
         is_float = x.is_floating_point() or x.is_complex()
-        return is_float and self._examples.knowledge(self._node(x)) is not Knowledge.CONSTANT
+        return is_float and self._knowledge(x) is not Knowledge.CONSTANT
+
+    def _stays_traced(self, x: Tensor) -> bool:
+        return self._is_varying_float(x) or self._knowledge(x) is Knowledge.NOTHING
 
     def _guarded(self, x: Tensor) -> Any:
         """The example's real tensor for `x`. Every call must then have the same."""
@@ -173,6 +197,11 @@ class Follower(TorchFunctionMode):
 
     def _op(self, trace: Callable[[], Any], op: Any, args: tuple[Any, ...]) -> Any:
         """Trace an op. If its shapes are in doubt, guard what settles them and try again."""
+        read = self._recording.node_of(args[0]) if op in _READS else None
+        if read and self._examples.knowledge(read) is Knowledge.CONSTANT:
+            real = self._examples[read]
+            with untraced():
+                return real.item()
         asked = set()
         while True:
             try:
@@ -201,7 +230,7 @@ class Follower(TorchFunctionMode):
             return self._with_real_shapes(node)
         with self._recording.tracing():
             self._note_sizes(results)
-            if isinstance(results, SYMBOLIC) and op.name().endswith(("item", "scalar_dense")):
+            if isinstance(results, SYMBOLIC) and op in _READS:
                 dtype = torch.float64 if isinstance(results, torch.SymFloat) else torch.int64
                 for symbol in results.node.expr.free_symbols - self._symbols.keys():
                     self._symbols[symbol] = args[0].detach().to(dtype, copy=True).reshape(())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -14,7 +15,7 @@ from gkviz.base.trees import LEAF, Tree, flat_tuple
 from gkviz.frontends.torch.callables import FunctionModule
 from gkviz.frontends.torch.eager import signs_of_tracing
 from gkviz.frontends.torch.examples import Knowledge
-from gkviz.frontends.torch.following import Follower
+from gkviz.frontends.torch.following import Follower, stop_at_constants
 from gkviz.frontends.torch.functions import register_hook
 from gkviz.frontends.torch.gradients import Gradients
 from gkviz.frontends.torch.recording import Recording
@@ -62,6 +63,10 @@ class Run:
                 given += [(traced[name], x, name in parameters) for name, x in self._real.items()]
                 sources = {recording.node_of(x): _source(real, varies) for x, real, varies in given}
                 stack.enter_context(Follower(recording, sources).following(list(inputs.values())))
+            else:
+                buffers = (x for x in self.module.buffers() if not x.is_meta)
+                nodes = set(map(recording.node_of, buffers))
+                recording.around_op = partial(stop_at_constants, recording, nodes)
             try:
                 for x in {id(x): x for x in self._real.values()}.values():
                     for hook in list((x._backward_hooks or {}).values()):
