@@ -29,12 +29,14 @@ import transformers as hf
 from transformers.models.auto import modeling_auto
 
 import gkviz as gk
+from gkviz.frontends.torch.functions import is_float
 from gkviz.frontends.torch.structures import take_apart
 from tests.surveys.huggingface_configs import RECIPES, shrink_chunks, shrunk
 from tests.surveys.huggingface_inputs import candidates, setting, with_placeholders
 
 TARGET = 0.98
 MOST_PARAMETERS = 20_000_000
+MOST_DRAWS = 3  # of the weights, if PyTorch's own result hangs on rounding
 MOST_BYTES = 4 << 30  # beyond what the process has mapped when it starts
 VERDICTS = ("match", "refused", "wrong", "crashed", "unbuilt")
 
@@ -54,7 +56,7 @@ class Unbuilt(Exception):
     """No recipe gives a small model that PyTorch itself runs."""
 
 
-def build(name):
+def build(name, draw=0):
     """A small model with random weights, and arguments on which it runs."""
     try:
         kind = getattr(hf, architectures()[name])
@@ -64,7 +66,7 @@ def build(name):
         raise Unbuilt(_said(error)) from error
     reasons = []
     for recipe in RECIPES:
-        torch.manual_seed(0)
+        torch.manual_seed(draw)
         try:
             config = type(default).from_dict(shrunk(default.to_dict(), recipe))
             with torch.device("meta"):
@@ -74,7 +76,7 @@ def build(name):
             model = kind(config).float().eval()
             with torch.no_grad():  # a weight that starts at zero would hide what is behind it
                 for parameter in filter(torch.is_floating_point, model.parameters()):
-                    parameter += 0.02 * torch.randn_like(parameter)
+                    parameter += (0.02 + 0.1 * draw) * torch.randn_like(parameter)
                 return model, _arguments(model)
         except Exception as error:
             reasons.append(_said(error))
@@ -155,30 +157,56 @@ def _difference(name, found, wanted, tolerance, floor):
     return f"{name} is off by {np.abs(found - wanted).max():.2g}, where {slack:.2g} is allowed"
 
 
-def compare(model, kwargs, wanted):
-    outputs, cotangents, gradients = wanted
-    graph = gk.from_torch(model, **kwargs)
-    step = gk.vjp(graph, wrt=list(gradients))
-    found, grads = step(**kwargs, cotangent=graph.structure.build(cotangents))
-    pairs = enumerate(zip(take_apart(found)[0], outputs, strict=True))
+def _first_fault(found, grads, wanted):
+    outputs, _, gradients = wanted
+    pairs = enumerate(zip(found, outputs, strict=True))
     faults = [_difference(f"output {i}", y, want, 1e-4, 1e-7) for i, (y, want) in pairs]
     # A gradient that is zero but for rounding, as a key's bias has, is judged beside the others.
     floor = 1e-6 * max(map(_largest, gradients.values()))
     faults += [_difference(name, grads[name], g, 1e-3, floor) for name, g in gradients.items()]
-    fault = next(filter(None, faults), "")
+    return next(filter(None, faults), "")
+
+
+def _is_on_a_tie(model, kwargs, wanted):
+    """Whether PyTorch itself fails the comparison in float64, as when `topk` meets near ties."""
+    wide = {key: x.double() if is_float(x) else x for key, x in kwargs.items()}
+    try:
+        outputs, _, gradients = _by_pytorch(model.double(), wide)
+    except RuntimeError:
+        return False
+    found = [y.to(want.dtype).numpy(force=True) for y, want in zip(outputs, wanted[0], strict=True)]
+    return bool(_first_fault(found, {k: g.float().numpy() for k, g in gradients.items()}, wanted))
+
+
+def compare(model, kwargs, wanted):
+    _, cotangents, gradients = wanted
+    graph = gk.from_torch(model, **kwargs)
+    step = gk.vjp(graph, wrt=list(gradients))
+    found, grads = step(**kwargs, cotangent=graph.structure.build(cotangents))
+    fault = _first_fault(take_apart(found)[0], grads, wanted)
     foreign = sorted({node.op for node in graph.nodes if node.definition.foreign})
     facts = {"guards": len(graph.guards), "foreign": foreign, "nodes": len(graph.nodes)}
     return {"verdict": "wrong" if fault else "match", "why": fault, **facts}
 
 
-def examine(name, built=lambda: None):
+def _reference(model, kwargs):
+    """Some models can be differentiated only without their cache, or in training mode."""
+    for more, is_training in [({}, False), ({"use_cache": False}, False), ({}, True)]:
+        try:
+            return kwargs | more, _by_pytorch(model.train(is_training), kwargs | more)
+        except Exception:
+            if is_training:
+                raise
+
+
+def examine(name, built=lambda: None, draw=0):
     """One architecture's result. `built` is called once PyTorch itself has run it."""
     try:
-        model, kwargs = build(name)
+        model, kwargs = build(name, draw)
         with _fixed_noise():
-            wanted = _by_pytorch(model, kwargs)
+            kwargs, wanted = _reference(model, kwargs)
     except Exception as error:
-        return {"verdict": "unbuilt", "why": str(error)[:600]}
+        return {"verdict": "wrong" if draw else "unbuilt", "why": str(error)[:600]}
     built()
     try:
         with _fixed_noise():
@@ -187,7 +215,12 @@ def examine(name, built=lambda: None):
         result = {"verdict": "refused", "why": str(error)[:600]}
     except Exception as error:
         result = {"verdict": "crashed", "why": _said(error)}
-    return result | {"inputs": list(kwargs)}
+    if result["verdict"] == "wrong" and draw < MOST_DRAWS - 1:
+        with _fixed_noise():
+            is_tied = _is_on_a_tie(model, kwargs, wanted)
+        if is_tied:
+            return examine(name, built, draw + 1)
+    return result | {"inputs": list(kwargs), "draw": draw}
 
 
 def _said(error):

@@ -46,7 +46,7 @@ _CAPS = {
     r"mm_tokens_per_image": 4,
     r"(\w_)?cycles|(num|n)_(\w+_)?loops|loop_num_passes": 2,
     r"max_source_positions": 32,
-    r"num_quantizers|upsample_groups": 4,
+    r"num_quantizers|num_codebooks|upsample_groups": 4,
     r"max_position_embeddings|n_positions|max_seq_len|model_max_length": 512,
     r"(mamba_)?chunk_size|attention_window": 8,
     r".*sinkhorn_iter\w+|num_inference_steps": 2,
@@ -113,8 +113,10 @@ def _shrunk(key, value, fields, recipe, tokens):
         return type(value)(_shrunk(key, item, fields, recipe, tokens) for item in value)
     if value is None and key in _UNSET:
         return _UNSET[key]
-    if value is None and key == "head_dim" and recipe.width == "equal":
-        return 16
+    if value is None and key in ("head_dim", "num_key_value_heads") and recipe.width == "equal":
+        return 16 if key == "head_dim" else 2
+    if type(value) is float and "dropout" in key:
+        return 0.0
     if type(value) is not int:
         return value
     if re.search(r"_id$|token_ids$|token_index$|padding_idx", key) and "layer" not in key:

@@ -78,7 +78,7 @@ def _images(takes, config):
         more = {grid: torch.tensor([[1, 4, 4]])}
         if "mm_token_type_ids" in takes:
             more["mm_token_type_ids"] = torch.zeros(1, LENGTH, dtype=torch.long)
-        for depth in dict.fromkeys([field("temporal_patch_size", default=1), 1]):
+        for depth in dict.fromkeys([field("temporal_patch_size", default=1), 1, 2]):
             yield {name: torch.randn(16, channels * depth * patch**2), **more}
         yield {name: torch.randn(16, channels, patch, patch), **more}
         return
@@ -88,13 +88,9 @@ def _images(takes, config):
         yield patches | mask | {"spatial_shapes": torch.tensor([[4, 4]])}
     # PyTorch's gradient of a batch norm is wrong for some layouts of a batch of one.
     sizes = [{"image_sizes": torch.tensor([size])}] if "image_sizes" in takes else []
-    for stacked, more in itertools.product(
-        dict.fromkeys([(), (frames,), (2,), (1,)]), [{}, *sizes]
-    ):
-        yield {
-            name: torch.randn(1 if "input_ids" in takes else 2, *stacked, channels, *size),
-            **more,
-        }
+    batches, stacks = [1] if "input_ids" in takes else [2, 1], [(), (frames,), (2,), (1,)]
+    for stacked, more, batch in itertools.product(dict.fromkeys(stacks), [{}, *sizes], batches):
+        yield {name: torch.randn(batch, *stacked, channels, *size), **more}
 
 
 def _sounds(takes, model):
@@ -104,7 +100,7 @@ def _sounds(takes, model):
     bins = setting(config, "num_mel_bins", "feature_size", "input_feat_per_channel", part="audio")
     bins = setting(config, "feature_projection_input_dim", "input_dim", default=bins or 80)
     if "input_values" in takes:
-        for shape in [(1, 1600), (1, 1, 1920), (1, 2, 1920)]:
+        for shape in [(1, 1920), (1, 1, 1920), (1, 2, 1920)]:
             yield {"input_values": torch.randn(shape)}
         yield {"input_values": torch.randn(1, setting(config, "max_length", default=32), bins)}
     if "input_features" in takes:
@@ -115,11 +111,12 @@ def _sounds(takes, model):
             (1, 1, 32, bins),
             (1, 32, first),
             (1, wide, 32),
+            (1, bins, 200),
         ]:
             masks = [
                 key for key in ("input_features_mask", "feature_attention_mask") if key in takes
             ]
-            length = frames if shape[1] == bins else 32
+            length = shape[2] if shape[1] == bins else 32
             yield {"input_features": torch.randn(shape)} | {
                 key: torch.ones(1, length, dtype=torch.long) for key in masks
             }

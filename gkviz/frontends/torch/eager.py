@@ -17,6 +17,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_leaves
 
+from gkviz.errors import GkvizError
 from gkviz.frontends.torch.layouts import copy_of
 
 _MOST_ELEMENTS = 1 << 28  # in weights and results. A larger program is not run.
@@ -64,13 +65,18 @@ def differs(
         next(given) if spec.kind is InputKind.USER_INPUT else state[spec.target]
         for spec in signature.input_specs
     ]
-    try:
-        with torch.no_grad():
+    with torch.no_grad():
+        try:
             with torch.random.fork_rng([]):  # so that both draw the same numbers
                 results = program.graph_module(*map(copy_of, operands))
+        except Exception:  # such as a check in the code, which the traced way fails
+            results = None
+        try:
             wanted = eager()
-    except Exception:  # either runs the user's ops, and if one fails there is nothing to compare
-        return False
+        except GkvizError:
+            return False  # there is nothing to compare with
+    if results is None:
+        return True
     pairs = zip(results, signature.output_specs, strict=True)
     found = [y for y, spec in pairs if spec.kind is OutputKind.USER_OUTPUT]
     return len(found) == len(wanted) and not all(map(_is_close, found, wanted))

@@ -24,6 +24,7 @@ from gkviz.frontends.torch.in_place import simplify_writes
 from gkviz.frontends.torch.layouts import copy_of, laid_out_like, reach
 from gkviz.frontends.torch.patches import traceable
 from gkviz.frontends.torch.provenance import line_among, tidy_notes
+from gkviz.frontends.torch.recording import Follows
 from gkviz.frontends.torch.running import Flat, MakesParameters, Run
 from gkviz.frontends.torch.state import give_copies, has_lazy_parts, left_as_it_was
 from gkviz.frontends.torch.structures import take_apart
@@ -57,12 +58,9 @@ def export(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     dynamic_shapes: Any,
-    follows: bool,
+    follows: Follows,
 ) -> Exported:
-    """If it `follows`, Python's questions about data get the example's answers, under guards.
-
-    A module that makes its parameters in its first call has them afterwards.
-    """
+    """A module that makes its parameters in its first call has them afterwards."""
     name = module.name if isinstance(module, FunctionModule) else type(module).__name__
     positional, keywords = parameter_names(module.forward, name, args, kwargs)
     leaves, call = take_apart((args, {key: kwargs[key] for key in keywords}))
@@ -90,7 +88,7 @@ def export(
     shapes = ({path: dims.get(path) for path in paths},) if dims else None
     examples = {path: _real(example) for path, example in given.items()}
 
-    def traced(follows: bool, is_hidden: bool = False) -> tuple[ExportedProgram, Run]:
+    def traced(follows: Follows, is_hidden: bool = False) -> tuple[ExportedProgram, Run]:
         if has_lazy_parts(module):
             raise MakesParameters
         flat = Flat(Run(module, call, examples, follows, is_hidden))
@@ -115,7 +113,7 @@ def export(
         with left_as_it_was(module):
             is_wrong = differs(program, real, lambda: _call(module, name, call, examples, types))
         if is_wrong:
-            program, run = traced(follows=True, is_hidden=True)
+            program, run = traced(max(follows, Follows.QUESTIONS), is_hidden=True)
     first = {id(parameter): path for path, parameter in module.named_parameters()}
     tied = {path: first[id(p)] for path, p in module.named_parameters(remove_duplicate=False)}
     prefix = "module.owner." if _is_method(module) else "module."

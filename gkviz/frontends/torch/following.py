@@ -29,7 +29,7 @@ from gkviz.errors import TraceError
 from gkviz.frontends.torch import markers
 from gkviz.frontends.torch.examples import Examples, Knowledge, untraced
 from gkviz.frontends.torch.provenance import line_among
-from gkviz.frontends.torch.recording import Recording
+from gkviz.frontends.torch.recording import Follows, Recording
 from gkviz.frontends.torch.sizes import SYMBOLIC
 
 # What Python may ask of a tensor, and the part of it that the answer depends on.
@@ -229,7 +229,9 @@ class Follower(TorchFunctionMode):
             node.meta.pop("unbacked_bindings", None)
             return self._with_real_shapes(node)
         with self._recording.tracing():
-            self._note_sizes(results)
+            for symbol in self._note_sizes(results):
+                if self._recording.follows is Follows.SIZES:
+                    self._answer(symbol, _fake_mode().shape_env)
             if isinstance(results, SYMBOLIC) and op in _READS:
                 dtype = torch.float64 if isinstance(results, torch.SymFloat) else torch.int64
                 for symbol in results.node.expr.free_symbols - self._symbols.keys():
@@ -239,12 +241,15 @@ class Follower(TorchFunctionMode):
     def _has_data(self, node: FxNode) -> bool:
         return Knowledge.NOTHING not in map(self._examples.knowledge, node.all_input_nodes)
 
-    def _note_sizes(self, results: Any) -> None:
+    def _note_sizes(self, results: Any) -> list[sympy.Symbol]:
+        """Returns the symbols that are new."""
+        count = len(self._symbols)
         for x in filter(torch.is_tensor, tree_leaves(results)):
             for axis, size in enumerate(x.shape):
                 symbol = size.node.expr if isinstance(size, torch.SymInt) else None
                 if isinstance(symbol, sympy.Symbol) and symbol not in self._symbols:
                     self._symbols[symbol] = markers.size(x, axis)
+        return list(self._symbols)[count:]
 
     def _with_real_shapes(self, node: FxNode) -> Any:
         """Results for an op that cannot run without data. Their shapes are checked in each call."""

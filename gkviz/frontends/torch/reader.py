@@ -31,6 +31,7 @@ from gkviz.frontends.torch.functional import calls, functional
 from gkviz.frontends.torch.importer import Importer
 from gkviz.frontends.torch.marked import MarkedImporter
 from gkviz.frontends.torch.provenance import line_among
+from gkviz.frontends.torch.recording import Follows
 from gkviz.frontends.torch.state import left_as_it_was
 from gkviz.frontends.torch.structures import take_apart
 from gkviz.ir.dependence import live_nodes
@@ -78,12 +79,18 @@ def _captured(
     """The graph that serves all data, if export can make one. Else that of the example's way."""
     prunes = isinstance(module, FunctionModule) and not module.is_method
     with suppress(GkvizError):
-        exported = export(module, args, kwargs, shapes, follows=False)
+        exported = export(module, args, kwargs, shapes, Follows.NOTHING)
         return _build(exported, prunes), exported
-    exported = export(module, args, kwargs, shapes, follows=True)
+    exported = export(module, args, kwargs, shapes, Follows.QUESTIONS)
     if exported.fault:
         with suppress(GkvizError):
             exported.fault.traced = _build(exported, prunes)
+        raise exported.fault
+    with suppress(GkvizError):
+        return _build(exported, prunes), exported
+    # PyTorch's second trace, which removes writes, may not know what the first did of sizes.
+    exported = export(module, args, kwargs, shapes, Follows.SIZES)
+    if exported.fault:
         raise exported.fault
     return _build(exported, prunes), exported
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from enum import IntEnum
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -18,13 +19,21 @@ from torch.utils._pytree import tree_leaves, tree_map
 AroundOp = Callable[[Callable[[], Any], Any, tuple[Any, ...]], Any]
 
 
+class Follows(IntEnum):
+    """How much is taken from the example. Each is tried if the one before fails."""
+
+    NOTHING = 0  # so the graph serves all data
+    QUESTIONS = 1  # what Python or an op asks about data
+    SIZES = 2  # also every size that data defines
+
+
 class Recording:
-    def __init__(self, stand_ins: Mapping[int, torch.Tensor], follows: bool) -> None:
+    def __init__(self, stand_ins: Mapping[int, torch.Tensor], follows: Follows) -> None:
         """`stand_ins` has the traced tensor for each real parameter and buffer, by its id."""
         self._mode = proxy_tensor.get_proxy_mode()
         self.tracer = self._mode.tracer
         self.around_op: AroundOp = lambda trace, op, args: trace()
-        self.follows = follows  # whether Python's questions get the example's answers
+        self.follows = follows
         self.is_in_op = False
         self.example: Callable[[torch.Tensor], Any] = lambda x: None  # the real one, if it is known
         self.warnings: list[str] = []

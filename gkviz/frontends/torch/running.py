@@ -18,7 +18,7 @@ from gkviz.frontends.torch.examples import Knowledge
 from gkviz.frontends.torch.following import Follower, stop_at_constants
 from gkviz.frontends.torch.functions import register_hook
 from gkviz.frontends.torch.gradients import Gradients
-from gkviz.frontends.torch.recording import Recording
+from gkviz.frontends.torch.recording import Follows, Recording
 from gkviz.frontends.torch.state import python_generators
 from gkviz.frontends.torch.structures import take_apart
 
@@ -34,7 +34,7 @@ class Run:
     module: torch.nn.Module
     call: Tree
     examples: Mapping[str, torch.Tensor | None]  # the real tensor for each input, if it has one
-    follows: bool  # whether Python's questions about data get the example's answers
+    follows: Follows
     is_hidden: bool = False  # whether code that asks if it is being traced is told that it is not
     asked: list[str] = field(default_factory=list)  # how it asked
     structure: Tree = LEAF
