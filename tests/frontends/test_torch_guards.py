@@ -169,6 +169,14 @@ class Packed(nn.Module):
         return rnn.pad_packed_sequence(y)[0], h
 
 
+def test_lists_of_traced_numbers():
+    def picks(x):
+        columns = list(x.argmax(1))
+        return x[[0, 1], columns] * torch.tensor([x[0, 0], 2.0])
+
+    check(Calls(picks), UNLIKE.clone().requires_grad_(), graph=gk.from_torch(picks, X), fused=False)
+
+
 def test_packed_sequences():
     check(Packed(), torch.randn(4, 3, 2), torch.tensor([2, 4, 3]), fused=False)
 

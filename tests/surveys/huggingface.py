@@ -118,7 +118,11 @@ def _fixed_noise():
     def like(x, **options):
         return noise(x.shape, dtype=x.dtype)
 
-    with patch.multiple(torch, rand=noise, randn=noise, rand_like=like, randn_like=like):
+    def likeliest(weights, count, **options):
+        return (weights * (1 + like(weights))).argsort(descending=True, stable=True)[..., :count]
+
+    floats = {"rand": noise, "randn": noise, "rand_like": like, "randn_like": like}
+    with patch.multiple(torch, **floats, multinomial=likeliest):
         yield
 
 

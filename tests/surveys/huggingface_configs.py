@@ -45,6 +45,8 @@ _CAPS = {
     r"num_queries|two_stage_num_proposals|num_denoising|num_detection_tokens": 4,
     r"mm_tokens_per_image": 4,
     r"(\w_)?cycles|(num|n)_(\w+_)?loops|loop_num_passes": 2,
+    r"max_text_length|frames_per_clip": 4,
+    r"n_layers_per_\w+": 1,
     r"max_source_positions": 32,
     r"num_quantizers|num_codebooks|upsample_groups": 4,
     r"max_position_embeddings|n_positions|max_seq_len|model_max_length": 512,
@@ -125,7 +127,7 @@ def _shrunk(key, value, fields, recipe, tokens):
     for pattern, cap in _CAPS.items():
         if re.fullmatch(pattern, key):
             return min(value, cap)
-    if key in ("image_size", "img_size") and recipe.images:
+    if key in ("image_size", "img_size", "crop_size") and recipe.images:
         patch = fields.get("patch_size")
         patch = patch[0] if isinstance(patch, list | tuple) else patch
         return min(value, 4 * patch if type(patch) is int and patch > 7 else 64)
@@ -166,6 +168,8 @@ def _fewer_layers(fields, least):
     stages = [key for key in lists if _STAGE_DEPTHS.fullmatch(key)]
     for key in stages:
         small[key] = [min(n, least) if type(n) is int else n for n in lists[key]]
+    if not depths:  # a list of their kinds may be all that tells how many layers there are
+        small |= {key: items[:2] for key, items in lists.items() if key.endswith("layers_types")}
     if stages or not depths:
         return small
     numbers = {key: items for key, items in lists.items() if _LAYER_NUMBERS.fullmatch(key)}

@@ -132,6 +132,9 @@ class Follower(TorchFunctionMode):
             return truth is not False and bool(self._guarded(truth))
         if func in (torch.tensor, torch.as_tensor) and args and _holds_tensors(args[0]):
             return func(_stacked(args[0]).detach(), *args[1:], **kwargs)
+        if func in (Tensor.__getitem__, Tensor.__setitem__) and isinstance(args[1], tuple):
+            index = tuple(_stacked(part) if _holds_tensors(part) else part for part in args[1])
+            return func(args[0], index, *args[2:])
         if func is Tensor.__format__ and args[1]:
             return self._shown(*args)
         if func not in _QUESTIONS or not self._recording.is_tracing():
@@ -288,7 +291,7 @@ def _holds_tensors(items: Any) -> bool:
 
 
 def _stacked(items: Any) -> Tensor:
-    """`torch.tensor([a, b])` would read each of them as a number."""
+    """`torch.tensor([a, b])` and `x[[a, b], 0]` would read each of them as a number."""
     if isinstance(items, list | tuple):
         return torch.stack(list(map(_stacked, items)))
     return (
