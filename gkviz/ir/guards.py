@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gkviz.base.public import public
 from gkviz.base.source import Source
 from gkviz.ir.records import Node
@@ -28,6 +30,15 @@ class Guard:
 
     def __repr__(self) -> str:
         return f"<Guard {self.value!r} at {self.source}>"
+
+
+def answer_of(array: np.ndarray) -> Any:
+    """The `value` of a guard on this array."""
+
+    def frozen(part: Any) -> Any:
+        return tuple(map(frozen, part)) if isinstance(part, list) else part
+
+    return array.item() if array.size == 1 else frozen(array.tolist())
 
 
 def is_guard(node: Node) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from gkviz.errors import TraceError
 from gkviz.ir.active import active_builder
 from gkviz.ir.builder import Builder
 from gkviz.ir.emit import emit
-from gkviz.ir.guards import is_guard
+from gkviz.ir.guards import answer_of, is_guard
 from gkviz.ir.records import Value
 from gkviz.ir.registry import OPS
 from gkviz.ir.symbolic import Symbolic
@@ -34,7 +33,7 @@ def follow(builder: Builder, value: Value) -> np.ndarray:
     last = builder.nodes[-1] if builder.nodes else None
     if not (last and is_guard(last) and last.inputs == (value,)):  # NumPy may ask twice
         with builder.stamping(source=user_source()):
-            emit(builder, OPS["guard"], [value], {"value": _nested_tuples(array.tolist())})
+            emit(builder, OPS["guard"], [value], {"value": answer_of(array)})
     return array
 
 
@@ -54,10 +53,6 @@ def follow_size(size: Symbolic, test: str = "") -> int | None:
             value = emit(builder, OPS[test], [value, zero], {})[0].outputs[0]
     follow(builder, value)
     return getattr(operator, test)(number, 0) if test else number
-
-
-def _nested_tuples(thing: Any) -> Any:
-    return tuple(map(_nested_tuples, thing)) if isinstance(thing, list) else thing
 
 
 Symbolic.followed = follow_size

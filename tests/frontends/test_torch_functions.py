@@ -39,6 +39,32 @@ def test_what_a_function_closes_over():
         assert_close(grads[name], parameter.grad)
 
 
+def test_a_module_that_is_an_argument_has_parameters():
+    def loss(model, x, *, heads):
+        return sum(head(model(x).tanh()).sum() for head in heads)
+
+    model, heads = nn.Linear(3, 2), [nn.Linear(2, 1), nn.Linear(2, 1)]
+    found, grads = gk.grad(gk.from_torch(loss, model, X, heads=heads))(X)
+    wanted = loss(model, X, heads=heads)
+    wanted.backward()
+    assert_close(found, wanted)
+    modules = nn.ModuleDict({"model": model, "heads_0": heads[0], "heads_1": heads[1]})
+    assert set(grads) == set(modules.state_dict())
+    for name, parameter in modules.named_parameters():
+        assert_close(grads[name], parameter.grad)
+
+
+def test_a_distribution_checks_its_arguments_with_guards():
+    def likelihood(x, scale):
+        return torch.distributions.Normal(0.0, scale).log_prob(x).sum()
+
+    graph = gk.from_torch(likelihood, X, torch.ones(3))
+    assert_close(graph(X, torch.full((3,), 2.0)), likelihood(X, torch.full((3,), 2.0)))
+    assert not [node for node in graph.nodes if node.op.startswith("aten::_is")]
+    with pytest.raises(gk.GkvizError, match="guard"):
+        graph(X, -torch.ones(3))
+
+
 class Coder(nn.Module):
     def __init__(self):
         super().__init__()

@@ -12,14 +12,15 @@ import torch
 
 from gkviz.ir.names import Namer
 from gkviz.tracing.generators import Named, Reach
+from gkviz.tracing.trace import parameter_names
 
 
 class _Holdings(Reach):
-    """What a function reaches through its closure, globals and defaults, by variable name."""
+    """The modules and the tensors within reach, each by the name of its variable."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, *roots: Any) -> None:
         self.found: list[Named] = []
-        super().__init__(function)
+        super().__init__(*roots)
 
     def _held_by(self, name: str, thing: Any) -> Iterable[Named]:
         if isinstance(thing, torch.nn.Module | torch.Tensor):
@@ -34,7 +35,9 @@ class _Holdings(Reach):
 class FunctionModule(torch.nn.Module):
     """A tensor that requires grad is a parameter. A module's method has that module's own names."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
         super().__init__()
         inner = function
         while isinstance(inner, partial):
@@ -48,9 +51,14 @@ class FunctionModule(torch.nn.Module):
             self.owner = owner
             return
         names = Namer(dir(self))
+        positional, _ = parameter_names(function, self.name, args, kwargs)
+        given = dict(zip(positional, args, strict=True)) | kwargs
+        passed = [(name, x) for name, x in _Holdings(given).found if not torch.is_tensor(x)]
+        found = [*passed, *_Holdings(function).found]
         # Modules come first, so that a weight is named after its module and not after an alias.
-        for wish, thing in sorted(_Holdings(function).found, key=lambda n: torch.is_tensor(n[1])):
-            if not any(thing is x for x in chain(self.parameters(), self.buffers())):
+        for wish, thing in sorted(found, key=lambda n: torch.is_tensor(n[1])):
+            held = chain(self.children(), self.parameters(), self.buffers())
+            if not any(thing is x for x in held):
                 self._hold(names.claim(re.sub(r"\W", "_", wish).strip("_") or "held"), thing)
 
     def _hold(self, name: str, thing: torch.nn.Module | torch.Tensor) -> None:

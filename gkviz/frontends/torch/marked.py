@@ -22,7 +22,7 @@ from gkviz.gradient.sweep import Sweep
 from gkviz.ir.active import current_builder
 from gkviz.ir.dependence import live_nodes
 from gkviz.ir.emit import emit
-from gkviz.ir.guards import is_guard
+from gkviz.ir.guards import answer_of, is_guard
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Value
 from gkviz.ir.registry import OPS
@@ -106,7 +106,7 @@ class MarkedImporter(Importer):
         shape = x.shape if all(isinstance(size, int) for size in x.shape) else -1
         found = np.reshape(elements, shape).astype(x.dtype)
         with current_builder().stamping(**{"source": source_at(file, line)} if file else {}):
-            guard(x, value=found.item() if found.size == 1 else _nested(found.tolist()))
+            guard(x, value=answer_of(found))
 
     def _forward(self, operands: list[Tensor]) -> None:
         values = list(map(_operand, operands))
@@ -222,7 +222,3 @@ def _refuse(fault: str, *_: Any) -> None:
 
 def _is_float(thing: Any) -> bool:
     return isinstance(thing, Tensor) and dtypes.is_inexact(thing.dtype)
-
-
-def _nested(elements: Any) -> Any:
-    return tuple(map(_nested, elements)) if isinstance(elements, list) else elements

@@ -51,7 +51,7 @@ def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shap
                 remedy = "Give dynamic_shapes to torch.export.export, or pass the module itself."
                 raise ModelError("the sizes of an exported program are settled", remedy)
             return _build(_described(thing, "program"))
-        module = _as_module(thing)
+        module = _as_module(thing, args, kwargs)
         with left_as_it_was(module):
             graph, exported = _captured(module, args, kwargs, dynamic_shapes)
     for warning in dict.fromkeys(exported.warnings):
@@ -59,7 +59,7 @@ def read(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shap
     return graph
 
 
-def _as_module(thing: Any) -> torch.nn.Module:
+def _as_module(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.nn.Module:
     if not callable(thing) or isinstance(thing, type):
         raise ModelError(
             "gk.from_torch takes a module, a function or an exported program, "
@@ -70,7 +70,7 @@ def _as_module(thing: Any) -> torch.nn.Module:
         raise ModelError("torch.export cannot read TorchScript", "Pass the original module.")
     if isinstance(thing, torch._dynamo.eval_frame.OptimizedModule):
         thing = thing._orig_mod
-    return thing if isinstance(thing, torch.nn.Module) else FunctionModule(thing)
+    return thing if isinstance(thing, torch.nn.Module) else FunctionModule(thing, args, kwargs)
 
 
 def _captured(

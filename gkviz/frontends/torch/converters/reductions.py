@@ -47,6 +47,7 @@ converters(
     {
         "any": _truth(ops.any),
         "all": _truth(ops.all),
+        "_is_all_true": _truth(ops.all),  # how a distribution checks its arguments
         "cumsum": _scan(ops.cumsum),
         "cumprod": _scan(ops.cumprod),
         "var_mean": _with_mean("aten::var"),
