@@ -1,7 +1,7 @@
 """One graph that applies the op tables' ops to stored arrays, and holds the results that they gave.
 
 `version_1/every_op.gkviz` was saved from this while the op tables matched their oracles. Running
-this writes a further file, for the ops that no kept file has yet: give it the file's name.
+this writes a further file, for the ops that no kept file has yet: give it the file's path from here.
 """
 
 import sys
@@ -15,11 +15,11 @@ from gkviz.ir.registry import OPS
 from tests.ops import harness
 from tests.saved.programs import parameter
 
-KEPT = Path(__file__).with_name("version_1")
+KEPT = Path(__file__).parent
 
 
 def kept_files():
-    return sorted(KEPT.glob("every_op*.gkviz"))
+    return sorted(KEPT.glob("version_*/every_op*.gkviz"))
 
 
 def ops_of(graph):
@@ -30,7 +30,8 @@ def stages(case):
     """Each graph that a case leads to, with its arguments."""
     graph = gk.trace(case.fn, *case.inputs)
     found = [(graph, case.inputs)]
-    if case.gradient and any(map(harness.is_inexact, case.inputs)):
+    is_static = all(isinstance(size, int) for y in graph.outputs for size in y.shape)
+    if case.gradient and is_static and any(map(harness.is_inexact, case.inputs)):
         cotangents = [harness.normal(*y.shape).astype(y.dtype) for y in graph.outputs]
         found.append((gk.vjp(graph), [*case.inputs, graph.structure.build(cotangents)]))
     inner = {op for node in graph.nodes if node.body for op in ops_of(node.body)} - ops_of(graph)
@@ -56,8 +57,16 @@ def every_op(cases, known):
         return harness.leaves(flat(graph.run(stored))), results
 
     whole = gk.trace(lambda: {label: apply(label, *pair) for label, pair in chosen.items()})
-    # Sources would put this checkout's path in the file.
-    return replace(whole, nodes=tuple(replace(n, source=None, origin=None) for n in whole.nodes))
+    return without_sources(whole)
+
+
+def without_sources(graph):
+    """Sources would put this checkout's path in the file."""
+    nodes = (
+        replace(node, source=None, origin=None, regions=tuple(map(without_sources, node.regions)))
+        for node in graph.nodes
+    )
+    return replace(graph, nodes=tuple(nodes))
 
 
 def flat(result):

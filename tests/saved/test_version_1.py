@@ -173,7 +173,7 @@ def test_classes(opened):
     assert (output.logits.tolist(), best.values, best.indices) == ([2, 6, 3], 5, 1)
 
 
-@pytest.mark.parametrize("file", every_op.kept_files(), ids=lambda file: file.name)
+@pytest.mark.parametrize("file", every_op.kept_files(), ids=lambda file: file.parent.name)
 def test_ops_still_mean_what_they_meant(file):
     for label, (now, then) in gk.load(file)().items():
         try:

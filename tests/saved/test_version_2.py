@@ -46,7 +46,17 @@ def ill_typed():
     return gk.trace(model, gk.spec("T", "float64"), np.array(True)).bind(T=4)
 
 
-PROGRAMS = [loops, selections, ill_typed]
+def guarded():
+    def model(x):
+        y = x.copy()
+        while y.max() > 0.75:
+            y[1:] /= 2
+        return (y[y > 0] ** 2).sum()
+
+    return gk.grad(gk.trace(model, X))
+
+
+PROGRAMS = [loops, selections, ill_typed, guarded]
 
 
 @pytest.fixture(params=["kept", "saved today", "saved twice"])
@@ -89,6 +99,17 @@ def test_ill_typed(opened):
         assert runnable(X, False) == 2
         with pytest.raises(gk.GkvizError, match="was given T=4"):
             runnable(X, True)
+
+
+def test_guarded(opened):
+    graph, plan = opened(guarded)
+    assert [guard.value for guard in graph.guards] == [True, True, False]
+    for runnable in (graph, plan):
+        loss, gradients = runnable(X)
+        assert_allclose(loss, 0.5**2 + 0.5**2 + 0.125**2)
+        assert_allclose(gradients["x"], [1, 0, 0.25, 0.0625])
+        with pytest.raises(gk.GkvizError, match=r"(?s)a guard fails.*\.py, line \d+"):
+            runnable(X / 2)
 
 
 def test_a_file_that_needs_none_of_this_is_of_version_1(tmp_path):
