@@ -123,6 +123,14 @@ def swaps_data(x):
     return y * z * (w + alias) * x.data
 
 
+def is_its_own_cast(x):
+    y = x.sin()
+    earlier = y.exp()
+    with torch.no_grad():
+        scale = y.float().contiguous().abs()
+    return grad((earlier * y.float() * scale).sum(), y, create_graph=True)[0] * y
+
+
 def second_order(x):
     (slope,) = grad(Cube.apply(x).sum(), x, create_graph=True)
     return slope
@@ -141,6 +149,7 @@ FUNCTIONS = {
     ),
     "autograd inside": Recomputes.apply,
     "twice": second_order,
+    "its own cast": is_its_own_cast,
     "hooks": hooked,
     "data": swaps_data,
 }
@@ -177,6 +186,7 @@ def test_a_function_that_cannot_be_traced_is_a_foreign_call(apply):
 def test_a_hook_that_cannot_be_followed_refuses_only_the_gradient():
     def clipped(x):
         y = 2 * x
+        y[0] = 2 * x[0]
         y.register_hook(lambda g: g / float(g.norm()))
         return y
 

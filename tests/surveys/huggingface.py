@@ -77,6 +77,8 @@ def build(name, draw=0):
             with torch.no_grad():  # a weight that starts at zero would hide what is behind it
                 for parameter in filter(torch.is_floating_point, model.parameters()):
                     parameter += (0.02 + 0.1 * draw) * torch.randn_like(parameter)
+                for buffer in filter(torch.is_floating_point, model.buffers() if draw else ()):
+                    buffer += 0 if buffer.any() else torch.randn_like(buffer)  # such as a codebook
                 return model, _arguments(model)
         except Exception as error:
             reasons.append(_said(error))

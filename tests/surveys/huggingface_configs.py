@@ -117,6 +117,8 @@ def _shrunk(key, value, fields, recipe, tokens):
         return _UNSET[key]
     if value is None and key in ("head_dim", "num_key_value_heads") and recipe.width == "equal":
         return 16 if key == "head_dim" else 2
+    if key == "axial_pos_embds":  # they would fix the length of the text
+        return False
     if type(value) is float and "dropout" in key:
         return 0.0
     if type(value) is not int:

@@ -28,6 +28,7 @@ from torch.utils._sympy.reference import TensorReferenceAnalysis
 from gkviz.errors import TraceError
 from gkviz.frontends.torch import markers
 from gkviz.frontends.torch.examples import Examples, Knowledge, untraced
+from gkviz.frontends.torch.functions import is_float
 from gkviz.frontends.torch.provenance import line_among
 from gkviz.frontends.torch.recording import Follows, Recording
 from gkviz.frontends.torch.sizes import SYMBOLIC
@@ -156,8 +157,7 @@ class Follower(TorchFunctionMode):
         return self._examples.knowledge(self._node(x))
 
     def _is_varying_float(self, x: Tensor) -> bool:
-        is_float = x.is_floating_point() or x.is_complex()
-        return is_float and self._knowledge(x) is not Knowledge.CONSTANT
+        return is_float(x) and self._knowledge(x) is not Knowledge.CONSTANT
 
     def _stays_traced(self, x: Tensor) -> bool:
         return self._is_varying_float(x) or self._knowledge(x) is Knowledge.NOTHING
@@ -200,9 +200,9 @@ class Follower(TorchFunctionMode):
 
     def _op(self, trace: Callable[[], Any], op: Any, args: tuple[Any, ...]) -> Any:
         """Trace an op. If its shapes are in doubt, guard what settles them and try again."""
-        read = self._recording.node_of(args[0]) if op in _READS else None
-        if read and self._examples.knowledge(read) is Knowledge.CONSTANT:
-            real = self._examples[read]
+        if op in _READS and self._is_fixed(args[0]):
+            with self._recording.tracing():
+                real = self._guarded(args[0])
             with untraced():
                 return real.item()
         asked = set()
@@ -240,6 +240,15 @@ class Follower(TorchFunctionMode):
                 for symbol in results.node.expr.free_symbols - self._symbols.keys():
                     self._symbols[symbol] = args[0].detach().to(dtype, copy=True).reshape(())
         return results
+
+    def _is_fixed(self, x: Tensor) -> bool:
+        """Whether an op that reads `x` as a number gets the example's, and not a symbol."""
+        if (node := self._recording.node_of(x)) is None:
+            return False
+        is_size = self._recording.follows is Follows.SIZES and not is_float(x)
+        return self._examples.knowledge(node) <= (
+            Knowledge.EXAMPLE if is_size else Knowledge.CONSTANT
+        )
 
     def _has_data(self, node: FxNode) -> bool:
         return Knowledge.NOTHING not in map(self._examples.knowledge, node.all_input_nodes)

@@ -118,7 +118,7 @@ def _stop_gradients(region: GraphModule) -> None:
     output = graph.output_node()
 
     def detached(node: FxNode) -> FxNode:
-        if not _is_float(node) or _written(node).op == "placeholder":
+        if not _is_float(node) or _uncast(_written(node)).op == "placeholder":
             return node
         # The clone keeps a later write from being taken for a write to what was detached.
         return _call(output, aten.clone.default, _call(output, aten.detach.default, node))
@@ -176,6 +176,15 @@ def _is_float(node: FxNode) -> bool:
 def _written(node: FxNode) -> FxNode:
     """The tensor that a chain of in-place ops returns."""
     while writes(node) and isinstance(node.args[0], FxNode):
+        node = node.args[0]
+    return node
+
+
+def _uncast(node: FxNode) -> FxNode:
+    """`x.to(x.dtype)` is `x` itself, gradient and all."""
+    while getattr(node.target, "overloadpacket", None) is aten.to and True not in node.args[1:]:
+        if node.kwargs.get("copy") or node.meta["val"].dtype != node.args[0].meta["val"].dtype:
+            break
         node = node.args[0]
     return node
 

@@ -16,13 +16,13 @@ import torch
 _LIBRARY = torch.library.Library("gkviz", "FRAGMENT")
 
 
-def _marker(schema: str, kernel: Callable[..., Any] | None = None) -> Any:
-    """One with no kernel has no result either, and is kept although nothing reads it."""
+def _marker(schema: str, kernel: Callable[..., Any] = lambda *_: None) -> Any:
+    """It stays in the program even if nothing reads it."""
     name = _LIBRARY.define(schema)
-    _LIBRARY.impl(name, kernel or (lambda *_: None), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
     op = getattr(torch.ops.gkviz, name).default
-    torch.library.register_fake(op, kernel or (lambda *_: None), lib=_LIBRARY)
-    return op if kernel else torch.fx.node.has_side_effect(op)
+    torch.library.register_fake(op, kernel, lib=_LIBRARY)
+    return torch.fx.node.has_side_effect(op)
 
 
 def _like(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -34,6 +34,8 @@ def settle(shapes: Any, expr: Any, answer: bool | int) -> None:
     shapes.size_like -= expr.free_symbols  # else it would not replace one by 0 or 1
     fact = expr if answer is True else ~expr if answer is False else sympy.Eq(expr, answer)
     shapes.guard_or_defer_runtime_assert(fact, "guarded")
+    if expr.is_Symbol and type(answer) is int:
+        shapes.constrain_symbol_range(expr, answer, answer)
 
 
 def _size(x: torch.Tensor, axis: int, guarded: int | None = None) -> torch.Tensor:
@@ -45,9 +47,7 @@ def _size(x: torch.Tensor, axis: int, guarded: int | None = None) -> torch.Tenso
 
 guard = _marker("guard(Tensor x, int[] elements, str file, int line) -> ()")
 # Unlike `x.shape[axis]`, it does not become a number once PyTorch has been told what the size is.
-size = torch.fx.node.has_side_effect(
-    _marker("size(Tensor x, int axis, int? guarded=None) -> Tensor", _size)
-)
+size = _marker("size(Tensor x, int axis, int? guarded=None) -> Tensor", _size)
 
 # An `autograd.Function` is its forward, between these two, and then its backward, up to `function`.
 forward = _marker("forward(Tensor[] operands) -> ()")

@@ -118,4 +118,11 @@ class Recording:
             finally:
                 self.is_in_op = False
 
-        return self.around_op(trace, op, args)
+        first = args[0] if args and torch.is_tensor(args[0]) else None
+        before = None if first is None or op._schema.is_mutable else self.node_of(first)
+        results = self.around_op(trace, op, args)
+        if before and results is first:
+            # As after `x.to(x.dtype)`. Export would read `x` from this op from now on, and so lose
+            # its gradient if the op is under `no_grad`.
+            self.bind(first, before)
+        return results
