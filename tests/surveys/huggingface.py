@@ -26,6 +26,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 import transformers as hf
+from torch.utils._pytree import tree_map
 from transformers.models.auto import modeling_auto
 
 import gkviz as gk
@@ -173,15 +174,15 @@ def _first_fault(found, grads, wanted):
     return next(filter(None, faults), "")
 
 
-def _is_on_a_tie(model, kwargs, wanted):
-    """Whether PyTorch itself fails the comparison in float64, as when `topk` meets near ties."""
+def _in_float64(model, kwargs, wanted):
+    """PyTorch's results with less rounding, in the dtypes of those that are `wanted`."""
     wide = {key: x.double() if is_float(x) else x for key, x in kwargs.items()}
     try:
-        outputs, _, gradients = _by_pytorch(model.double(), wide)
+        outputs, cotangents, gradients = _by_pytorch(model.double(), wide)
     except RuntimeError:
-        return False
-    found = [y.to(want.dtype).numpy(force=True) for y, want in zip(outputs, wanted[0], strict=True)]
-    return bool(_first_fault(found, {k: g.float().numpy() for k, g in gradients.items()}, wanted))
+        return wanted
+    outputs = [y.to(like.dtype) for y, like in zip(outputs, wanted[0], strict=True)]
+    return outputs, cotangents, {name: g.float() for name, g in gradients.items()}
 
 
 def compare(model, kwargs, wanted):
@@ -189,9 +190,15 @@ def compare(model, kwargs, wanted):
     graph = gk.from_torch(model, **kwargs)
     step = gk.vjp(graph, wrt=list(gradients))
     found, grads = step(**kwargs, cotangent=graph.structure.build(cotangents))
-    fault = _first_fault(take_apart(found)[0], grads, wanted)
+    found, facts = take_apart(found)[0], {}
+    if fault := _first_fault(found, grads, wanted):
+        precise = _in_float64(model, kwargs, wanted)
+        fault = _first_fault(found, grads, precise) and fault
+        # PyTorch may fail the comparison with itself, as when `topk` meets near ties.
+        own = tree_map(lambda x: x.numpy(force=True), (wanted[0], gradients))
+        facts = {"float64": True, "tied": bool(_first_fault(*own, precise))}
     foreign = sorted({node.op for node in graph.nodes if node.definition.foreign})
-    facts = {"guards": len(graph.guards), "foreign": foreign, "nodes": len(graph.nodes)}
+    facts |= {"guards": len(graph.guards), "foreign": foreign, "nodes": len(graph.nodes)}
     return {"verdict": "wrong" if fault else "match", "why": fault, **facts}
 
 
@@ -221,11 +228,8 @@ def examine(name, built=lambda: None, draw=0):
         result = {"verdict": "refused", "why": str(error)[:600]}
     except Exception as error:
         result = {"verdict": "crashed", "why": _said(error)}
-    if result["verdict"] == "wrong" and draw < MOST_DRAWS - 1:
-        with _fixed_noise():
-            is_tied = _is_on_a_tie(model, kwargs, wanted)
-        if is_tied:
-            return examine(name, built, draw + 1)
+    if result["verdict"] == "wrong" and result["tied"] and draw < MOST_DRAWS - 1:
+        return examine(name, built, draw + 1)
     return result | {"inputs": list(kwargs), "draw": draw}
 
 
