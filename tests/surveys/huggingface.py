@@ -19,7 +19,7 @@ import sys
 import time
 import warnings
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -204,12 +204,10 @@ def compare(model, kwargs, wanted):
 
 def _reference(model, kwargs):
     """Some models can be differentiated only without their cache, or in training mode."""
-    for more, is_training in [({}, False), ({"use_cache": False}, False), ({}, True)]:
-        try:
-            return kwargs | more, _by_pytorch(model.train(is_training), kwargs | more)
-        except Exception:
-            if is_training:
-                raise
+    for given in (kwargs, kwargs | {"use_cache": False}):
+        with suppress(Exception):
+            return given, _by_pytorch(model, given)
+    return kwargs, _by_pytorch(model.train(), kwargs)
 
 
 def examine(name, built=lambda: None, draw=0):
