@@ -21,6 +21,7 @@ from gkviz.ops.creation import arange, require_fits
 from gkviz.ops.indexing import gather, getitem, row_indices, scatter_add, take
 from gkviz.ops.logic import where
 from gkviz.ops.numpy_creation import array
+from gkviz.ops.numpy_dtypes import real_tensor
 from gkviz.ops.scans import cumsum
 from gkviz.ops.views import along, broadcast_to, expand_dims, ravel, reshape
 from gkviz.tracing.define import function, register
@@ -97,6 +98,7 @@ def _at(combine: str, operand: Callable[[Any], Any] = lambda b: b) -> Callable[.
     def at(a: Any, indices: Any, b: Any) -> Tensor:
         """`a` after `ufunc.at(a, indices, b)`, in which an index counts each time that it comes."""
         a, given = as_tensor(a), number_dtype(b) if is_number(b) else as_tensor(b).dtype
+        a = real_tensor(a) if combine in ("max", "min") else a
         terms = operand(_as_dtype(b, a.dtype))
         if dtypes.CATEGORIES[given] > dtypes.CATEGORIES[a.dtype] or terms.dtype != a.dtype:
             problem = f"each step would be rounded to {a.dtype}"

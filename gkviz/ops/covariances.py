@@ -13,6 +13,7 @@ from gkviz.ops.arithmetic import maximum
 from gkviz.ops.complex_numbers import complex
 from gkviz.ops.elementary import sqrt
 from gkviz.ops.matrices import adjoint, diagonal
+from gkviz.ops.numpy_dtypes import in_float64
 from gkviz.ops.reductions import mean, sum
 from gkviz.ops.slicing import concatenate
 from gkviz.ops.stacking import atleast_2d
@@ -65,7 +66,7 @@ def cov(
 
 
 def _weights(w: Any, x: Tensor) -> Any:
-    w = as_tensor(w).astype(dtypes.FLOAT64)
+    w = in_float64(w)
     require_shape(w.shape, x.shape[1:], "the weights")
     return w
 

@@ -18,7 +18,7 @@ from gkviz.ops.creation import arange, zeros_like
 from gkviz.ops.elementary import sqrt
 from gkviz.ops.lapack import as_column
 from gkviz.ops.logic import isfinite, where
-from gkviz.ops.numpy_dtypes import in_floats
+from gkviz.ops.numpy_dtypes import in_float64, in_floats
 from gkviz.ops.ordering import argsort
 from gkviz.ops.reductions import sum
 from gkviz.ops.scans import cumprod
@@ -78,7 +78,7 @@ def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Tensor:
     """The broken line through `(xp, fp)` at `x`, and `left` or `right` beyond the rising `xp`."""
-    x, xp = as_tensor(x).astype(dtypes.FLOAT64), _vector(xp, "xp").astype(dtypes.FLOAT64)
+    x, xp = in_float64(x), in_float64(_vector(xp, "xp"))
     fp = _vector(fp, "fp")
     fp = fp.astype(dtypes.COMPLEX128 if dtypes.is_complex(fp.dtype) else dtypes.FLOAT64)
     require_equal(xp.shape[0], fp.shape[0], "xp and fp differ in length")

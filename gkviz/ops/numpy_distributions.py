@@ -15,7 +15,7 @@ from gkviz.ops.creation import arange, full
 from gkviz.ops.indexing import gather, scatter_add, take_along_axis
 from gkviz.ops.logic import isnan, where
 from gkviz.ops.numpy_creation import linspace
-from gkviz.ops.numpy_dtypes import in_floats, numpy_dtype
+from gkviz.ops.numpy_dtypes import in_float64, in_floats, numpy_dtype
 from gkviz.ops.ordering import sort
 from gkviz.ops.reductions import count, join_axes, max, min, reduced_axes, sum
 from gkviz.ops.rounding import ceil, floor, round
@@ -38,7 +38,7 @@ def _quantiles(x: Any, q: Any, axis: Any, method: str, keepdims: bool, skips_nan
     if method not in _METHODS:
         raise GkvizError(f"there is no method {method!r}", did_you_mean(str(method), _METHODS))
     x = in_floats(x) if method in ("linear", "midpoint") else as_tensor(x)
-    axes, shares = reduced_axes(x, axis), as_tensor(q).astype(dtypes.FLOAT64)
+    axes, shares = reduced_axes(x, axis), in_float64(q)
     require_at_most(1, size := count(x, axes), "there must be an element to take a quantile of")
     rows = sort(join_axes(x, axes))  # with NaN last
     last = sum(~isnan(rows), -1, keepdims=True) - 1
@@ -100,7 +100,7 @@ def bincount(x: Any, weights: Any = None, minlength: Size = 0) -> Tensor:
             raise TraceError("the length of the result depends on the data", remedy) from None
         length = minlength
     checked = gather(arange(length), bins.astype(dtypes.INT64), axis=0, wraps=False)
-    weights = None if weights is None else as_tensor(weights).astype(dtypes.FLOAT64)
+    weights = None if weights is None else in_float64(weights)
     return _totals(checked, weights, length)
 
 

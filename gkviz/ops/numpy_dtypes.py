@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gkviz.arrays import dtypes
+from gkviz.errors import DTypeError
 from gkviz.tracing.define import function, register
 from gkviz.tracing.tensor import Tensor, as_tensor
 
@@ -21,6 +22,18 @@ def in_floats(x: Any) -> Tensor:
     """`x`, with bools and integers in float64."""
     x = as_tensor(x)
     return x if dtypes.is_inexact(x.dtype) else x.astype(dtypes.FLOAT64)
+
+
+def real_tensor(x: Any) -> Tensor:
+    x = as_tensor(x)
+    if dtypes.is_complex(x.dtype):
+        raise DTypeError(f"it takes real values, not {x.dtype}", "Take .real or abs() first.")
+    return x
+
+
+def in_float64(x: Any) -> Tensor:
+    """A cast alone would drop an imaginary part."""
+    return real_tensor(x).astype(dtypes.FLOAT64)
 
 
 @function

@@ -20,7 +20,7 @@ from gkviz.ops.grids import broadcast_arrays
 from gkviz.ops.indexing import gather, take_along_axis
 from gkviz.ops.logic import isclose, isnan, where
 from gkviz.ops.nonzero import nonzero
-from gkviz.ops.numpy_dtypes import numpy_dtype
+from gkviz.ops.numpy_dtypes import numpy_dtype, real_tensor
 from gkviz.ops.ordering import argsort
 from gkviz.ops.reductions import all, any
 from gkviz.ops.selecting import unique
@@ -145,7 +145,7 @@ def _argpartition(x: TensorType, *, kth: tuple[int, ...], axis: int, of_values: 
 @function
 def partition(x: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
     """`x` with its `kth` elements in their sorted places, and the smaller ones before them."""
-    x, axis = along(x, axis)
+    x, axis = along(real_tensor(x), axis)
     order = _argpartition(x, kth=list(map(as_size, as_tuple(kth))), axis=axis, of_values=True)
     return take_along_axis(x, order, axis)
 
@@ -153,7 +153,7 @@ def partition(x: Any, kth: Any, axis: int | None = -1, kind: str = "introselect"
 @function
 def argpartition(x: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
     """The positions that would partition `x`."""
-    x, axis = along(x, axis)
+    x, axis = along(real_tensor(x), axis)
     return _argpartition(x, kth=list(map(as_size, as_tuple(kth))), axis=axis, of_values=False)
 
 

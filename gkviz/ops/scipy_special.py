@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gkviz.arrays import dtypes
 from gkviz.ops import activations, elementary, statistics
 from gkviz.ops.arithmetic import minimum, sign
 from gkviz.ops.elementary import exp, lgamma, log, log1p, ndtr
 from gkviz.ops.logic import isinf, isnan, where
-from gkviz.ops.numpy_dtypes import in_floats
+from gkviz.ops.numpy_dtypes import in_float64, in_floats
 from gkviz.ops.reductions import max, sum
 from gkviz.ops.special_functions import REALS, gamma, log_ndtr, ndtri
 from gkviz.ops.views import squeeze, stop_gradient
@@ -94,7 +93,7 @@ def loggamma(x: Any) -> Tensor:
 @function
 def multigammaln(x: Any, d: int) -> Tensor:
     """The logarithm of the gamma function in `d` dimensions."""
-    x = as_tensor(x).astype(dtypes.FLOAT64)
+    x = in_float64(x)
     total: Any = d * (d - 1) / 4 * math.log(math.pi)
     for j in range(d):
         total = total + lgamma(x - j / 2)
@@ -104,20 +103,20 @@ def multigammaln(x: Any, d: int) -> Tensor:
 @function
 def factorial(n: Any) -> Tensor:
     """`gamma(n + 1)`, and 0 below 0."""
-    n = as_tensor(n).astype(dtypes.FLOAT64)
+    n = in_float64(n)
     return where(n < 0, 0, gamma(where(n < 0, 0, n) + 1))
 
 
 @function
 def polygamma(n: int, x: Any) -> Tensor:
     """Derivative number `n` of `digamma`, in float64."""
-    return elementary.polygamma(n, as_tensor(x).astype(dtypes.FLOAT64))
+    return elementary.polygamma(n, in_float64(x))
 
 
 def _offer_normal(name: str, formula: Function, standardizes: bool = True) -> None:
     def front(x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
         """A method of the normal distribution with mean `loc` and deviation `scale`."""
-        x, loc, scale = (as_tensor(each).astype(dtypes.FLOAT64) for each in (x, loc, scale))
+        x, loc, scale = (in_float64(each) for each in (x, loc, scale))
         y = formula((x - loc) / scale, scale) if standardizes else loc + scale * formula(x)
         return where(scale > 0, y, math.nan)
 

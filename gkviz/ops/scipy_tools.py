@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError, ShapeError, did_you_mean
 from gkviz.ir.shapes import require_equal
 from gkviz.ops.complex_numbers import conj
 from gkviz.ops.elementary import sqrt
+from gkviz.ops.numpy_dtypes import in_float64
 from gkviz.ops.numpy_signals import trapezoid, trapezoids
 from gkviz.ops.padding import pad
 from gkviz.ops.rearranging import flip
@@ -88,7 +88,7 @@ _METRICS: dict[str, Function] = {
 @function
 def cdist(XA: Any, XB: Any, metric: str = "euclidean") -> Tensor:
     """The distance from each row of `XA` to each row of `XB`."""
-    a, b = (as_tensor(x).astype(dtypes.FLOAT64) for x in (XA, XB))
+    a, b = (in_float64(x) for x in (XA, XB))
     if (a.ndim, b.ndim) != (2, 2):
         raise ShapeError("both operands must be matrices", "Give a row for each point.")
     require_equal(a.shape[1], b.shape[1], "the points differ in length")

@@ -148,7 +148,7 @@ def _is_copy(call: UsersCall, y: Tensor, base: Tensor, steps: Sequence[Node]) ->
     if call.name in _IF_IDLE:
         return bool(steps)
     if call.name == "diag":
-        return base.ndim == 1
+        return len(type_of(base).sizes or ()) == 1
     if call.name == "getitem" and picks_by_array(call.args[1]):
         return True
     if call.name in ("getitem", "unstack") and type_of(y).sizes == ():

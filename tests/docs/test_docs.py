@@ -18,5 +18,6 @@ def test_a_page_is_current_its_links_lead_somewhere_and_its_examples_run(
     monkeypatch.chdir(tmp_path)
     module = ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)  # torch.cond imports a function's module
-    for example in re.findall(r"```python\n(.*?)```", text, re.S):
-        exec(compile(example, page.name, "exec"), vars(module))
+    for i, example in enumerate(re.findall(r"```python\n(.*?)```", text, re.S)):
+        (file := tmp_path / f"{page.stem}_{i}.py").write_text(example, encoding="utf-8")
+        exec(compile(example, file, "exec"), vars(module))

@@ -56,7 +56,7 @@ def test_a_module_that_is_an_argument_has_parameters():
 
 def test_a_distribution_checks_its_arguments_with_guards():
     def likelihood(x, scale):
-        return torch.distributions.Normal(0.0, scale).log_prob(x).sum()
+        return torch.distributions.Normal(0.0, scale, validate_args=True).log_prob(x).sum()
 
     graph = gk.from_torch(likelihood, X, torch.ones(3))
     assert_close(graph(X, torch.full((3,), 2.0)), likelihood(X, torch.full((3,), 2.0)))

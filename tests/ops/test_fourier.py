@@ -14,6 +14,8 @@ X, Z = normal(2, 3, 5), complex_normal(2, 3, 4)
 
 def case(label, inverse, transform):
     def oracle(x):
+        if x.is_complex():
+            return transform(x)
         wide = x if x.dtype == torch.float64 else x.float()
         return torch.view_as_real(transform(torch.complex(*wide.unbind(-1)))).to(x.dtype)
 

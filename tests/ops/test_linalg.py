@@ -56,7 +56,7 @@ CASES = [
     whole("pinv", la.pinv, torch.linalg.pinv, TALL, unknown_rank=False),
     line("linalg.inv", la.inv, BATCH),
     line("linalg.slogdet", la.slogdet, BATCH),
-    line("linalg.cholesky", la.cholesky, POSITIVE),
+    line("linalg.cholesky", la.cholesky, POSITIVE + 3 * np.eye(3)),
     line("linalg.eigh", la.eigh, BATCH),
     line("linalg.eigvalsh", lambda a: la.eigvalsh(a, "U"), Z),
     line("linalg.eig", la.eig, ROTATING),

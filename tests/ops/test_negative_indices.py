@@ -34,6 +34,8 @@ ARGUMENTS = {
     "take_along_axis": {"indices": -PLACES},
     "put_along_axis": {"indices": -PLACES},
     "topk": {"k": 2},
+    "partition": {"kth": -2},
+    "argpartition": {"kth": -2},
     "repeat": {"repeats": 2},
     "roll": {"shift": -1},
     "average": {"weights": np.arange(4.0)},

@@ -21,8 +21,11 @@ def mean_without_nan(x):
 
 
 def variance_without_nan(x):
-    squares = without_nan(x, 0) ** 2 + 0 * x.detach()  # NaN where `x` is, but not in the gradient
-    return mean_without_nan(squares) - mean_without_nan(x) ** 2
+    def squared(z):
+        return (z * z.conj()).real
+
+    holes = 0 * x.detach().real  # NaN where `x` is, but not in the gradient
+    return mean_without_nan(squared(without_nan(x, 0)) + holes) - squared(mean_without_nan(x))
 
 
 CASES = [

@@ -26,7 +26,7 @@ CASES = [
     front(
         "correlate",
         np.correlate,
-        lambda a, v: F.conv1d(a[None], v[None, None])[0],
+        lambda a, v: F.conv1d(a[None], v.conj()[None, None])[0],
         *(normal(6), normal(3)),
         symbolic={6},
         empty=False,

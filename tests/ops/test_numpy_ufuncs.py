@@ -49,7 +49,7 @@ CASES = [
 if hasattr(np, "matvec"):
     CASES += [
         front("matvec", lambda a, b: np.matvec(a, b), torch.mv, M, V),
-        front("vecmat", lambda a, b: np.vecmat(b, a.T), torch.mv, M, V),
+        front("vecmat", lambda a, b: np.vecmat(b, a.T), lambda a, b: a @ b.conj(), M, V),
     ]
 
 test_op = table(CASES)

@@ -29,7 +29,7 @@ CASES = [
     ),
     scipys(
         "signal.correlate2d",
-        lambda x, k: valid_correlation(F.pad(x, (2, 2, 1, 1)), k),
+        lambda x, k: valid_correlation(F.pad(x, (2, 2, 1, 1)), k.conj()),
         *(X, K),
         empty=False,
     ),

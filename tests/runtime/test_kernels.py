@@ -92,7 +92,9 @@ def assert_same_edges(got, want):
 
 
 def test_only_the_pointwise_ops_that_c_lacks_have_no_scalar_form():
-    assert {op.name for op in POINTWISE if not op.scalar} == {"complex", "digamma", "polygamma"}
+    lacking = "bessel beta betaln complex digamma erfcx erfinv gamma gammainc gammaincc log_ndtr"
+    lacking += " ndtri polygamma"
+    assert {op.name for op in POINTWISE if not op.scalar} == set(lacking.split())
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

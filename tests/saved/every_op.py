@@ -1,7 +1,7 @@
 """One graph that applies the op tables' ops to stored arrays, and holds the results that they gave.
 
 `version_1/every_op.gkviz` was saved from this while the op tables matched their oracles. Running
-this writes a further file, for the ops that no kept file has yet: give it the file's path from here.
+this writes a further file, for the ops that no kept file has yet: give it the path from here.
 """
 
 import sys
