@@ -36,7 +36,7 @@ class Pass(Diagram):
         if not isinstance(node, Node) or node.definition is not UNCHANGED:
             return face
         name, source = (shorten(value_label(self.graph, v)) for v in (*node.outputs, *node.inputs))
-        return replace(face, name=name, op=source, lines=("passed on unchanged",))
+        return replace(face, name=name, op="", lines=(f"= {source}", "unchanged"))
 
     def tags(self, item: Item) -> list[Tag]:
         nodes = [n for n in self.nodes_in(item) if not is_control(n)]  # the ops inside read for it
