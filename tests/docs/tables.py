@@ -60,7 +60,7 @@ def course():
 
 
 def primitives():
-    kinds = [kind for kind in Kind if kind is not Kind.COMPOSITE]
+    kinds = [kind for kind in Kind if kind not in (Kind.COMPOSITE, Kind.OPAQUE)]
     rows = [
         [kind.value, code(sorted(n for n, op in OPS.items() if op.kind is kind))] for kind in kinds
     ]

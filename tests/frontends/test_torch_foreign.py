@@ -102,6 +102,23 @@ def test_ties_and_kinks_are_pytorchs():
     check(Calls(ties), randn(3, 40).round().detach().requires_grad_(), fused=False)
 
 
+def test_kinks_and_edges_need_no_foreign_call(tmp_path):
+    def edges(x):
+        labels, y = torch.tensor([1, 0, 2]), x.clone().mul_(2)  # a write has it traced again
+        return (
+            torch.cdist(x, y, np.inf), F.pdist(x, np.inf), x.logit(0.25),
+            F.multi_margin_loss(x, labels),
+            F.multi_margin_loss(x[0], labels[0], 2, 0.75, x[1].detach()),
+            F.multilabel_margin_loss(x, torch.tensor([[1, -1, 0, 0], [0, 2, -1, 1], [3, 2, 1, 0]])),
+            x.logit(), torch.special.xlog1py(x, x.abs()),
+        )  # fmt: skip
+
+    x = torch.tensor([[0, 1, 0.25, -1], [2, 1, 0.25, 0.75], [1, 0, 0.5, -1]], requires_grad=True)
+    parts = [lambda x, i=i: edges(x)[i] for i in range(8)]  # apart, so that no NaN hides another
+    for module in map(Calls, [*parts, torch.special.entr]):
+        check(module, x, graph=reloaded(gk.from_torch(module, x), tmp_path), fused=False)
+
+
 def test_a_saved_graph_sorts_without_pytorch(tmp_path):
     module, x = Calls(lambda x: (x.topk(2), x.sort(0), x.kthvalue(2))), randn(3, 5)
     graph = gk.from_torch(module, gk.spec(("B", 5)))

@@ -28,23 +28,6 @@ from gkviz.tracing.foreign import foreign_call
 from gkviz.tracing.tensor import Tensor, value_of
 
 _NUMBERS = {torch.SymInt: dtypes.INT64, torch.SymFloat: dtypes.FLOAT64, torch.SymBool: dtypes.BOOL}
-# At a kink, a tie or the edge of the domain, the gradients of their formulas are not their own.
-_CALLED_WHOLE = {
-    "aten::_cdist_forward",
-    "aten::_pdist_forward",
-    "aten::logit",
-    "aten::multi_margin_loss",
-    "aten::multilabel_margin_loss",
-    "aten::multilabel_margin_loss_forward",
-    "aten::pdist",
-    "aten::special_entr",
-    "aten::special_xlog1py",
-}
-
-
-def is_called_whole(node: FxNode) -> bool:
-    """Whether PyTorch's formula for an op would give another value or gradient than its kernel."""
-    return isinstance(node.target, OpOverload) and node.target._schema.name in _CALLED_WHOLE
 
 
 def call_pytorch(

@@ -23,7 +23,7 @@ from gkviz.errors import GkvizError, ModelError
 from gkviz.frontends.torch.control import METHODS, Control, Known
 from gkviz.frontends.torch.converters import convert
 from gkviz.frontends.torch.decompose import decomposition
-from gkviz.frontends.torch.foreign import call_pytorch, is_called_whole
+from gkviz.frontends.torch.foreign import call_pytorch
 from gkviz.frontends.torch.functional import AUTOCAST, GRAD_MODE
 from gkviz.frontends.torch.provenance import Frame, scope_of, source_of, users_frames
 from gkviz.frontends.torch.sizes import SYMBOLIC, Inexpressible, Sizes
@@ -173,8 +173,7 @@ class Importer(Builder):
         return self._checked(node, lambda: convert(node, args, {}, self.sizes))
 
     def _decomposed(self, node: FxNode, known: Known) -> Any:
-        stays_whole = node.target in self._opening or (self.calls_pytorch and is_called_whole(node))
-        found = None if stays_whole else decomposition(node)
+        found = None if node.target in self._opening else decomposition(node)
         if found is None:
             return NotImplemented
         graph, operands, facts = found

@@ -55,10 +55,11 @@ def _below_autograd(loop: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextmanager
-def _kernels(op: Any, kernels: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
-    """Replace some of an op's kernels. The op caches which one it has dispatched to."""
+def _kernels(op: Any, kernels: Mapping[Any, Callable[..., Any] | None]) -> Iterator[None]:
+    """Replace or remove some of an op's kernels. The op caches which one it has dispatched to."""
+    kept = {key: kernel for key, kernel in {**op.py_kernels, **kernels}.items() if kernel}
     try:
-        with patch.dict(op.py_kernels, kernels):
+        with patch.dict(op.py_kernels, kept, clear=True):
             op._dispatch_cache.clear()
             yield
     finally:
@@ -80,6 +81,9 @@ def traceable() -> Iterator[None]:
         for op in (higher.while_loop, higher.scan, higher.map_impl):
             autograd = {torch.DispatchKey.Autograd: partial(_below_autograd, op)}
             undo.enter_context(_kernels(op, autograd))
+        # A trace would open it with a formula whose gradient at a tie is not the op's.
+        margin = torch.ops.aten.multi_margin_loss.default
+        undo.enter_context(_kernels(margin, {torch.DispatchKey.Autograd: None}))
         for op in (torch.ops.aten.gru.input, torch.ops.aten.lstm.input):
             kernels = {key: partial(_shapes_only, kernel) for key, kernel in op.py_kernels.items()}
             undo.enter_context(_kernels(op, kernels))

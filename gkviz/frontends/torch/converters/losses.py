@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gkviz import ops
+from gkviz.ir.types import TensorType
 from gkviz.ops.aten.dispatch import converter, converters
 from gkviz.tracing.define import Function
 from gkviz.tracing.tensor import Tensor
@@ -43,3 +44,43 @@ converters(
 @converter("kl_div")
 def _(x: Tensor, target: Tensor, reduction: int, *, log_target: bool = False) -> Tensor:
     return ops.kl_div(x, target, reduction=_REDUCTIONS[reduction], log_target=log_target)
+
+
+def _shortfalls(rows: Tensor, labels: Tensor, margin: float) -> Tensor:
+    """By how much each label's score misses the margin over each class's. A tie has no gradient."""
+    gaps = margin - ops.take_along_axis(rows, labels, 1)[:, :, None] + rows[:, None]
+    return ops.where(gaps > 0, gaps, 0)
+
+
+def _reduced(terms: Tensor, reduction: int, result: TensorType) -> Tensor:
+    losses = ops.mean(ops.sum(terms, 1), 1)
+    return (losses, losses.mean(), losses.sum())[reduction].reshape(result.dims)
+
+
+@converter("multi_margin_loss")
+def _(
+    x: Tensor,
+    target: Tensor,
+    p: int,
+    margin: float,
+    weight: Tensor | None,
+    reduction: int,
+    *,
+    result: TensorType,
+) -> Tensor:
+    rows, labels = ops.atleast_2d(x), ops.atleast_1d(target)[:, None]
+    terms = _shortfalls(rows, labels, margin)
+    terms = terms if p == 1 else terms * terms
+    terms = terms if weight is None else terms * weight[labels[..., None]]
+    is_label = ops.arange(rows.shape[1]) == labels[..., None]
+    return _reduced(ops.where(is_label, 0, terms), reduction, result)
+
+
+@converter("multilabel_margin_loss")
+def _(x: Tensor, target: Tensor, reduction: int, *, result: TensorType) -> Tensor:
+    """A row's labels end at its first -1."""
+    rows, labels = ops.atleast_2d(x), ops.atleast_2d(target)
+    counts = (ops.cumsum(labels < 0, 1) == 0)[..., None]
+    is_label = ops.any(counts & (ops.arange(rows.shape[1]) == labels[..., None]), 1, keepdims=True)
+    terms = _shortfalls(rows, labels, 1)
+    return _reduced(ops.where(counts & ~is_label, terms, 0), reduction, result)

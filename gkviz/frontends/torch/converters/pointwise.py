@@ -13,6 +13,7 @@ from gkviz.arrays import dtypes
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.ir.sizes import Polynomial
 from gkviz.ops.aten.dispatch import converter, converters
+from gkviz.ops.scipy_special import entr, xlog1py
 from gkviz.tracing.tensor import Tensor, as_tensor
 
 _SAME_NAME = """
@@ -61,6 +62,7 @@ converters(
         "view_as_real": lambda z: ops.stack([ops.real(z), ops.imag(z)], -1),
         "view_as_complex": lambda x: ops.complex(x[..., 0], x[..., 1]),
         "polar": lambda r, angle: ops.complex(r * ops.cos(angle), r * ops.sin(angle)),
+        "special_xlog1py": xlog1py,
         "digamma": lambda x: ops.polygamma(0, x),
         "log_sigmoid": ops.logsigmoid,
         "log_sigmoid_forward": lambda x: [ops.logsigmoid(x)],
@@ -73,6 +75,21 @@ converters(
 def _(x: Tensor) -> Tensor:
     """To PyTorch a real -0.0 has the angle 0, and to NumPy pi."""
     return ops.angle(x if x.dtype.kind == "c" else ops.where(x == 0, 0, x))
+
+
+@converter("logit")
+def _(x: Tensor, eps: float | None) -> Tensor:
+    if eps is None or eps < 0:
+        x = x * ops.where((x < 0) | (x > 1), math.nan, ops.ones_like(x))  # so is its gradient
+    else:
+        x = ops.where(x < eps, eps, ops.where(x > 1 - eps, 1 - eps, x))
+    return ops.log(x) - ops.log1p(-x)
+
+
+@converter("special_entr")
+def _(x: Tensor) -> Tensor:
+    """PyTorch's slope is infinite at 0 and NaN below, as that of a square root is."""
+    return ops.where(x == 0, ops.sqrt(ops.where(x > 0, 1, x)), entr(x))
 
 
 @converter("elu")

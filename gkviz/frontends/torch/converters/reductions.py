@@ -85,11 +85,19 @@ def _(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> T
     return y if beta == 0 else y + (bias if beta == 1 else beta * bias)
 
 
+def _distance(gaps: Tensor, p: float) -> Tensor:
+    """A norm, but that at an infinite `p` each of several largest gaps gets the whole gradient."""
+    norm = vector_norm(gaps, axis=-1, ord=p)
+    if p != np.inf:
+        return norm
+    largest, sizes = ops.stop_gradient(norm), abs(gaps)
+    ties = ops.where((sizes == largest[..., None]) & ops.isfinite(sizes), sizes, 0)
+    return largest + ops.sum(ties - ops.stop_gradient(ties), -1)
+
+
 @converter("_cdist_forward", "cdist")
-def _distances(a: Tensor, b: Tensor, p: float, mode: Any = None, *, runs: bool) -> Any:
-    if runs and p == np.inf:  # each of a tie gets the whole gradient, where in a norm they share it
-        return NotImplemented
-    return vector_norm(a[..., :, None, :] - b[..., None, :, :], axis=-1, ord=p)
+def _(a: Tensor, b: Tensor, p: float, mode: Any = None) -> Tensor:
+    return _distance(a[..., :, None, :] - b[..., None, :, :], p)
 
 
 @converter("searchsorted")
@@ -111,11 +119,11 @@ def _(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> T
 
 
 @converter("pdist", "_pdist_forward")
-def _(x: Tensor, p: float, *, runs: bool) -> Any:
-    if not isinstance(x.shape[0], int) or (runs and p == np.inf):
+def _(x: Tensor, p: float) -> Any:
+    if not isinstance(x.shape[0], int):
         return NotImplemented
     first, second = np.triu_indices(x.shape[0], 1)
-    return vector_norm(x[first] - x[second], axis=-1, ord=p)
+    return _distance(x[first] - x[second], p)
 
 
 def _doubling(x: Tensor, dim: int) -> Iterator[Tensor]:
