@@ -99,9 +99,20 @@ class Recomputes(Function):
             return grad(x.cos(), x, g)
 
 
+class InPlaceWithSetup(InPlace):
+    forward = staticmethod(lambda x: x.mul_(3))
+    setup_context = staticmethod(lambda context, inputs, output: context.mark_dirty(*inputs))
+
+
 def written(x):
-    y = x + 1
-    return InPlace.apply(y) + y
+    y, z = x + 1, x - 1
+    return InPlace.apply(y) + y, InPlaceWithSetup.apply(z).add_(1) * z
+
+
+def without_grad(x):
+    with torch.no_grad():
+        scale = StraightThrough.apply(3 * x)
+    return scale * Reversed.apply(x, 2) * x
 
 
 def hooked(x):
@@ -143,6 +154,7 @@ FUNCTIONS = {
     "several": lambda x: [y for y in Several.apply(x, 3) if torch.is_tensor(y)],
     "some unused": lambda x: Several.apply(x)[3],
     "in place": written,
+    "without grad": without_grad,
     "a branch": Branches.apply,
     "in a cond": lambda x: torch.cond(
         x.sum() < 99, lambda: Reversed.apply(x + 1, 2), lambda: -x, ()
@@ -177,10 +189,22 @@ class InNumpy(Function):
     backward = staticmethod(lambda context, g: (torch.from_numpy(g.numpy()[:, :3] ** 3), None))
 
 
-@pytest.mark.parametrize("apply", [Peeks.apply, lambda x: InNumpy.apply(x.sin(), 2) * 2])
+class SetsUpInNumpy(Function):
+    forward = staticmethod(lambda x: 2 * x)
+    backward = staticmethod(lambda context, g: g * context.peak)
+
+    @staticmethod
+    def setup_context(context, inputs, output):
+        context.peak = output.detach().numpy().max()
+
+
+@pytest.mark.parametrize(
+    "apply", [Peeks.apply, lambda x: InNumpy.apply(x.sin(), 2) * 2, SetsUpInNumpy.apply]
+)
 def test_a_function_that_cannot_be_traced_is_a_foreign_call(apply):
     graph = check(Calls(apply), X, fused=False)
-    assert {node.op for node in graph.nodes if node.definition.foreign} & {"Peeks", "InNumpy"}
+    names = {"Peeks", "InNumpy", "SetsUpInNumpy"}
+    assert {node.op for node in graph.nodes if node.definition.foreign} & names
 
 
 def test_a_hook_that_cannot_be_followed_refuses_only_the_gradient():

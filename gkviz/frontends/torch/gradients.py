@@ -14,7 +14,6 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch.autograd.function import _SingleLevelFunction
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import TorchFunctionMode
 from torch.utils import checkpoint as checkpoints
@@ -22,6 +21,7 @@ from torch.utils._pytree import tree_map_only
 
 from gkviz.errors import TraceError
 from gkviz.frontends.torch import functions, markers
+from gkviz.frontends.torch.applying import applied_by
 from gkviz.frontends.torch.examples import IS_VARIABLE
 from gkviz.frontends.torch.recording import Recording
 
@@ -30,9 +30,7 @@ class Gradients(TorchFunctionMode):
     def __init__(self, recording: Recording) -> None:
         super().__init__()
         self._recording = recording
-        self._frozen: dict[
-            Tensor, Any
-        ] = {}  # the node of each tensor before `requires_grad_(False)`
+        self._frozen: dict[Tensor, Any] = {}  # each tensor's node before `requires_grad_(False)`
         self._handlers: dict[Any, Callable[..., Any]] = {
             torch.autograd.grad: self._grad,
             Tensor.requires_grad_: self._require_grad,
@@ -48,11 +46,12 @@ class Gradients(TorchFunctionMode):
 
     @contextmanager
     def noting(self) -> Iterator[None]:
-        # Every `apply` comes here, even one that was looked up long before.
-        apply = classmethod(lambda kind, *args, **kwargs: self._apply(kind, args, kwargs))
+        stem = checkpoints._checkpoint_without_reentrant_generator.__name__  # 2.14 adds an _impl
+        generators = {name: _checkpointed for name in vars(checkpoints) if name.startswith(stem)}
         with (
-            patch.object(_SingleLevelFunction, "apply", apply, create=True),
-            patch.object(checkpoints, "_checkpoint_without_reentrant_generator", _checkpointed),
+            applied_by(partial(functions.apply, self._recording), self._is_users),
+            patch.object(checkpoints.CheckpointFunction, "apply", self._reentrant_checkpoint),
+            patch.dict(vars(checkpoints), generators),
             patch.object(torch.nn.modules.module, "BackwardHook", _ModuleHook),
             patch.object(torch.nn.Module, "_get_backward_hooks", _all_as_full_hooks),
             self,
@@ -65,14 +64,10 @@ class Gradients(TorchFunctionMode):
         args = tree_map_only(Tensor, self._recording.traced, args)
         return self._handlers[func](*args, **(kwargs or {}))
 
-    def _apply(self, kind: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _is_users(self, kind: Any) -> bool:
         # In a branch or a loop, Dynamo has turned the user's Function into one of its own.
         is_internal = kind.__module__.startswith("torch._") and kind.__name__ != "ApplyTemplate"
-        if is_internal or self._recording.is_in_op or get_proxy_mode() is None:
-            return super(_SingleLevelFunction, kind).apply(*args, **kwargs)
-        if kind is checkpoints.CheckpointFunction:
-            return self._reentrant_checkpoint(*args)
-        return functions.apply(self._recording, kind, args, kwargs)
+        return not (is_internal or self._recording.is_in_op or get_proxy_mode() is None)
 
     def _reentrant_checkpoint(self, function: Callable[..., Any], _: bool, *args: Any) -> Any:
         if not any(x.requires_grad for x in args if torch.is_tensor(x)):
