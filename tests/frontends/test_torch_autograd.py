@@ -109,6 +109,11 @@ def written(x):
     return InPlace.apply(y) + y, InPlaceWithSetup.apply(z).add_(1) * z
 
 
+def asks_what_requires_grad(x):
+    power, *_, constant = Several.apply(x)
+    return power * (2 + constant.requires_grad)
+
+
 def without_grad(x):
     with torch.no_grad():
         scale = StraightThrough.apply(3 * x)
@@ -155,6 +160,7 @@ FUNCTIONS = {
     "some unused": lambda x: Several.apply(x)[3],
     "in place": written,
     "without grad": without_grad,
+    "asks what requires grad": asks_what_requires_grad,
     "a branch": Branches.apply,
     "in a cond": lambda x: torch.cond(
         x.sum() < 99, lambda: Reversed.apply(x + 1, 2), lambda: -x, ()

@@ -119,6 +119,13 @@ def test_kinks_and_edges_need_no_foreign_call(tmp_path):
         check(module, x, graph=reloaded(gk.from_torch(module, x), tmp_path), fused=False)
 
 
+def test_a_margin_loss_refuses_a_negative_target():
+    x = torch.ones(1, 3)
+    graph = gk.from_torch(F.multi_margin_loss, x, torch.tensor([0]))
+    with pytest.raises(gk.GkvizError, match="-1"):
+        graph(x, torch.tensor([-1]))
+
+
 def test_a_saved_graph_sorts_without_pytorch(tmp_path):
     module, x = Calls(lambda x: (x.topk(2), x.sort(0), x.kthvalue(2))), randn(3, 5)
     graph = gk.from_torch(module, gk.spec(("B", 5)))

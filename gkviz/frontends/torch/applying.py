@@ -47,16 +47,17 @@ def _forward(apply: Apply, kind: Any, has_grad: bool, /, *args: Any, **kwargs: A
         return apply(kind, args, kwargs)  # it has a `setup_context`
     context, *given = args
     returned = apply(kind, given, kwargs)
-    _keep_in_place(context, given, returned)
+    _keep_as_is(context, given, returned)
     return returned
 
 
 def _set_up(users: Callable[..., None], context: Any, given: Sequence[Any], returned: Any) -> None:
     """The user's `setup_context` has run already when PyTorch calls it with its own context."""
-    (_keep_in_place if isinstance(context, BackwardCFunction) else users)(context, given, returned)
+    (_keep_as_is if isinstance(context, BackwardCFunction) else users)(context, given, returned)
 
 
-def _keep_in_place(context: Any, given: Sequence[Any], returned: Any) -> None:
-    """Or PyTorch would hand back a view of an operand that was written to."""
-    results = filter(torch.is_tensor, tree_leaves(returned))
+def _keep_as_is(context: Any, given: Sequence[Any], returned: Any) -> None:
+    """Or PyTorch would return a view of a written operand, and have every float require grad."""
+    results = list(filter(torch.is_tensor, tree_leaves(returned)))
+    context.mark_non_differentiable(*(y for y in results if not y.requires_grad))
     context.mark_dirty(*(y for y in results if any(y is x for x in given)))

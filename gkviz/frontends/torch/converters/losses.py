@@ -7,6 +7,7 @@ from typing import Any
 from gkviz import ops
 from gkviz.ir.types import TensorType
 from gkviz.ops.aten.dispatch import converter, converters
+from gkviz.ops.indexing import gather
 from gkviz.tracing.define import Function
 from gkviz.tracing.tensor import Tensor
 
@@ -68,12 +69,13 @@ def _(
     *,
     result: TensorType,
 ) -> Tensor:
-    rows, labels = ops.atleast_2d(x), ops.atleast_1d(target)[:, None]
+    rows = ops.atleast_2d(x)
+    classes = ops.arange(rows.shape[1])
+    labels = gather(classes, ops.atleast_1d(target), axis=0, wraps=False)[:, None]  # refuses -1
     terms = _shortfalls(rows, labels, margin)
     terms = terms if p == 1 else terms * terms
     terms = terms if weight is None else terms * weight[labels[..., None]]
-    is_label = ops.arange(rows.shape[1]) == labels[..., None]
-    return _reduced(ops.where(is_label, 0, terms), reduction, result)
+    return _reduced(ops.where(classes == labels[..., None], 0, terms), reduction, result)
 
 
 @converter("multilabel_margin_loss")
