@@ -1,0 +1,1 @@
+"""Forward mode, batching and Jacobians, as rewrites of a graph."""
