@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from gkviz.fusion.kernels import Kernel
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import substitute
-from gkviz.runtime.codegen.cuda.launches import GpuSchedule, gpu_schedule
+from gkviz.runtime.codegen.cuda.launches import ALIGNMENT, GpuSchedule, gpu_schedule
 from gkviz.runtime.codegen.cuda.print_cuda import OPTIONS, function_names, print_cuda
 from gkviz.runtime.codegen.lower import lower
 from gkviz.runtime.memory import Placed
@@ -31,7 +31,7 @@ class RawKernelStep(Step):
             [(tuple(substitute(value.type.dims, sizes)), value.dtype) for value in values]
             for values in (self.reads, self.writes)
         )
-        self.code = lru_cache(LAYOUTS_KEPT)(lambda strides: _code(cupy, kernel, sizes, strides))
+        self.code = lru_cache(LAYOUTS_KEPT)(partial(_code, cupy, kernel, sizes))
 
     def run(self, run: Run) -> None:
         cupy = run.interpreter.xp
@@ -40,7 +40,8 @@ class RawKernelStep(Step):
         assert [(x.shape, x.dtype) for x in operands] == self.operand_types
         operands = [x if _is_aligned(x) else x.copy() for x in operands]
         strides = tuple(tuple([step // x.itemsize for step in x.strides]) for x in operands)
-        schedule, functions = self.code(strides)
+        misaligned = tuple(i for i, x in enumerate(operands) if x.data.ptr % ALIGNMENT)
+        schedule, functions = self.code(strides, misaligned)
         results = [cupy.empty(shape, dtype) for shape, dtype in self._results]
         flags = [cupy.zeros((), bool)] if schedule.checks_indices else []
         scratch = [cupy.empty((buffer.size,), buffer.dtype) for buffer in schedule.scratch]
@@ -70,9 +71,13 @@ class _Source:
 
 
 def _code(
-    cupy: Any, kernel: Kernel, sizes: Mapping[str, Size], strides: Sequence[Sequence[int]]
+    cupy: Any,
+    kernel: Kernel,
+    sizes: Mapping[str, Size],
+    strides: Sequence[Sequence[int]],
+    misaligned: Sequence[int],
 ) -> tuple[GpuSchedule, list[Any]]:
-    schedule = gpu_schedule(lower(kernel, sizes, strides))
+    schedule = gpu_schedule(lower(kernel, sizes, strides), misaligned)
     source = _Source(
         print_cuda(schedule, "kernel", named=False), schedule, f"kernel_{kernel.index}"
     )

@@ -33,7 +33,7 @@ def announce(plan, args):
     interpreter, _ = prepare(plan.graph, plan.graph.name_arguments(tuple(args), {}), "cupy")
     for step in runner_of(plan).at(interpreter).steps:
         if isinstance(step, RawKernelStep):
-            step.code(tuple(row_major(shape) for shape, _ in step.operand_types))
+            step.code(tuple(row_major(shape) for shape, _ in step.operand_types), ())
 
 
 def check_all(cupy, calls, tolerance=1e-9, op_by_op=True):

@@ -7,6 +7,7 @@ launch more than atomic additions would take, and gives the same bits every time
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from gkviz.runtime.codegen.cuda.geometry import Geometry, deal
@@ -22,6 +23,7 @@ from gkviz.runtime.codegen.variables import (
     flattened,
 )
 
+ALIGNMENT = 16  # bytes: the widest load
 _MOST_ACCUMULATORS = 32  # per thread and result: more would not stay in registers
 
 
@@ -55,7 +57,8 @@ class GpuSchedule:
     launches: tuple[Launch, ...]
 
 
-def gpu_schedule(flow: Dataflow) -> GpuSchedule:
+def gpu_schedule(flow: Dataflow, misaligned: Collection[int] = ()) -> GpuSchedule:
+    """Every buffer must start at a multiple of `ALIGNMENT`, but the inputs at these positions."""
     if flow.checks_indices:
         # Every thread that sets the flag writes the same, so it is no reduction.
         *others, flag = flow.results
