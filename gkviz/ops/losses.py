@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from gkviz.arrays import dtypes
 from gkviz.errors import DTypeError, GkvizError, ShapeError, did_you_mean
 from gkviz.ir.promotion import INT_TO_FLOAT, promote_types
 from gkviz.ir.shapes import replaced, require_shape, require_stretches
-from gkviz.ops.activations import log_softmax, logsigmoid, sigmoid_pair
+from gkviz.ops.activations import log_softmax, logsigmoid, sigmoid_pair, softmax
 from gkviz.ops.arithmetic import abs, maximum
 from gkviz.ops.elementary import exp, log, log1p
 from gkviz.ops.indexing import gather
@@ -17,6 +18,7 @@ from gkviz.ops.logic import where
 from gkviz.ops.pointwise import in_float32
 from gkviz.ops.random import require_probability
 from gkviz.ops.reductions import mean, sum
+from gkviz.ops.views import expand_dims
 from gkviz.tracing.define import composite, function, publish
 from gkviz.tracing.tensor import Tensor, as_tensor
 
@@ -241,10 +243,16 @@ def _class_loss(
     losses = sum(where(class_mask(target, log_p.shape[axis], axis), terms, 0), axis)
     if smoothing:
         losses = (1 - smoothing) * losses + smoothing * mean(terms, axis)
-    shares = counted.astype(log_p.dtype)
-    if weight is not None:
-        shares = shares * gather(weight.astype(log_p.dtype), target, axis=0, wraps=False)
+    shares = _shares(counted, target, weight, log_p.dtype)
     return _reduce(where(counted, losses, 0), reduction, shares)
+
+
+def _shares(counted: Tensor, classes: Tensor, weight: Tensor | None, dtype: Any) -> Tensor:
+    """What each sample adds to the divisor of a mean."""
+    shares = counted.astype(dtype)
+    if weight is None:
+        return shares
+    return shares * gather(weight.astype(dtype), classes, axis=0, wraps=False)
 
 
 @composite(promote=INT_TO_FLOAT.real, promoted=(0,))
@@ -277,15 +285,90 @@ def _cross_entropy(
     """The cross-entropy between `softmax(x)` and the target classes or probabilities."""
     axis = _class_axis(x)
     log_p = log_softmax(x, axis)
-    if target.ndim != x.ndim or not dtypes.is_float(target.dtype):
+    if not _holds_probabilities(target, x):
         return _class_loss(log_p, target, weight, ignore_index, reduction, label_smoothing)
     if ignore_index >= 0:
         raise GkvizError("ignore_index needs a target of class indices", "Leave it out.")
     require_shape(target.shape, x.shape, "the target")
     target = target.astype(promote_types(x.dtype, target.dtype))
-    if label_smoothing:
-        target = (1 - label_smoothing) * target + label_smoothing / x.shape[axis]
+    target = _smoothed(target, label_smoothing)
     return _reduce(-sum(_class_weighted(log_p, weight) * target, axis), reduction)
+
+
+def _holds_probabilities(target: Tensor, x: Tensor) -> bool:
+    return target.ndim == x.ndim and dtypes.is_float(target.dtype)
+
+
+def _smoothed(label: Tensor, smoothing: float) -> Tensor:
+    classes = label.shape[_class_axis(label)]
+    return (1 - smoothing) * label + smoothing / classes if smoothing else label
+
+
+@composite
+def one_hot_label(target: Tensor, *, classes: Any, dtype: Any, ignore_index: int = -100) -> Tensor:
+    """1 at each sample's class and 0 at the others. An ignored sample counts as class 0."""
+    known = where(target != ignore_index, target, 0)
+    return class_mask(known, classes, min(target.ndim, 1)).astype(dtype)
+
+
+@composite
+def per_sample(
+    g: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """Each sample's part of a loss's gradient: `g / N` of a mean over N, and 0 if it is ignored."""
+    counted = target != ignore_index
+    if reduction == "mean":
+        g = g / sum(_shares(counted, where(counted, target, 0), weight, g.dtype))
+    return expand_dims(where(counted, g, 0), min(target.ndim, 1))
+
+
+@_cross_entropy.gradient
+def _(
+    g: Tensor,
+    y: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    *,
+    ignore_index: int,
+    reduction: str,
+    label_smoothing: float,
+) -> Any:
+    axis, target = _class_axis(x), as_tensor(target)
+    samples = replaced(x.shape, axis, ())
+    weight = None if weight is None else as_tensor(weight)
+    has_classes = not _holds_probabilities(target, x)
+    if has_classes:
+        hard = one_hot_label(
+            target, classes=x.shape[axis], dtype=x.dtype, ignore_index=ignore_index
+        )
+        each = per_sample(g, target, weight, ignore_index=ignore_index, reduction=reduction)
+    else:
+        hard = target.astype(y.dtype)
+        each = g / math.prod(samples) if reduction == "mean" else g
+        each = expand_dims(each, axis) if each.ndim else each
+    label = _smoothed(hard, label_smoothing)
+    weighted, p = _class_weighted(label, weight), softmax(x, axis)
+    if weight is not None or not has_classes:  # the label need not sum to 1
+        p = p * sum(weighted, axis, keepdims=True)
+    x_grad = each * (p - weighted)
+
+    surprise = -log_softmax(x, axis)
+    target_grad = weight_grad = None
+    if not has_classes:
+        kept = each * (1 - label_smoothing) if label_smoothing else each
+        target_grad = kept * _class_weighted(surprise, weight)
+    if weight is not None:
+        terms = label * surprise
+        if has_classes and reduction == "mean":  # the weights are also in the divisor
+            terms = terms - y * hard
+        weight_grad = sum(each * terms, tuple(i for i in range(x.ndim) if i != axis))
+    return x_grad, target_grad, weight_grad
 
 
 @function

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 import torch.nn.functional as F
 
 import gkviz as gk
@@ -57,6 +58,27 @@ CASES = [
 ]
 
 test_op = table(CASES)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("target", [np.array([2, -100, 1, 2]), P], ids=["classes", "probabilities"])
+def test_the_class_weights_get_their_gradient(target, reduction):
+    """PyTorch gives them none, so the oracle is its central difference."""
+    options = {"reduction": reduction, "label_smoothing": 0.2}
+
+    def theirs(weight):
+        return F.cross_entropy(*map(torch.tensor, (X, target, weight)), **options).sum().item()
+
+    slopes = [(theirs(WEIGHT + h) - theirs(WEIGHT - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+    ours = gk.trace(lambda w: gk.sum(gk.cross_entropy(X, target, w, **options)), WEIGHT)
+    np.testing.assert_allclose(gk.grad(ours)(WEIGHT)[1]["w"], slopes, 1e-6)
+
+
+def test_an_ignored_sample_stops_an_infinite_gradient():
+    def roots(x):
+        return gk.sum(gk.sqrt(gk.cross_entropy(x, np.array([-100]), reduction="none")))
+
+    assert_gradient(roots, X[:1], np.zeros((1, 3)))
 
 
 def test_cross_entropy_has_no_floor():
