@@ -55,10 +55,10 @@ def require_known(name: object, option: str) -> None:
         raise GkvizError(f"{option} takes names, not {name!r}", f"Write {option}=['gelu'].")
     if name.startswith(PREFIX):
         known = {n for n in known if n in _ROW_NAMES or PREFIX + n in OPS}
-    # A gradient derived from a composite's body is an op that only gk.grad makes.
+    # A derivative that is derived from a composite is an op that only gk.grad or gk.jvp makes.
     stem = short(name)
-    while stem not in known and stem.endswith("_grad"):
-        stem = stem.removesuffix("_grad")
+    while stem not in known and stem.endswith(("_grad", "_tangent", "_jvp")):
+        stem = stem.rpartition("_")[0]
     if stem in known:
         return
     if name in OPS or name in FUNCTIONS:

@@ -24,7 +24,9 @@ class Influence:
         self._of_region = cache(self._through)
 
     def of(self, node: Node) -> Reach:
-        """Through either branch, or through any number of iterations."""
+        """Through either branch, or through any number of iterations, or through a body."""
+        if node.body:
+            return self._of_region(node.body)
         if node.op == "cond":
             return [a | b for a, b in zip(*map(self._of_region, node.regions), strict=True)]
         body, carries = self._of_region(node.regions[-1]), carry_count(node)

@@ -59,7 +59,7 @@ def vjp(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rule
     with forward_part(graph) as joint:
         uses = Counter(graph.outputs)
         cotangents = [
-            joint.input(seed_name(graph, y, uses[y]), _as_given(graph, y.type))
+            joint.input(seed_name(graph, y, uses[y]), as_given(graph, y.type))
             for y in graph.outputs
         ]
         names = tuple(value.name for value in cotangents)
@@ -73,7 +73,7 @@ def vjp(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rule
         )
 
 
-def _as_given(graph: Graph, type: TensorType) -> TensorType:
+def as_given(graph: Graph, type: TensorType) -> TensorType:
     """A size that the data defines is unknown when the graph is called, and checked later."""
     late = set(graph.defined_sizes)
     return type.with_shape(

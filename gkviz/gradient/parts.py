@@ -136,10 +136,14 @@ def shaped_like(g: Tensor, value: Value) -> Tensor:
 def forward_part(graph: Graph, outer: Builder | None = None) -> Rewriter:
     """A builder that has a graph's nodes, and takes those of its backward pass."""
     joint = Rewriter(graph, outer)
-    # To a second differentiation, the first one's backward pass is just more of the forward.
-    joint.nodes = [n if n.stage == FORWARD else replace(n, stage=FORWARD) for n in graph.nodes]
+    joint.nodes = as_forward(graph.nodes)
     joint.stage = BACKWARD
     return joint
+
+
+def as_forward(nodes: Iterable[Node]) -> list[Node]:
+    """To a second differentiation, the first one's backward pass is just more of the forward."""
+    return [node if node.stage == FORWARD else replace(node, stage=FORWARD) for node in nodes]
 
 
 def extended(node: Node, regions: Sequence[Graph], labels: Sequence[str]) -> Node:

@@ -51,7 +51,9 @@ class Sweep:
                 upstream = [ledger.gradients.get(value) for value in node.outputs]
                 if all(g is None for g in upstream) or active.isdisjoint(node.inputs):
                     continue
-                with self._differentiating(node) as origin:
+                reason = OVERRIDDEN * (node.op in self.overrides)
+                origin = Origin(node, "grad", Role.RULE, reason=reason)
+                with differentiating(node, origin):
                     for value, g in self._local_gradients(node, upstream, active, ledger):
                         ledger.add(value, g, origin)
         return ledger
@@ -92,18 +94,18 @@ class Sweep:
         every = zip(node.operands, results, strict=False)
         return [(value, g) for value, g in every if value in active and g is not None]
 
-    @contextmanager
-    def _differentiating(self, node: Node) -> Iterator[Origin]:
-        """New nodes take their place from `node`, and it gets the blame for an error."""
-        origin = Origin(node, "grad", Role.RULE, reason=OVERRIDDEN * (node.op in self.overrides))
-        place = {"scope": node.scope, "source": node.source, "device": node.outputs[0].device}
-        try:
-            with current_builder().stamping(origin=origin, **place):
-                yield origin
-        except GkvizError as error:
-            label = f"{node.name} ({node.op})" if node.name not in ("", node.op) else node.op
-            error.blame(f"cannot differentiate {label}", place=node.source)
-            raise
+
+@contextmanager
+def differentiating(node: Node, origin: Origin, **stamps: Any) -> Iterator[None]:
+    """New nodes take their place from `node`, and it gets the blame for an error."""
+    place = {"scope": node.scope, "source": node.source, "device": node.outputs[0].device}
+    try:
+        with current_builder().stamping(origin=origin, **place, **stamps):
+            yield
+    except GkvizError as error:
+        label = f"{node.name} ({node.op})" if node.name not in ("", node.op) else node.op
+        error.blame(f"cannot differentiate {label}", place=node.source)
+        raise
 
 
 def _refuse_opaque(nodes: Sequence[Node], outputs: Iterable[Value], active: set[Value]) -> None:

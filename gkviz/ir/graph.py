@@ -57,6 +57,7 @@ class Graph(hooks.Immutable):
     gradients: Mapping[str, str] = field(default_factory=lambda: frozen({}))  # h -> h_grad
     shares: tuple[Share, ...] = ()  # the terms of those gradients, in the order of the sweep
     cotangents: tuple[str, ...] = ()  # the inputs that are gradients of the outputs
+    tangents: Mapping[str, str] = field(default_factory=lambda: frozen({}))  # h -> h_tangent
     decisions: tuple[Any, ...] = ()  # the expander's, if it made this graph
 
     def __call__(

@@ -101,4 +101,5 @@ def cut(
         aliases=frozen({alias: name for alias, name in graph.aliases.items() if name in names}),
         gradients=frozen({}),
         shares=(),
+        tangents=frozen({}),
     )

@@ -9,19 +9,25 @@ import numpy as np
 from gkviz.arrays import dtypes
 from gkviz.errors import GradientError
 from gkviz.ir.op import Kind
+from gkviz.ir.promotion import INT_TO_FLOAT
 from gkviz.ir.sizes import Size
 from gkviz.ir.types import TensorType
 from gkviz.ops.lapack import as_column, as_row, on_diagonal
 from gkviz.ops.logic import where
 from gkviz.ops.matrices import adjoint
 from gkviz.ops.slicing import narrow
-from gkviz.tracing.define import primitive
+from gkviz.tracing.define import composite, primitive
 from gkviz.tracing.tensor import Tensor, as_tensor
 
 
+@composite(name="divide_unless_zero", promote=INT_TO_FLOAT)
 def quotient(g: Tensor, divisor: Tensor) -> Tensor:
     """`g / divisor`, with 0 / 0 = 0: a vector that the loss does not read may be ill defined."""
     return g / where((g == 0) & (divisor == 0), 1, divisor)
+
+
+# Its slope in `g` must not depend on `g`: forward mode takes that slope where `g` is 0.
+quotient.gradient(lambda t, y, g, divisor: (quotient(t, divisor), -quotient(t * y, divisor)))
 
 
 def over_gaps(g: Tensor, values: Tensor) -> Tensor:

@@ -220,6 +220,7 @@ class Reader:
             gradients=frozen(record.names("gradients")),
             shares=tuple(map(_share, record.objects("shares"))),
             cotangents=record.each("cotangents", str),
+            tangents=frozen(record.names("tangents")),
             decisions=tuple(map(_decision, record.objects("decisions"))),
         )
         _check_interface(graph)

@@ -100,6 +100,7 @@ class Writer:
             gradients=dict(graph.gradients),
             shares=list(map(asdict, graph.shares)),
             cotangents=graph.cotangents,
+            tangents=dict(graph.tangents),
             decisions=list(map(self._decision, graph.decisions)),
         )
         structure = write_tree(table, graph.structure)

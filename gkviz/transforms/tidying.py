@@ -1,0 +1,80 @@
+"""Taking out what cancels in a tangent's nodes, so that it reads as it would be written by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gkviz.ir.active import current_builder
+from gkviz.ir.dependence import live_nodes
+from gkviz.ir.op import Kind
+from gkviz.ir.records import Node, Value
+from gkviz.ops.views import reshape, transpose
+from gkviz.tracing.tensor import Tensor, value_of
+
+_ODD = ("mul", "div", "matmul", "sum", "broadcast_to")  # f(-x) is -f(x), exactly
+
+
+def tidied(nodes: Sequence[Node], results: Sequence[Value]) -> list[Value]:
+    """Record a shorter way to the same `results`, and give them. It may leave dead nodes."""
+    builder, tidier, values = current_builder(), _Tidier(), dict[Value, Value]()
+    for node in live_nodes(nodes, results):
+        inputs = tuple(values.get(value, value) for value in node.inputs)
+        node = replace(node, inputs=inputs, origin=builder.origin)
+        shorter = None if node.has_unknown_rank else tidier.shorter(node)
+        if shorter is None:
+            builder.nodes.append(node)
+        else:
+            values[node.outputs[0]] = value_of(shorter)
+    return [values.get(value, value) for value in results]
+
+
+class _Tidier:
+    def __init__(self) -> None:
+        self._nodes = current_builder().nodes
+        self._start = len(self._nodes)  # what came before is the user's, and stays as written
+
+    def shorter(self, node: Node) -> Tensor | None:
+        x = list(map(Tensor, node.inputs))
+        match node.primitive:
+            case "neg" | "conj" if inner := self._made_by(node.op, x[0]):
+                return Tensor(inner.inputs[0])
+            case "reshape" if inner := self._made_by("reshape", x[0]):
+                return reshape(Tensor(inner.inputs[0]), node.attrs["shape"])
+            case "transpose":
+                return self._transposed(x[0], node.attrs["axes"])
+            case op if op in _ODD and (inner := self._made_by("neg", x[0])):
+                positive = replace(node, inputs=(inner.inputs[0], *node.inputs[1:]))
+                return -self._again(positive)  # on its way to a sum, where it becomes a minus
+            case "add" if inner := self._made_by("neg", x[1]):
+                return x[0] - Tensor(inner.inputs[0])
+            case "add" if inner := self._made_by("neg", x[0]):
+                return x[1] - Tensor(inner.inputs[0])
+        if node.definition.kind is Kind.POINTWISE and len(x) == 2:
+            for i in (0, 1):  # the op broadcasts by itself
+                inner = self._made_by("broadcast_to", x[i])
+                if inner and x[1 - i].shape == x[i].shape:
+                    inputs = (*node.inputs[:i], inner.inputs[0], *node.inputs[i + 1 :])
+                    return self._again(replace(node, inputs=inputs))
+        return None
+
+    def _again(self, node: Node) -> Tensor:
+        shorter = self.shorter(node)
+        return (
+            node.definition(*map(Tensor, node.inputs), **node.attrs) if shorter is None else shorter
+        )
+
+    def _transposed(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        """`x.T.T` is `x`, and `(a @ b.T).T` is `b @ a.T`."""
+        if inner := self._made_by("transpose", x):
+            return transpose(Tensor(inner.inputs[0]), [inner.attrs["axes"][i] for i in axes])
+        inner = self._made_by("matmul", x)
+        if inner and all(len(value.type.dims) == 2 for value in inner.inputs):
+            a, b = map(Tensor, inner.inputs)
+            if self._made_by("transpose", a) or self._made_by("transpose", b):
+                return self._transposed(b, axes) @ self._transposed(a, axes)
+        return transpose(x, axes)
+
+    def _made_by(self, op: str, x: Tensor) -> Node | None:
+        ours = reversed(self._nodes[self._start :])
+        return next((n for n in ours if n.primitive == op and value_of(x) in n.outputs), None)
