@@ -13,8 +13,6 @@ from gkviz.frontends.jax import from_jax as from_jax
 from gkviz.frontends.torch import from_torch as from_torch
 from gkviz.fusion.fuse import fuse as fuse
 from gkviz.fusion.plan import Plan as Plan
-from gkviz.gradient.joint import grad as grad
-from gkviz.gradient.joint import vjp as vjp
 from gkviz.ir.graph import Graph as Graph
 from gkviz.ir.records import Node as Node
 from gkviz.ir.records import Value as Value
@@ -29,6 +27,8 @@ from gkviz.tracing.tensor import Tensor as Tensor
 from gkviz.tracing.trace import trace as trace
 from gkviz.tracing.user_ops import composite as composite
 from gkviz.tracing.user_ops import scope as scope
+from gkviz.transforms.functions import grad as grad
+from gkviz.transforms.functions import vjp as vjp
 from gkviz.views.lent import explored as explored
 from gkviz.widgets.explore import explore as explore
 

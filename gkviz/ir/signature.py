@@ -115,10 +115,15 @@ def check_names(given: Iterable[str], required: Sequence[str], known: Sequence[s
         )
 
 
-def match_types(pairs: Iterable[tuple[Value, TensorType]]) -> dict[str, Size]:
-    """Check what was given for each input against its type, and read off the named sizes."""
-    sizes: dict[str, Size] = {}
-    first_seen: dict[str, str] = {}
+def match_types(
+    pairs: Iterable[tuple[Value, TensorType]], shared: Iterable[str] = ()
+) -> dict[str, Size]:
+    """Check what was given for each input against its type, and read off the named sizes.
+
+    The `shared` names mean the same on both sides.
+    """
+    sizes: dict[str, Size] = {name: symbol(name) for name in shared}
+    first_seen = dict.fromkeys(sizes, "the trace around")
     axes = []  # those that give a name its size, or that may not fit
     for value, given in pairs:
         if given.dtype != value.dtype:

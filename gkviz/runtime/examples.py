@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,8 @@ class Examples:
     def _source(self, value: Value) -> np.ndarray:
         weights = self._builder.weights
         held = weights[value] if value in weights else self._given[value.name]
+        if isinstance(held, partial):  # the trace around this one computes it, if it is needed
+            held = held()
         if isinstance(held, TensorType | Tensor):
             raise TraceError("it has no data yet")
         array = held.array if isinstance(held, Unread) else as_array(held)

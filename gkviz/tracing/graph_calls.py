@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from dataclasses import replace
 from types import FrameType
@@ -36,19 +36,23 @@ def call_graph(
     backend: str | None,
     key: Any,
     run: Callable[..., Any] | None = None,
+    shared: Set[str] = frozenset(),
 ) -> Any:
-    """Run or inline the graph for the code running in `caller`. A plan brings its own `run`."""
+    """Run or inline the graph for the code running in `caller`. A plan brings its own `run`.
+
+    A graph that was traced inside the present trace has its `shared` sizes from there.
+    """
     try:
         if not isinstance(by_name, Mapping):
             raise GkvizError("run takes a dict of arrays by name", "Or call the graph itself.")
         given = graph.name_arguments(args, by_name, key)
         key, builder = random_key(graph, args, key), active_builder()
-        if builder is None or _has_one_answer(graph, given, key):
+        if builder is None or (not shared and _has_one_answer(graph, given, key)):
             try:
                 return run(given, backend, key) if run else hooks.run(graph, given, backend, key)
             except GkvizError as error:
                 raise _failed_guard(graph, given, backend, key) or error from error.__cause__
-        result = inline_call(builder, graph, given, key)
+        result = inline_call(builder, graph, given, key, shared)
     except GkvizError as error:
         error.blame(place=user_source(caller))
         raise
@@ -80,7 +84,9 @@ def _has_one_answer(graph: Graph, given: Mapping[str, Any], key: Any) -> bool:
     return not (traced or reads_parameters or (graph.is_random and key is None))
 
 
-def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: Any) -> Any:
+def inline_call(
+    builder: Builder, graph: Graph, given: Mapping[str, Any], key: Any, shared: Set[str]
+) -> Any:
     """Record a call of `graph` in the trace that is under way."""
     if key is not None and graph.is_random:
         remedy = (
@@ -92,7 +98,7 @@ def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: A
         for name, thing in given.items()
         if thing is not None or name not in graph.cotangents
     }
-    sizes = match_types((old, new.type) for old, new in values.items())
+    sizes = match_types(((old, new.type) for old, new in values.items()), shared)
     for value in graph.inputs:
         wanted = substitute(value.type, sizes)
         if value not in values:  # a cotangent given as None
@@ -100,12 +106,12 @@ def inline_call(builder: Builder, graph: Graph, given: Mapping[str, Any], key: A
         elif wanted.sizes not in (None, values[value].type.sizes):  # equal by a constraint only
             values[value] = value_of(FUNCTIONS["reshape"](Tensor(values[value]), wanted.dims))
     host = builder.host
-    shared = {id(held): value for value, held in host.weights.items()}
+    hosted = {id(held): value for value, held in host.weights.items()}
     for value in graph.weights:
         held = graph.parameters.held[value.name]
         if value not in values:
             frozen = value.name in graph.parameters.frozen
-            weight = shared.get(id(held)) or host.parameter(
+            weight = hosted.get(id(held)) or host.parameter(
                 value.name, value.type, held, frozen=frozen
             )
             values[value] = value_of(Tensor(weight, host))

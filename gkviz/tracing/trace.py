@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -25,10 +26,19 @@ from gkviz.ir.types import TensorType
 from gkviz.tracing.explaining import explaining_errors
 from gkviz.tracing.frozen_draws import warning_of_draws
 from gkviz.tracing.generators import Reach
-from gkviz.tracing.layouts import layout_of
+from gkviz.tracing.layouts import Layout, layout_of
 from gkviz.tracing.numpy_functions import followed_into_numpy
 from gkviz.tracing.opaque import opaque
-from gkviz.tracing.tensor import Tensor, as_tensor, example_type, is_example, value_of, window_of
+from gkviz.tracing.tensor import (
+    Tensor,
+    as_tensor,
+    example_type,
+    is_example,
+    is_scalar,
+    layout_in_memory,
+    value_of,
+    window_of,
+)
 
 
 def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
@@ -51,6 +61,29 @@ class Traced(NamedTuple):
     needs_data: bool  # it has tested or printed a value, so specs would not do
 
 
+class Tracer(Builder):
+    """The builder of a function's graph. It has an example for each input."""
+
+    # What follows from a draw of NumPy's, for the warning. If it is empty there is none.
+    frozen_draws = "every call of the graph gets the same numbers"
+
+    def __init__(self, fn: Callable[..., Any], retyped: Mapping[str, Any]) -> None:
+        super().__init__(name_of(fn))
+        self.retyped = retyped
+        self.examples: dict[str, Any] = {}
+        self.example_of = hooks.examples(self, self.examples)
+
+    def take(self, path: str, example: Any) -> Tensor:
+        """A new input, like `example`."""
+        type = example_type(example)
+        dtype = dtypes.as_dtype(self.retyped.get(path, type.dtype))
+        tensor = Tensor(self.input(path, type.with_dtype(dtype)))
+        self.examples[self.inputs[-1].name] = example
+        if (layout := layout_of_example(example)) is not None:
+            window_of(tensor).layout = layout
+        return tensor
+
+
 def trace_until_fault(
     fn: Callable[..., Any],
     args: tuple[Any, ...],
@@ -61,39 +94,36 @@ def trace_until_fault(
     if not callable(fn):
         remedy = "Write gk.trace(fn, x), not gk.trace(fn(x)). For a matrix's trace use np.trace."
         raise TraceError(f"gk.trace needs a function, not a {type(fn).__name__}", remedy)
-    name = str(getattr(fn, "__name__", None) or getattr(fn, "name", type(fn).__name__)).strip("<>")
-    arguments: list[Argument] = []
-    examples: dict[str, Any] = {}
+    return trace_into(Tracer(fn, retyped), fn, args, kwargs)
 
-    def add_input(path: str, example: Any) -> Value:
-        type = example_type(example)
-        value = builder.input(path, type.with_dtype(dtypes.as_dtype(retyped.get(path, type.dtype))))
-        examples[value.name] = example
-        return value
+
+def trace_into(
+    builder: Tracer, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Traced:
+    arguments: list[Argument] = []
 
     def stand_in(name: str, given: Any, by_position: bool) -> Any:
-        scalar = by_position and isinstance(given, float | np.floating)
-        leaves, tree = ([given], LEAF) if scalar else flatten(given, is_example)
+        leaves, tree = examples_in(given, by_position)
         if not leaves:
             return given
-        inputs = list(map(add_input, tree.paths(name), leaves))
-        arguments.append(Argument(name, tree, tuple(value.name for value in inputs)))
-        return tree.build(map(_laid_out_like, inputs, leaves))
+        tensors = list(map(builder.take, tree.paths(name), leaves))
+        arguments.append(Argument(name, tree, tuple(value_of(x).name for x in tensors)))
+        return tree.build(tensors)
 
-    with Builder(name) as builder:
-        builder.example_of = hooks.examples(builder, examples)
+    with builder:
         fault, has_begun = None, False
         try:
-            names, keywords = parameter_names(fn, name, args, kwargs)
+            names, keywords = parameter_names(fn, builder.name, args, kwargs)
             traced_args = [stand_in(*pair, True) for pair in zip(names, args, strict=True)]
             traced_kwargs = {key: stand_in(key, kwargs[key], False) for key in keywords}
             has_begun = True
             reach = Reach(fn, dict(zip(names, traced_args, strict=True)) | traced_kwargs)
             reach.fixed += [*traced_args, *traced_kwargs.values()]
-            with warning_of_draws(reach), followed_into_numpy(reach), explaining_errors(builder):
+            draws = warning_of_draws(reach, builder.frozen_draws)
+            with draws, followed_into_numpy(reach), explaining_errors(builder):
                 returned = fn(*traced_args, **traced_kwargs)
             results, structure = flatten(returned, _is_output)
-            _check_result(name, results, structure, builder.has_formatted)
+            _check_result(builder.name, results, structure, builder.has_formatted)
             outputs = [value_of(as_tensor(result)) for result in results]
         except GkvizError as error:
             error.locate(source_of_error(error))
@@ -103,15 +133,24 @@ def trace_until_fault(
         builder.example_of = None
         graph = finish(builder, outputs, structure, signature=Signature(tuple(arguments)))
     call = [*names, *(f"{key}={key}" for key in keywords)]
-    return Traced(graph, fault, examples, call, builder.has_formatted or bool(graph.guards))
+    return Traced(graph, fault, builder.examples, call, builder.has_formatted or bool(graph.guards))
 
 
-def _laid_out_like(value: Value, example: Any) -> Tensor:
+def name_of(fn: Callable[..., Any]) -> str:
+    return str(getattr(fn, "__name__", None) or getattr(fn, "name", type(fn).__name__)).strip("<>")
+
+
+def examples_in(argument: Any, by_position: bool) -> tuple[list[Any], Tree]:
+    """The parts of an argument that become inputs, and the tree that holds them and the rest."""
+    is_float = by_position and isinstance(argument, float | np.floating)
+    return ([argument], LEAF) if is_float else flatten(argument, is_example)
+
+
+def layout_of_example(example: Any) -> Layout | None:
     """What a write reaches depends on the layout, as a reshape of a transposed array is a copy."""
-    tensor = Tensor(value)
-    if isinstance(example, np.ndarray) and not isinstance(example, Tensor):
-        window_of(tensor).layout = layout_of(example)
-    return tensor
+    if isinstance(example, Tensor):
+        return None if is_scalar(example) else layout_in_memory(example)
+    return layout_of(example) if isinstance(example, np.ndarray) else None
 
 
 def _failed_op(builder: Builder, error: GkvizError) -> Value:
@@ -129,6 +168,7 @@ def _is_output(thing: Any) -> bool:
     return ours or is_torch_tensor(thing)
 
 
+@functools.singledispatch
 def parameter_names(
     fn: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[list[str], list[str]]:

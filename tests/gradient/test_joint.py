@@ -139,9 +139,9 @@ def test_bad_requests(fn, wrt, message):
         gk.grad(gk.trace(fn, X, np.arange(3)), wrt)
 
 
-def test_a_function_is_not_a_graph():
-    with pytest.raises(gk.GkvizError, match=r"gk\.trace"):
-        gk.grad(model)
+def test_a_result_is_neither_a_graph_nor_a_function():
+    with pytest.raises(gk.GkvizError, match="takes a Graph or a function, not a float"):
+        gk.grad(1.5)
 
 
 def test_cotangents_nest_like_the_outputs_and_may_be_absent():

@@ -1,0 +1,107 @@
+"""Tracing a function in order to transform it, which may happen inside another trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gkviz.arrays.backends import as_array
+from gkviz.ir.active import active_builder
+from gkviz.ir.builder import Builder
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import Value
+from gkviz.ir.types import TensorType
+from gkviz.tracing.following import example_of
+from gkviz.tracing.tensor import Tensor, builder_of, example_type, refreshed
+from gkviz.tracing.trace import Tracer
+
+# The batch axis of the input with this path and type, or `None` if it has none.
+AxisOf = Callable[[str, TensorType], int | None]
+
+
+class Closure(Tracer):
+    """A traced value that the function reads from the trace around it becomes one more input.
+
+    To the transformation that input is a constant, even if the same value is also an argument.
+    So in `grad(lambda x: x * grad(lambda y: x + y)(x)[1]["y"])` the two derivatives do not mix.
+    """
+
+    def __init__(self, fn: Callable[..., Any], axis_of: AxisOf | None) -> None:
+        super().__init__(fn, {})
+        self.around, self.axis_of = active_builder(), axis_of
+        self.captures: dict[Value, Value] = {}  # the input for each value of the trace around
+        self.sizes_around = frozenset(_sizes_of(self.around))
+        self.size_names.reserve(self.sizes_around)
+        self.has_batched_guards = False
+        if axis_of:
+            self.frozen_draws = "every example of the batch gets the same numbers"
+        elif self.around is None:
+            self.frozen_draws = ""  # a function that draws is traced at each call
+        elif isinstance(self.around, Closure):
+            self.frozen_draws = self.around.frozen_draws
+
+    def take(self, path: str, example: Any) -> Tensor:
+        """Of a batch, the function gets one example. Its `if`s go the way of the first."""
+        type = example_type(example)
+        axis = self.axis_of(path, type) if self.axis_of else None
+        if axis is None:
+            tensor = super().take(path, example)
+        elif isinstance(example, np.ndarray) and not isinstance(example, Tensor) and example.size:
+            return super().take(path, _first(example, axis))
+        else:
+            one = type.with_shape(type.dims[:axis] + type.dims[axis + 1 :])
+            tensor = Tensor(self.input(path, one))
+        self.examples[self.inputs[-1].name] = partial(_data, example, axis)
+        return tensor
+
+    def reaching(self, owner: Builder, value: Value) -> Value | None:
+        if owner is self:
+            return value
+        outside = self.around.reaching(owner, value) if self.around else None
+        if outside is None or outside.is_literal:
+            return outside
+        if outside not in self.captures:
+            captured = self.input(f"outer.{owner.names.label(value)}", outside.type)
+            self.captures[outside] = captured
+            self.examples[captured.name] = partial(example_of, owner, value)
+        return self.captures[outside]
+
+    def finish(self, graph: Graph) -> None:
+        """Tell the trace around what the function has done with the examples."""
+        self.has_batched_guards |= bool(self.axis_of and graph.guards)
+        if self.around:
+            self.around.has_formatted |= self.has_formatted
+        if isinstance(self.around, Closure):
+            self.around.has_batched_guards |= self.has_batched_guards
+
+    def shared_sizes(self, graph: Graph) -> frozenset[str]:
+        """The sizes that a transformation of its graph has from the trace around."""
+        return graph.free_sizes & self.sizes_around
+
+    def captured_tensors(self) -> dict[str, Tensor]:
+        """What to call the graph with, besides the function's own arguments."""
+        return {own.name: Tensor(outside, self.around) for outside, own in self.captures.items()}
+
+
+def _sizes_of(builder: Builder | None) -> set[str]:
+    if builder is None:
+        return set()
+    around = builder.around if isinstance(builder, Closure) else builder.outer
+    return _sizes_of(around) | builder.sizes_in_use() | builder.data_sizes
+
+
+def _data(example: Any, axis: int | None) -> Any:
+    """The array of an input, or a spec if it has none. Only an `if` or the like asks for it."""
+    if isinstance(example, Tensor):
+        example = example_of(builder_of(example), refreshed(example)._value)
+    if axis is None or isinstance(example, TensorType):
+        return example
+    batch = as_array(example)
+    return _first(batch, axis) if batch.shape[axis] else example_type(batch)
+
+
+def _first(batch: np.ndarray, axis: int) -> Any:
+    return np.moveaxis(batch, axis, 0)[0]

@@ -1,0 +1,59 @@
+"""The transformations as users call them: on a graph, or on a plain function."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gkviz.errors import GkvizError
+from gkviz.gradient import joint
+from gkviz.gradient.joint import Names, Rules, targets_of
+from gkviz.ir.graph import Graph
+from gkviz.transforms.transformed import transformed
+
+Program = Graph | Callable[..., Any]
+
+
+def grad(graph: Program, wrt: Names = None, recompute: Any = "none", *, rules: Rules = None) -> Any:
+    """A graph or a function, called like `graph`, that returns `(outputs, {name: gradient})`.
+
+    The first output is the loss and must be a scalar. `wrt` names values, or an argument that
+    holds several; it defaults to the parameters, or to all float inputs if there are none.
+    `recompute` says what the backward pass computes again so that it need not be saved: "none",
+    "min_cut" for whatever saves the most bytes, or the names of values and scopes.
+    `rules` replaces the gradient rules of some ops, by name, for this call.
+    """
+    return _derivative(joint.grad, graph, wrt, recompute=recompute, rules=rules)
+
+
+def vjp(graph: Program, wrt: Names = None, recompute: Any = "none", *, rules: Rules = None) -> Any:
+    """Like `grad`, for any outputs. The result takes one more argument, their cotangent."""
+    return _derivative(joint.vjp, graph, wrt, last="cotangent", recompute=recompute, rules=rules)
+
+
+def _derivative(
+    transform: Callable[..., Graph], program: Program, wrt: Names, last: str = "", **options: Any
+) -> Any:
+    if isinstance(program, Graph):
+        return transform(program, wrt, **options)
+    label = f"gk.{transform.__name__}"
+    names = list(wrt) if isinstance(wrt, Iterator) else wrt  # it is read at each trace
+
+    def of_trace(graph: Graph, own: Graph) -> Graph:
+        return transform(graph, list(targets_of(own, names)), **options)
+
+    return transformed(_function(program, label), label, of_trace, last)
+
+
+def _function(thing: Any, label: str) -> Callable[..., Any]:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(thing, torch.nn.Module):
+        remedy = f"Import it first: {label}(gk.from_torch(module, *args))."
+    elif isinstance(getattr(thing, "original", None), Graph):  # a plan
+        remedy = f"Transform its graph, and then fuse: gk.fuse({label}(plan.original))."
+    elif not callable(thing):
+        remedy = f"Write {label}(fn)(x), not {label}(fn(x))."
+    else:
+        return thing
+    raise GkvizError(f"{label} takes a Graph or a function, not a {type(thing).__name__}", remedy)

@@ -1,0 +1,241 @@
+"""A transformed function: at a call it traces, transforms the graph, and runs that."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, compress
+from types import FrameType
+from typing import Any, NamedTuple
+
+from gkviz.arrays.dtypes import is_inexact
+from gkviz.base.source import user_source
+from gkviz.base.trees import flatten
+from gkviz.errors import GkvizError, GradientError, GuardError, TraceError, listing
+from gkviz.ir.active import active_builder
+from gkviz.ir.graph import Graph, UnknownNameError
+from gkviz.ir.names import Namer
+from gkviz.ir.signature import Signature
+from gkviz.tracing.generators import Reach
+from gkviz.tracing.graph_calls import call_graph
+from gkviz.tracing.tensor import example_type
+from gkviz.tracing.trace import examples_in, layout_of_example, name_of, parameter_names, trace_into
+from gkviz.transforms.closures import AxisOf, Closure
+from gkviz.transforms.snapshots import MOST_BYTES, Snapshot, Unrecorded, snapshot
+
+_MOST_GRAPHS = 16
+_SETTINGS = {"backend", "key"}  # for the graph, unless the function has such a parameter
+_IMPORTERS = {"torch": "gk.from_torch", "jax": "gk.from_jax"}
+
+
+class _Kept(NamedTuple):
+    types: list[Any]  # of the arrays that it was traced with
+    state: Snapshot  # of all else
+    graph: Graph
+
+
+class _Cache(Unrecorded):
+    """The latest graphs, newest first. Several may differ only in their guards."""
+
+    kept: tuple[_Kept, ...] = ()
+
+    def put_first(self, entry: _Kept) -> None:
+        kept = [entry, *(other for other in self.kept if other is not entry)][:_MOST_GRAPHS]
+        totals = accumulate(each.state.nbytes for each in kept)
+        self.kept = tuple(compress(kept, (total <= MOST_BYTES for total in totals)))
+
+
+@dataclass(frozen=True)
+class _Call:
+    """A call's arguments, sorted into the function's own and those that only the graph takes."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    named: dict[str, Any]  # all of those, by the names of their parameters
+    last: tuple[Any, ...]  # the cotangent or the tangents, if the transformation takes them
+    settings: dict[str, Any]
+
+    def on(self, graph: Graph, caller: FrameType, closure: Closure | None = None) -> Any:
+        names = graph.signature.names
+        given = {name: self.named[name] for name in names[: len(names) - len(self.last)]}
+        given |= dict.fromkeys(names[-1:], self.last[0]) if self.last else {}
+        given |= closure.captured_tensors() if closure else {}
+        shared = closure.shared_sizes(graph) if closure else frozenset()
+        backend, key = self.settings.get("backend"), self.settings.get("key")
+        if "key" in given and "key" in self.kwargs and active_builder() is None:
+            key = given["key"]  # as for a graph, it also serves the ops that are given none
+        return call_graph(graph, caller, (), given, backend, key, shared=shared)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TransformedFunction:
+    fn: Callable[..., Any]
+    label: str  # "gk.grad"
+    # It gets the traced graph, and the same with only the inputs that are `fn`'s arguments.
+    transform: Callable[[Graph, Graph], Graph]
+    last: str = ""  # the name of one more argument, which the transformed graph takes
+    axis_of: AxisOf | None = None
+    cache: _Cache = field(default_factory=_Cache)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1)
+        try:
+            call = self.sorted(args, kwargs)
+            if active_builder() is None:
+                return self._with_cache(call, caller)
+            return self._run(call, caller, *self._trace(call))
+        except GkvizError as error:
+            error.locate(user_source(caller))
+            raise
+
+    def _with_cache(self, call: _Call, caller: FrameType) -> Any:
+        types, fixed = _taken_apart(call)
+        state = snapshot(self, fixed)
+        for entry in self.cache.kept:
+            if entry.types == types and entry.state == state:
+                with suppress(GkvizError):  # a guard fails; any other error will come again below
+                    result = call.on(entry.graph, caller)
+                    self.cache.put_first(entry)
+                    return result
+        graph, closure = self._trace(call)
+        # A function that changes what it reads, or prints a value, has to run each time.
+        if state and state == snapshot(self, fixed) and not closure.has_formatted:
+            self.cache.put_first(_Kept(types, state, graph))
+        return self._run(call, caller, graph, closure)
+
+    def _trace(self, call: _Call) -> tuple[Graph, Closure]:
+        closure = Closure(self.fn, self.axis_of)
+        try:
+            graph, fault, *_ = trace_into(closure, self.fn, call.args, call.kwargs)
+            if fault:
+                raise fault
+        except (TraceError, TypeError) as error:
+            self._suggest_an_importer(error)
+            raise
+        closure.finish(graph)
+        own = tuple(value for value in graph.inputs if value not in closure.captures.values())
+        try:
+            return self.transform(graph, replace(graph, inputs=own)), closure
+        except (GradientError, UnknownNameError) as error:
+            if isinstance(error, UnknownNameError) or not any(is_inexact(v.dtype) for v in own):
+                error.remedy = f"{error.remedy} {_fixed_numbers(call, graph)}".strip()
+            raise
+
+    def _run(self, call: _Call, caller: FrameType, graph: Graph, closure: Closure) -> Any:
+        try:
+            return call.on(graph, caller, closure)
+        except GuardError as error:  # it was traced with these very arrays
+            if closure.has_batched_guards:
+                error.remedy = (
+                    "gk.vmap traces the first example, and all the others must go its way. "
+                    "Branch with gk.where or gk.cond, and loop with gk.while_loop."
+                )
+            raise
+
+    def _suggest_an_importer(self, error: Exception) -> None:
+        for package in Reach(self.fn).packages_called() & _IMPORTERS.keys():
+            raise TraceError(
+                f"{self.label} cannot trace {self.__name__}, which calls {package}",
+                f"Import it first: {self.label}({_IMPORTERS[package]}(fn, *args)).",
+            ) from error
+
+    def sorted(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Call:
+        own, declared = dict(kwargs), _declared(self.fn)
+        settings = {name: own.pop(name) for name in (_SETTINGS & own.keys()) - {*declared}}
+        last: tuple[Any, ...] = ()
+        if self.last in own:
+            last = (own.pop(self.last),)
+        elif self.last:
+            args, last = args[:-1], args[-1:]
+        try:
+            if self.last and not last:
+                raise TraceError(f"{self!r} was called without its {self.last}")
+            names, keywords = parameter_names(self.fn, self.__name__, args, own)
+        except TraceError as error:
+            more = f", and then the {self.last}" if self.last else ""
+            error.remedy = f"{self!r} takes the arguments of {self.__name__}{more}."
+            raise
+        named = dict(zip(names, args, strict=True)) | {name: own[name] for name in keywords}
+        return _Call(args, own, named, last, settings)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> TransformedFunction:
+        """As a decorator of a method, it binds as the method would."""
+        bind = getattr(type(self.fn), "__get__", None)
+        return replace(self, fn=bind(self.fn, instance, owner)) if bind else self
+
+    @property
+    def __name__(self) -> str:
+        return name_of(self.fn)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        signature = inspect.signature(self.fn).replace(return_annotation=inspect.Signature.empty)
+        parameters = list(signature.parameters.values())
+        for kind in (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY):
+            with suppress(ValueError):  # it may not follow a default, or `*args`
+                last = [inspect.Parameter(self.last, kind)] if self.last else []
+                return signature.replace(parameters=sorted(parameters + last, key=lambda p: p.kind))
+        return signature
+
+    def __repr__(self) -> str:
+        inner = repr(self.fn) if isinstance(self.fn, TransformedFunction) else self.__name__
+        return f"{self.label}({inner})"
+
+
+def transformed(
+    fn: Callable[..., Any],
+    label: str,
+    transform: Callable[[Graph, Graph], Graph],
+    last: str = "",
+    axis_of: AxisOf | None = None,
+) -> TransformedFunction:
+    """As in a graph, the last argument of `vjp(vjp(f))` is called `cotangent_1`."""
+    return TransformedFunction(
+        fn, label, transform, last and Namer(_declared(fn)).claim(last), axis_of
+    )
+
+
+@parameter_names.register
+def _names(
+    fn: TransformedFunction, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[list[str], list[str]]:
+    """Its last argument comes after however many the function is given."""
+    call = fn.sorted(args, kwargs)
+    names, count = list(call.named), len(call.args)
+    keywords = [*names[count:], *(key for key in kwargs if key not in call.kwargs)]
+    return [*names[:count], fn.last][: len(args)], keywords
+
+
+def _declared(fn: Callable[..., Any]) -> list[str]:
+    """The names of its parameters."""
+    if isinstance(signature := getattr(fn, "signature", None), Signature):  # a graph or a plan
+        return signature.names
+    with suppress(ValueError):  # some functions written in C declare none
+        return list(inspect.signature(fn).parameters)
+    return []
+
+
+def _fixed_numbers(call: _Call, graph: Graph) -> str:
+    """Why `grad(f)(2, 5)` has nothing to differentiate."""
+    tree = flatten(call.named, lambda part: isinstance(part, int | float))[1]
+    inputs = {value.name for value in graph.inputs}
+    fixed = [path for path in tree.paths("") if path not in inputs]
+    said = f"The trace has fixed {listing(fixed)}: an input is an array, or a float by position."
+    return said if fixed else ""
+
+
+def _taken_apart(call: _Call) -> tuple[list[Any], list[Any]]:
+    """What a trace sees of the arrays among the arguments, and the arguments without them."""
+    types: list[Any] = []
+    fixed: list[Any] = []
+    for position, (name, argument) in enumerate(call.named.items()):
+        leaves, tree = examples_in(argument, position < len(call.args))
+        types += [(example_type(leaf), layout_of_example(leaf)) for leaf in leaves]
+        fixed += [name, tree.build(_ARRAY for _ in leaves) if leaves else argument]
+    return types, fixed
+
+
+_ARRAY = Unrecorded()
