@@ -10,6 +10,7 @@ from gkviz.errors import GkvizError
 from gkviz.gradient import joint
 from gkviz.gradient.joint import Names, Rules, targets_of
 from gkviz.ir.graph import Graph
+from gkviz.transforms import tangents
 from gkviz.transforms.transformed import transformed
 
 Program = Graph | Callable[..., Any]
@@ -30,6 +31,15 @@ def grad(graph: Program, wrt: Names = None, recompute: Any = "none", *, rules: R
 def vjp(graph: Program, wrt: Names = None, recompute: Any = "none", *, rules: Rules = None) -> Any:
     """Like `grad`, for any outputs. The result takes one more argument, their cotangent."""
     return _derivative(joint.vjp, graph, wrt, last="cotangent", recompute=recompute, rules=rules)
+
+
+def jvp(graph: Program, wrt: Names = None) -> Any:
+    """Forward mode: a graph or a function that returns `(outputs, their tangents)`.
+
+    It is called like `graph`, with one more, last, argument: `{name: tangent}` for the values
+    that `wrt` names, as for `grad`.
+    """
+    return _derivative(tangents.jvp, graph, wrt, last="tangent")
 
 
 def _derivative(

@@ -60,6 +60,16 @@ def test_the_cotangent_comes_after_however_many_arguments_are_given():
     assert list(inspect.signature(gk.vjp(gk.vjp(cube))).parameters)[-1] == "cotangent_1"
 
 
+def test_forward_mode_nests_with_reverse_mode():
+    assert_allclose(gk.jvp(baydin)(2.0, 5.0, {"x1": 1.0, "x2": 0.0})[1], 5.5)
+    v = {"x": W[0]}
+    assert_allclose(gk.jvp(gk.grad(cube))(X, v)[1][1]["x"], 6 * X * W[0])
+    assert_allclose(gk.grad(lambda x: gk.jvp(cube)(x, v)[1])(X)[1]["x"], 6 * X * W[0])
+    twice = gk.jvp(gk.jvp(cube), "x")
+    assert_allclose(twice(X, tangent=v, tangent_1=v)[1][1], 6 * X @ W[0] ** 2)
+    assert gk.jvp(lambda x: x * gk.jvp(lambda y: x + y)(x, 1.0)[1])(1.0, 1.0)[1] == 1
+
+
 def test_a_key_goes_to_the_function_if_it_takes_one_and_else_to_the_call():
     def unkeyed(x):
         return gk.dropout(x, 0.5).sum()
