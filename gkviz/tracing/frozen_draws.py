@@ -47,10 +47,10 @@ _watch: ContextVar[_Watch | None] = ContextVar("draws", default=None)
 
 
 @contextmanager
-def warning_of_draws(reach: Reach, consequence: str) -> Iterator[None]:
+def warning_of_draws(reach: Reach, sharing: Callable[[], str]) -> Iterator[None]:
     """Around a call of a function. A draw from a seed that it sets is a constant on purpose.
 
-    With no `consequence` to warn of, its draws only take traced operands.
+    Afterwards `sharing()` says what gets the same numbers. If nothing does, there is no warning.
     """
     watch = _Watch()
     token = _watch.set(watch)
@@ -59,12 +59,12 @@ def warning_of_draws(reach: Reach, consequence: str) -> Iterator[None]:
             yield
     finally:
         _watch.reset(token)
-    if not consequence:
+    if not (who := sharing()):
         return
     seeded = [getattr(inspect.unwrap(module.random), "__self__", None) for module in watch.seeded]
     for line, name in (dict(reach.draws(seeded)) | watch.draws).items():
         warn(
-            f"the draw from {name} happens once, during tracing, so {consequence}",
+            f"the draw from {name} happens once, during tracing, so {who} gets the same numbers",
             "To draw at each call, use a gk op such as gk.dropout, or pass the numbers in. "
             "For a constant, draw it before tracing.",
             line,

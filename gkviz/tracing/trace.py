@@ -64,9 +64,6 @@ class Traced(NamedTuple):
 class Tracer(Builder):
     """The builder of a function's graph. It has an example for each input."""
 
-    # What follows from a draw of NumPy's, for the warning. If it is empty there is none.
-    frozen_draws = "every call of the graph gets the same numbers"
-
     def __init__(self, fn: Callable[..., Any], retyped: Mapping[str, Any]) -> None:
         super().__init__(name_of(fn))
         self.retyped = retyped
@@ -82,6 +79,14 @@ class Tracer(Builder):
         if (layout := layout_of_example(example)) is not None:
             window_of(tensor).layout = layout
         return tensor
+
+    def result(self, returned: Any) -> Any:
+        """What the graph is to return for what the function has."""
+        return returned
+
+    def sharing_draws(self) -> str:
+        """What gets the same numbers if the function draws from NumPy, for the warning."""
+        return "every call of the graph"
 
 
 def trace_until_fault(
@@ -119,10 +124,10 @@ def trace_into(
             has_begun = True
             reach = Reach(fn, dict(zip(names, traced_args, strict=True)) | traced_kwargs)
             reach.fixed += [*traced_args, *traced_kwargs.values()]
-            draws = warning_of_draws(reach, builder.frozen_draws)
+            draws = warning_of_draws(reach, builder.sharing_draws)
             with draws, followed_into_numpy(reach), explaining_errors(builder):
                 returned = fn(*traced_args, **traced_kwargs)
-            results, structure = flatten(returned, _is_output)
+            results, structure = flatten(builder.result(returned), _is_output)
             _check_result(builder.name, results, structure, builder.has_formatted)
             outputs = [value_of(as_tensor(result)) for result in results]
         except GkvizError as error:

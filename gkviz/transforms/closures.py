@@ -36,12 +36,6 @@ class Closure(Tracer):
         self.sizes_around = frozenset(_sizes_of(self.around))
         self.size_names.reserve(self.sizes_around)
         self.has_batched_guards = False
-        if axis_of:
-            self.frozen_draws = "every example of the batch gets the same numbers"
-        elif self.around is None:
-            self.frozen_draws = ""  # a function that draws is traced at each call
-        elif isinstance(self.around, Closure):
-            self.frozen_draws = self.around.frozen_draws
 
     def take(self, path: str, example: Any) -> Tensor:
         """Of a batch, the function gets one example. Its `if`s go the way of the first."""
@@ -68,6 +62,22 @@ class Closure(Tracer):
             self.captures[outside] = captured
             self.examples[captured.name] = partial(example_of, owner, value)
         return self.captures[outside]
+
+    def result(self, returned: Any) -> Any:
+        """An int alone is a number to transform too, as in `x if x > 0 else 0`."""
+        if type(returned) is not int:
+            return returned
+        return np.int64(returned) if self.axis_of else float(returned)
+
+    def sharing_draws(self) -> str:
+        """A function that draws is traced at each call, so calls do not share their numbers."""
+        if self.axis_of:
+            return "every example of the batch"
+        if any(node.regions or not node.definition.builtin for node in self.nodes):
+            return "every run of a loop's or an op's body"
+        if isinstance(self.around, Tracer):
+            return self.around.sharing_draws()
+        return super().sharing_draws() if self.around else ""
 
     def finish(self, graph: Graph) -> None:
         """Tell the trace around what the function has done with the examples."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from gkviz.errors import GkvizError
@@ -49,11 +50,14 @@ def _derivative(
         return transform(program, wrt, **options)
     label = f"gk.{transform.__name__}"
     names = list(wrt) if isinstance(wrt, Iterator) else wrt  # it is read at each trace
-
-    def of_trace(graph: Graph, own: Graph) -> Graph:
-        return transform(graph, list(targets_of(own, names)), **options)
-
+    of_trace = partial(_derivative_of_trace, transform, names, **options)
     return transformed(_function(program, label), label, of_trace, last)
+
+
+def _derivative_of_trace(
+    transform: Callable[..., Graph], wrt: Names, graph: Graph, own: Graph, **options: Any
+) -> Graph:
+    return transform(graph, list(targets_of(own, wrt)), **options)
 
 
 def _function(thing: Any, label: str) -> Callable[..., Any]:

@@ -35,12 +35,12 @@ MOST_BYTES = 1 << 25  # of captured arrays, which are copied and compared at eac
 _PURE = re.compile(
     r"(builtins|c?math|_?operator|_?functools|itertools|_?collections|copy|dataclasses|enum|abc"
     r"|typing|types|numbers|fractions|contextlib|reprlib|gkviz|numpy(?!\.random|\.matlib)"
-    r"|scipy\.(special|linalg|fft|signal|spatial))(\..*)?|scipy"
+    r"|scipy\.(special|linalg|fft|signal|spatial\.distance))(\..*)?|scipy"
 )
 _IMPURE = re.compile(
-    r"open|input|load|loadtxt|genfromtxt|fromfile|fromregex|memmap|from_(onnx|torch|jax)|op"
+    r"open|input|load|loadtxt|genfromtxt|fromfile|fromregex|.*memmap|from_(onnx|torch|jax)|op"
     r"|explored|eval|exec|__import__|globals|locals|vars|dir|id|getattr|hasattr|attrgetter"
-    r"|methodcaller|asdict|astuple|replace"
+    r"|methodcaller|asdict|astuple|replace|datetime64|clarkson_woodruff_transform"
 )
 _REFLECTION = {"__dict__", "__getattribute__", "__globals__", "__closure__", "__subclasses__"}
 _CONSTRUCTORS = ("__init__", "__post_init__")

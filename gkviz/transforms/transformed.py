@@ -42,6 +42,9 @@ class _Cache(Unrecorded):
 
     kept: tuple[_Kept, ...] = ()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Cache, ()  # a copy starts empty
+
     def put_first(self, entry: _Kept) -> None:
         kept = [entry, *(other for other in self.kept if other is not entry)][:_MOST_GRAPHS]
         totals = accumulate(each.state.nbytes for each in kept)
@@ -72,6 +75,8 @@ class _Call:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TransformedFunction:
+    """It gives what the transformation of `gk.trace(fn, *args)` gives for those arguments."""
+
     fn: Callable[..., Any]
     label: str  # "gk.grad"
     # It gets the traced graph, and the same with only the inputs that are `fn`'s arguments.

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -116,6 +117,17 @@ def test_each_way_of_an_if_is_traced_once():
     grad = gk.grad(f)
     assert [grad(x)[1]["x"] for x in (1.0, -1.0, 2.0, -2.0)] == [2, -3, 4, -3]
     assert len(traces) == 2
+
+
+def test_a_branch_may_return_an_int():
+    relu = gk.grad(lambda x: x if x > 0 else 0)
+    assert [relu(2.0), relu(-2.0)] == [(2, {"x": 1}), (0, {"x": 0})]
+
+
+def test_it_can_be_pickled():
+    grad = gk.grad(cube)
+    grad(X)
+    assert_allclose(pickle.loads(pickle.dumps(grad))(X)[1]["x"], 3 * X**2)
 
 
 def test_a_guard_may_change_the_shape_of_the_cotangent():

@@ -122,6 +122,8 @@ def test_a_draw_still_warns_where_a_graph_keeps_it():
     grad = gk.grad(lambda x: x * np.random.rand())
     with pytest.warns(UserWarning, match="every call of the graph"):
         gk.trace(grad, 1.0)
+    with pytest.warns(UserWarning, match="every run of a loop's"):
+        gk.grad(lambda xs: gk.scan(lambda c, x: (c + x * np.random.rand(), ()), 0.0, xs)[0])(X)
 
 
 def test_a_function_that_prints_a_value_prints_each_one(capsys):
