@@ -80,7 +80,9 @@ class Facts:
             if self.is_free_view(node):
                 wanted.setdefault(node.inputs[0], set()).update(users)
                 continue
-            if node in self.alone or users - {node.stage}:
+            # A cheap op that its own pass has no use for is better computed where it is read.
+            may_move = node.primitive in _CHEAP and users.isdisjoint([node.stage, "library"])
+            if node in self.alone or (users - {node.stage} and not may_move):
                 written.update(node.outputs)
             for value in node.inputs:
                 wanted.setdefault(value, set()).add("library" if node in self.alone else node.stage)
