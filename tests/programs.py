@@ -38,7 +38,8 @@ NUMBER = st.integers(0, 99)
 PROGRAMS = st.lists(
     st.tuples(st.sampled_from(STEPS), NUMBER, NUMBER, NUMBER), min_size=3, max_size=14
 )
-SHAPES = st.sampled_from([(4, 4), (3, 17), (2, 6, 5), (3, 3, 3), (1, 9), (18,)])
+SMALL_SHAPES = [(4, 4), (3, 17), (2, 6, 5), (3, 3, 3), (1, 9), (18,)]
+SHAPES = st.sampled_from(SMALL_SHAPES)
 
 
 def random_step(program, x):

@@ -38,7 +38,7 @@ INFIX = {
 }
 
 
-def _mentions(statement: Statement) -> Iterator[Var]:
+def _own_mentions(statement: Statement) -> Iterator[Var]:
     """The variables that a statement reads itself, not counting those in its loops."""
     match statement:
         case Let(var, source):
@@ -49,13 +49,12 @@ def _mentions(statement: Statement) -> Iterator[Var]:
             yield from reduction.args
 
 
-def _all_mentions(body: Sequence[Statement]) -> Iterator[Var]:
+def mentions(body: Sequence[Statement]) -> Iterator[Var]:
+    """The variables that these statements read, in their loops too."""
     for statement in body:
-        yield from _mentions(statement)
+        yield from _own_mentions(statement)
         if isinstance(statement, Loop | Reduce):
-            yield from _all_mentions(
-                (statement if isinstance(statement, Loop) else statement.loop).body
-            )
+            yield from mentions((statement if isinstance(statement, Loop) else statement.loop).body)
 
 
 class CPrinter(ABC):
@@ -99,8 +98,8 @@ class CPrinter(ABC):
         return True
 
     def statements(self, body: Sequence[Statement], depth: int) -> None:
-        here = Counter(var for statement in body for var in _mentions(statement))
-        anywhere = Counter(_all_mentions(body))
+        here = Counter(var for statement in body for var in _own_mentions(statement))
+        anywhere = Counter(mentions(body))
         stored = {s.value for s in body if isinstance(s, Store) and not s.folds}
         for statement in body:
             match statement:
@@ -166,9 +165,13 @@ class CPrinter(ABC):
         wraps = is_small and text[1] < ATOM and var.opcode != "convert"
         return (f"({c_type(var.dtype)})({text[0]})", UNARY) if wraps else text
 
+    def element(self, load: Load) -> str:
+        """Where a load finds its element."""
+        return f"{self.name(load.buffer)}[{self.index(load.index)[0]}]"
+
     def _load(self, var: Load) -> Text:
         buffer = var.buffer
-        element: Text = f"{self.name(buffer)}[{self.index(var.index)[0]}]", ATOM
+        element: Text = self.element(var), ATOM
         if buffer.dtype in dtypes.HALVES:
             element = self.widened(element[0], buffer.dtype)
         return (

@@ -1,14 +1,20 @@
 """Running graphs and plans on CuPy, and comparing what they give with NumPy's results."""
 
 import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import gkviz as gk
 from gkviz.base.trees import flatten
+from gkviz.fusion.kernels import read
+from gkviz.runtime.codegen.cuda.launches import gpu_schedule
+from gkviz.runtime.codegen.lower import lower
 from gkviz.runtime.codegen.variables import row_major
 from gkviz.runtime.gpu_steps import RawKernelStep
 from gkviz.runtime.interpreter import prepare
 from gkviz.runtime.runner import runner_of
-from tests.ops.harness import assert_matches
+from tests.ops.harness import assert_matches, normal
+from tests.programs import PROGRAMS, random_step
 
 KEY = gk.key(5)
 
@@ -54,3 +60,24 @@ def check_all(cupy, calls, tolerance=1e-9, op_by_op=True):
 
 def check(cupy, fn, *args, tolerance=1e-9):
     return check_all(cupy, [(gk.trace(fn, *args), args)], tolerance)[0]
+
+
+def launches_of(plan):
+    """Those of a plan of fixed sizes, for contiguous operands."""
+    kernels = [kernel for kernel in plan.kernels if kernel.kind == "generated"]
+    flows = [lower(k, {}, [row_major(v.type.dims) for v in read(k.nodes)]) for k in kernels]
+    return [launch for flow in flows for launch in gpu_schedule(flow).launches]
+
+
+def random_calls(count, shapes):
+    """Random training steps, each with its arguments."""
+    calls = []
+
+    @settings(max_examples=count)
+    @given(PROGRAMS, st.sampled_from(shapes))
+    def collect(program, shape):
+        x = normal(*shape)
+        calls.append((random_step(program, x), (x, normal(*shape, seed=1))))
+
+    collect()
+    return calls

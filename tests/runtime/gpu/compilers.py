@@ -15,7 +15,8 @@ import pytest
 INCLUDE = Path(__file__).with_name("include")
 _FUNCTION = re.compile(r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\(([^)]*)\)')
 _INCLUDES = re.compile(r"^#include .*$", re.MULTILINE)
-_VERDICTS = ["", "a shuffle lacks a lane", "a barrier lacks a thread"]
+_VERDICTS = ["", "a shuffle lacks a lane", "a barrier lacks a thread", "a misaligned address"]
+_LIBRARIES = "-lm", "-lgcc"
 _folder = tempfile.TemporaryDirectory(prefix="gkviz-kernels-")
 _serial = itertools.count()
 
@@ -43,21 +44,34 @@ def batches(texts):
     return [("\n".join([*key, *parts.values()]), list(parts)) for key, parts in programs.items()]
 
 
-def nvrtc(program, options=(), target="sm_75"):
+def nvrtc(program, options=(), target="sm_75", optimized=False):
     """Compile with NVRTC and the headers of NVIDIA's wheel. Gives machine code, or else PTX.
 
-    Most of the optimizer is off, as it would take three quarters of the time.
+    Unless `optimized`, most of the optimizer is off, as it takes three quarters of the time.
     """
+    flags = [*options, *["-Ofc=max"] * (not optimized)]
+    return _nvrtc(program, flags, target, "CUBIN" if target.startswith("sm_") else "PTX")
+
+
+def spilled(program, options, target="sm_90"):
+    """The bytes that a thread keeps in memory for want of registers, over all functions."""
+    log = _nvrtc(program, [*options, "--ptxas-options=-v"], target, "ProgramLog").decode()
+    frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
+    assert frames, log
+    return sum(max(map(int, frame)) for frame in frames)
+
+
+def _nvrtc(program, options, target, wanted):
     from cuda.bindings import nvrtc as api
 
     files = importlib.metadata.files("nvidia-cuda-runtime")
     headers = next(file.locate().parent for file in files if file.name == "cuda_fp16.h")
     # CuPy adds -ftz=true to whatever it is given.
-    flags = [*options, "-ftz=true", "-Ofc=max", f"--gpu-architecture={target}", f"-I{headers}"]
+    flags = [*options, "-ftz=true", f"--gpu-architecture={target}", f"-I{headers}"]
     _, handle = api.nvrtcCreateProgram(program.encode(), b"kernels.cu", 0, [], [])
     try:
         (status,) = api.nvrtcCompileProgram(handle, len(flags), [flag.encode() for flag in flags])
-        kind = "ProgramLog" if status else "CUBIN" if target.startswith("sm_") else "PTX"
+        kind = "ProgramLog" if status else wanted
         output = bytes(getattr(api, f"nvrtcGet{kind}Size")(handle)[1])
         getattr(api, f"nvrtcGet{kind}")(handle, output)
     finally:
@@ -71,7 +85,7 @@ def _load(program, *flags):
     if compiler is None:
         pytest.skip("no g++ on PATH")
     library = Path(_folder.name, f"{next(_serial)}.so")
-    command = [compiler, "-shared", "-fPIC", "-w", *flags, "-o", library, "-xc++", "-", "-lm"]
+    command = [compiler, "-shared", "-fPIC", "-w", *flags, "-o", library, "-xc++", "-", *_LIBRARIES]
     done = subprocess.run(command, input=program, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[:4000]
     return library
@@ -94,6 +108,7 @@ def emulated(texts):
                 entry = f'extern "C" void run_{n}_{name}(void **a) {{ {name}({given}); }}'
                 entries.append(f"namespace text_{n} {{ {entry} }}")
         flags = ["-nostdinc", f"-I{INCLUDE}", "-include", "device.h", "-ffp-contract=off"]
+        flags += ["-fsanitize=alignment", "-nodefaultlibs"]  # fibres.cpp hears of each fault
         library = ctypes.CDLL(str(_load("\n".join([program, *entries]), *flags)))
         for n in numbers:
             meet = "__syncthreads" in texts[n] or "__shfl" in texts[n]

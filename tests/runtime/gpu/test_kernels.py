@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 
 import gkviz as gk
 from tests.models import transformer_loss, transformer_params
 from tests.ops.harness import normal
-from tests.programs import PROGRAMS, SHAPES, random_step
-from tests.runtime.gpu.checks import announce, check, check_all, on_gpu
+from tests.programs import SMALL_SHAPES
+from tests.runtime.gpu.checks import announce, check, check_all, on_gpu, random_calls
 from tests.runtime.test_kernels import (
     AXES,
     DTYPES,
@@ -103,7 +102,7 @@ def layer_norm_step(rows, columns):
 
 
 def test_rows_of_every_length_with_column_sums(cupy):
-    shapes = [(70, 2), (37, 13), (41, 32), (19, 500), (9, 513), (2, 4100), (2, 17000)]
+    shapes = [(70, 2), (37, 13), (41, 32), (19, 500), (9, 513), (2, 2100), (2, 17000)]
     plans = check_all(cupy, [layer_norm_step(*shape) for shape in shapes])
     backward = [plan.kernels[-1].source("cuda") for plan in plans]
     assert ["across_block<" in text for text in backward] == [False] * 4 + [True] * 3
@@ -174,16 +173,7 @@ def test_the_transformer_step(cupy):
 
 
 def test_random_graphs(cupy):
-    calls = []
-
-    @settings(max_examples=120)
-    @given(PROGRAMS, SHAPES)
-    def collect(program, shape):
-        x = normal(*shape)
-        calls.append((random_step(program, x), (x, normal(*shape, seed=1))))
-
-    collect()
-    check_all(cupy, calls, 1e-8)
+    check_all(cupy, random_calls(120, SMALL_SHAPES), 1e-8)
 
 
 def test_addresses_beyond_32_bits(cupy):

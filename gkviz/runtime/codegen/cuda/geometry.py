@@ -1,7 +1,8 @@
 """Dealing out a table of rows and columns to a GPU's threads.
 
 A *team* of threads takes one row at a time, and each of its *lanes* every so-manyth column.
-An elementwise loop is the table with one column, and so has teams of one. Nothing here depends on
+An elementwise loop is the table with one column, and so has teams of one. A thread takes a *pack*
+of neighbouring elements at a time, which it can load with one instruction. Nothing here depends on
 the device, so that a sum adds its terms in the same order on every GPU.
 """
 
@@ -11,15 +12,43 @@ from dataclasses import dataclass, replace
 
 WARP = 32
 BLOCK = 256
-UNROLL = 4  # elements per thread in a long loop, so that several loads are in flight
+UNROLL = 4  # turns of a long loop whose loads are in flight together
+LARGE = 4_000_000  # elements: a launch that reads more has `FEWEST_BLOCKS` at least
+FEWEST_BLOCKS = 128  # about one for each multiprocessor of a large GPU
 
-_MOST_BLOCKS = 1 << 16  # beyond that, a block goes round its loop more often
-_BLOCKS_TO_FILL = 1024  # enough to keep every multiprocessor of a large GPU busy
+_MOST_BLOCKS = 1 << 20  # beyond that, a block goes round its loop more often
+_MOST_CHUNKS = 65535  # CUDA's limit
+_MOST_LANES = 512
+_BLOCKS_TO_FILL = 1024  # enough to keep every multiprocessor busy to the end
+_ACCUMULATING_BLOCKS = 1024
+_ROWS_PER_ACCUMULATOR = 8
+_FEWEST_ACC = 512
 _THREADS_TO_FILL = 1 << 17
+_LONG_SHARE = 1 << 16  # elements that one block reads in about the time of a few launches
 _SHORT_ROW = 512  # up to here a warp does, and shuffles need no barrier
-_SHORT_COLUMN = 16
-_LONG_SHARE = 128  # columns per lane: with more, it pays to share a row among blocks
-_SHORT_SHARE = 16
+_PER_LANE = 8  # elements of a row
+_PER_THREAD = 4  # elements of an elementwise loop
+_ACROSS = 32
+_REGISTERS = 1 << 15  # that a block may fill with rows: half of all, as arithmetic needs some too
+_SHARED_BYTES = 40 << 10  # for tiles, of the 48 KiB that a block can declare
+_TILE_COLUMNS = 64
+_TILE_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Table:
+    """The work of one launch."""
+
+    rows: int
+    columns: int
+    side_by_side: bool  # neighbours in memory are in different rows
+    width: int  # elements per pack
+    reads: int  # elements in all
+    registers: int  # per element, to hold a row of each operand and of each column sum
+    tile_bytes: int  # per element, of the operands that lie transposed
+    reduces: bool
+    needs_whole_rows: bool  # it goes on to use a reduction
+    accumulates: bool  # it also reduces down the columns
 
 
 @dataclass(frozen=True)
@@ -28,68 +57,135 @@ class Geometry:
     columns: int
     lanes: int  # threads per team
     teams: int  # per block
-    interleaved: bool  # neighbouring threads are in different teams, as rows lie side by side
+    interleaved: bool  # neighbouring threads are in different teams, and a pack spans rows
     blocks: int  # along the rows
-    chunks: int = 1  # blocks that share each row, and leave a partial result each
+    chunks: int = 1  # blocks that share each row
+    width: int = 1  # elements per pack
+    unrolled: bool = False  # a lane's part of a row is short enough to stay in registers
+    tiled: bool = False  # transposed operands pass through shared memory
 
     @property
     def threads(self) -> int:
         return self.lanes * self.teams
 
     @property
+    def row_width(self) -> int:
+        return self.width if self.interleaved else 1
+
+    @property
+    def column_width(self) -> int:
+        return 1 if self.interleaved else self.width
+
+    @property
     def row_step(self) -> int:
-        """The number of teams in all."""
-        return self.blocks * self.teams
+        """The rows that all the teams take at once."""
+        return self.blocks * self.teams * self.row_width
+
+    @property
+    def span(self) -> int:
+        """The columns that one team takes at once."""
+        return self.lanes * self.column_width
 
     @property
     def column_step(self) -> int:
-        return self.lanes * self.chunks
+        return self.span * self.chunks
 
     @property
-    def rows_per_team(self) -> int:
+    def turns(self) -> int:
+        """How often a team goes round the loop over rows."""
         return _ceil(self.rows, self.row_step)
 
     @property
-    def columns_per_lane(self) -> int:
+    def steps(self) -> int:
+        """How often a lane goes round the loop over columns."""
         return _ceil(self.columns, self.column_step)
 
     @property
     def has_spare_teams(self) -> bool:
         """Whether a team with no row left must still keep step with others, to shuffle or wait."""
         alone = self.lanes == 1 or (self.lanes >= WARP and not self.interleaved)
-        return not alone and self.rows % self.teams != 0
+        return (self.tiled or not alone) and self.rows % (self.teams * self.row_width) != 0
 
-    def with_long_shares(self) -> Geometry:
-        """With fewer teams, for a kernel in which each leaves a whole row of partial results."""
-        return replace(self, blocks=max(1, min(self.blocks // 4, _BLOCKS_TO_FILL // 2)))
-
-    def with_rows_shared(self) -> Geometry:
-        """With several blocks to a row, if the rows are long and too few to fill a GPU."""
-        if self.columns_per_lane <= _LONG_SHARE:
-            return self
-        most = min(_BLOCKS_TO_FILL // self.blocks, self.columns_per_lane // _SHORT_SHARE)
-        return replace(self, chunks=max(1, most))
+    def is_starved(self, reads: int) -> bool:
+        """Whether reading this many elements with so few blocks would leave a GPU mostly idle."""
+        blocks = self.blocks * self.chunks
+        if blocks < FEWEST_BLOCKS and reads > LARGE:
+            return True
+        return blocks < 4 * FEWEST_BLOCKS and reads > blocks * _LONG_SHARE
 
 
-def deal(rows: int, columns: int, *, rows_side_by_side: bool) -> Geometry:
-    """The geometry in which neighbouring threads touch neighbouring memory."""
-    if columns == 1 or (
-        rows_side_by_side and (columns <= _SHORT_COLUMN or rows >= _THREADS_TO_FILL)
-    ):
-        teams = min(BLOCK, _ceil(rows, WARP) * WARP)
-        is_long = columns == 1 and rows >= UNROLL * _THREADS_TO_FILL
-        blocks = rows // (UNROLL * teams) if is_long else _ceil(rows, teams)
-        return Geometry(rows, columns, 1, teams, False, min(blocks, _MOST_BLOCKS))
-    if rows_side_by_side:
-        teams = min(WARP, _power_of_two(rows))
-        lanes = min(BLOCK // teams, _power_of_two(columns))
-    elif columns <= _SHORT_ROW:
-        lanes = min(WARP, _power_of_two(columns))
-        teams = max(WARP, min(BLOCK, lanes * _power_of_two(rows))) // lanes
-    else:
-        lanes, teams = (2 * BLOCK if columns > BLOCK * _SHORT_SHARE else BLOCK), 1
-    blocks = min(_ceil(rows, teams), _MOST_BLOCKS)
-    return Geometry(rows, columns, lanes, teams, rows_side_by_side, blocks)
+def deal(table: Table) -> Geometry:
+    """The geometry in which neighbouring threads touch neighbouring memory.
+
+    It is starved only if the table needs whole rows, and has too few.
+    """
+    geometry = _tiled(table) or (_across(table) if table.side_by_side else _along(table))
+    if geometry.is_starved(table.reads) and not table.needs_whole_rows:
+        most = min(_ceil(_BLOCKS_TO_FILL, geometry.blocks), _ceil(geometry.steps, 2))
+        geometry = replace(geometry, chunks=most)
+    if table.accumulates:  # with fewer teams, as each leaves a whole row of partial results
+        few = min(geometry.blocks // _ROWS_PER_ACCUMULATOR, _ACCUMULATING_BLOCKS)
+        geometry = replace(geometry, blocks=min(geometry.blocks, max(few, _FEWEST_ACC)))
+    unrolled = geometry.tiled or (table.columns > 1 and _fits_registers(table, geometry))
+    return replace(geometry, unrolled=unrolled)
+
+
+def _along(table: Table) -> Geometry:
+    """Neighbouring threads go along a row."""
+    packs = table.columns // table.width
+    lanes = _ceil(packs, max(2, _PER_LANE // table.width))
+    if table.columns > _SHORT_ROW:
+        return _covering(table, min(max(2, _ceil(lanes, WARP)) * WARP, _MOST_LANES), 1)
+    lanes = min(WARP, _power_of_two(max(lanes, min(packs, 8))))
+    teams = min(BLOCK // lanes, _spreading(table.rows))
+    return _covering(table, lanes, max(teams, WARP // lanes))
+
+
+def _across(table: Table) -> Geometry:
+    """Neighbouring threads take neighbouring rows."""
+    packs, lanes = table.rows // table.width, _power_of_two(_ceil(table.columns, _PER_LANE))
+    teams = min(BLOCK // min(lanes, BLOCK // _ACROSS), _power_of_two(packs))
+    if lanes == 1 or table.reads <= LARGE:  # narrow blocks waste no bandwidth on what is cached
+        teams = min(teams, max(_spreading(packs), _ceil(8, table.width)))
+    lanes = min(lanes, BLOCK // teams)
+    geometry = _covering(table, lanes, max(teams, WARP // lanes))
+    if table.columns == 1 and packs >= UNROLL * _THREADS_TO_FILL:
+        turns = _ceil(_PER_THREAD, table.width)
+        return replace(geometry, blocks=min(packs // (turns * geometry.teams), _MOST_BLOCKS))
+    return geometry
+
+
+def _tiled(table: Table) -> Geometry | None:
+    """A block takes a tile, of whole rows if it reduces them and they fit."""
+    lengths = [table.columns] * table.reduces + [_TILE_COLUMNS] * (not table.needs_whole_rows)
+    for length in lengths if table.tile_bytes else ():
+        for teams in (_TILE_ROWS, 16, 8):
+            tile = replace(_covering(table, BLOCK // teams, teams), tiled=True)
+            tile = replace(tile, chunks=_ceil(table.columns, max(length, tile.span)))
+            size = teams * (tile.steps * tile.span + 4) * table.tile_bytes
+            fits = size <= _SHARED_BYTES and _fits_registers(table, tile)
+            if fits and tile.chunks <= _MOST_CHUNKS and not tile.is_starved(table.reads):
+                return tile
+    return None
+
+
+def _covering(table: Table, lanes: int, teams: int) -> Geometry:
+    """With a team for every row."""
+    rows = teams * (table.width if table.side_by_side else 1)
+    blocks = min(_ceil(table.rows, rows), _MOST_BLOCKS)
+    return Geometry(
+        table.rows, table.columns, lanes, teams, table.side_by_side, blocks, width=table.width
+    )
+
+
+def _fits_registers(table: Table, geometry: Geometry) -> bool:
+    held = geometry.steps * geometry.width * table.registers
+    return held * max(geometry.threads, BLOCK) <= _REGISTERS
+
+
+def _spreading(teams: int) -> int:
+    """The most teams to a block that still leave a block for every multiprocessor."""
+    return _power_of_two(teams // FEWEST_BLOCKS + 1) // 2 or 1
 
 
 def _ceil(a: int, b: int) -> int:

@@ -7,24 +7,16 @@ launch more than atomic additions would take, and gives the same bits every time
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from gkviz.runtime.codegen.cuda.geometry import Geometry, deal
+from gkviz.runtime.codegen.cuda.stages import cut_after_first_reductions, cut_off
+from gkviz.runtime.codegen.cuda.tables import as_table, is_column_reduction
 from gkviz.runtime.codegen.lower import Dataflow, Result
-from gkviz.runtime.codegen.tiling import joined, most_contiguous, with_innermost, with_rows_along
-from gkviz.runtime.codegen.variables import (
-    Buffer,
-    Load,
-    LoopVar,
-    Partials,
-    Reduction,
-    extent,
-    flattened,
-)
+from gkviz.runtime.codegen.variables import Buffer, Load, LoopVar, Partials, extent, flattened
 
 ALIGNMENT = 16  # bytes: the widest load
-_MOST_ACCUMULATORS = 32  # per thread and result: more would not stay in registers
 
 
 @dataclass(frozen=True)
@@ -39,11 +31,19 @@ class Launch:
     geometry: Geometry
     chunk: LoopVar  # which of the blocks that share a row this is
     team: LoopVar  # which of all the teams
+    reads: int  # elements, in all
+    misaligned: frozenset[Buffer]  # these are read an element at a time
 
     @property
     def arguments(self) -> list[Buffer]:
         """Only pointers, since CuPy would not notice a number passed in the wrong width."""
         return [*self.flow.inputs, *self.flow.outputs]
+
+    @property
+    def packed(self) -> LoopVar | None:
+        """The loop whose iterations a thread takes a pack at a time."""
+        loops = self.flow.outer if self.geometry.interleaved else self.flow.inner
+        return loops[-1] if self.geometry.width > 1 else None
 
 
 @dataclass(frozen=True)
@@ -63,53 +63,52 @@ def gpu_schedule(flow: Dataflow, misaligned: Collection[int] = ()) -> GpuSchedul
         # Every thread that sets the flag writes the same, so it is no reduction.
         *others, flag = flow.results
         flow = replace(flow, results=(*others, Result(flag.buffer, flag.index, flag.value)))
-    launches, scratch, pending = [], [], [flow]
-    while pending:
-        launch = _arrange(pending.pop(0))
-        results = {result: _reduce(result, launch) for result in launch.flow.results}
-        outputs = {output: output for output in launch.flow.outputs}
-        unfinished: dict[tuple[int, int], list[tuple[Partials, Buffer]]] = {}
-        for whole, part in results.items():
-            if isinstance(part.buffer, Partials):
-                scratch.append(part.buffer)
-                outputs[whole.buffer], kept = part.buffer, extent(whole.index.counters)
-                shape = part.buffer.size // kept, kept
-                unfinished.setdefault(shape, []).append((part.buffer, whole.buffer))
-        own = replace(launch.flow, results=tuple(results.values()), outputs=tuple(outputs.values()))
-        launches.append(replace(launch, flow=own))
-        pending += [_combining(*shape, pairs) for shape, pairs in unfinished.items()]
-    return GpuSchedule(
-        flow.inputs, flow.outputs, flow.checks_indices, tuple(scratch), tuple(launches)
-    )
+    launches = tuple(_launches(flow, frozenset(flow.inputs[i] for i in misaligned)))
+    scratch = tuple(b for each in launches for b in each.flow.outputs if b not in flow.outputs)
+    return GpuSchedule(flow.inputs, flow.outputs, flow.checks_indices, scratch, launches)
 
 
-def _arrange(flow: Dataflow) -> Launch:
-    """Settle which loops are rows and which are columns, and deal them out."""
-    needs_whole_rows = any(isinstance(var, Reduction) for var in flow.variables)
-    if flow.inner and not needs_whole_rows:
-        flow = replace(flow, outer=flow.outer + flow.inner, inner=())
-    flow = joined(flow)
-    contiguous = most_contiguous(flow)
-    reductions = [result for result in flow.results if result.reduced_loops]
-    if reductions and not needs_whole_rows:
-        largest = max(reductions, key=lambda r: (extent(r.loops), extent(r.index.counters)))
-        flow = with_rows_along(flow, largest.reduced_loops)
-    flow = with_innermost(flow, contiguous)
-    side_by_side = contiguous in flow.outer
-    geometry = deal(extent(flow.outer), extent(flow.inner), rows_side_by_side=side_by_side)
-    if any(_can_accumulate(result, flow, geometry) for result in reductions):
-        geometry = geometry.with_long_shares()
-    elif not needs_whole_rows:
-        geometry = geometry.with_rows_shared()
-    return Launch(flow, geometry, LoopVar(geometry.chunks), LoopVar(geometry.row_step))
+def _launches(flow: Dataflow, misaligned: frozenset[Buffer]) -> Iterator[Launch]:
+    """One launch if that does it all and fills the GPU, and else those of its parts."""
+    flow, table = as_table(flow, ALIGNMENT)
+    geometry = deal(table)
+    chunk, team = LoopVar(geometry.chunks), LoopVar(geometry.blocks * geometry.teams)
+    launch = Launch(flow, geometry, chunk, team, table.reads, misaligned)
+    parts: Collection[Dataflow]
+    if table.needs_whole_rows and geometry.is_starved(table.reads):
+        parts = cut_after_first_reductions(flow)
+    elif awkward := [result for result in flow.results if _is_awkward(result, launch)]:
+        parts = cut_off(flow, awkward)
+    else:
+        launch, parts = _with_partials(launch)
+        yield launch
+    for part in parts:
+        yield from _launches(part, misaligned)
 
 
-def _can_accumulate(result: Result, flow: Dataflow, geometry: Geometry) -> bool:
-    return (
-        result.reduced_loops == set(flow.outer)
-        and set(result.index.variables) == set(flow.inner) != set()
-        and geometry.columns <= geometry.lanes * _MOST_ACCUMULATORS
-    )
+def _can_accumulate(result: Result, launch: Launch) -> bool:
+    return is_column_reduction(result, launch.flow) and launch.geometry.unrolled
+
+
+def _is_awkward(result: Result, launch: Launch) -> bool:
+    """Whether it reduces the table in a direction that wants a launch of its own."""
+    reduced, columns = result.reduced_loops, launch.flow.inner
+    is_across = reduced and not result.loops.isdisjoint(columns) and not reduced.issuperset(columns)
+    return bool(is_across) and not _can_accumulate(result, launch)
+
+
+def _with_partials(launch: Launch) -> tuple[Launch, list[Dataflow]]:
+    """`launch` reducing as far as it can, and the kernels that finish what it leaves."""
+    results = {result: _reduce(result, launch) for result in launch.flow.results}
+    outputs = {output: output for output in launch.flow.outputs}
+    unfinished: dict[tuple[int, int], list[tuple[Partials, Buffer]]] = {}
+    for whole, part in results.items():
+        if isinstance(part.buffer, Partials):
+            outputs[whole.buffer], kept = part.buffer, extent(whole.index.counters)
+            shape = part.buffer.size // kept, kept
+            unfinished.setdefault(shape, []).append((part.buffer, whole.buffer))
+    own = replace(launch.flow, results=tuple(results.values()), outputs=tuple(outputs.values()))
+    return replace(launch, flow=own), [_combining(*key, pairs) for key, pairs in unfinished.items()]
 
 
 def _reduce(result: Result, launch: Launch) -> Result:
@@ -117,12 +116,11 @@ def _reduce(result: Result, launch: Launch) -> Result:
     flow, kind, reduced = launch.flow, result.reduction, result.reduced_loops
     if kind is None:
         return result
-    left = [counter for counter in (*flow.outer, *flow.inner) if counter in reduced]
-    if left and _can_accumulate(result, flow, launch.geometry):
+    left = [counter for counter in flow.outer if counter in reduced]
+    if _can_accumulate(result, launch):
         left = [launch.team]
     elif flow.inner and reduced.issuperset(flow.inner):
         result = result.reduced_in_row()
-        left = [counter for counter in left if counter not in flow.inner]
         left += [launch.chunk] * (launch.geometry.chunks > 1)
     else:
         result = replace(result, reduction=None)

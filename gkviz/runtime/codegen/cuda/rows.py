@@ -1,19 +1,21 @@
 """What a team does with one row: a traversal per level of reductions, and work in between.
 
-A later traversal computes its values afresh, from operands that the first one left in the cache.
+A later traversal computes its values afresh, from operands that are in registers or in the cache.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 from gkviz.ir.scalars import Constant, Var
+from gkviz.runtime.codegen.c_printer import mentions
 from gkviz.runtime.codegen.cuda.launches import Launch
 from gkviz.runtime.codegen.loops import Accumulate, Let, Loop, Reduce, Statement, Store
 from gkviz.runtime.codegen.lower import Result
 from gkviz.runtime.codegen.schedule import accumulator, dependencies
-from gkviz.runtime.codegen.variables import LoopVar, Reduction, in_order
+from gkviz.runtime.codegen.variables import Buffer, Index, LoopVar, Reduction, in_order
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,14 @@ class Write(Store):
 
     at_zero: tuple[Var, ...] = ()  # the counters that the element does not depend on
     per_row: bool = False  # every lane of the team has it
+
+
+class Keep(Store):
+    """A store to registers, of a value that is needed again after its `PackLoop`."""
+
+
+class PackLoop(Loop):
+    """A loop over the slots of one pack."""
 
 
 def row_statements(launch: Launch) -> list[Statement]:
@@ -69,8 +79,37 @@ def row_statements(launch: Launch) -> list[Statement]:
             if level(result) == number:
                 write(result, body if is_per_element(result) else row, in_body)
         if body:
-            terms = launch.geometry.columns_per_lane
+            terms = launch.geometry.steps * launch.geometry.column_width
             totals = {var: accumulator(var.kind, var.dtype, terms) for var in reductions}
             row.append(Reduce(totals, Loop(column, tuple(body))))
             known.update(reductions)
-    return row
+    return _in_packs(row, launch, loops) if launch.packed else row
+
+
+def _in_packs(
+    body: Sequence[Statement], launch: Launch, loops: Mapping[Var, frozenset[LoopVar]]
+) -> list[Statement]:
+    """With a `PackLoop` around each run of statements that differ from slot to slot of a pack."""
+
+    def is_per_slot(statement: Statement) -> bool:
+        if isinstance(statement, Accumulate) or (isinstance(statement, Store) and statement.folds):
+            return True  # it counts how often it runs
+        read = [statement.var] if isinstance(statement, Let) else mentions([statement])
+        return any(launch.packed in loops[var] for var in read)
+
+    packed: list[Statement] = []
+    runs = [list(run) for _, run in groupby(body, lambda s: isinstance(s, Reduce))]
+    for number, run in enumerate(runs):
+        each: list[Statement] = []
+        for statement in run:
+            if isinstance(statement, Reduce):
+                inside = tuple(_in_packs(statement.loop.body, launch, loops))
+                packed.append(replace(statement, loop=replace(statement.loop, body=inside)))
+            else:
+                (each if is_per_slot(statement) else packed).append(statement)
+        later = set(mentions([statement for run in runs[number + 1 :] for statement in run]))
+        kept = [s.var for s in each if isinstance(s, Let) and s.var in later]
+        each += [Keep(Buffer("", var.dtype), Index(), var) for var in kept]
+        if each:
+            packed.append(PackLoop(LoopVar(launch.geometry.width), tuple(each)))
+    return packed

@@ -37,6 +37,14 @@ HELPERS = {
         f"__device__ T operator()(T a, T b) {{ return {formula}; }} }};"
         for name, formula in _COMBINED.items()
     },
+    "Pack": """
+// N neighbouring elements. Their alignment lets one instruction move up to 16 bytes of them.
+template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
+  T slots[N];
+  __device__ T &operator[](int slot) { return slots[slot]; }
+};
+template <int N, class T> __device__ Pack<T, N> load(const T *p) { return *(const Pack<T, N> *)p; }
+template <int N, class T> __device__ void store(T *p, Pack<T, N> x) { *(Pack<T, N> *)p = x; }""",
     "across_warp": """
 // Combines x over LANES neighbouring threads, in registers. Each step trades with the thread whose
 // number differs in one bit, so that all of them end up with the total.
@@ -57,14 +65,17 @@ template <int WARPS, class T, class Op> __device__ T across_block(T x, Op op) {
   return x;
 }""",
     "across_team": """
-// Combines x over the LANES threads of a team, which lie TEAMS apart, through shared memory.
+// Combines x over the LANES threads of a team, which lie TEAMS apart: first over those that are in
+// one warp, then over the warps through shared memory.
 template <int LANES, int TEAMS, class T, class Op> __device__ T across_team(T x, Op op) {
-  __shared__ T of_lane[LANES][TEAMS];
+  const int APART = TEAMS < 32 ? 32 : TEAMS, PARTS = LANES * TEAMS / APART;
+  __shared__ T of_part[PARTS][TEAMS];
+  for (int bit = 16; bit >= TEAMS; bit /= 2) x = op(x, (T)__shfl_xor_sync(0xFFFFFFFF, x, bit));
   const int team = threadIdx.x % TEAMS;
-  of_lane[threadIdx.x / TEAMS][team] = x;
+  if (threadIdx.x % APART < TEAMS) of_part[threadIdx.x / APART][team] = x;
   __syncthreads();  // every lane has written
-  x = of_lane[0][team];
-  for (int lane = 1; lane < LANES; lane++) x = op(x, of_lane[lane][team]);
+  x = of_part[0][team];
+  for (int part = 1; part < PARTS; part++) x = op(x, of_part[part][team]);
   __syncthreads();  // every lane has read, so the next call may write
   return x;
 }""",
@@ -76,7 +87,8 @@ mutable namespace new noexcept not not_eq operator or or_eq private protected pu
 reinterpret_cast requires static_cast template this throw try typeid typename using virtual wchar_t
 xor xor_eq"""
 _CUDA = "blockDim blockIdx errno gridDim stderr stdin stdout threadIdx warpSize"
-_OURS = "across_block across_team across_warp column has_row lane n row step team turn"
+_OURS = """across_block across_team across_warp column has_row lane load n Pack row slot step store
+team turn"""
 RESERVED = c_names.RESERVED.union(_CPP.split(), _CUDA.split(), _OURS.split(), _COMBINED)
 
 

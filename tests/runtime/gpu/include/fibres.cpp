@@ -6,7 +6,7 @@
 
 struct Place { unsigned x, y, z; };
 enum State { RUNS, SHUFFLES, WAITS, DONE };
-enum Verdict { FINE, SHUFFLE_LACKS_A_LANE, BARRIER_LACKS_A_THREAD };
+enum Verdict { FINE, SHUFFLE_LACKS_A_LANE, BARRIER_LACKS_A_THREAD, MISALIGNED };
 
 static struct Fibre {
   ucontext_t context;
@@ -19,6 +19,7 @@ static struct Fibre {
 static ucontext_t scheduler;
 static void (*kernel)(void **);
 static void **arguments;
+static bool was_misaligned;
 
 extern "C" {
 Place threadIdx, blockIdx;
@@ -76,10 +77,13 @@ extern "C" unsigned long long shuffle_xor(unsigned mask, unsigned long long bits
   return own.gets;
 }
 
+// What -fsanitize=alignment calls. A CPU would load from such an address, but a GPU faults.
+extern "C" void __ubsan_handle_type_mismatch_v1(void *, void *) { was_misaligned = true; }
+
 // Threads that never meet need no fibres.
 extern "C" int launch(void (*function)(void **), void **given, unsigned blocks_x, unsigned blocks_y,
                       unsigned threads, bool threads_meet) {
-  kernel = function, arguments = given;
+  kernel = function, arguments = given, was_misaligned = false;
   for (unsigned t = 0; threads_meet && t < threads; t++) {
     ucontext_t &context = fibres[t].context;
     getcontext(&context);
@@ -92,5 +96,5 @@ extern "C" int launch(void (*function)(void **), void **given, unsigned blocks_x
         for (threadIdx.x = threads; threadIdx.x--;) kernel(arguments);
       else if (Verdict verdict = run_block(threads))
         return verdict;
-  return FINE;
+  return was_misaligned ? MISALIGNED : FINE;
 }

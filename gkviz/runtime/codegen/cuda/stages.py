@@ -1,0 +1,90 @@
+"""Cutting a kernel in two at its reductions, which pass from one part to the other in memory.
+
+`x / x.sum()` becomes `total = x.sum()` and `x / total`. Neither part uses a reduction of its own,
+so any number of blocks can share a row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from gkviz.ir.scalars import Var
+from gkviz.runtime.codegen.lower import Dataflow, Result
+from gkviz.runtime.codegen.schedule import dependencies
+from gkviz.runtime.codegen.variables import (
+    Buffer,
+    Index,
+    Indexed,
+    Load,
+    Reduction,
+    extent,
+    flattened,
+    in_order,
+)
+
+
+def cut_after_first_reductions(flow: Dataflow) -> tuple[Dataflow, Dataflow]:
+    """The reductions and results that need no other reduction; and all the rest."""
+    _, levels = dependencies(flow)
+    later = [r for r in flow.results if any(levels[var] for var in _needs([r]))]
+    saved = _scratch(flow, (var for var in flow.variables if levels[var] == 1))
+    loops = frozenset((*flow.outer, *flow.inner))
+    saves = [Result(x.buffer, x.index, var.args[0], var.kind, loops) for var, x in saved.items()]
+    return _cut(flow, saves, later, saved)
+
+
+def cut_off(flow: Dataflow, later: Collection[Result]) -> tuple[Dataflow, Dataflow]:
+    """All but these results; and these, which find the reductions that they need in memory."""
+    saved = _scratch(flow, in_order(_needs(later)))
+    return _cut(flow, [Result(x.buffer, x.index, var) for var, x in saved.items()], later, saved)
+
+
+def _needs(results: Iterable[Result]) -> list[Var]:
+    return [var for result in results for var in (result.value, *result.index.variables)]
+
+
+def _scratch(flow: Dataflow, variables: Iterable[Var]) -> dict[Reduction, Load]:
+    """For each reduction among these, its place in a new buffer with an element for each row."""
+    index, rows = flattened(flow.outer), extent(flow.outer)
+    return {
+        var: Load(var.dtype, index, Buffer(flow.names.get(var, var.kind), var.dtype, rows))
+        for var in variables
+        if isinstance(var, Reduction)
+    }
+
+
+def _cut(
+    flow: Dataflow,
+    saves: Sequence[Result],
+    later: Collection[Result],
+    saved: Mapping[Reduction, Load],
+) -> tuple[Dataflow, Dataflow]:
+    new: dict[Var, Var] = dict(saved.items())
+
+    def index(old: Index) -> Index:
+        return Index(tuple((new[var], factor) for var, factor in old.terms), old.offset)
+
+    for var in in_order(_needs(later), saved.__contains__):
+        args = tuple(new[arg] for arg in var.args)
+        if isinstance(var, Indexed):
+            new[var] = replace(var, args=args, index=index(var.index))
+        else:
+            new[var] = replace(var, args=args) if args else var
+    names = {new[var]: name for var, name in flow.names.items() if var in new and var not in saved}
+    first = [*saves, *(result for result in flow.results if result not in later)]
+    second = [replace(r, index=index(r.index), value=new[r.value]) for r in later]
+    return _part(flow, first), _part(replace(flow, names=names), second)
+
+
+def _part(flow: Dataflow, results: Sequence[Result]) -> Dataflow:
+    """The kernel for just these results, without the operands and loops that they do not need."""
+    outputs = tuple(result.buffer for result in results)
+    has_flag = flow.checks_indices and flow.outputs[-1] in outputs
+    flow = replace(flow, outputs=outputs, results=tuple(results), checks_indices=has_flag)
+    inputs = dict.fromkeys(var.buffer for var in flow.variables if isinstance(var, Load))
+    if not any(isinstance(var, Reduction) for var in flow.variables):
+        used = set(flow.variables).union(*(result.loops for result in results))
+        outer, inner = (tuple(c for c in loops if c in used) for loops in (flow.outer, flow.inner))
+        flow = replace(flow, outer=outer, inner=inner)
+    return replace(flow, inputs=tuple(inputs))
