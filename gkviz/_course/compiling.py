@@ -91,10 +91,11 @@ def two_kernels(answer: Callable[..., Any], original: Callable[..., Any]) -> Non
 
 @exercise
 def grid_stride(answer: Any, kernel: Any, *, block: int, thread: int) -> None:
-    loop = re.search(r"\* (\d+) \+ threadIdx\.x; n < (\d+); n \+= (\d+)", kernel.source("cuda"))
+    first = r"n = (?:(\d+) \* \()?\S*blockIdx\.x \* (\d+) \+ threadIdx\.x\)?"
+    loop = re.search(first + r"; n < (\d+); n \+= (\d+)", kernel.source("cuda"))
     assert loop, "this kernel has no grid-stride loop"
-    threads, end, stride = map(int, loop.groups())
-    expected = range(block * threads + thread, end, stride)
+    pack, threads, end, stride = map(int, loop.groups("1"))
+    expected = range(pack * (block * threads + thread), end, stride)
     require(np.ndim(answer) == 1 and len(answer), "Answer with a list of numbers.")
     require(min(answer) == expected[0], "Put the block and the thread into the first value of `n`.")
     hint = "The first is right. Now follow `n +=` for as long as the loop's condition holds."
