@@ -1,4 +1,4 @@
-"""Handling a run of nodes as one piece: recording it aside, copying it, closing it, comparing it."""
+"""Handling a run of nodes as one piece: to set it aside, copy it, close it or compare it."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from gkviz.base.trees import flat_tuple
+from gkviz.errors import GkvizError
 from gkviz.ir.active import current_builder
 from gkviz.ir.builder import Builder
 from gkviz.ir.graph import Graph, finish
 from gkviz.ir.op import cache_key
 from gkviz.ir.records import Node, Value
 from gkviz.ir.replay import carried
+
+_STAMPS = ("scope", "source", "stage", "origin", "recompute")
 
 
 @contextmanager
@@ -24,12 +27,26 @@ def aside() -> Iterator[list[Node]]:
         nodes += builder.nodes
 
 
+@contextmanager
+def in_place_of(node: Node, action: str) -> Iterator[None]:
+    """New nodes take the place of `node`, and it gets the blame for an error."""
+    stamps = {name: getattr(node, name) for name in _STAMPS}
+    try:
+        with current_builder().stamping(device=node.outputs[0].device, **stamps):
+            yield
+    except GkvizError as error:
+        error.blame(f"cannot {action} {node.name} ({node.op})", place=node.source)
+        raise
+
+
 def copy_node(node: Node, values: dict[Value, Value]) -> list[Value]:
     """Record `node` on the `values` that stand for its inputs, and give its new results."""
     builder = current_builder()
     inputs = tuple(carried(builder, value, values, {}) for value in node.inputs)
     outputs = [Value(value.type, note=value.note) for value in node.outputs]
     builder.nodes.append(replace(node, name="", inputs=inputs, outputs=tuple(outputs)))
+    for value in outputs:
+        builder.names.wish(value, node.op.rpartition("::")[2], chosen=False)
     return outputs
 
 
