@@ -12,13 +12,10 @@ from types import CodeType
 # `OPNAME:argument;`, and `{0}` is the name.
 _CONSTANT = r"LOAD_(CONST|SMALL_INT):[^;]*;"
 _PLUS_CONSTANT = _CONSTANT + r"BINARY_OP:\+=?;"
-_ONLY_UPDATES = "|".join(
-    [
-        r"LOAD_(ATTR|METHOD):(append|extend|add);",  # calls.append(x)
-        _PLUS_CONSTANT + r"(SWAP:2;)?STORE_(GLOBAL|DEREF|ATTR):{0};",  # calls += 1
-        _CONSTANT + r"COPY:2;COPY:2;BINARY_[^;]*;" + _PLUS_CONSTANT + "SWAP:3;",  # calls["f"] += 1
-    ]
-)
+_APPENDS = r"LOAD_(ATTR|METHOD):(append|extend|add);"  # calls.append(x)
+_COUNTS_ITEM = f"{_CONSTANT}COPY:2;COPY:2;BINARY_[^;]*;{_PLUS_CONSTANT}SWAP:3;"  # calls["f"] += 1
+_COUNTS_VARIABLE = _PLUS_CONSTANT + "STORE_(GLOBAL|DEREF):{0};"  # calls += 1
+_COUNTS_ATTRIBUTE = _PLUS_CONSTANT + "SWAP:2;STORE_ATTR:{0};"  # self.calls += 1
 _LONGEST_UPDATE = 7
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "IMPORT_FROM")
 _VARIABLES = {*dis.hasname, *dis.haslocal, *dis.hasfree}
@@ -54,10 +51,12 @@ def _note(found: Mentions, instruction: dis.Instruction, following: list[dis.Ins
         found.attributes["__dict__"] = True
     elif instruction.opcode in _VARIABLES:
         names = found.attributes if opname in _ATTRIBUTES else found.variables
+        counts = _COUNTS_ATTRIBUTE if opname in _ATTRIBUTES else _COUNTS_VARIABLE
+        updates = f"{_APPENDS}|{_COUNTS_ITEM}|{counts.format(argument)}"
         after = "".join(map(_spelt, following))
+        is_update = isinstance(argument, str) and re.match(updates, after)
+        is_read = ("LOAD" in opname or opname == "IMPORT_FROM") and opname != "LOAD_CLOSURE"
         for name in argument if isinstance(argument, tuple) else [argument]:
-            is_update = isinstance(argument, str) and re.match(_ONLY_UPDATES.format(name), after)
-            is_read = ("LOAD" in opname or opname == "IMPORT_FROM") and opname != "LOAD_CLOSURE"
             names[name] = names.get(name, False) or (is_read and not is_update)
             if "GLOBAL" in opname or "NAME" in opname:
                 found.globals[name] = None

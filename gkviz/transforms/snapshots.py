@@ -44,6 +44,7 @@ _IMPURE = re.compile(
 )
 _REFLECTION = {"__dict__", "__getattribute__", "__globals__", "__closure__", "__subclasses__"}
 _CONSTRUCTORS = ("__init__", "__post_init__")
+_NOT_IMPLICIT = {*_CONSTRUCTORS, "__annotate_func__"}  # no use of an instance calls these
 
 _ATOMS = {bool, int, float, complex, str, bytes, range, *map(type, (None, ..., NotImplemented))}
 _CONTAINERS = (tuple, list, set, frozenset, deque, dict)
@@ -180,7 +181,7 @@ class _Walk:
         if id(owner) in self._namespaces:
             return []
         self._namespaces[id(owner)] = members, set()
-        special = [n for n in list(members) if n.startswith("__") and n not in _CONSTRUCTORS]
+        special = [n for n in list(members) if n.startswith("__") and n not in _NOT_IMPLICIT]
         return [(name, members[name]) for name in special if callable(members[name])]
 
     def _variables(self, function: types.FunctionType) -> Iterable[Any]:

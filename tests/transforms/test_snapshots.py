@@ -43,6 +43,7 @@ CHANGES = [
     ("c = 0.0", "2.5 - math.copysign(0.5, c)", "c = -0.0"),
     ("a = b = []", "3 - (a is b)", "b = []"),
     (OBJECT, "a.c", "a.c = 3"),
+    (OBJECT + "\ndef h():\n global c; c = a.c + 0\n return c", "h()", "a.c = 3"),
     (OBJECT, "getattr(a, 'C'.lower())", "a.c = 3"),
     (OBJECT, "sum(a.__dict__.values())", "a.c = 3"),
     (OBJECT + "\ndef h():\n match a:\n  case A(c=v): return v", "h()", "a.c = 3"),
