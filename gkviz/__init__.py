@@ -28,8 +28,11 @@ from gkviz.tracing.trace import trace as trace
 from gkviz.tracing.user_ops import composite as composite
 from gkviz.tracing.user_ops import scope as scope
 from gkviz.transforms.functions import grad as grad
+from gkviz.transforms.functions import hessian as hessian
+from gkviz.transforms.functions import jacobian as jacobian
 from gkviz.transforms.functions import jvp as jvp
 from gkviz.transforms.functions import vjp as vjp
+from gkviz.transforms.functions import vmap as vmap
 from gkviz.views.lent import explored as explored
 from gkviz.widgets.explore import explore as explore
 

@@ -31,7 +31,7 @@ LIST = HERE / "public_api.txt"
 # The functions that are not ops, in the order of the reference.
 TOOLKIT = ["explore", "trace", "spec", "scope", "key", "op", "composite", "from_onnx", "from_torch"]
 TOOLKIT += ["from_jax"]
-TOOLKIT += ["load", "grad", "vjp", "jvp"]
+TOOLKIT += ["load", "grad", "vjp", "jvp", "vmap", "jacobian", "hessian"]
 TOOLKIT += ["Policy", "expand", "fuse", "from_inductor", "profile"]
 TOOLKIT += ["find_nan", "gradcheck", "compare", "diff", "explored"]
 CLASSES = [gk.Graph, gk.Node, gk.Value, Source, TensorType, Op, gk.Policy, Decision, gk.Plan]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,9 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.records import Value
 from gkviz.ir.types import TensorType
 from gkviz.tracing.following import example_of
-from gkviz.tracing.tensor import Tensor, builder_of, example_type, refreshed
+from gkviz.tracing.tensor import Tensor, builder_of, refreshed
 from gkviz.tracing.trace import Tracer
-
-# The batch axis of the input with this path and type, or `None` if it has none.
-AxisOf = Callable[[str, TensorType], int | None]
+from gkviz.transforms.examples import first_example
 
 
 class Closure(Tracer):
@@ -29,25 +27,18 @@ class Closure(Tracer):
     So in `grad(lambda x: x * grad(lambda y: x + y)(x)[1]["y"])` the two derivatives do not mix.
     """
 
-    def __init__(self, fn: Callable[..., Any], axis_of: AxisOf | None) -> None:
+    def __init__(self, fn: Callable[..., Any], axes: Mapping[str, int]) -> None:
         super().__init__(fn, {})
-        self.around, self.axis_of = active_builder(), axis_of
+        self.around, self.axes = active_builder(), axes
         self.captures: dict[Value, Value] = {}  # the input for each value of the trace around
-        self.sizes_around = frozenset(_sizes_of(self.around))
-        self.size_names.reserve(self.sizes_around)
+        self.shared_sizes = _sizes_of(self.around)  # once it is finished, those that it uses
+        self.size_names.reserve(self.shared_sizes)
         self.has_batched_guards = False
 
     def take(self, path: str, example: Any) -> Tensor:
         """Of a batch, the function gets one example. Its `if`s go the way of the first."""
-        type = example_type(example)
-        axis = self.axis_of(path, type) if self.axis_of else None
-        if axis is None:
-            tensor = super().take(path, example)
-        elif isinstance(example, np.ndarray) and not isinstance(example, Tensor) and example.size:
-            return super().take(path, _first(example, axis))
-        else:
-            one = type.with_shape(type.dims[:axis] + type.dims[axis + 1 :])
-            tensor = Tensor(self.input(path, one))
+        axis = self.axes.get(path)
+        tensor = super().take(path, first_example(example, axis))
         self.examples[self.inputs[-1].name] = partial(_data, example, axis)
         return tensor
 
@@ -67,11 +58,11 @@ class Closure(Tracer):
         """An int alone is a number to transform too, as in `x if x > 0 else 0`."""
         if type(returned) is not int:
             return returned
-        return np.int64(returned) if self.axis_of else float(returned)
+        return np.int64(returned) if self.axes else float(returned)
 
     def sharing_draws(self) -> str:
         """A function that draws is traced at each call, so calls do not share their numbers."""
-        if self.axis_of:
+        if self.axes:
             return "every example of the batch"
         if any(node.regions or not node.definition.builtin for node in self.nodes):
             return "every run of a loop's or an op's body"
@@ -80,16 +71,13 @@ class Closure(Tracer):
         return super().sharing_draws() if self.around else ""
 
     def finish(self, graph: Graph) -> None:
-        """Tell the trace around what the function has done with the examples."""
-        self.has_batched_guards |= bool(self.axis_of and graph.guards)
+        """Note what the function has used and done, also for the trace around."""
+        self.shared_sizes &= graph.all_sizes
+        self.has_batched_guards |= bool(self.axes and graph.guards)
         if self.around:
             self.around.has_formatted |= self.has_formatted
         if isinstance(self.around, Closure):
             self.around.has_batched_guards |= self.has_batched_guards
-
-    def shared_sizes(self, graph: Graph) -> frozenset[str]:
-        """The sizes that a transformation of its graph has from the trace around."""
-        return graph.free_sizes & self.sizes_around
 
     def captured_tensors(self) -> dict[str, Tensor]:
         """What to call the graph with, besides the function's own arguments."""
@@ -107,11 +95,4 @@ def _data(example: Any, axis: int | None) -> Any:
     """The array of an input, or a spec if it has none. Only an `if` or the like asks for it."""
     if isinstance(example, Tensor):
         example = example_of(builder_of(example), refreshed(example)._value)
-    if axis is None or isinstance(example, TensorType):
-        return example
-    batch = as_array(example)
-    return _first(batch, axis) if batch.shape[axis] else example_type(batch)
-
-
-def _first(batch: np.ndarray, axis: int) -> Any:
-    return np.moveaxis(batch, axis, 0)[0]
+    return first_example(example if isinstance(example, TensorType) else as_array(example), axis)

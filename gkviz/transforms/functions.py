@@ -11,7 +11,8 @@ from gkviz.errors import GkvizError
 from gkviz.gradient import joint
 from gkviz.gradient.joint import Names, Rules, targets_of
 from gkviz.ir.graph import Graph
-from gkviz.transforms import tangents
+from gkviz.transforms import batching, jacobians, tangents
+from gkviz.transforms.batching import InAxes
 from gkviz.transforms.transformed import transformed
 
 Program = Graph | Callable[..., Any]
@@ -41,6 +42,41 @@ def jvp(graph: Program, wrt: Names = None) -> Any:
     that `wrt` names, as for `grad`.
     """
     return _derivative(tangents.jvp, graph, wrt, last="tangent")
+
+
+def jacobian(graph: Program, wrt: Names = None, mode: str = "reverse") -> Any:
+    """A graph or a function that returns `(outputs, {name: J})` for the first output.
+
+    `J` has the shape of that output, and then that of the value. `wrt` is as for `grad`.
+    "reverse" makes a sweep for each element of the output, and "forward" for each of the values'.
+    """
+    return _derivative(jacobians.jacobian, graph, wrt, mode=mode)
+
+
+def hessian(graph: Program, wrt: Names = None) -> Any:
+    """A graph or a function that returns `(outputs, {name: {name: H}})` for the first output.
+
+    `H` has the shape of that output, and then those of the two values.
+    """
+    return _derivative(jacobians.hessian, graph, wrt)
+
+
+def vmap(graph: Program, in_axes: InAxes = 0) -> Any:
+    """A graph or a function that does for a batch what `graph` does for one example.
+
+    `in_axes` says where the inputs have the batch axis: an int for all, or `{name: axis}` for
+    those that are batched. The batch size is symbolic, and every output has it first.
+    """
+    if isinstance(graph, Graph):
+        return batching.vmap(graph, in_axes)
+    in_axes = {} if in_axes is None else in_axes  # which batches nothing, and is refused
+    of_trace = partial(_batch_of_trace, in_axes)
+    return transformed(_function(graph, "gk.vmap"), "gk.vmap", of_trace, in_axes=in_axes)
+
+
+def _batch_of_trace(in_axes: InAxes, graph: Graph, own: Graph) -> Graph:
+    axes = batching.batch_axes(own, in_axes)
+    return batching.vmap(graph, {value.name: axis for value, axis in axes.items()})
 
 
 def _derivative(

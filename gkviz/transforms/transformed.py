@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate, compress
 from types import FrameType
 from typing import Any, NamedTuple
@@ -23,12 +24,15 @@ from gkviz.tracing.generators import Reach
 from gkviz.tracing.graph_calls import call_graph
 from gkviz.tracing.tensor import example_type
 from gkviz.tracing.trace import examples_in, layout_of_example, name_of, parameter_names, trace_into
-from gkviz.transforms.closures import AxisOf, Closure
+from gkviz.transforms.batching import InAxes
+from gkviz.transforms.closures import Closure
+from gkviz.transforms.examples import axes_of, first_example
 from gkviz.transforms.snapshots import MOST_BYTES, Snapshot, Unrecorded, snapshot
 
 _MOST_GRAPHS = 16
 _SETTINGS = {"backend", "key"}  # for the graph, unless the function has such a parameter
 _IMPORTERS = {"torch": "gk.from_torch", "jax": "gk.from_jax"}
+_ARRAY = Unrecorded()  # stands for one in a snapshot of the arguments
 
 
 class _Kept(NamedTuple):
@@ -61,12 +65,23 @@ class _Call:
     last: tuple[Any, ...]  # the cotangent or the tangents, if the transformation takes them
     settings: dict[str, Any]
 
+    @cached_property
+    def parts(self) -> tuple[dict[str, Any], list[Any]]:
+        """The arrays in the function's arguments, by their paths; and all the rest of them."""
+        arrays: dict[str, Any] = {}
+        fixed: list[Any] = []
+        for position, (name, argument) in enumerate(self.named.items()):
+            leaves, tree = examples_in(argument, position < len(self.args))
+            arrays.update(zip(tree.paths(name), leaves, strict=True))
+            fixed += [name, tree.build(_ARRAY for _ in leaves) if leaves else argument]
+        return arrays, fixed
+
     def on(self, graph: Graph, caller: FrameType, closure: Closure | None = None) -> Any:
         names = graph.signature.names
         given = {name: self.named[name] for name in names[: len(names) - len(self.last)]}
         given |= dict.fromkeys(names[-1:], self.last[0]) if self.last else {}
         given |= closure.captured_tensors() if closure else {}
-        shared = closure.shared_sizes(graph) if closure else frozenset()
+        shared = closure.shared_sizes if closure else frozenset()
         backend, key = self.settings.get("backend"), self.settings.get("key")
         if "key" in given and "key" in self.kwargs and active_builder() is None:
             key = given["key"]  # as for a graph, it also serves the ops that are given none
@@ -82,7 +97,7 @@ class TransformedFunction:
     # It gets the traced graph, and the same with only the inputs that are `fn`'s arguments.
     transform: Callable[[Graph, Graph], Graph]
     last: str = ""  # the name of one more argument, which the transformed graph takes
-    axis_of: AxisOf | None = None
+    in_axes: InAxes | None = None  # if the function is to get one example of a batch
     cache: _Cache = field(default_factory=_Cache)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -97,7 +112,9 @@ class TransformedFunction:
             raise
 
     def _with_cache(self, call: _Call, caller: FrameType) -> Any:
-        types, fixed = _taken_apart(call)
+        axes, (arrays, fixed) = self._axes(call), call.parts
+        examples = (first_example(array, axes.get(path)) for path, array in arrays.items())
+        types = [(example_type(x), layout_of_example(x)) for x in examples]
         state = snapshot(self, fixed)
         for entry in self.cache.kept:
             if entry.types == types and entry.state == state:
@@ -106,13 +123,17 @@ class TransformedFunction:
                     self.cache.put_first(entry)
                     return result
         graph, closure = self._trace(call)
+        result = self._run(call, caller, graph, closure)
         # A function that changes what it reads, or prints a value, has to run each time.
         if state and state == snapshot(self, fixed) and not closure.has_formatted:
             self.cache.put_first(_Kept(types, state, graph))
-        return self._run(call, caller, graph, closure)
+        return result
+
+    def _axes(self, call: _Call) -> dict[str, int]:
+        return {} if self.in_axes is None else axes_of(call.parts[0], self.in_axes)
 
     def _trace(self, call: _Call) -> tuple[Graph, Closure]:
-        closure = Closure(self.fn, self.axis_of)
+        closure = Closure(self.fn, self._axes(call))
         try:
             graph, fault, *_ = trace_into(closure, self.fn, call.args, call.kwargs)
             if fault:
@@ -195,11 +216,11 @@ def transformed(
     label: str,
     transform: Callable[[Graph, Graph], Graph],
     last: str = "",
-    axis_of: AxisOf | None = None,
+    in_axes: InAxes | None = None,
 ) -> TransformedFunction:
     """As in a graph, the last argument of `vjp(vjp(f))` is called `cotangent_1`."""
     return TransformedFunction(
-        fn, label, transform, last and Namer(_declared(fn)).claim(last), axis_of
+        fn, label, transform, last and Namer(_declared(fn)).claim(last), in_axes
     )
 
 
@@ -230,17 +251,3 @@ def _fixed_numbers(call: _Call, graph: Graph) -> str:
     fixed = [path for path in tree.paths("") if path not in inputs]
     said = f"The trace has fixed {listing(fixed)}: an input is an array, or a float by position."
     return said if fixed else ""
-
-
-def _taken_apart(call: _Call) -> tuple[list[Any], list[Any]]:
-    """What a trace sees of the arrays among the arguments, and the arguments without them."""
-    types: list[Any] = []
-    fixed: list[Any] = []
-    for position, (name, argument) in enumerate(call.named.items()):
-        leaves, tree = examples_in(argument, position < len(call.args))
-        types += [(example_type(leaf), layout_of_example(leaf)) for leaf in leaves]
-        fixed += [name, tree.build(_ARRAY for _ in leaves) if leaves else argument]
-    return types, fixed
-
-
-_ARRAY = Unrecorded()

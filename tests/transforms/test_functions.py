@@ -187,6 +187,77 @@ def test_it_shares_the_sizes_of_the_trace_around():
     assert rows == 4
 
 
+def test_jacobians_and_hessians():
+    def f(x):
+        return np.tanh(W @ x)
+
+    jacobian = (1 - f(X) ** 2)[:, None] * W
+    for mode in ("reverse", "forward"):
+        assert_allclose(gk.jacobian(f, mode=mode)(X)[1]["x"], jacobian)
+    assert_allclose(gk.hessian(cube)(X)[1]["x"]["x"], np.diag(6 * X))
+    assert_allclose(gk.hessian(baydin)(2.0, 5.0)[1]["x1"]["x2"], 1)
+    # The trace of the Hessian of a * x**3 is 6 * a * sum(x), and `a` is no input of the inner one.
+    outer = gk.grad(lambda a: np.trace(gk.hessian(lambda x: a * cube(x))(X)[1]["x"]["x"]))
+    assert_allclose(outer(2.0)[1]["a"], 6 * X.sum())
+
+
+def test_vmap_traces_one_example_once_for_all_batch_sizes():
+    shapes = []
+
+    def f(params, x, power=1):
+        shapes.append(x.shape)
+        return params["w"] @ x**power + params["b"]
+
+    vmap, params = gk.vmap(f, {"x": -1, "params": 0, "params.w": None}), {"w": W, "b": XS}
+    assert_allclose(vmap(params, XS.T, 2), XS**2 @ W.T + XS)
+    assert_allclose(vmap({"w": W, "b": XS[:2]}, XS[:2].T, 2), XS[:2] ** 2 @ W.T + XS[:2])
+    assert shapes == [(3,)]
+    assert gk.vmap(cube)(XS[:0]).shape == (0,)
+
+
+def test_vmap_nests():
+    def loss(w, x):
+        return (w @ x) ** 2
+
+    each = 2 * (XS @ X)[:, None] * XS
+    assert_allclose(gk.vmap(gk.grad(loss), {"x": 0})(X, XS)[1]["w"], each)
+    assert_allclose(
+        gk.vmap(gk.vjp(loss), {"x": 0, "cotangent": 0})(X, XS, XS[:, 0])[1]["w"], each * XS[:, :1]
+    )
+    assert_allclose(
+        gk.vmap(gk.jvp(loss, "w"), {"tangent": 0})(X, W[0], {"w": XS})[1],
+        2 * (X @ W[0]) * XS @ W[0],
+    )
+    total = gk.grad(lambda w: gk.vmap(lambda x: loss(w, x))(XS).sum())
+    assert_allclose(total(X)[1]["w"], each.sum(0))
+    assert_allclose(gk.vmap(gk.vmap(loss, {"x": 0}), {"w": 0})(W, XS), (W @ XS.T) ** 2)
+
+
+def test_the_batch_is_not_the_size_of_that_name_in_the_trace_around():
+    def products(a, b):
+        return gk.vmap(lambda x: gk.vmap(lambda y: x @ y)(b))(a), gk.vmap(lambda y: a @ y)(b)
+
+    graph = gk.trace(products, gk.spec(("B", 3), "float64"), gk.spec(("N", 3), "float64"))
+    assert [y.shape for y in graph.outputs] == [("B", "N"), ("N", "B")]
+    assert_allclose(graph(XS, W)[0], XS @ W.T)
+    assert_allclose(graph(XS, W)[1], W @ XS.T)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_all_examples_must_go_one_way(is_nested):
+    vmap = gk.vmap(slope(lambda x: x * x if x > 0 else -3 * x))
+    f = (lambda xs: gk.vjp(vmap)(xs, None)[0]) if is_nested else vmap
+    assert f(np.array([1.0, 2.0])).tolist() == [2, 4]
+    assert f(np.array([-1.0, -2.0])).tolist() == [-3, -3]
+    with pytest.raises(gk.GkvizError, match=r"if x > 0(.|\n)*traces the first example"):
+        f(np.array([1.0, -2.0]))
+
+
+def test_a_draw_that_the_examples_share_warns():
+    with pytest.warns(UserWarning, match="every example of the batch"):
+        gk.vmap(gk.grad(lambda x: x * np.random.rand()))(X)
+
+
 def test_it_can_be_traced_saved_and_explored(tmp_path):
     gk.trace(gk.grad(cube), X).save(tmp_path / "g.gkviz")
     assert_allclose(gk.load(tmp_path / "g.gkviz")(X)[1]["x"], 3 * X**2)
@@ -213,6 +284,12 @@ def test_it_can_be_traced_saved_and_explored(tmp_path):
         (lambda: gk.grad(cube, "y")(X), "no value called 'y'"),
         (lambda: gk.grad(lambda x: x)(X), "needs a float scalar"),
         (lambda: gk.grad(lambda x: x @ XS)(X), "3 is not 4"),
+        (lambda: gk.jvp(cube)(X, {"x": XS[:, 0]}), r"x_tangent must be float64\[3\]"),
+        (lambda: gk.vmap(baydin)(X, XS[:, 0]), "x2 must be .* is 3 in x1"),
+        (lambda: gk.vmap(baydin)(X, 5.0), r"x2: float64\[\] has no axis 0"),
+        (lambda: gk.vmap(baydin, {"x3": 0})(X, X), "in_axes names 'x3'"),
+        (lambda: gk.vmap(baydin, (None, 0))(X, X), "takes an int or a dict"),
+        (lambda: gk.vmap(baydin, None)(X, X), "no argument is batched"),
     ],
 )
 def test_bad_input_is_named_with_its_line(call, message):
