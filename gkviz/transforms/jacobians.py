@@ -46,7 +46,7 @@ def jacobian(graph: Graph, wrt: Names = None, mode: str = "reverse") -> Graph:
     "reverse" makes a sweep for each element of the output, and "forward" for each of the values'.
     """
     y, targets = _ends(require_graph(graph, "gk.jacobian"), wrt)
-    if mode not in MODES:
+    if str(mode) not in MODES:
         raise GradientError(f"there is no mode {mode!r}", did_you_mean(str(mode), MODES))
     if mode == "reverse":
         return _by_rows(graph, y, targets)
