@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Hashable
 from weakref import WeakKeyDictionary
 
-from gkviz.arrays.dtypes import FLOAT64
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Value
 from gkviz.views.unfolded import GIVEN, place_of, record_of
@@ -27,16 +25,6 @@ def value_label(graph: Graph, value: Value) -> str:
     if graph not in _longer_labels:
         _longer_labels[graph] = _told_apart(graph)
     return _longer_labels[graph].get(value) or _short_label(graph, value)
-
-
-def literal_text(value: Value) -> str:
-    """Four digits, or all of them where four would pass for a round number, as 0.99999 would."""
-    if not isinstance(value.data, float):
-        return str(value.data)
-    text = f"{value.data:.4g}"
-    rounding = 0 if value.dtype == FLOAT64 else 2**-24  # a folded float32 0.1 is 0.10000000149
-    is_exact = math.isclose(float(text), value.data, rel_tol=rounding)
-    return text if is_exact or text != f"{value.data:.3g}" else repr(value.data)
 
 
 def _plain(name: str) -> str:

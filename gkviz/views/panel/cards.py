@@ -12,7 +12,8 @@ from gkviz.ir.guards import is_guard
 from gkviz.ir.opaque import is_opaque, why_opaque
 from gkviz.ir.records import FORWARD, Node, Value
 from gkviz.ops.scattering import scatter, set_slice
-from gkviz.views.labels import literal_text, node_label, value_label
+from gkviz.typeset.expressions import literal_text
+from gkviz.views.labels import node_label, value_label
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.panel.formulas import formulas
 from gkviz.views.picture.regions import outlets, runs_when

@@ -1,0 +1,77 @@
+"""Printing a formula as MathML Core, which browsers lay out with no script and no font of ours."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from html import escape
+
+from gkviz.typeset.expressions import Accent, Expression, Line
+from gkviz.typeset.notation import Notation
+
+# Italics come from CSS, as Unicode's own italic letters are missing from most fonts.
+CSS = """
+.gk-math { font: 17px "STIX Two Math", "Cambria Math", "Latin Modern Math", math, serif; }
+.gk-math mi, .gk-math mn, .gk-math mtext, .gk-math .gk-plain {
+  font-family: "STIX Two Text", Cambria, "Times New Roman", "Liberation Serif", serif;
+}
+.gk-math mi { font-style: italic; padding-right: 0.04em; }
+.gk-math mfrac { padding: 0 0.12em; }
+.gk-math mtd { padding: 0.1em 0.7em 0.1em 0.1em; text-align: left; }
+.gk-math .gk-barred { border-top: 0.06em solid; padding-top: 0.13em; }
+"""
+
+
+def as_mathml(formula: Expression | Line) -> str:
+    return f'<math class="gk-math" displaystyle="true">{_MathML().typeset(formula)}</math>'
+
+
+def _element(name: str, *children: str, attributes: str = "") -> str:
+    return f"<{name}{attributes and ' '}{attributes}>{''.join(children)}</{name}>"
+
+
+class _MathML(Notation):
+    def variable(self, name: str) -> str:
+        return _element("mi", escape(name), attributes='mathvariant="normal"')
+
+    def word(self, text: str) -> str:
+        return _element("mtext", escape(text))
+
+    def digits(self, text: str) -> str:
+        return _element("mn", text)
+
+    def operator(self, sign: str) -> str:
+        return _element("mo", escape(sign), attributes='class="gk-plain"')
+
+    def sign(self, sign: str) -> str:
+        return self.word("T" if sign == "\N{DOWN TACK}" else sign)
+
+    def space(self) -> str:
+        return '<mspace width="0.2em"></mspace>'
+
+    def row(self, *parts: str) -> str:
+        return _element("mrow", *parts)
+
+    def fenced(self, inner: str, fences: str = "()") -> str:
+        is_tall = "<mfrac" in inner or "<mtable" in inner
+        left, right = (_element("mo", x) if is_tall else self.word(x) for x in fences)
+        return self.row(left, inner, right)
+
+    def fraction(self, above: str, below: str) -> str:
+        return _element("mfrac", above, below)
+
+    def root(self, inner: str) -> str:
+        return _element("msqrt", inner)
+
+    def subscript(self, base: str, script: str) -> str:
+        return _element("msub", base, script)
+
+    def superscript(self, base: str, script: str) -> str:
+        return _element("msup", base, script)
+
+    def accented(self, base: str, accent: Accent, is_wide: bool) -> str:
+        mark = "\N{MACRON}" if accent is Accent.BAR else "\N{DOT ABOVE}"
+        return _element("mover", base, _element("mo", mark), attributes='accent="true"')
+
+    def cases(self, rows: Sequence[tuple[str, str]]) -> str:
+        cells = (_element("mtr", *(_element("mtd", cell) for cell in row)) for row in rows)
+        return self.row(_element("mo", "{"), _element("mtable", *cells))

@@ -1,0 +1,78 @@
+"""What formulas call values: by the user's names, else `v1`, `v2`, ... and `y` for the output."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from gkviz.ir.graph import Graph
+from gkviz.ir.names import Namer
+from gkviz.ir.printer import printable
+from gkviz.ir.records import FORWARD, Value
+from gkviz.typeset.expressions import Accent, Symbol
+from gkviz.typeset.idioms import statements
+
+NameOf = Callable[[Value], str]
+
+_SUBSCRIPTED = re.compile(r"([^\W\d_])(?:_?([0-9]+)|_([^\W_]{1,4}))")
+
+
+def base_and_subscript(name: str) -> tuple[str, str]:
+    """`x1` is x with the subscript 1, and `w_out` w with `out`. A longer word is left whole."""
+    parts = _SUBSCRIPTED.fullmatch(name)
+    return (parts[1], parts[2] or parts[3]) if parts else (name, "")
+
+
+class Symbols:
+    """A symbol for each value of a graph, no two of which look alike, as text or typeset."""
+
+    def __init__(self, graph: Graph, name_of: NameOf | None = None) -> None:
+        self._name_of = name_of
+        self._symbols: dict[str, Symbol] = {}  # by name, which a derived graph keeps
+        self._spellings: dict[tuple[str, Accent], str] = {}
+        self._looks: set[tuple[str, str]] = set()
+        self._namer = Namer()
+        self._made_up = {letter: self._numbered(letter) for letter in "vcy"}
+        if name_of:
+            return
+        forward = [node for node in graph.nodes if node.stage == FORWARD]
+        made = [value for run in statements(graph, forward) for value in run[-1].outputs]
+        read = (value for node in forward for value in node.inputs if value.is_constant)
+        for value in (*graph.inputs, *graph.weights, *read, *made):
+            if value.named and not value.is_literal:
+                self._add(value, value.name)
+        self._name_outputs([y for y in made if y in graph.results and not y.named])
+        for value in made:
+            self.of(value)
+
+    def of(self, value: Value) -> Symbol:
+        if value.name not in self._symbols:
+            letter = "c" if value.is_constant else "v"
+            self._add(value, self._name_of(value) if self._name_of else next(self._made_up[letter]))
+        return replace(self._symbols[value.name], value=value)
+
+    def accented(self, value: Value, accent: Accent, derivative: Value | None) -> Symbol:
+        """The symbol for `derivative`, which is the adjoint or the tangent of `value`."""
+        symbol = self.of(value)
+        if (key := (value.name, accent)) not in self._spellings:
+            self._spellings[key] = self._namer.claim(f"{symbol.name}_{accent.value}")
+        return replace(symbol, accent=accent, value=derivative, spelling=self._spellings[key])
+
+    def _add(self, value: Value, name: str) -> None:
+        if value.name not in self._symbols:
+            name = printable(name)
+            look = base_and_subscript(name)
+            is_taken = look in self._looks and not self._name_of  # `x_1` after `x1`
+            self._symbols[value.name] = Symbol(name, verbatim=is_taken)
+            self._looks.add(look)
+            self._namer.reserve([name])
+
+    def _name_outputs(self, outputs: list[Value]) -> None:
+        if all(base != "y" for base, _ in self._looks):
+            for value in outputs:
+                self._add(value, "y" if len(outputs) == 1 else next(self._made_up["y"]))
+
+    def _numbered(self, letter: str) -> Iterator[str]:
+        return (f"{letter}{i}" for i in itertools.count(1) if (letter, str(i)) not in self._looks)
