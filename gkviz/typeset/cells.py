@@ -21,19 +21,21 @@ class Figure(NamedTuple):
 
     shape: Sequence[Any]
     text: str
+    number: Any  # a scalar's
 
 
-def figures_of(frame: Frame, wanted: Collection[Value]) -> dict[Value, Figure]:
-    """Run once. Each array is let go as in any run, so a tape needs no more memory than that."""
+def figures_of(frame: Frame, wanted: Collection[str]) -> dict[str, Figure]:
+    """Run once, for the values with these names. Each array is let go as in any run."""
     figures = {}
 
     def see(value: Value, array: Any) -> None:
-        if value in wanted:
+        if value.name in wanted:
             array = frame.interpreter.as_array(array, value)
-            figures[value] = Figure(array.shape, _text(array))
+            number = None if array.ndim else array.item()
+            figures[value.name] = Figure(array.shape, _text(array), number)
 
     with running(frame.graph):
-        for value in wanted:
+        for value in frame.graph.values.values():
             if value.is_constant or value in frame.arrays:
                 see(value, frame.read(value, frame.arrays))
         frame.watch(see)

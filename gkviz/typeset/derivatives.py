@@ -5,13 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gkviz.ir.graph import Graph
+from gkviz.arrays import dtypes
+from gkviz.base.trees import flat_tuple
+from gkviz.gradient.joint import vjp
+from gkviz.gradient.parts import as_forward
+from gkviz.ir.builder import Builder
+from gkviz.ir.graph import Graph, finish
 from gkviz.ir.records import BACKWARD, Node, Role, Value
-from gkviz.typeset.expressions import ELLIPSIS, Accent, Apply, Expression, Line, Number, Symbol
+from gkviz.transforms.tangents import jvp
+from gkviz.typeset.expressions import (
+    ELLIPSIS,
+    Accent,
+    Apply,
+    Expression,
+    Line,
+    Number,
+    Symbol,
+    substituted,
+)
 from gkviz.typeset.idioms import as_written, indexed, placement, without_conversion
 from gkviz.typeset.reading import applied, packed
 from gkviz.typeset.rules import formula_of
-from gkviz.typeset.symbols import Symbols
+from gkviz.typeset.symbols import NameOf, Symbols
 
 _MOST_ITEMS = 4  # of a tuple in a derivative
 
@@ -42,7 +57,9 @@ class Lines:
     def rule(self, nodes: Sequence[Node]) -> list[Line]:
         raise NotImplementedError
 
-    def block(self, nodes: Sequence[Node], reads: Sequence[Value], gives: Sequence[Value]) -> list[Line]:
+    def block(
+        self, nodes: Sequence[Node], reads: Sequence[Value], gives: Sequence[Value]
+    ) -> list[Line]:
         """Like `rule`, for any nodes as one function from `reads` to `gives`, with no formula."""
         raise NotImplementedError
 
@@ -52,7 +69,7 @@ class Lines:
     def _formula(
         self, nodes: Sequence[Node], result: Value, given: Iterable[Value]
     ) -> Expression | None:
-        """`result` in terms of the nodes' own values, and of the derivatives of the `given` ones."""
+        """`result` in terms of the nodes' own values, and the derivatives of the `given` ones."""
         forward = self._forward(nodes)
         own = {value.name: value for node in nodes for value in (*node.inputs, *node.outputs)}
         accented = {symbol.value: symbol for symbol in map(self.symbol, given)}
@@ -150,7 +167,9 @@ class Adjoints(Lines):
             lines += _in_place(line)
         return lines
 
-    def block(self, nodes: Sequence[Node], reads: Sequence[Value], gives: Sequence[Value]) -> list[Line]:
+    def block(
+        self, nodes: Sequence[Node], reads: Sequence[Value], gives: Sequence[Value]
+    ) -> list[Line]:
         merged: dict[Value, _Term] = {}
         for term in self._sent(nodes, reads):
             merged[term.of] = merged.get(term.of, term)._replace(total=term.total)
@@ -175,7 +194,85 @@ def _in_place(line: Line) -> list[Line]:
     """The rule of `v = x[0]` as `x_bar[0] += v_bar`. If it is the first, `x_bar` starts at zero."""
     if not (line.expression and line.value and (found := placement(line.expression))):
         return [line]
-    zeros = Apply("zeros", (Number(str(line.value.shape)),))
-    start = [] if line.adds else [Line(line.target, zeros, node=line.node)]
+    start = [] if line.adds else [Line(line.target, zeros_like(line.value), node=line.node)]
     target = indexed(line.target, found[0])
     return [*start, Line(target, found[1], True, line.value, None, line.before, line.node)]
+
+
+class Tangents(Lines):
+    """Forward mode: a line for each result that has a tangent."""
+
+    accent = Accent.DOT
+
+    def __init__(self, dual: Graph, symbols: Symbols | None = None) -> None:
+        super().__init__(dual, symbols, dual.tangents)
+        argument = dual.signature.arguments[-1]
+        pairs = zip(argument.tree.keys, argument.inputs, strict=True)
+        self.seeds = {dual[name].name: dual[seed] for name, seed in pairs}
+
+    def rule(self, nodes: Sequence[Node]) -> list[Line]:
+        reads = self._active(operands_of(nodes))
+        lines = []
+        for y in self._active(nodes[-1].outputs):
+            formula = None
+            if reads:
+                formula = self._own_formula(nodes, y, reads) or self._product("jvp", [y], reads)
+                if y.name in self.seeds:  # `wrt` names it, and also what it is computed from
+                    formula = Apply("add", (formula, Symbol("seed", value=self.seeds[y.name])))
+            elif y.name not in self.seeds:
+                formula = zeros_like(y)
+            lines.append(self._line(y, formula, nodes))
+        return lines
+
+    def block(
+        self, nodes: Sequence[Node], reads: Sequence[Value], gives: Sequence[Value]
+    ) -> list[Line]:
+        seeded = (y for node in nodes for y in node.outputs if y.name in self.seeds)
+        xs = self._active([*reads, *seeded])
+        return [
+            self._line(y, self._product("jvp", [y], xs) if xs else zeros_like(y), nodes)
+            for y in self._active(gives)
+        ]
+
+    def _own_formula(
+        self, nodes: Sequence[Node], y: Value, reads: Sequence[Value]
+    ) -> Expression | None:
+        tangent = self.graph[self._names[y.name]]
+        if y.name in self.seeds:
+            tangent = self.graph.producers[tangent].inputs[0]
+        if len({self.derivative(x) for x in reads}) == len(reads):
+            return self._formula(nodes, tangent, reads)
+        # After `b = a + 1`, one value is the tangent of both, and the nodes of `a * b` cannot say
+        # which of them they mean. Those that `jvp` makes for this statement alone can.
+        alone = Tangents(jvp(_alone(nodes), [x.name for x in reads]), self.symbols)
+        formula = alone._own_formula(nodes, y, reads) if alone.derivative(y) else None
+        ours = {alone.symbol(x): self.symbol(x) for x in reads}
+        return formula and substituted(formula, lambda symbol: ours.get(symbol, symbol))
+
+    def _line(self, y: Value, formula: Expression | None, nodes: Sequence[Node]) -> Line:
+        target = self.symbol(y)
+        return Line(target, formula, value=target.value, share=target.value, node=nodes[-1].name)
+
+
+def zeros_like(value: Value) -> Expression:
+    return Apply("zeros", (Number(str(value.shape)),)) if value.shape else Number("0")
+
+
+def _alone(nodes: Sequence[Node]) -> Graph:
+    """A graph of just these nodes."""
+    with Builder(nodes[-1].op) as builder:
+        builder.inputs = [value for value in operands_of(nodes) if not value.is_constant]
+        builder.nodes = list(as_forward(nodes))
+        return finish(builder, nodes[-1].outputs, flat_tuple(len(nodes[-1].outputs)))
+
+
+def rule_of(
+    node: Node, mode: str = "reverse", name_of: NameOf | None = None
+) -> tuple[list[Line], list[Line]]:
+    """The line of any one node, and those of its rule for all operands that hold floats."""
+    graph = _alone([node])
+    symbols = Symbols(graph, name_of)
+    if not any(dtypes.is_inexact(value.dtype) for value in graph.inputs):
+        return Lines(graph, symbols, {}).primal([node]), []
+    lines = Adjoints(vjp(graph), symbols) if mode == "reverse" else Tangents(jvp(graph), symbols)
+    return lines.primal([node]), lines.rule([node])

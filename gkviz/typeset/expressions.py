@@ -12,7 +12,6 @@ from typing import TypeAlias
 from gkviz.arrays.dtypes import FLOAT64
 from gkviz.ir.records import Node, Value
 
-Expression: TypeAlias = "Symbol | Number | Apply"
 NumberOf: TypeAlias = Callable[[Value], float | None]
 
 
@@ -71,6 +70,7 @@ class Apply:
     operands: tuple[Expression, ...]
     node: Node | None = None  # has the attributes, if the operands are this node's
     builtin: bool = True  # else `op` is only a name: a user's `exp` may be anything
+    options: tuple[str, ...] | None = None  # the attributes to show, if not all of the node's
 
     @property
     def known(self) -> str:
@@ -89,6 +89,9 @@ class Apply:
     def size(self) -> int:
         """How many symbols, numbers and ops it takes to write."""
         return 1 + sum(operand.size for operand in self.operands)
+
+
+Expression: TypeAlias = Symbol | Number | Apply
 
 
 @dataclass(frozen=True)
@@ -114,18 +117,23 @@ def literal_text(value: Value) -> str:
     return text if is_exact or text != f"{value.data:.3g}" else repr(value.data)
 
 
-def with_numbers(expression: Expression, number_of: NumberOf) -> Expression:
+def substituted(formula: Expression, change: Callable[[Symbol], Expression]) -> Expression:
+    """The same with its symbols changed, except for those that say which derivative is meant."""
+    if not isinstance(formula, Apply):
+        return change(formula) if isinstance(formula, Symbol) else formula
+    fixed = 2 if formula.known in ("partial", "jvp", "vjp") else 0
+    changed = (substituted(operand, change) for operand in formula.operands[fixed:])
+    return replace(formula, operands=(*formula.operands[:fixed], *changed))
+
+
+def with_numbers(formula: Expression, number_of: NumberOf) -> Expression:
     """The same with a number for each symbol that `number_of` has one for."""
-    match expression:
-        case Symbol(value=Value() as value) if (number := number_of(value)) is not None:
-            return Number.of(number)
-        case Apply(known="partial"):
-            return expression
-        case Apply(known="jvp" | "vjp", operands=(y, x, factor)):
-            return replace(expression, operands=(y, x, with_numbers(factor, number_of)))
-        case Apply(operands=operands):
-            return replace(expression, operands=tuple(with_numbers(x, number_of) for x in operands))
-    return expression
+
+    def change(symbol: Symbol) -> Expression:
+        number = number_of(symbol.value) if symbol.value else None
+        return symbol if number is None else Number.of(number)
+
+    return substituted(formula, change)
 
 
 def worked(line: Line, number_of: NumberOf) -> Expression:
@@ -136,10 +144,9 @@ def worked(line: Line, number_of: NumberOf) -> Expression:
     if line.expression is None:
         steps: list[Expression] = []
     elif line.adds:
-        so_far = Symbol("", value=line.before)
-        before = with_numbers(so_far, number_of)
-        terms = line.target if before is so_far else before, line.expression
-        steps = [Apply("add", (terms[0], with_numbers(terms[1], number_of)))]
+        so_far = number_of(line.before) if line.before else None
+        before = line.target if so_far is None else Number.of(so_far)
+        steps = [Apply("add", (before, with_numbers(line.expression, number_of)))]
     else:
         steps = [line.expression, with_numbers(line.expression, number_of)]
     if line.value and (result := number_of(line.value)) is not None:

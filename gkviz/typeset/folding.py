@@ -44,7 +44,9 @@ def _opened(
         pieces = _without_middle(pieces, scope, rows)
     spare, shown = rows - len(pieces), []
     for piece in pieces:
-        inner = _opened(piece.statements, (*scope, piece.name), spare + 1, total) if piece.name else []
+        inner = (
+            _opened(piece.statements, (*scope, piece.name), spare + 1, total) if piece.name else []
+        )
         shown += inner or [piece]
         spare -= max(len(inner) - 1, 0)
     return shown

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gkviz.arrays import dtypes
 from gkviz.ir.graph import Graph
 from gkviz.ir.guards import is_guard
+from gkviz.ir.printer import shown_attrs
 from gkviz.ir.records import Node, Role, Value
+from gkviz.ir.registry import FUNCTIONS
 from gkviz.typeset.expressions import Apply, Expression, Number, literal_text
 from gkviz.typeset.text import swaps_last_axes
 
@@ -62,7 +66,40 @@ def as_written(formula: Expression) -> Expression:
             stacked = [x.operands[0] for x in parts if x.node and _is_stacked(x.node, node)]
             if len(stacked) == len(formula.operands):
                 return Apply("stack", tuple(stacked))
-    return formula
+        case "transpose" if inner and swaps_last_axes(node):
+            return _transposed(inner) or formula
+    return replace(formula, options=_options(formula.known, node))
+
+
+def _transposed(formula: Apply) -> Expression | None:
+    """`w.T.T` is `w`, and `(x.T @ g).T` is `g.T @ x`."""
+    if _is_transpose(formula):
+        return formula.operands[0]
+    parts = formula.operands[::-1]
+    if formula.known != "matmul" or min(x.rank for x in parts) < 2:
+        return None
+    turned = [(isinstance(x, Apply) and _transposed(x)) or Apply("transpose", (x,)) for x in parts]
+    return Apply("matmul", tuple(turned)) if any(map(_is_transpose, parts)) else None
+
+
+def _is_transpose(formula: Expression) -> bool:
+    return (
+        isinstance(formula, Apply)
+        and formula.known == "transpose"
+        and swaps_last_axes(formula.node)
+    )
+
+
+def _options(op: str, node: Node) -> tuple[str, ...]:
+    """The attributes, without those that a user's call of the function need not give."""
+    function = FUNCTIONS.get(op)
+    parameters = inspect.signature(function).parameters if function else {}
+    usual = {f"{name}={parameter.default!r}" for name, parameter in parameters.items()}
+    if "axis" in parameters and node.inputs and not node.has_unknown_rank:
+        axes = tuple(range(len(node.inputs[0].type.dims)))
+        usual |= {f"axis={axes}"} if "axis=None" in usual else set()
+        usual |= {f"axis={len(axes) - 1}"} if "axis=-1" in usual else set()
+    return tuple(option for option in shown_attrs(node) if option not in usual)
 
 
 def without_conversion(formula: Expression) -> Expression:

@@ -31,7 +31,11 @@ _SPECIAL |= {character: rf"\texttt{{\char{ord(character)}}}" for character in '\
 _SPECIAL |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "-": "{-}"}
 _SPECIAL |= {"[": "{[}", "*": "{*}", "ß": r"{\ss}", "ø": r"{\o}", "æ": r"{\ae}", "ł": r"{\l}"}
 _DIACRITICS = dict(
-    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
+        "`'^~=u.\"rHvc",
+        strict=True,
+    )
 )
 
 

@@ -8,18 +8,6 @@ from html import escape
 from gkviz.typeset.expressions import Accent, Expression, Line
 from gkviz.typeset.notation import Notation
 
-# Italics come from CSS, as Unicode's own italic letters are missing from most fonts.
-CSS = """
-.gk-math { font: 17px "STIX Two Math", "Cambria Math", "Latin Modern Math", math, serif; }
-.gk-math mi, .gk-math mn, .gk-math mtext, .gk-math .gk-plain {
-  font-family: "STIX Two Text", Cambria, "Times New Roman", "Liberation Serif", serif;
-}
-.gk-math mi { font-style: italic; padding-right: 0.04em; }
-.gk-math mfrac { padding: 0 0.12em; }
-.gk-math mtd { padding: 0.1em 0.7em 0.1em 0.1em; text-align: left; }
-.gk-math .gk-barred { border-top: 0.06em solid; padding-top: 0.13em; }
-"""
-
 
 def as_mathml(formula: Expression | Line) -> str:
     return f'<math class="gk-math" displaystyle="true">{_MathML().typeset(formula)}</math>'

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gkviz.arrays import dtypes
-from gkviz.ir.printer import printable, shown_attrs
+from gkviz.ir.printer import printable
 from gkviz.ir.records import Node
-from gkviz.ir.registry import FUNCTIONS
 from gkviz.typeset.expressions import ELLIPSIS, Accent, Apply, Expression, Line, Number, Symbol
 from gkviz.typeset.symbols import base_and_subscript
-from gkviz.typeset.text import swaps_last_axes
+from gkviz.typeset.text import arguments, swaps_last_axes
 
 MINUS, DOT, HADAMARD, TIMES = "\N{MINUS SIGN}", "·", "⊙", "\N{MULTIPLICATION SIGN}"
 
 _RELATIONS = {"eq": "=", "ne": "≠", "lt": "<", "le": "≤", "gt": ">", "ge": "≥"}
-_CONNECTIVES = {"logical_and": "\N{LOGICAL AND}", "logical_or": "\N{LOGICAL OR}"}
+_CONNECTIVES = dict.fromkeys(["logical_and", "bitwise_and"], "\N{LOGICAL AND}")
+_CONNECTIVES |= dict.fromkeys(["logical_or", "bitwise_or"], "\N{LOGICAL OR}")
 _FENCES = {"abs": "||", "floor": "⌊⌋", "ceil": "⌈⌉"}
 _REDUCTIONS = {"sum": "∑", "prod": "∏", "max": "max", "min": "min", "mean": "mean"}
 _SHAPED = {"reshape": "reshape", "broadcast_to": "broadcast"}
@@ -32,6 +31,7 @@ _ONE, _TWO = Number("1"), Number("2")
 
 
 class Binding(IntEnum):
+    LOGIC = -1
     RELATION = 0
     SUM = 1
     SIGN = 2
@@ -161,14 +161,14 @@ class Notation(ABC):
             case op, (a, b) if op in _RELATIONS:
                 sides = self._within(a, Binding.SUM), self._within(b, Binding.SUM)
                 return self._infix(sides, _RELATIONS[op], Binding.RELATION)
-            case op, (a, b) if op in _CONNECTIVES:
-                sides = self._within(a, Binding.SUM), self._within(b, Binding.SUM)
-                return self._infix(sides, _CONNECTIVES[op], Binding.RELATION)
+            case op, (a, b) if op in _CONNECTIVES and _is_on_bools(formula):
+                sides = self._within(a, Binding.RELATION), self._within(b, Binding.RELATION)
+                return self._infix(sides, _CONNECTIVES[op], Binding.LOGIC)
             case "where", (test, a, b):
                 condition = self.row(self.word("if"), self.space(), self.typeset(test))
                 rows = [(self.typeset(a), condition), (self.typeset(b), self.word("otherwise"))]
                 return _Box(self.cases(rows), Binding.SUM)
-            case "cast", (x,) if formula.node and formula.node.inputs[0].dtype == dtypes.BOOL:
+            case "cast", (x,) if _is_on_bools(formula):
                 return _Box(self.fenced(self.typeset(x), "[]"))  # Iverson's bracket
             case "equals", parts:
                 return self._infix(list(map(self.typeset, parts)), "=", Binding.RELATION)
@@ -210,8 +210,10 @@ class Notation(ABC):
             case "tuple" | "stack" as op, items:
                 inner = self._listed(list(map(self.typeset, items)))
                 return _Box(self.fenced(inner, "()" if op == "tuple" else "[]"))
-            case "zeros", _:
-                return _Box(self.digits("0"))
+            case "zeros" | "ones" as op, _:
+                return _Box(self.digits("0" if op == "zeros" else "1"))
+            case "one_hot_label" | "per_sample" as op, operands:
+                return self._call(self.word(op.replace("one_hot_label", "onehot")), operands)
             case op, (x,) if op in _SHAPED and node and not node.has_unknown_rank:
                 shape = TIMES.join(map(str, node.outputs[0].type.dims)) or "scalar"
                 return self._call(self.subscript(self.word(_SHAPED[op]), self.word(shape)), [x])
@@ -238,14 +240,12 @@ class Notation(ABC):
             (x,) = formula.operands
             if isinstance(x, Symbol):
                 return _Box(self.row(name, self.space(), self.typeset(x)), Binding.FUNCTION)
-        operands, node = list(formula.operands), formula.node
-        for position in node.absent if node else ():
-            if position < len(operands):
-                operands.insert(position, Number("None"))
-        return self._call(name, operands, _options(formula))
+        return self._call(name, *arguments(formula))
 
     def _call(self, name: str, operands: Sequence[Expression], options: Sequence[str] = ()) -> _Box:
-        inner = self._listed([*map(self.typeset, operands), *map(self.word, options)])
+        inner = self._listed(
+            [*map(self.typeset, operands), *map(self.word, map(printable, options))]
+        )
         return _Box(self.row(name, self.fenced(inner)), Binding.FUNCTION)
 
     def _raised(self, base: Expression, script: str) -> _Box:
@@ -261,6 +261,10 @@ class Notation(ABC):
         return self.row(*[piece for part in parts for piece in (separator, part)][1:])
 
 
+def _is_on_bools(formula: Apply) -> bool:
+    return formula.node is not None and formula.node.inputs[0].dtype == dtypes.BOOL
+
+
 def _product_sign(formula: Expression) -> str | None:
     """Nothing between matrices, a circled dot between arrays, and else a dot."""
     match formula:
@@ -269,14 +273,3 @@ def _product_sign(formula: Expression) -> str | None:
         case Apply(known="mul", operands=(a, b)):
             return HADAMARD if a.rank and b.rank else DOT
     return None
-
-
-def _options(formula: Apply) -> list[str]:
-    """The attributes, without those that users may leave out when they call the op."""
-    if not (node := formula.node):
-        return []
-    function = FUNCTIONS.get(formula.known)
-    parameters = inspect.signature(function).parameters.values() if function else ()
-    defaults: dict[str, Any] = {parameter.name: parameter.default for parameter in parameters}
-    usual = {f"{name}={default!r}" for name, default in defaults.items()}
-    return [printable(option) for option in shown_attrs(node) if option not in usual]

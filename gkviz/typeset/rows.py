@@ -68,7 +68,9 @@ def _results(graph: Graph, piece: Piece) -> list[Value]:
     nodes = piece.nodes
     inside = set(nodes)
     made = (value for node in nodes for value in node.outputs)
-    used = [v for v in made if v in graph.results or not inside.issuperset(graph.readers.get(v, ()))]
+    used = [
+        v for v in made if v in graph.results or not inside.issuperset(graph.readers.get(v, ()))
+    ]
     return used or [nodes[-1].outputs[0]]
 
 
@@ -90,7 +92,10 @@ def _cut_short(formula: Expression) -> Expression:
     is_loop = formula.node is not None and is_control(formula.node)  # its attributes are ours
     if len(formula.operands) <= _MOST_OPERANDS and not is_loop:
         return formula
-    return replace(formula, operands=tuple(shortened(formula.operands, _MOST_OPERANDS)), node=None)
+    operands = tuple(shortened(formula.operands, _MOST_OPERANDS))
+    return replace(
+        formula, operands=operands, node=None, options=() if is_loop else formula.options
+    )
 
 
 def _left_out(graph: Graph, piece: Piece, lines: int) -> str:

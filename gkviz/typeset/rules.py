@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 
 from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
@@ -15,6 +16,8 @@ from gkviz.typeset.reading import applied
 Known = Callable[[Value], Expression | None]
 
 _LARGEST = 32  # symbols, numbers and ops in one formula
+_LARGEST_BODY = 20  # of an op that could go by its name
+_FAMILIAR = {*PUBLIC, "one_hot_label", "per_sample"}  # whose names say more than their bodies
 
 
 class _NoFormulaError(Exception):
@@ -52,13 +55,12 @@ class _Reader:
         if node is None or node in self._forward or is_control(node) or not depth:
             raise _NoFormulaError
         is_named_op = OPS.get(node.op) is node.definition
-        if node.body and not (is_named_op and node.op in PUBLIC):  # such as `relu_grad`
-            try:
-                return self._opened(node, node.body, value, depth - 1)
-            except _NoFormulaError:
-                if not is_named_op:
-                    raise
-        if len(node.outputs) > 1 or node.definition.foreign:
+        if node.body and not (is_named_op and node.op in _FAMILIAR):  # such as `relu_grad`
+            with suppress(_NoFormulaError):
+                opened = self._opened(node, node.body, value, depth - 1)
+                if opened.size <= _LARGEST_BODY or not is_named_op:
+                    return opened
+        if len(node.outputs) > 1 or not is_named_op:
             raise _NoFormulaError
         formula = as_written(without_conversion(applied(node, lambda x: self.read(x, depth - 1))))
         if formula.size > _LARGEST:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from gkviz.ir.records import Value
 from gkviz.typeset.cells import Figure
-from gkviz.typeset.expressions import Expression, Line
+from gkviz.typeset.derivatives import Lines
+from gkviz.typeset.expressions import Apply, Expression, Line
 from gkviz.typeset.rows import Row, symbols_in
 
-Figures = Mapping[Value, Figure]
+Figures = Mapping[str, Figure]  # by the name of the value
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -19,9 +20,9 @@ class Sheet:
     mode: str
     rows: Sequence[Row]
     columns: Sequence[Expression]  # a heading for each sweep
-    values: Figures  # of the program itself; empty if it has not run
     sweeps: Sequence[Figures]  # none if it has not run
     notes: Sequence[str]
+    lines: Lines  # has the derived graph and the symbols
 
     @property
     def is_reverse(self) -> bool:
@@ -42,15 +43,22 @@ class Sheet:
         return [None if is_alone else column for column in self.columns[: len(self.sweeps)]]
 
     def shape(self, line: Line) -> str:
-        """That of its target, as `4×5`; nothing for a scalar."""  # noqa: RUF002
-        figures = (self.values, *self.sweeps[:1])
-        shapes = [next((f[v].shape for f in figures if v in f), v.shape) for v in held_by(line)]
-        texts = ["?" if shape is None else "\N{MULTIPLICATION SIGN}".join(map(str, shape)) for shape in shapes]
+        """That of its target; nothing for a scalar."""
+        shapes = [(self.sweeps[0][v.name] if self.sweeps else v).shape for v in held_by(line)]
+        texts = [
+            "?" if shape is None else "\N{MULTIPLICATION SIGN}".join(map(str, shape))
+            for shape in shapes
+        ]
         return ", ".join(text or "scalar" for text in texts) if any(texts) else ""
+
+    def number_of(self, value: Value, column: int = 0) -> float | None:
+        """That of a scalar that some line mentions."""
+        figure = self.sweeps[column].get(value.name) if self.sweeps else None
+        return figure.number if figure else None
 
     def value(self, line: Line) -> list[str]:
         """The cell of a line of the program, if it has run."""
-        return [_cell(line, self.values)] if self.sweeps else []
+        return self.derivatives(line)[:1]
 
     def derivatives(self, line: Line) -> list[str]:
         """A cell for each sweep."""
@@ -63,6 +71,6 @@ def held_by(line: Line) -> list[Value]:
 
 
 def _cell(line: Line, figures: Figures) -> str:
-    if line.value is None and line.target.size == 1 and line.expression:  # the zeros it starts at
+    if isinstance(line.expression, Apply) and line.expression.known == "zeros":
         return "0"
-    return "; ".join(figures[value].text for value in held_by(line))
+    return "; ".join(figures[value.name].text for value in held_by(line))

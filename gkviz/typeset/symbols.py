@@ -34,7 +34,7 @@ class Symbols:
         self._spellings: dict[tuple[str, Accent], str] = {}
         self._looks: set[tuple[str, str]] = set()
         self._namer = Namer()
-        self._made_up = {letter: self._numbered(letter) for letter in "vcy"}
+        self._made_up = {letter: self._numbered(letter) for letter in "vc"}
         if name_of:
             return
         forward = [node for node in graph.nodes if node.stage == FORWARD]
@@ -70,9 +70,12 @@ class Symbols:
             self._namer.reserve([name])
 
     def _name_outputs(self, outputs: list[Value]) -> None:
-        if all(base != "y" for base, _ in self._looks):
-            for value in outputs:
-                self._add(value, "y" if len(outputs) == 1 else next(self._made_up["y"]))
+        """Where `y` is taken, it is mostly by the labels, and a scalar output is then their loss."""
+        letters = "yL" if [y.shape for y in outputs] == [()] else "y"
+        taken = {base for base, _ in self._looks}
+        if letter := next((letter for letter in letters if letter not in taken), ""):
+            for number, value in enumerate(outputs, 1):
+                self._add(value, f"{letter}{number}" if outputs[1:] else letter)
 
     def _numbered(self, letter: str) -> Iterator[str]:
         return (f"{letter}{i}" for i in itertools.count(1) if (letter, str(i)) not in self._looks)

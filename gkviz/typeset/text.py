@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gkviz.debug.guards import answer_text
-from gkviz.ir.printer import INFIX, expression, shown_attrs
+from gkviz.ir.printer import INFIX, expression, printable, shown_attrs
 from gkviz.ir.records import Node
 from gkviz.typeset.expressions import Apply, Expression, Line, Number, Symbol
 
@@ -38,7 +39,22 @@ def swaps_last_axes(node: Node | None) -> bool:
     if node is None:
         return True
     rank = len(node.attrs["axes"] or ())
-    return not node.has_unknown_rank and node.attrs["axes"] == (*range(rank - 2), rank - 1, rank - 2)
+    return not node.has_unknown_rank and node.attrs["axes"] == (
+        *range(rank - 2),
+        rank - 1,
+        rank - 2,
+    )
+
+
+def arguments(formula: Apply) -> tuple[list[Expression], Sequence[str]]:
+    """Those of a call: its operands, with `None` for one that is skipped, and its attributes."""
+    operands, node = list(formula.operands), formula.node
+    for position in node.absent if node else ():
+        if position < len(operands):
+            operands.insert(position, Number("None"))
+    if formula.options is not None:
+        return operands, formula.options
+    return operands, shown_attrs(node) if node else ()
 
 
 def _text(formula: Expression) -> _Text:
@@ -74,6 +90,8 @@ def _applied(formula: Apply, operands: list[_Text]) -> _Text:
             return _Text(" = ".join(texts), _COMPARISON)
         case "guard" if node:
             return _Text(f"guard({texts[0]}, value={answer_text(node.attrs['value'])})")
-    if node is None or node.definition.foreign:  # `gk.op` does not know a foreign name
-        return _Text(f"{formula.op}({', '.join([*texts, *(shown_attrs(node) if node else ())])})")
+    # `gk.op` does not know a foreign name.
+    if node is None or node.definition.foreign or formula.options is not None:
+        given, options = arguments(formula)
+        return _Text(f"{printable(formula.op)}({', '.join([*map(as_text, given), *options])})")
     return _Text(expression(node, dict(zip(node.inputs, texts, strict=True)).__getitem__))

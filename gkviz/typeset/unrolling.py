@@ -87,7 +87,9 @@ class _Unroller(Rewriter):
             if results is None:
                 place = {"scope": self.scope + node.scope, "source": node.source}
                 with self.stamping(origin=node.origin, **place):
-                    results = list(zip(node.outputs, replay(self, node, values, {}).outputs, strict=True))
+                    results = list(
+                        zip(node.outputs, replay(self, node, values, {}).outputs, strict=True)
+                    )
             for old, new in results:
                 values[old] = new
                 if not new.is_literal and not self.names.is_named(new):

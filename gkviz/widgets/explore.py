@@ -38,13 +38,15 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     if (is_complete or isinstance(thing, Finding)) and (args or kwargs):
         raise GkvizError("that is to look at, and takes no arguments", "Explore it alone.")
     with progress_bar():
-        bench = workbench_for(thing if is_complete else _program(thing, args, kwargs))
+        bench = workbench_for(
+            thing if is_complete else program_of(thing, args, kwargs, "gk.explore")
+        )
     if isinstance(thing, Finding):
         bench.show(thing)
     return Explorer(bench, *first_place(bench))
 
 
-def _program(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given:
+def program_of(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: str) -> Given:
     from gkviz.views.program import Given, Making
     from gkviz.widgets.importers import function_program, imported
 
@@ -71,7 +73,7 @@ def _program(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given
         return replace(Given.of(thing, arrays, key), making=making, fault=fault)
     if not callable(thing):
         remedy = "Pass a function or a torch module with its arguments, a graph, a plan or a path."
-        raise GkvizError(f"gk.explore cannot show a {type(thing).__name__}", remedy)
+        raise GkvizError(f"{caller} cannot show a {type(thing).__name__}", remedy)
     return function_program(thing, args, kwargs)
 
 

@@ -15,8 +15,8 @@ from gkviz.ir.printer import INFIX, is_infix, statement
 from gkviz.ir.records import FORWARD, Node, Role, Value
 from gkviz.ir.shapes import shape_text
 from gkviz.ops.scattering import set_slice
-from gkviz.views.inner_nodes import foreign_calls_in, guards_in
 from gkviz.typeset.expressions import literal_text
+from gkviz.views.inner_nodes import foreign_calls_in, guards_in
 from gkviz.views.labels import node_label, value_label
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.text import shorten, wrap
