@@ -37,7 +37,7 @@ CALLS = [
     (gk.diff, [GRAPH, PLAN]),
     (GRAPH.run, [{"x": X}, None, None]),
     (PLAN.run, [{"x": X}, None, None, None]),
-    *((f, [GRAPH, X]) for f in (gk.profile, gk.find_nan, gk.gradcheck)),
+    *((f, [GRAPH, X]) for f in (gk.profile, gk.find_nan, gk.gradcheck, gk.tape)),
     *((f, [None]) for f in (gk.key, gk.op, gk.composite, gk.load, gk.from_onnx, gk.from_torch)),
     *((f, [None]) for f in (GRAPH.__getitem__, GRAPH.__contains__, GRAPH.with_parameters)),
     *((f, [None]) for f in (PLAN.kernels[0].source, differentiated_by)),

@@ -23,6 +23,7 @@ from gkviz.fusion.reasons import Code, Explanation
 from gkviz.ir.guards import Guard
 from gkviz.ir.op import Op
 from gkviz.ir.types import TensorType
+from gkviz.typeset.tape import Tape
 from gkviz.views.workbench import VIEWS
 from gkviz.widgets.explorer import Explorer
 
@@ -32,11 +33,11 @@ LIST = HERE / "public_api.txt"
 TOOLKIT = ["explore", "trace", "spec", "scope", "key", "op", "composite", "from_onnx", "from_torch"]
 TOOLKIT += ["from_jax"]
 TOOLKIT += ["load", "grad", "vjp", "jvp", "vmap", "jacobian", "hessian"]
-TOOLKIT += ["Policy", "expand", "fuse", "from_inductor", "profile"]
+TOOLKIT += ["tape", "Policy", "expand", "fuse", "from_inductor", "profile"]
 TOOLKIT += ["find_nan", "gradcheck", "compare", "diff", "explored"]
 CLASSES = [gk.Graph, gk.Node, gk.Value, Source, TensorType, Op, gk.Policy, Decision, gk.Plan]
 CLASSES += [Guard, Kernel, Explanation, GraphBreak]
-CLASSES += [Finding, Profile, Row, Diff, Match]
+CLASSES += [Finding, Profile, Row, Diff, Match, Tape]
 CALLED = {gk.Graph: ["__call__", "__getitem__", "__contains__"], gk.Plan: ["__call__"]}
 CALLED |= {Diff: ["__getitem__"], Finding: ["__bool__"]}
 

@@ -69,7 +69,8 @@ def _row(sheet: Sheet, row: Row, attributes: Attributes) -> str:
         formula = "gk-formula", _math(line) if line else ""
         return cells("derivative", [formula, *numbers(figures, " gk-total" * is_total)])
 
-    sides = [primal(next(iter(row.primal), None))], map(derivative, row.derivative or [None])
+    beside = list(map(derivative, row.derivative)) or [derivative(None)]
+    sides = [primal(next(iter(row.primal), None))], beside
     lines = (_tag("tr", *pair) for pair in zip_longest(*sides, fillvalue=""))
     return _tag("tbody", *lines, attributes=attributes(row, None))
 

@@ -30,13 +30,8 @@ _SPECIAL = {character: f"\\{character}" for character in "#$%&_{}"}
 _SPECIAL |= {character: rf"\texttt{{\char{ord(character)}}}" for character in '\\^~"`'}
 _SPECIAL |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "-": "{-}"}
 _SPECIAL |= {"[": "{[}", "*": "{*}", "ß": r"{\ss}", "ø": r"{\o}", "æ": r"{\ae}", "ł": r"{\l}"}
-_DIACRITICS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
-        "`'^~=u.\"rHvc",
-        strict=True,
-    )
-)
+_MARKS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+_DIACRITICS = dict(zip(_MARKS, "`'^~=u.\"rHvc", strict=True))  # each with its command
 
 
 def as_latex(formula: Expression | Line) -> str:
@@ -54,9 +49,9 @@ def _character(character: str) -> str:
         return _SPECIAL.get(character, character)
     if symbol := _LETTERS.get(character) or _SIGNS.get(character):
         return f"${symbol}$"
-    letter, *marks = unicodedata.normalize("NFD", character)
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _DIACRITICS:
-        return f"\\{_DIACRITICS[marks[0]]}{{{letter}}}"
+    parts = re.fullmatch("([A-Za-z])(.)", unicodedata.normalize("NFD", character))
+    if parts and parts[2] in _DIACRITICS:
+        return f"\\{_DIACRITICS[parts[2]]}{{{parts[1]}}}"
     # XeTeX and LuaTeX take any character. pdfTeX would stop at this one, so it prints its number.
     return rf"{{\ifdefined\Umathcode {character}\else[U+{ord(character):04X}]\fi}}"
 

@@ -43,7 +43,7 @@ class Mode:
     def heading(self, sweep: Sweep) -> Expression:
         """What a sweep starts from, such as `x1_dot = 1` or `y_bar[2] = 1`."""
         symbol = self.lines.symbol(sweep.value)
-        target = indexed(symbol, list(map(str, sweep.index))) if sweep.index else symbol
+        target = indexed(symbol, list(map(str, sweep.element))) if sweep.element else symbol
         return Apply("equals", (target, Number("1")))
 
     def given_row(self, value: Value) -> Row:
@@ -65,7 +65,7 @@ class Mode:
         return listing((as_text(self.symbols.of(value)) for value in values), most=4)
 
     def _whole(self) -> str:
-        return self._names([sweep.value for sweep in self.sweeps if sweep.index is None])
+        return self._names([sweep.value for sweep in self.sweeps if sweep.element is None])
 
     def _passed_over(self, values: Sequence[Value]) -> str:
         return self._names([value for value in values if value not in self._started])

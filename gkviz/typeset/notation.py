@@ -195,8 +195,8 @@ class Notation(ABC):
                 jacobian = Apply("partial", (y, x))
                 if op == "vjp" and not (isinstance(y, Symbol) and y.rank == x.rank == 0):
                     jacobian = Apply("transpose", (jacobian,))
-                parts = self._within(jacobian, Binding.FUNCTION), self.typeset(factor)
-                return _Box(self.row(parts[0], self.space(), parts[1]), Binding.PRODUCT)
+                left = self._within(jacobian, Binding.FUNCTION)
+                return _Box(self.row(left, self.space(), self.typeset(factor)), Binding.PRODUCT)
         return None
 
     def _arrays(self, formula: Apply) -> _Box | None:

@@ -70,7 +70,7 @@ class Symbols:
             self._namer.reserve([name])
 
     def _name_outputs(self, outputs: list[Value]) -> None:
-        """Where `y` is taken, it is mostly by the labels, and a scalar output is then their loss."""
+        """If `y` is taken, that is mostly by labels, and a scalar output is then their loss."""
         letters = "yL" if [y.shape for y in outputs] == [()] else "y"
         taken = {base for base, _ in self._looks}
         if letter := next((letter for letter in letters if letter not in taken), ""):
