@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _PROBED_RANKS = (2, 1, 3, 4, 5, 0)
 _MOST_PROBES = len(_PROBED_RANKS) ** 3  # every mix of ranks, for up to three operands
 # A user's body meets a rank that it was not written for with `b, t, c = x.shape` or the like.
-WRONG_RANK = (GkvizError, AssertionError, IndexError, ValueError)
+_WRONG_RANK = (GkvizError, AssertionError, IndexError, ValueError)
 _NO_ATTRS = frozen({})
 
 
@@ -168,7 +168,7 @@ def _probe(
         try:
             with Builder("probe"):
                 found.append(_infer(op, trial, attrs)[:2])
-        except WRONG_RANK as error:
+        except _WRONG_RANK as error:
             errors.append(error)
     if not found:
         raise errors[0]

@@ -10,7 +10,7 @@ from gkviz.arrays import dtypes
 from gkviz.gradient.sweep import Sweep
 from gkviz.ir.active import current_builder
 from gkviz.ir.dependence import live_nodes
-from gkviz.ir.emit import WRONG_RANK, emit
+from gkviz.ir.emit import emit
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind, Op, no_gradient
 from gkviz.ir.records import Node, Value
@@ -47,7 +47,7 @@ def _has_body(
 ) -> bool:
     try:
         own = op.traced_body(operands, attrs)
-    except WRONG_RANK:
+    except Exception:  # a body is written for the shapes that its front end lets through
         return False
     numbers = Expressions()
     ours, theirs = (
