@@ -26,13 +26,10 @@ def quotient(g: Tensor, divisor: Tensor) -> Tensor:
     return g / where((g == 0) & (divisor == 0), 1, divisor)
 
 
-# Its slope in `g` must not depend on `g`: forward mode takes that slope where `g` is 0.
-quotient.gradient(lambda t, y, g, divisor: (quotient(t, divisor), -quotient(t * y, divisor)))
-
-
 def over_gaps(g: Tensor, values: Tensor) -> Tensor:
     """`g[i, j] / (values[j] - values[i])`, and 0 on the diagonal."""
-    return quotient(where(on_diagonal(g), 0, g), as_row(values) - as_column(values))
+    gaps, diagonal = as_row(values) - as_column(values), on_diagonal(g)
+    return quotient(where(diagonal, 0, g), where(diagonal, 1, gaps))
 
 
 def split_columns(q: Tensor, k: Size) -> tuple[Tensor, Tensor]:

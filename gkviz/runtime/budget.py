@@ -91,7 +91,12 @@ def require_room(graph: Graph, sizes: Mapping[str, Size], kernels: Sequence[Kern
         peak = max(sum(map(estimate.bytes, graph.outputs)), *live_bytes(graph, steps, estimate))
     else:
         peak = peak_bytes(graph, estimate)
-    require_memory(graph.name, peak + sum(map(estimate.bytes, unread)))
+    largest = max(graph.outputs, key=estimate.bytes, default=None)
+    detail = ""
+    if largest and estimate.bytes(largest) > ALWAYS_THERE:
+        type, size = substitute(largest.type, sizes), bytes_text(estimate.bytes(largest))
+        detail = f". Its result {largest.name}: {type} alone takes {size}"
+    require_memory(graph.name, peak + sum(map(estimate.bytes, unread)), detail)
     fitting.add(run)
 
 
@@ -138,10 +143,10 @@ def free_bytes() -> int:
     return int(free)
 
 
-def require_memory(name: str, needed: int) -> None:
+def require_memory(name: str, needed: int, detail: str = "") -> None:
     if needed > ALWAYS_THERE and needed > (free := free_bytes()):
         raise OutOfMemoryError(
             f"running {name} needs about {bytes_text(needed)} of memory, "
-            f"and {bytes_text(max(free, 0))} is free",
+            f"and {bytes_text(max(free, 0))} is free{detail}",
             _SMALLER,
         )

@@ -53,7 +53,8 @@ class Batcher:
 
     def run(self, nodes: Sequence[Node], results: Sequence[Value]) -> list[Item]:
         """Record `nodes`, whose inputs have been set, and give what stands for the `results`."""
-        builder, spans, copies = current_builder(), RaggedSpans(self, nodes, results), {}
+        builder, spans = current_builder(), RaggedSpans(self, nodes, results)
+        copies: dict[str, Node] = {}
         for old in nodes:
             node, origin = old, old.origin
             if origin and origin.parent and origin.parent.name in copies:
@@ -102,8 +103,8 @@ class Batcher:
             outputs = [value_of(y.spread(self.size)) if flag else y.value for y, flag in pairs]
             _keep_names(new)
             done = new.done(outputs, shares=())
-        named = {field: _within(done, getattr(done, field)) for field in ("gradients", "tangents")}
-        return replace(done, **named), flags
+        gradients, tangents = _within(done, done.gradients), _within(done, done.tangents)
+        return replace(done, gradients=gradients, tangents=tangents), flags
 
     def _take(self, old: Value, axis: int | None) -> Value:
         if axis is None:

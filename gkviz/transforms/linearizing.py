@@ -13,12 +13,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator, Sequence, Set
 from functools import reduce
-from typing import Any
 
 from gkviz.arrays import dtypes
 from gkviz.errors import GradientError
 from gkviz.gradient.ledger import zeros_for
-from gkviz.gradient.rules import call_rule
+from gkviz.gradient.rules import Rule, call_rule
 from gkviz.gradient.sweep import Sweep
 from gkviz.ir.active import current_builder
 from gkviz.ir.dependence import live_nodes
@@ -27,6 +26,7 @@ from gkviz.ir.op import Kind, no_gradient
 from gkviz.ir.records import Node, Value
 from gkviz.ir.replay import carried, replay
 from gkviz.ir.sizes import symbol
+from gkviz.ops.bases import quotient
 from gkviz.ops.views import broadcast_to
 from gkviz.tracing.tensor import Tensor, value_of
 from gkviz.transforms.ledger import Tangents
@@ -37,6 +37,11 @@ _LINEAR_KINDS = (Kind.VIEW, Kind.MOVEMENT, Kind.GATHER)
 _LINEAR = {
     *("cast", "to_device", "where", "real", "imag", "conj", "complex"),
     *("sum", "cumsum", "sum_to_size", "scatter_add", "windows", "overlap_add", "fourier"),
+}
+# Rules are linear in `g` through these too, though the ops' own slopes at 0 say otherwise.
+_AS_LINEAR: dict[str, Rule] = {
+    "stop_gradient": lambda t, y, g: t,
+    quotient.name: lambda t, y, g, divisor: (quotient(t, divisor), None),
 }
 
 
@@ -124,7 +129,7 @@ def _by_transposing(node: Node, tangents: Tangents, wanted: Set[Value]) -> Tange
         found = Sweep({}).backward([node], list(seeds.items()), moving).gradients
     gradients = {x: value_of(found[x]) for x in moving if x in found}
     sources = list(map(value_of, seeds.values()))
-    sweep = Sweep({"stop_gradient": _passes_on})
+    sweep = Sweep({} if node.has_unknown_rank else _AS_LINEAR)  # a file holds no rules for later
     with aside() as opened:
         values = _open(sweep, live_nodes(rule, gradients.values()), sources)
     _require_transposable(node, opened, sweep.depending_on(sources, opened))
@@ -132,11 +137,6 @@ def _by_transposing(node: Node, tangents: Tangents, wanted: Set[Value]) -> Tange
     current_builder().nodes += opened
     found = sweep.backward(opened, given, sources).gradients
     return {y: value_of(found[u]) for y, u in zip(seeds, sources, strict=True) if u in found}
-
-
-def _passes_on(g: Tensor, y: Tensor, x: Tensor) -> Any:
-    """A rule that stops higher derivatives is still linear in `g`."""
-    return g
 
 
 def _open(sweep: Sweep, nodes: Sequence[Node], sources: Sequence[Value]) -> dict[Value, Value]:
@@ -152,7 +152,7 @@ def _open(sweep: Sweep, nodes: Sequence[Node], sources: Sequence[Value]) -> dict
         if reached.isdisjoint(copy.inputs):
             return
         body = copy.body
-        if body is None or copy.definition.rule or copy.has_unknown_rank:
+        if body is None or sweep.rule_for(copy.definition) or copy.has_unknown_rank:
             reached.update(copy.outputs)
             return
         builder.nodes.pop()

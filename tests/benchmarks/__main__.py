@@ -13,6 +13,7 @@ PARTS = {
     "sizes": [("kernels --other-sizes", 1), ("kernels --other-sizes", 2)],
     "step": [("step", 1), ("step", 2)],
     "loops": [("loops", 1), ("loops", 2)],
+    "transforms": [("transforms", 1), ("transforms", 2)],
     "first-call": [("first_call", 2)],
     "scaling": [("scaling", 1)],
     "growth": [("growth", 1)],

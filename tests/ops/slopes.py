@@ -283,7 +283,7 @@ SPECIAL |= {"log_ndtr", "ndtri"}
 
 # These have no rule: the engine differentiates their formulas, by the rules of the ops above.
 _OURS = "add_scaled addcmul lerp relu_grad sigmoid_grad tanh_backward threshold_backward"
-_OURS += " entr rel_entr xlog1py"
+_OURS += " divide_unless_zero entr rel_entr xlog1py"
 _MINDSPORES = """
     Adam AdamApplyOneWithDecay AdamWeightDecay ApplyMomentum AssignAdd ClipByNormNoDivSum
     DropoutGrad FastGeLUGrad FastGeluGrad FusedMulAdd GeLUGrad LambApplyOptimizerAssign
