@@ -7,32 +7,27 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import accumulate, compress
 from types import FrameType
 from typing import Any, NamedTuple
 
 from gkviz.arrays.dtypes import is_inexact
 from gkviz.base.source import user_source
-from gkviz.base.trees import flatten
-from gkviz.errors import GkvizError, GradientError, GuardError, TraceError, listing
+from gkviz.errors import GkvizError, GradientError, GuardError, TraceError
 from gkviz.ir.active import active_builder
 from gkviz.ir.graph import Graph, UnknownNameError
 from gkviz.ir.names import Namer
-from gkviz.ir.signature import Signature
 from gkviz.tracing.generators import Reach
-from gkviz.tracing.graph_calls import call_graph
 from gkviz.tracing.tensor import example_type
-from gkviz.tracing.trace import examples_in, layout_of_example, name_of, parameter_names, trace_into
+from gkviz.tracing.trace import layout_of_example, name_of, parameter_names, trace_into
+from gkviz.transforms.arguments import Arguments, declared_names
 from gkviz.transforms.batching import InAxes
 from gkviz.transforms.closures import Closure
 from gkviz.transforms.examples import axes_of, first_example
 from gkviz.transforms.snapshots import MOST_BYTES, Snapshot, Unrecorded, snapshot
 
 _MOST_GRAPHS = 16
-_SETTINGS = {"backend", "key"}  # for the graph, unless the function has such a parameter
 _IMPORTERS = {"torch": "gk.from_torch", "jax": "gk.from_jax"}
-_ARRAY = Unrecorded()  # stands for one in a snapshot of the arguments
 
 
 class _Kept(NamedTuple):
@@ -55,39 +50,6 @@ class _Cache(Unrecorded):
         self.kept = tuple(compress(kept, (total <= MOST_BYTES for total in totals)))
 
 
-@dataclass(frozen=True)
-class _Call:
-    """A call's arguments, sorted into the function's own and those that only the graph takes."""
-
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    named: dict[str, Any]  # all of those, by the names of their parameters
-    last: tuple[Any, ...]  # the cotangent or the tangents, if the transformation takes them
-    settings: dict[str, Any]
-
-    @cached_property
-    def parts(self) -> tuple[dict[str, Any], list[Any]]:
-        """The arrays in the function's arguments, by their paths; and all the rest of them."""
-        arrays: dict[str, Any] = {}
-        fixed: list[Any] = []
-        for position, (name, argument) in enumerate(self.named.items()):
-            leaves, tree = examples_in(argument, position < len(self.args))
-            arrays.update(zip(tree.paths(name), leaves, strict=True))
-            fixed += [name, tree.build(_ARRAY for _ in leaves) if leaves else argument]
-        return arrays, fixed
-
-    def on(self, graph: Graph, caller: FrameType, closure: Closure | None = None) -> Any:
-        names = graph.signature.names
-        given = {name: self.named[name] for name in names[: len(names) - len(self.last)]}
-        given |= dict.fromkeys(names[-1:], self.last[0]) if self.last else {}
-        given |= closure.captured_tensors() if closure else {}
-        shared = closure.shared_sizes if closure else frozenset()
-        backend, key = self.settings.get("backend"), self.settings.get("key")
-        if "key" in given and "key" in self.kwargs and active_builder() is None:
-            key = given["key"]  # as for a graph, it also serves the ops that are given none
-        return call_graph(graph, caller, (), given, backend, key, shared=shared)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class TransformedFunction:
     """It gives what the transformation of `gk.trace(fn, *args)` gives for those arguments."""
@@ -103,7 +65,7 @@ class TransformedFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(1)
         try:
-            call = self.sorted(args, kwargs)
+            call = self.arguments(args, kwargs)
             if active_builder() is None:
                 return self._with_cache(call, caller)
             return self._run(call, caller, *self._trace(call))
@@ -111,7 +73,7 @@ class TransformedFunction:
             error.locate(user_source(caller))
             raise
 
-    def _with_cache(self, call: _Call, caller: FrameType) -> Any:
+    def _with_cache(self, call: Arguments, caller: FrameType) -> Any:
         axes, (arrays, fixed) = self._axes(call), call.parts
         examples = (first_example(array, axes.get(path)) for path, array in arrays.items())
         types = [(example_type(x), layout_of_example(x)) for x in examples]
@@ -129,10 +91,10 @@ class TransformedFunction:
             self.cache.put_first(_Kept(types, state, graph))
         return result
 
-    def _axes(self, call: _Call) -> dict[str, int]:
+    def _axes(self, call: Arguments) -> dict[str, int]:
         return {} if self.in_axes is None else axes_of(call.parts[0], self.in_axes)
 
-    def _trace(self, call: _Call) -> tuple[Graph, Closure]:
+    def _trace(self, call: Arguments) -> tuple[Graph, Closure]:
         closure = Closure(self.fn, self._axes(call))
         try:
             graph, fault, *_ = trace_into(closure, self.fn, call.args, call.kwargs)
@@ -147,10 +109,10 @@ class TransformedFunction:
             return self.transform(graph, replace(graph, inputs=own)), closure
         except (GradientError, UnknownNameError) as error:
             if isinstance(error, UnknownNameError) or not any(is_inexact(v.dtype) for v in own):
-                error.remedy = f"{error.remedy} {_fixed_numbers(call, graph)}".strip()
+                error.remedy = f"{error.remedy} {call.fixed_numbers(graph)}".strip()
             raise
 
-    def _run(self, call: _Call, caller: FrameType, graph: Graph, closure: Closure) -> Any:
+    def _run(self, call: Arguments, caller: FrameType, graph: Graph, closure: Closure) -> Any:
         try:
             return call.on(graph, caller, closure)
         except GuardError as error:  # it was traced with these very arrays
@@ -168,24 +130,13 @@ class TransformedFunction:
                 f"Import it first: {self.label}({_IMPORTERS[package]}(fn, *args)).",
             ) from error
 
-    def sorted(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Call:
-        own, declared = dict(kwargs), _declared(self.fn)
-        settings = {name: own.pop(name) for name in (_SETTINGS & own.keys()) - {*declared}}
-        last: tuple[Any, ...] = ()
-        if self.last in own:
-            last = (own.pop(self.last),)
-        elif self.last:
-            args, last = args[:-1], args[-1:]
+    def arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
         try:
-            if self.last and not last:
-                raise TraceError(f"{self!r} was called without its {self.last}")
-            names, keywords = parameter_names(self.fn, self.__name__, args, own)
+            return Arguments.of(self.fn, self.last, args, kwargs)
         except TraceError as error:
             more = f", and then the {self.last}" if self.last else ""
             error.remedy = f"{self!r} takes the arguments of {self.__name__}{more}."
             raise
-        named = dict(zip(names, args, strict=True)) | {name: own[name] for name in keywords}
-        return _Call(args, own, named, last, settings)
 
     def __get__(self, instance: Any, owner: type | None = None) -> TransformedFunction:
         """As a decorator of a method, it binds as the method would."""
@@ -220,7 +171,7 @@ def transformed(
 ) -> TransformedFunction:
     """As in a graph, the last argument of `vjp(vjp(f))` is called `cotangent_1`."""
     return TransformedFunction(
-        fn, label, transform, last and Namer(_declared(fn)).claim(last), in_axes
+        fn, label, transform, last and Namer(declared_names(fn)).claim(last), in_axes
     )
 
 
@@ -229,25 +180,7 @@ def _names(
     fn: TransformedFunction, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[list[str], list[str]]:
     """Its last argument comes after however many the function is given."""
-    call = fn.sorted(args, kwargs)
+    call = fn.arguments(args, kwargs)
     names, count = list(call.named), len(call.args)
     keywords = [*names[count:], *(key for key in kwargs if key not in call.kwargs)]
     return [*names[:count], fn.last][: len(args)], keywords
-
-
-def _declared(fn: Callable[..., Any]) -> list[str]:
-    """The names of its parameters."""
-    if isinstance(signature := getattr(fn, "signature", None), Signature):  # a graph or a plan
-        return signature.names
-    with suppress(ValueError):  # some functions written in C declare none
-        return list(inspect.signature(fn).parameters)
-    return []
-
-
-def _fixed_numbers(call: _Call, graph: Graph) -> str:
-    """Why `grad(f)(2, 5)` has nothing to differentiate."""
-    tree = flatten(call.named, lambda part: isinstance(part, int | float))[1]
-    inputs = {value.name for value in graph.inputs}
-    fixed = [path for path in tree.paths("") if path not in inputs]
-    said = f"The trace has fixed {listing(fixed)}: an input is an array, or a float by position."
-    return said if fixed else ""
