@@ -4,7 +4,7 @@ BIN := .venv/bin
 # pip compiles nothing at install, so each module must be cached when it is first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test claims sweep huggingface opinfo onnx-cases flax programs writes released lint versions bench docs notebooks screenshots
+.PHONY: lab test gpu claims sweep huggingface opinfo onnx-cases flax programs writes released lint versions bench docs notebooks screenshots
 
 lab: .venv/lab.stamp
 	$(BIN)/jupyter trust notebooks/*.ipynb
@@ -12,6 +12,11 @@ lab: .venv/lab.stamp
 
 test: .venv/dev.stamp
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# In an environment of your own, with CuPy and a PyTorch for CUDA: see docs/gpu.md.
+gpu:
+	$(PYTHON) -m pytest -m gpu -q -n auto --maxprocesses 16; failed=$$?; \
+	$(PYTHON) -m tests.benchmarks.gpu $(ARGS) && exit $$failed
 
 claims: .venv/dev.stamp
 	$(BIN)/python -m tests.claims $(ARGS)

@@ -32,6 +32,7 @@ class Backend:
     mark: Callable[[], Any]  # notes the moment at which all the work asked for so far is done
     seconds: Callable[[Any, Any], float]  # between two marks, waiting for them if need be
     device_name: Callable[[], str]
+    release: Callable[[], None] = lambda: None  # gives back the memory that no array is using
 
 
 def as_array(thing: Any) -> np.ndarray:
@@ -128,6 +129,13 @@ def _what_is_missing(cupy: Any) -> GkvizError | None:
     return None
 
 
+def missing_library(error: ImportError) -> GkvizError:
+    """CuPy loads cuBLAS, cuSOLVER and cuFFT only when an op first needs them."""
+    reason = str(error).splitlines()[0].partition(": No such file")[0]
+    problem = f"CuPy cannot load a library of CUDA's, such as cuBLAS ({reason})"
+    return _no_gpu(problem, f"Run {_INSTALL}, which brings them all.")
+
+
 def _no_gpu(reason: str, remedy: str) -> GkvizError:
     return GkvizError(f"cannot run on a GPU: {reason}", f"{remedy} Or use backend='numpy'.")
 
@@ -163,8 +171,13 @@ def backend_of(xp: Any) -> Backend:
         runtime = xp.cuda.runtime
         return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
 
-    to_device, resident = partial(_to_gpu, xp), partial(_resident, xp, {})
-    return Backend("cupy", xp, to_device, resident, mark, seconds, device_name)
+    def release() -> None:
+        copies.clear()  # a graph's next call makes them again
+        xp.get_default_memory_pool().free_all_blocks()
+
+    copies: dict[tuple[int, int], Any] = {}
+    to_device, resident = partial(_to_gpu, xp), partial(_resident, xp, copies)
+    return Backend("cupy", xp, to_device, resident, mark, seconds, device_name, release)
 
 
 def require_gpu_dtype(dtype: dtypes.DType) -> None:
@@ -183,8 +196,8 @@ def _to_gpu(cupy: Any, thing: Any) -> Any:
     array, current = _shared_with(cupy, thing), cupy.cuda.runtime.getDevice()
     if array.size and array.device.id != current:
         raise GkvizError(
-            f"an array is on GPU {array.device.id}, but the current one is GPU {current}",
-            f"Keep them on one, and call inside `with cupy.cuda.Device({array.device.id})`.",
+            f"an array is on GPU {array.device.id}, but the call runs on GPU {current}",
+            f"Keep them all on one. To choose it: `with cupy.cuda.Device({array.device.id})`.",
         )
     return array
 

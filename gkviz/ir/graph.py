@@ -73,6 +73,9 @@ class Graph(hooks.Immutable):
         self, args: tuple[Any, ...], by_name: Mapping[str, Any], key: Any = None
     ) -> dict[str, Any]:
         """What a call gives for each input, and for any parameter that it replaces."""
+        plain = self.signature.plain_inputs
+        if len(args) == len(plain) > 0 and not by_name:
+            return dict(zip(plain, args, strict=True))
         if key is not None and _awaits_key(self, args):
             by_name = {"key": key, **by_name}
         given = self.signature.bind(args, by_name)
@@ -274,6 +277,8 @@ def _awaits_key(graph: Graph, args: tuple[Any, ...]) -> bool:
 
 def random_key(graph: Graph, args: tuple[Any, ...], key: Any) -> Any:
     """What a call's `key=` leaves to draw from: nothing, if it is an input such as attention's."""
+    if key is None:
+        return None
     is_key = getattr(key, "shape", None) == () and getattr(key, "dtype", None) == UINT64
     return None if not is_key and _awaits_key(graph, args) else key
 

@@ -174,10 +174,10 @@ class Op:
     ) -> list[Any]:
         """Run this primitive with the array module `xp` on each operand's array or number.
 
-        Arithmetic on half types is done in float32 and rounded once.
+        Arithmetic on half types is done in float32 and rounded once. A product sees to that itself.
         """
         assert self.array is not None
-        widens = self.kind in _ARITHMETIC and self.builtin and self.name != "cast"
+        widens = self.kind in _ARITHMETIC and self.builtin and self.name not in ("cast", "matmul")
         arrays = [
             xp.asarray(data).astype(compute_dtype(v.dtype) if widens else v.dtype, copy=False)
             for v, data in operands

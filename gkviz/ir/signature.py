@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,12 @@ class Signature:
     @property
     def names(self) -> list[str]:
         return [argument.name for argument in self.arguments]
+
+    @cached_property
+    def plain_inputs(self) -> tuple[str, ...]:
+        """The inputs in order, if each argument is one array; else none."""
+        is_plain = all(argument.tree.is_leaf for argument in self.arguments)
+        return tuple(argument.inputs[0] for argument in self.arguments) if is_plain else ()
 
     def bind(self, args: Sequence[Any], by_name: Mapping[str, Any]) -> dict[str, Any]:
         """What a call gives for each input. Names that are no argument's are passed through."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.backends import as_array
+from gkviz.arrays.index_flag import shared_flag
 from gkviz.errors import DTypeError, GkvizError, ShapeError, TraceError
 from gkviz.ir.op import Kind
 from gkviz.ir.shapes import (
@@ -36,13 +37,26 @@ def checked_index(
 ) -> tuple[Any, ...]:
     """A NumPy index for these arrays. CuPy wraps bad indices around, so check them here."""
     for i, index in enumerate(indices, axis):
-        for extreme in (int(index.min()), int(index.max())) if index.size else ():
+        if not index.size or (shape[i] and _is_left_to_flag(index, shape[i], wraps)):
+            continue
+        for extreme in (int(index.min()), int(index.max())):
             if not (-shape[i] if wraps else 0) <= extreme < shape[i]:
                 raise ShapeError(
                     f"index {extreme} is out of range for axis {i}, of size {shape[i]}",
                     f"Keep the indices from 0 to {shape[i] - 1}.",
                 )
     return (*[slice(None)] * axis, *(index.astype("int64", copy=False) for index in indices))
+
+
+def _is_left_to_flag(index: Any, size: int, wraps: bool) -> bool:
+    """On a GPU, note a bad index in the call's flag, rather than wait to hear of it."""
+    if isinstance(index, np.ndarray) or not (flag := shared_flag.get()):
+        return False
+    lowest = -size if wraps and index.dtype.kind == "i" else 0
+    # Seen without a sign, what is below the lowest is above the highest.
+    distance = (index.astype(dtypes.INT64, copy=False) - lowest).view(dtypes.UINT64)
+    flag.note(distance.max() >= size - lowest)
+    return True
 
 
 def gathered_shape(shape: Shape, indices: Sequence[TensorType], axis: int) -> Shape:

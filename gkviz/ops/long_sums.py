@@ -15,6 +15,7 @@ import numpy as np
 _RUN = 16  # terms that may be added one by one
 _SLABS = 16  # an array is widened in this many parts, so that no wide copy of it all is made
 _SMALL = 1 << 16  # elements; a slab need not be smaller
+_SMALL_ON_GPU = 1 << 24  # where each slab takes several launches
 _LONG = 1 << 14  # terms, beyond which more care is worth its time
 _PRODUCT_RUN = 128  # terms that are left to BLAS, in such a long product
 
@@ -62,9 +63,10 @@ def _total_along(xp: Any, x: Any, axis: int) -> Any:
     return xp.moveaxis(_total_along(xp, runs, 0), 0, axis).astype(x.dtype, copy=False)
 
 
-def _slabs(length: int, size: int) -> list[slice]:
+def _slabs(xp: Any, length: int, size: int) -> list[slice]:
     """Consecutive parts of an axis of this `length`, in an array of `size` elements."""
-    step = max(1, math.ceil(length / min(_SLABS, size // _SMALL + 1)))
+    count = min(_SLABS, size // (_SMALL if xp is np else _SMALL_ON_GPU) + 1)
+    step = max(1, math.ceil(length / count))
     return [slice(start, start + step) for start in range(0, length, step)]
 
 
@@ -77,7 +79,7 @@ def running_total(xp: Any, x: Any, *, axis: int) -> Any:
     longest = x.shape.index(max(x.shape))
     before = (slice(None),) * longest
     carried = None
-    for slab in _slabs(x.shape[longest], x.size):
+    for slab in _slabs(xp, x.shape[longest], x.size):
         terms = x[*before, slab].astype(wide)
         if longest == axis and carried is not None:
             terms[*before, :1] += carried
@@ -106,7 +108,7 @@ def totals_at(
     before = (slice(None),) * axis
 
     def add(sums: Any, places: Any) -> Any:
-        for slab in _slabs(len(places), updates.size):
+        for slab in _slabs(xp, len(places), updates.size):
             terms = updates[*before, slab].astype(sums.dtype, copy=False)
             xp.add.at(sums, (*before, places[slab]), terms)
         return sums
@@ -118,6 +120,11 @@ def totals_at(
         add(table, places)
     elif size <= 4 * len(places):
         table[...] = add(xp.zeros(table.shape, wide), places)
+    elif xp is not np:  # as below, but how many rows that is would have to be waited for
+        firsts = xp.empty((size,), "int64")
+        firsts[places] = xp.arange(len(places))  # any one of the updates to a place will do
+        rows = firsts[places]
+        table[*before, places] = add(xp.zeros(updates.shape, wide), rows)[*before, rows]
     else:  # a batch touches few rows of an embedding, and only those need to be wide
         touched, rows = xp.unique(places, return_inverse=True)
         table[*before, touched] = add(xp.zeros((*leading, len(touched), *trailing), wide), rows)

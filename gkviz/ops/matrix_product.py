@@ -5,6 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
+from gkviz.arrays import cublas
+from gkviz.arrays.dispatcher import Dispatcher
+from gkviz.arrays.dtypes import DType, compute_dtype
 from gkviz.errors import ShapeError
 from gkviz.ir.op import Kind
 from gkviz.ir.promotion import NUMERIC
@@ -19,7 +24,16 @@ from gkviz.tracing.tensor import Tensor
 __all__ = ["matmul"]
 
 
+def goes_to_cublas(xp: Any, dtype: DType, a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    """A long sum is cut up first, unless it is rounded to a half type, which hides any drift."""
+    would_drift = dtype == compute_dtype(dtype) and long_sums.is_long_and_thin(a, b)
+    return xp is not np and not would_drift and cublas.can_multiply(xp, dtype, a, b)
+
+
 def _multiply_matrices(xp: Any, a: Any, b: Any) -> Any:
+    if goes_to_cublas(xp, a.dtype, a.shape, b.shape):
+        return cublas.multiply(Dispatcher(xp), a, b)
+    a, b = (x.astype(compute_dtype(x.dtype), copy=False) for x in (a, b))
     if a.ndim <= 2 or b.ndim != 2:
         return long_sums.product(xp, a, b)
     rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])  # one large product beats many small

@@ -46,9 +46,10 @@ def key(seed: int) -> np.ndarray:
 
 
 def stream_key(xp: Any, *, key: Any, stream: tuple[int, ...]) -> Any:
+    """The host derives it from the call's `key`, so a GPU gets eight bytes and launches nothing."""
     for number in stream:
-        key = _splitmix(xp, key, xp.uint64(number))
-    return key
+        key = _splitmix(np, key, np.uint64(number))
+    return xp.asarray(np.reshape(key, 1)).reshape(())  # CuPy would fill a 0-d array by a kernel
 
 
 @primitive(Kind.SOURCE, stream_key)

@@ -49,7 +49,7 @@ def _scatter(
     result, places = x.copy(), xp.ravel(places)
     table = xp.moveaxis(result.reshape(*leading, size, *trailing), axis, 0)
     if xp is not np:
-        _write_once_each(xp, table, places, rows, _UFUNCS[combine])
+        _write_in_any_order(xp, table, places, rows, _UFUNCS[combine])
     elif combine == "set":
         table[places] = rows
     else:
@@ -57,17 +57,21 @@ def _scatter(
     return result
 
 
-def _write_once_each(xp: Any, table: Any, places: Any, rows: Any, ufunc: str) -> None:
-    """A GPU writes in no order. So sort by place, combine each run, and write its last row."""
+def _write_in_any_order(xp: Any, table: Any, places: Any, rows: Any, ufunc: str) -> None:
+    """A GPU writes in no order, so all the rows for one place are first made the same."""
+    if not ufunc:
+        latest = xp.zeros((len(table),), dtypes.UINT64)
+        xp.maximum.at(latest, places, xp.arange(len(places), dtype=dtypes.UINT64))
+        table[places] = rows[latest[places].astype(dtypes.INT64)]
+        return
     order = exact.argsort(xp, places, 0)
     places, rows, gap = places[order], rows[order], 1
-    while ufunc and gap < len(places):
+    while gap < len(places):  # the last row of each run of one place comes to combine them all
         is_same = (places[gap:] == places[:-gap]).reshape(-1, *[1] * (rows.ndim - 1))
         rows[gap:] = xp.where(is_same, getattr(xp, ufunc)(rows[:-gap], rows[gap:]), rows[gap:])
         gap *= 2
-    (last,) = xp.nonzero(places != xp.concatenate([places, xp.full(1, -1)])[1:])
-    places, rows = places[last], rows[last]
-    table[places] = getattr(xp, ufunc)(table[places], rows) if ufunc else rows
+    last = xp.searchsorted(places, places, side="right") - 1
+    table[places] = getattr(xp, ufunc)(table[places], rows[last])
 
 
 @primitive(Kind.LIBRARY, _scatter)

@@ -50,8 +50,7 @@ def read_arguments(
             f"{graph.name} cannot run: there is no data for {listing(empty, most=3)}",
             "It was imported from the meta device. Give arrays with graph.with_parameters.",
         )
-    if backend is NUMPY:
-        require_room(graph, sizes, kernels)
+    require_room(graph, sizes, kernels, on_host=backend is NUMPY)
     return {value: _parameter(held, backend) for value, held in stored.items()} | arrays, sizes
 
 

@@ -78,13 +78,26 @@ def saved_bytes(joint: Graph, estimate: Estimate) -> dict[Value, int]:
     return added
 
 
-def require_room(graph: Graph, sizes: Mapping[str, Size], kernels: Sequence[Kernel]) -> None:
-    """Refuse a run that would not fit, before it has read a weight or computed a value."""
-    fitting, run = _fitting.setdefault(graph, set()), (bool(kernels), *sizes.items())
+def require_room(
+    graph: Graph, sizes: Mapping[str, Size], kernels: Sequence[Kernel], on_host: bool
+) -> None:
+    """Refuse a run that would not fit, before it has read a weight or computed a value.
+
+    A GPU's memory is left to its allocator, which refuses at once what it does not have.
+    """
+    fitting, run = _fitting.setdefault(graph, set()), (bool(kernels), on_host, *sizes.items())
     if run in fitting:  # a plan keeps its memory between calls, which would then count twice
         return
-    estimate = Estimate(sizes, "as given", unknown=0)
     _require_possible(graph.name, graph.values.values(), sizes)
+    if on_host:
+        _require_host_memory(graph, sizes, kernels)
+    fitting.add(run)
+
+
+def _require_host_memory(
+    graph: Graph, sizes: Mapping[str, Size], kernels: Sequence[Kernel]
+) -> None:
+    estimate = Estimate(sizes, "as given", unknown=0)
     unread = (graph[name] for name in graph.parameters.unread())
     steps = [kernel.nodes for kernel in kernels]
     if steps:  # a view that is returned has to be copied
@@ -97,7 +110,6 @@ def require_room(graph: Graph, sizes: Mapping[str, Size], kernels: Sequence[Kern
         type, size = substitute(largest.type, sizes), bytes_text(estimate.bytes(largest))
         detail = f". Its result {largest.name}: {type} alone takes {size}"
     require_memory(graph.name, peak + sum(map(estimate.bytes, unread)), detail)
-    fitting.add(run)
 
 
 def require_room_for(node: Node) -> None:

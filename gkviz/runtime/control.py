@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from gkviz.arrays.index_flag import stop_if_flagged
 from gkviz.base.progress import still_working
 from gkviz.errors import ShapeError
 from gkviz.ir.control import Visit, carry_count, changing_count
@@ -38,9 +39,11 @@ def run_control(
         raise ShapeError(f"every operand that it slices must have the length {length}")
     order = range(length)[::-1] if node.attrs.get("reverse") else range(length)
     for i in order if node.op == "scan" else itertools.count():
-        if node.op == "while_loop" and not call(Visit(node, 0, i), carries + captured)[0]:
-            length = i
-            break
+        if node.op == "while_loop":
+            if not call(Visit(node, 0, i), carries + captured)[0]:
+                length = i
+                break
+            stop_if_flagged()
         given = [*carries, *[x[i, ...] for x in xs], *captured]
         results = call(Visit(node, len(node.regions) - 1, i), given)
         carries = results[:count]

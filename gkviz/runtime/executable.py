@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 
 from gkviz.arrays.backends import backend_of
+from gkviz.arrays.dispatcher import Dispatcher
+from gkviz.arrays.index_flag import shared_flag
 from gkviz.fusion.kernels import view_chain
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Value
 from gkviz.runtime.interpreter import Interpreter
 from gkviz.runtime.liveness import finished_after
 from gkviz.runtime.memory import Layout, Placed
-from gkviz.runtime.steps import GeneratedStep, Run, Step, Watcher
+from gkviz.runtime.recorder import Recorder
+from gkviz.runtime.replay import Replay, layout_of
+from gkviz.runtime.steps import LAYOUTS_KEPT, GeneratedStep, Run, Step, Watcher
 
 
 class Executable:
@@ -40,6 +44,9 @@ class Executable:
         self.shapes = {value: shape for step in steps for value, shape in step.planned.items()}
         self.offsets: dict[Value, int] = {}
         self.arena_bytes = self._lay_out()
+        is_ranked = all(value.type.sizes is not None for value in graph.values.values())
+        self._may_replay = xp is not np and is_ranked and not graph.defined_sizes
+        self.replays: dict[tuple[Any, ...], Replay] = {}  # by how the arguments lie in memory
 
     def _lay_out(self) -> int:
         """Place the intermediates. What the caller gets is allocated afresh by every call."""
@@ -67,16 +74,36 @@ class Executable:
         watcher: Watcher | None,
         tape: list[Callable[[], object] | None] | None = None,
     ) -> list[np.ndarray]:
-        memory = self.constants | {value: Placed.of(array) for value, array in arrays.items()}
-        run = Run(memory, interpreter, threads, arena, self.offsets, watcher, tape)
+        if self._may_replay and not watcher and shared_flag.get():
+            return self._replayed(arrays, interpreter, arena)
+        gpu = None if interpreter.xp is np else Dispatcher(interpreter.xp)
+        run = Run({}, interpreter, threads, arena, self.offsets, watcher, tape, gpu)
+        self._run_steps(run, arrays, watcher)
+        return self._results(run, arrays)
+
+    def _run_steps(self, run: Run, arrays: Mapping[Value, Any], watcher: Watcher | None) -> None:
+        run.memory |= self.constants | {value: Placed.of(array) for value, array in arrays.items()}
         for step, finished in zip(self.steps, self.finished, strict=True):
             if watcher:
                 watcher(step, run)
             else:
                 step.run(run)
             for value in finished:
-                del memory[value]
-        return self._results(run, arrays)
+                del run.memory[value]
+
+    def _replayed(
+        self, arrays: Mapping[Value, Any], interpreter: Interpreter, arena: Placed
+    ) -> list[Any]:
+        """The first call with these strides runs the steps, and the others repeat its launches."""
+        layout = layout_of(arrays)
+        if replay := self.replays.get(layout):
+            return replay.run(interpreter, list(arrays.values()))
+        recorder = Recorder(interpreter, arrays, (x.array for x in self.constants.values()))
+        run = Run({}, interpreter, 1, arena, self.offsets, gpu=recorder)
+        self._run_steps(run, recorder.arguments, recorder.run_step)
+        results, replay = recorder.finish(self.graph.outputs, run)
+        self.replays = dict([*self.replays.items(), (layout, replay)][-LAYOUTS_KEPT:])
+        return results
 
     def _results(self, run: Run, arguments: Mapping[Value, Any]) -> list[np.ndarray]:
         """The outputs. The caller may write to them, so they must share memory with nothing."""

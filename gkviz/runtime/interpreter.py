@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gkviz.arrays.backends import Backend, backend_of, require_gpu_dtype, to_host
+from gkviz.arrays.backends import NUMPY, Backend, backend_of, require_gpu_dtype, to_host
 from gkviz.arrays.dtypes import DType, compute_dtype
 from gkviz.base.progress import tracked
 from gkviz.errors import GkvizError, ShapeError
@@ -30,6 +31,7 @@ from gkviz.ops.random import stream_key
 from gkviz.runtime.arguments import backend_for, read_arguments, read_key
 from gkviz.runtime.budget import require_room_for, within_memory
 from gkviz.runtime.control import Call, run_control
+from gkviz.runtime.gpu_calls import call_on_gpu, gpu_refusals
 from gkviz.runtime.liveness import last_uses
 
 _NUMBERS_KEPT = 1024
@@ -58,18 +60,43 @@ def prepare(
 @contextmanager
 def running(graph: Graph) -> Iterator[None]:
     """Overflow and NaN are results, as in PyTorch. An array too large is a `GkvizError`."""
-    with np.errstate(all="ignore"), within_memory(graph.name):
+    name = graph.name
+    with np.errstate(all="ignore"), within_memory(name), gpu_refusals(name, sys.exception()):
         yield
 
 
 def run(graph: Graph, given: Mapping[str, Any], backend: str | None = None, key: Any = None) -> Any:
     """Run `graph` on what is given for its inputs, by name, and return its outputs."""
-    interpreter, arrays = prepare(graph, given, backend, key)
-    remember_call(graph, interpreter.sizes)
-    borrowed = {id(array) for array in arrays.values()}
-    with running(graph):
-        results = interpreter.run(graph, arrays, ())
-        return graph.structure.build(interpreter.hand_over(graph, results, borrowed))
+
+    def work(interpreter: Interpreter, arrays: dict[Value, Any]) -> list[Any]:
+        borrowed = {id(array) for array in arrays.values()}
+        with np.errstate(all="ignore"):
+            return interpreter.hand_over(graph, interpreter.run(graph, arrays, ()), borrowed)
+
+    return carry_out(graph, given, backend, key, work)
+
+
+def carry_out(
+    graph: Graph,
+    given: Mapping[str, Any],
+    backend: str | None,
+    key: Any,
+    work: Callable[[Interpreter, dict[Value, Any]], list[Any]],
+    kernels: Sequence[Kernel] = (),
+) -> Any:
+    """A whole call: check it, have `work` compute the outputs, and nest those."""
+    chosen, key = backend_for(graph, given, backend), read_key(key, graph)
+
+    def call() -> Any:
+        arrays, sizes = read_arguments(graph, given, chosen, kernels)
+        remember_call(graph, sizes)
+        interpreter = Interpreter(chosen.xp, sizes, key, graph.constraints)
+        return graph.structure.build(work(interpreter, arrays))
+
+    if chosen is not NUMPY:
+        return call_on_gpu(chosen.xp, graph.name, given.values(), call)
+    with within_memory(graph.name):
+        return call()
 
 
 def _owns_its_memory(array: Any) -> bool:
@@ -238,7 +265,7 @@ class Interpreter:
             return self.run(node.body, dict(zip(node.body.inputs, tensors, strict=True)), stream)
         attrs = {name: substitute(attr, self.sizes) for name, attr in node.attrs.items()}
         if node.primitive == "call_key":
-            attrs = {"key": self.xp.asarray(self.key), "stream": stream}
+            attrs = {"key": self.key, "stream": stream}
         if self.xp is not np:
             for value in node.outputs:
                 require_gpu_dtype(value.dtype)
@@ -278,6 +305,4 @@ def _held(key: Any, number: Any, dtype: DType) -> np.ndarray:
 def _key_for(visit: Visit, key: np.ndarray, stream: tuple[int, ...]) -> np.ndarray:
     """Each iteration draws its own numbers, and the same ones again for its gradient."""
     stream += () if visit.iteration is None else (visit.iteration,)
-    return np.asarray(
-        stream_key(np, key=key, stream=stream + (_TEST_STREAM,) * (visit.label == "test"))
-    )
+    return stream_key(np, key=key, stream=stream + (_TEST_STREAM,) * (visit.label == "test"))

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 
+Item = TypeVar("Item")  # a value, or a block of memory
+
 _by_node: WeakKeyDictionary[Graph, list[list[Value]]] = WeakKeyDictionary()
 
 
 def finished_after(
-    steps: Sequence[Iterable[Value]], results: Iterable[Value], bases: Mapping[Value, Value]
-) -> list[list[Value]]:
+    steps: Sequence[Iterable[Item]], results: Iterable[Item], bases: Mapping[Item, Item]
+) -> list[list[Item]]:
     """For each step, those of the values that it touches which nothing needs once it has run.
 
     `bases` gives the value that holds a view's elements, and so has to last as long as the view.

@@ -12,21 +12,21 @@ import numpy as np
 from gkviz.base.quiet import quiet
 from gkviz.fusion.kernels import Kernel
 from gkviz.fusion.plan import Plan
-from gkviz.ir.estimate import remember_call
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Value
 from gkviz.ir.sizes import Size
-from gkviz.runtime.budget import within_memory
 from gkviz.runtime.executable import Executable
-from gkviz.runtime.gpu_steps import RawKernelStep
-from gkviz.runtime.interpreter import Interpreter, prepare
+from gkviz.runtime.gpu_steps import CublasStep, RawKernelStep
+from gkviz.runtime.interpreter import Interpreter, carry_out
 from gkviz.runtime.memory import Placed, allocate
 from gkviz.runtime.region_steps import ControlStep
+from gkviz.runtime.shortcuts import Shortcuts
 from gkviz.runtime.steps import GeneratedStep, MatmulStep, Run, Step, Watcher, has_empty_value
 from gkviz.runtime.threads import blas, thread_count
 
 SIZES_KEPT = 16  # sets of sizes, per plan
 _COUNTS_KEPT = 256  # the same per kernel, for those from data: a loop may meet many in one run
+_NO_ARENA = allocate(0)  # a GPU's memory comes from CuPy's pool
 
 
 def step_for(kernel: Kernel, sizes: Mapping[str, Size], xp: Any) -> Step:
@@ -36,7 +36,9 @@ def step_for(kernel: Kernel, sizes: Mapping[str, Size], xp: Any) -> Step:
         return Step(kernel, sizes)
     if kernel.kind == "generated":
         return GeneratedStep(kernel, sizes) if xp is np else RawKernelStep(kernel, sizes, xp)
-    return (MatmulStep if xp is np and MatmulStep.suits(kernel, sizes) else Step)(kernel, sizes)
+    if xp is np:
+        return (MatmulStep if MatmulStep.suits(kernel, sizes) else Step)(kernel, sizes)
+    return (CublasStep if CublasStep.suits(kernel, sizes, xp) else Step)(kernel, sizes)
 
 
 class LateStep(Step):
@@ -72,6 +74,7 @@ class Runner:
         graph = plan.graph  # holding the plan itself would keep it alive
         self._used = graph.free_sizes if plan.path or graph.defined_sizes else None
         self.executable = lru_cache(SIZES_KEPT)(partial(_executable, graph, plan.kernels))
+        self.shortcuts = Shortcuts()
         self._spare: list[Placed] = []
 
     def at(self, interpreter: Interpreter) -> Executable:
@@ -89,7 +92,8 @@ class Runner:
     ) -> list[Any]:
         """The plan's outputs, on the interpreter's back end."""
         executable = self.at(interpreter)
-        threads = threads if interpreter.xp is np else 1
+        if interpreter.xp is not np:
+            return executable.run(arrays, interpreter, 1, _NO_ARENA, watcher)
         arena = self.take_arena(executable)
         run = partial(executable.run, arrays, interpreter, threads, arena, watcher)
         results = blas.single(run) if executable.uses_blas else run()
@@ -117,7 +121,6 @@ def runner_of(plan: Plan) -> Runner:
     return _runners.get(plan) or _runners.setdefault(plan, Runner(plan))
 
 
-@quiet
 def run_plan(
     plan: Plan,
     given: Mapping[str, Any],
@@ -127,8 +130,28 @@ def run_plan(
     watcher: Watcher | None = None,
 ) -> Any:
     """Run `plan` on what is given for its inputs. A `watcher` runs each step, in regions too."""
-    graph, count = plan.graph, thread_count(threads)
-    interpreter, arrays = prepare(graph, given, backend, key, plan.kernels)
-    remember_call(graph, interpreter.sizes)
-    with within_memory(graph.name):
-        return graph.structure.build(runner_of(plan).run(interpreter, arrays, count, watcher))
+    shortcuts = runner_of(plan).shortcuts
+    allows_gpu = backend is None or (isinstance(backend, str) and backend == "cupy")
+    if allows_gpu and threads is watcher is None and (shortcut := shortcuts.find(given)):
+        return shortcut.call(given, key, partial(_run_checked, plan, given, backend))
+    return _run_checked(plan, given, backend, key, threads, watcher)
+
+
+@quiet
+def _run_checked(
+    plan: Plan,
+    given: Mapping[str, Any],
+    backend: str | None,
+    key: Any,
+    threads: int | None = None,
+    watcher: Watcher | None = None,
+) -> Any:
+    runner, count = runner_of(plan), thread_count(threads)
+
+    def work(interpreter: Interpreter, arrays: Mapping[Value, Any]) -> list[Any]:
+        results = runner.run(interpreter, arrays, count, watcher)
+        if interpreter.xp is not np:
+            runner.shortcuts.add(given, interpreter, arrays, runner.at(interpreter))
+        return results
+
+    return carry_out(plan.graph, given, backend, key, work, plan.kernels)

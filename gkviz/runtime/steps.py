@@ -45,8 +45,9 @@ class Run:
     watcher: Watcher | None = None
     # If asked for: what does each step again on the same memory, or `None` where nothing can.
     tape: list[Callable[[], object] | None] | None = None
+    gpu: Any = None  # a `Dispatcher`, if it runs on one
 
-    def array(self, value: Value) -> np.ndarray:
+    def array(self, value: Value) -> Any:
         return self.memory[value].array
 
     def place(self, value: Value, shape: tuple[int, ...]) -> Placed:

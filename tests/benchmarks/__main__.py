@@ -21,6 +21,7 @@ PARTS = {
     "explorer": [("explorer", 2)],
     "llama": [("llama", 1)],
     "diff": [("diff", 1)],
+    "host-time": [("host_time", 1)],
 }
 
 

@@ -42,14 +42,14 @@ def announce(plan, args):
             step.code(tuple(row_major(shape) for shape, _ in step.operand_types), ())
 
 
-def check_all(cupy, calls, tolerance=1e-9, op_by_op=True):
+def check_all(cupy, calls, tolerance=1e-9, op_by_op=True, replays=0):
     """Each graph, fused and op by op, must give on CuPy what the interpreter gives on NumPy."""
     plans = [gk.fuse(graph) for graph, _ in calls]
     for plan, (_, args) in zip(plans, calls, strict=True):
         announce(plan, args)
     for plan, (graph, args) in zip(plans, calls, strict=True):
         want = arrays_in(graph(*args, key=KEY))
-        for runnable in (plan, graph)[: 1 + op_by_op]:
+        for runnable in [plan] * (1 + replays) + [graph] * op_by_op:
             try:
                 assert_matches(on_gpu(cupy, runnable, args), want, tolerance)
             except Exception as error:

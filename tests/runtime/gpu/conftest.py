@@ -24,3 +24,20 @@ def cupy(request):
     if error := unavailable("cupy"):
         pytest.exit(f"-m gpu: {error}", returncode=1)
     return sys.modules["cupy"]
+
+
+@pytest.fixture
+def transfers(stand_in):
+    """The stand-in's copies to the GPU, and those to the host, for each of which the host waits."""
+    from tests.runtime.gpu.stand_in import transfers
+
+    transfers.clear()
+    return transfers
+
+
+@pytest.fixture
+def launched(stand_in):
+    from tests.runtime.gpu.stand_in_streams import launched
+
+    launched.clear()
+    return launched

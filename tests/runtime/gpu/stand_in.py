@@ -7,6 +7,7 @@ CuPy is known to give other results than NumPy, so does this.
 
 import functools
 import inspect
+import math
 import operator
 import re
 from types import ModuleType, SimpleNamespace
@@ -16,10 +17,9 @@ import cupyx
 import ml_dtypes
 import numpy as np
 
-GARBAGE = 0xFF  # in fresh memory: NaN, or -1
-MARGIN = 64  # bytes around fresh memory, in which a kernel's stray write shows
+from tests.runtime.gpu.stand_in_memory import Memory, Pointer, array_at, pool
 
-transfers = []  # ("to_gpu" or "to_host", bytes)
+transfers = []  # ("to_gpu" or "to_host", bytes). The host waits for each of the second kind.
 
 # CuPy's C for the ufuncs that differ from NumPy's, which a test checks, and the same in Python.
 SHORT_CUTS = {
@@ -36,6 +36,7 @@ SHORT_CUTS = {
     ("right_shift", "iu"): ("out0 = in0 >> in1", lambda a, b: a >> _defined_shift(a, b)),
 }
 _ATOMIC = ("int32", "int64", "uint32", "uint64", "float16", "float32", "float64")
+_WAITING = ("nonzero", "unique")  # for the size of their results
 _FROM_NOTHING = ("arange", "full", "promote_types", "zeros")
 
 
@@ -77,8 +78,9 @@ def _outer(result, operands=()):
         if isinstance(operand, ndarray) and result is operand.memory:
             return operand
         if isinstance(operand, ndarray) and np.may_share_memory(result, operand.memory):
-            return ndarray(result, operand if operand.base is None else operand.base)
-    return ndarray(np.asarray(result))  # what NumPy gives as a scalar is 0-d
+            base = operand if operand.base is None else operand.base
+            return holding(result, operand.data.mem, base)
+    return holding(np.asarray(result))  # what NumPy gives as a scalar is 0-d
 
 
 def _through(function, args, kwargs):
@@ -89,11 +91,15 @@ def _through(function, args, kwargs):
 class ndarray:
     __array_ufunc__ = None
     __hash__ = None
-    device = SimpleNamespace(id=0)
 
-    def __init__(self, memory, base=None):
+    def __init__(self, shape, dtype, memptr, strides):
+        self._hold(array_at(memptr.ptr, shape, dtype, strides), memptr.mem, None)
+
+    def _hold(self, memory, mem, base):
         real._core._scalar.get_typename(memory.dtype)  # raises for a dtype that CuPy lacks
-        vars(self).update(memory=memory, base=base, shape=memory.shape, dtype=memory.dtype)
+        data = Pointer(mem or Memory(memory), memory.__array_interface__["data"][0])
+        layout = {name: getattr(memory, name) for name in ("shape", "dtype", "strides")}
+        vars(self).update(layout, memory=memory, base=base, data=data)
 
     def __getattr__(self, name):
         theirs = getattr(real.ndarray, name)
@@ -113,8 +119,8 @@ class ndarray:
         setattr(self.memory, name, _inner(value))
 
     @property
-    def data(self):
-        return SimpleNamespace(ptr=self.memory.__array_interface__["data"][0])
+    def device(self):
+        return SimpleNamespace(id=self.data.device_id)
 
     @property
     def flags(self):
@@ -130,7 +136,7 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
 
     def __dlpack_device__(self):
-        return 2, 0
+        return 2, self.data.device_id
 
     def _wrapped(self, index):
         """With integer arrays taken modulo their axes, as CuPy takes them."""
@@ -165,8 +171,19 @@ class ndarray:
         self.memory[...] = (self + other).memory
         return self
 
+    def __ior__(self, other):
+        self.memory[...] = (self | other).memory
+        return self
+
     def __matmul__(self, other):
         return _through(operator.matmul, (self, other), {})
+
+
+def holding(memory, mem=None, base=None):
+    """A stand-in's array with the elements of this NumPy array."""
+    array = object.__new__(ndarray)
+    array._hold(memory, mem, base)
+    return array
 
 
 class Ufunc:
@@ -237,6 +254,7 @@ class Mirror(ModuleType):
             first = args[0][0] if isinstance(args[0], tuple | list) and args[0] else args[0]
             if name not in _FROM_NOTHING and not isinstance(first, ndarray):
                 raise TypeError(f"{name} needs a CuPy array, not a {type(first).__name__}")
+            transfers.extend([("to_host", 8)] * (name in _WAITING))
             return _through(ours, args, kwargs)
 
         return function
@@ -247,7 +265,7 @@ def asarray(thing, *args, **kwargs):
     if isinstance(thing, ndarray):
         return thing
     kwargs.pop("blocking", None)
-    array = ndarray(np.array(thing, *args, **kwargs))
+    array = holding(np.array(thing, *args, **kwargs))
     if array.shape == () and array.memory == 0:
         array.memory[...] = 0  # CuPy fills a 0-d array, and with zero bytes if it equals 0
     transfers.append(("to_gpu", array.nbytes))
@@ -261,7 +279,7 @@ def argsort(x, axis, kind):
     keys = x.memory
     if keys.ndim == 1 and keys.dtype.kind == "f":
         keys = np.where(np.isnan(keys) & np.signbit(keys), -np.inf, keys)
-    return ndarray(np.argsort(keys, axis, kind=kind))
+    return holding(np.argsort(keys, axis, kind=kind))
 
 
 def solve(a, b):
@@ -288,19 +306,16 @@ def _unchecked(function, *arrays):
 
 def empty(shape, dtype):
     require_call(real.empty, shape, dtype)
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    block = np.full(size + 2 * MARGIN, GARBAGE, np.uint8)
-    array = ndarray(np.ndarray(shape, dtype, block, MARGIN))
-    vars(array)["margins"] = [block[:MARGIN], block[MARGIN + size :]]
-    return array
+    mem = pool.take(math.prod(shape) * np.dtype(dtype).itemsize)
+    return holding(np.ndarray(shape, dtype, mem.held), mem)
 
 
 def as_strided(x, shape, strides):
     """CuPy's has no base."""
     require_call(real.lib.stride_tricks.as_strided, x, shape, strides)
-    return ndarray(np.lib.stride_tricks.as_strided(x.memory, shape, strides))
+    return holding(np.lib.stride_tricks.as_strided(x.memory, shape, strides), x.data.mem)
 
 
 def from_dlpack(array):
     require_call(real.from_dlpack, array)
-    return ndarray(np.from_dlpack(array))
+    return holding(np.from_dlpack(array))

@@ -1,6 +1,6 @@
-"""The stand-in's `RawKernel`, events and runtime, and the modules that hold it all."""
+"""The stand-in's `RawKernel` and runtime, and the modules that hold it all."""
 
-import time
+from functools import partial
 
 import cupy as real
 import cupyx.scipy.special
@@ -9,7 +9,10 @@ import scipy.special
 
 from tests.runtime.gpu import stand_in
 from tests.runtime.gpu.compilers import batches, declarations, emulated, nvrtc
-from tests.runtime.gpu.stand_in import GARBAGE, Mirror, require_call
+from tests.runtime.gpu.stand_in import Mirror, require_call
+from tests.runtime.gpu.stand_in_cublas import cublas
+from tests.runtime.gpu.stand_in_memory import MemoryPointer, UnownedMemory, memory_at, pool
+from tests.runtime.gpu.stand_in_streams import Device, Event, Stream, current, launched
 
 _C_TYPES = {"float16": "__half", "bfloat16": "__nv_bfloat16", "bool": "bool"}
 _C_TYPES |= {"float32": "float", "float64": "double"}
@@ -17,7 +20,6 @@ _C_TYPES |= {"float32": "float", "float64": "double"}
 NVRTC_VERSION = real.cuda.nvrtc.getVersion()  # loading NVRTC takes the real `cupy`
 
 compiled = {}  # by text: its functions
-launched = []  # each launch's function name, grid and block
 
 
 class RawKernel:
@@ -43,24 +45,22 @@ class RawKernel:
                 nvrtc(program, options)
             compiled.update(zip(texts, emulated(texts), strict=True))
         bound, types = declarations(self.code)[self.name]
-        assert all(type(x) is stand_in.ndarray for x in args)
-        assert types == [_C_TYPES.get(x.dtype.name, f"{x.dtype}_t") for x in args]
+        for x, wanted in zip(args, types, strict=True):  # an array, or else a bare address
+            assert type(x) is int or wanted == _C_TYPES.get(x.dtype.name, f"{x.dtype}_t")
         assert 0 < grid[0] < 2**31 and 0 < grid[1] < 2**16
         assert 0 < block[0] <= min(bound, 1024) and block[0] % 32 == 0
+        if current().captured is None:
+            self._launch(grid, block, args)
+        else:  # a graph knows only the addresses, and keeps nothing alive
+            addresses = [x if type(x) is int else x.data.ptr for x in args]
+            current().captured.append(partial(self._launch, grid, block, addresses))
+
+    def _launch(self, grid, block, args):
+        memories = [memory_at(x) if type(x) is int else x.data.mem for x in args]
         launched.append((self.name, grid, block))
-        compiled[self.code][self.name](grid, block, [x.data.ptr for x in args])
-        margins = [margin for x in args for margin in vars(x).get("margins", ())]
-        assert all((margin == GARBAGE).all() for margin in margins), "a write out of bounds"
-
-
-class Event:
-    def record(self):
-        assert real.cuda.Event.record
-        self.time, self.is_done = time.perf_counter(), False
-
-    def synchronize(self):
-        assert real.cuda.Event.synchronize
-        self.is_done = True
+        addresses = [x if type(x) is int else x.data.ptr for x in args]
+        compiled[self.code][self.name](grid, block, addresses)
+        assert all(memory.is_intact() for memory in memories), "a write out of bounds"
 
 
 def get_elapsed_time(start, end):
@@ -73,19 +73,21 @@ runtime = Mirror(
     real.cuda.runtime,
     CUDARuntimeError=real.cuda.runtime.CUDARuntimeError,
     driverGetVersion=lambda: 13000,
-    getDevice=lambda: 0,
+    getDevice=lambda: Device.entered[-1],
+    **{name: x for name, x in vars(real.cuda.runtime).items() if name.startswith("CUDA_R_")},
     getDeviceCount=lambda: 1,
     getDeviceProperties=lambda device: {"name": b"a stand-in"},
 )
 cupy = Mirror(
     real,
     np,
+    __version__=real.__version__,
     ndarray=stand_in.ndarray,
     argsort=stand_in.argsort,
     asarray=stand_in.asarray,
     empty=stand_in.empty,
     from_dlpack=stand_in.from_dlpack,
-    get_default_memory_pool=lambda: Mirror(real.cuda.MemoryPool, free_all_blocks=lambda: None),
+    get_default_memory_pool=lambda: pool,
     RawKernel=RawKernel,
     fft=Mirror(real.fft, np.fft),
     linalg=Mirror(real.linalg, np.linalg, cholesky=stand_in.cholesky, solve=stand_in.solve),
@@ -94,10 +96,17 @@ cupy = Mirror(
     ),
     cuda=Mirror(
         real.cuda,
+        Device=Device,
         Event=Event,
+        MemoryPointer=MemoryPointer,
+        Stream=Stream,
+        UnownedMemory=UnownedMemory,
+        device=Mirror(real.cuda.device, get_cublas_handle=lambda: 1),
+        get_current_stream=current,
         get_elapsed_time=get_elapsed_time,
         runtime=runtime,
         nvrtc=Mirror(real.cuda.nvrtc, getVersion=lambda: NVRTC_VERSION),
     ),
 )
+cupy.cuda.cublas = cublas
 MODULES = {"cupy": cupy, "cupyx.scipy.special": Mirror(cupyx.scipy.special, scipy.special)}

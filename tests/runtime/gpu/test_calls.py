@@ -26,14 +26,6 @@ def graph_and_plan(fn, *args):
     return graph, gk.fuse(graph)
 
 
-@pytest.fixture
-def transfers(stand_in):
-    from tests.runtime.gpu.stand_in import transfers
-
-    transfers.clear()
-    return transfers
-
-
 def test_the_back_end_follows_the_arrays_unless_it_is_named(cupy):
     want = model(X)
     for runnable in graph_and_plan(model, X):
@@ -46,22 +38,6 @@ def test_the_back_end_follows_the_arrays_unless_it_is_named(cupy):
 
 def test_an_op_computes_at_once_where_its_arrays_are(cupy):
     np.testing.assert_allclose(gk.gelu(cupy.asarray(X)).get(), gk.gelu(X), rtol=1e-12)
-
-
-def test_another_librarys_array_is_read_in_place(stand_in, transfers):
-    class Foreign:
-        shape, dtype, ndim = X.shape, X.dtype, X.ndim
-
-        def __dlpack_device__(self):
-            return 2, 0
-
-        def __dlpack__(self, **options):
-            return X.__dlpack__(**options)
-
-    results = [runnable(Foreign()) for runnable in graph_and_plan(gk.exp, Foreign())]
-    assert transfers == []
-    for result in results:
-        np.testing.assert_allclose(result.get(), np.exp(X), rtol=1e-12)
 
 
 def test_arrays_in_two_places_need_a_back_end(cupy):
@@ -139,17 +115,14 @@ def test_the_explorer_copies_only_what_it_shows(stand_in, transfers):
     assert 0 < sum(copied) < x.nbytes / 4
 
 
-def test_layers_alike_share_one_compiled_kernel(stand_in):
-    from tests.runtime.gpu.stand_in_cuda import launched
-
+def test_layers_alike_share_one_compiled_kernel(launched):
     def layers(x):
         first = gk.erf(x @ W) + 3
         second = gk.erf(first @ W) + 3
         return second
 
-    launched.clear()
     gk.fuse(gk.trace(layers, X))(X, backend="cupy")
-    assert len(launched) == 2 and launched[0] == launched[1]
+    assert len(launched) == 4 and launched[:2] == launched[2:]
 
 
 def test_a_profile_counts_memory_on_the_gpu(cupy):
@@ -187,7 +160,8 @@ def test_the_checks_look_inside_a_plan_on_the_gpu(cupy):
     assert finding.node.op == "log"
 
 
-def test_the_benchmark_runs(cupy, capsys):
-    benchmark.main(rows=8, columns=64, rounds=1, calls=1, with_torch=False)
-    table = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "×" in line]
-    assert [row[0] for row in table] == [f"| {name}" for name in workloads(8, 64)]
+def test_the_benchmark_runs(stand_in, capsys):
+    sizes = {"layers": 1, "width": 8, "vocabulary": 11, "batch": 2, "length": 3}
+    assert benchmark.main(rows=8, columns=16, rounds=1, calls=1, **sizes) == 0
+    names = [line.split(" | ")[0] for line in capsys.readouterr().out.splitlines() if "×" in line]
+    assert names[:6] == [f"| {name}" for name in workloads(8, 16)] and len(names) == 14

@@ -13,7 +13,7 @@ def test_a_nan_that_only_the_gpu_gives_is_shown_and_found(stand_in, monkeypatch,
     x = np.ones((2, 2), "float32")
     bench = gk.explore(lambda x: (x @ x).sum(), x)._bench
     bench.set(["fused"], fused)
-    monkeypatch.setattr(stand_in, "matmul", lambda a, b: stand_in.asarray(x * np.nan))
+    monkeypatch.setattr(stand_in.cuda.cublas, "gemmStridedBatchedEx", lambda *_: None)  # leaves NaN
     assert check(bench.subject, "find_nan")[1].ok
     bench.set(["backend"], "cupy")
     assert RunView(bench.subject).table().rows[0].flag == "4 NaN"

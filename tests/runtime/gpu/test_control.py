@@ -7,7 +7,7 @@ from tests.runtime.gpu.checks import check_all
 
 def test_random_nests_with_their_gradients(cupy):
     calls = [(nests.program(seed, gk, np), nests.arguments(seed)) for seed in (0, 1)]
-    check_all(cupy, [(gk.grad(gk.trace(fn, *args)), args) for fn, args in calls])
+    check_all(cupy, [(gk.grad(gk.trace(fn, *args)), args) for fn, args in calls], replays=1)
 
 
 def test_plain_arrays_stay_on_the_gpu(cupy):

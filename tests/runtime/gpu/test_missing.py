@@ -1,5 +1,6 @@
 """Asking for a GPU where something is missing, and doing without what a GPU does not need."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -61,10 +62,44 @@ def test_no_nvrtc(stand_in, monkeypatch):
     assert_refused("no NVRTC.*pip install")
 
 
-def test_an_array_on_another_gpu(stand_in, monkeypatch):
-    monkeypatch.setattr(stand_in.cuda.runtime, "getDevice", lambda: 1)
-    with pytest.raises(gk.GkvizError, match="on GPU 0, but the current one is GPU 1"):
-        GRAPH(stand_in.asarray(X))
+def test_no_cublas_and_nothing_left_on_the_gpu(stand_in, monkeypatch):
+    monkeypatch.delattr(stand_in.cuda, "cublas")  # so the installed CuPy is asked for it
+    monkeypatch.setitem(sys.modules, "cupy_backends.cuda.libs.cublas", None)
+    x, pool = np.ones((3, 3), "float32"), stand_in.get_default_memory_pool()
+    graph = gk.trace(lambda x: gk.exp(x) @ x, x)
+    for runnable in (graph, gk.fuse(graph)):
+        before = held(pool)
+        with pytest.raises(gk.GkvizError, match=r"(?s)cuBLAS.*pip install") as kept:
+            runnable(x, backend="cupy")
+        assert pool.total_bytes() <= before and kept.value
+        with pytest.raises(gk.GkvizError, match="cuBLAS"):
+            gk.profile(runnable, x, backend="cupy")
+
+
+def held(pool):
+    gc.collect()
+    pool.free_all_blocks()
+    return pool.total_bytes()
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_run_too_large_leaves_nothing_on_the_gpu_while_its_error_is_kept(cupy, fused):
+    def model(x):
+        column = gk.exp(x @ x.T).reshape(-1, 1)
+        return column @ column.T  # 4 TiB
+
+    x, pool = np.ones((1024, 2), "float32"), cupy.get_default_memory_pool()
+    graph, before = gk.trace(model, x), held(pool)
+    with pytest.raises(gk.GkvizError, match=r"(?s)model needs more memory.*smaller sizes") as kept:
+        (gk.fuse(graph) if fused else graph)(x, backend="cupy")
+    assert isinstance(kept.value, MemoryError) and pool.total_bytes() <= before
+
+
+def test_a_shape_that_no_array_can_have(cupy):
+    graph = gk.trace(lambda x: gk.broadcast_to(x[0], (2**40, 2**40)) + 1, X)
+    for runnable in (graph, gk.fuse(graph)):
+        with pytest.raises(gk.GkvizError, match="an array that cannot be had"):
+            runnable(cupy.asarray(X))
 
 
 _BARE = """

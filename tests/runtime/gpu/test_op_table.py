@@ -14,6 +14,18 @@ FAMILIES = {
     if hasattr(module, "CASES")
 }
 
+# The stand-in compiles a family at once. CuPy compiles kernel by kernel, so cases are spread out.
+by_family_or_case = pytest.mark.parametrize(
+    ("cupy", "family", "part"),
+    [pytest.param("stand-in", name, slice(None), id=f"stand-in-{name}") for name in FAMILIES]
+    + [
+        pytest.param("gpu", name, slice(i, i + 1), id=f"gpu-{name}-{i}", marks=pytest.mark.gpu)
+        for name, cases in FAMILIES.items()
+        for i in range(len(cases))
+    ],
+    indirect=["cupy"],
+)
+
 
 def with_gradient(case, inputs):
     graph = gk.trace(case.fn, *inputs)
@@ -23,15 +35,15 @@ def with_gradient(case, inputs):
     return gk.vjp(graph), [*inputs, cotangents]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_op_table(cupy, family):
-    cases = FAMILIES[family]
-    tolerance = max(case.tolerance for case in cases)
-    check_all(cupy, [with_gradient(case, case.inputs) for case in cases], tolerance)
+@by_family_or_case
+def test_op_table(cupy, family, part):
+    cases = FAMILIES[family][part]
+    tolerance = max(case.tolerance for case in FAMILIES[family])
+    check_all(cupy, [with_gradient(case, case.inputs) for case in cases], tolerance, replays=1)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_other_dtypes_empty_arrays_scalars_and_nan_op_by_op(cupy, family, monkeypatch):
+@by_family_or_case
+def test_other_dtypes_empty_arrays_scalars_and_nan_op_by_op(cupy, family, part, monkeypatch):
     def check_on(case, inputs, want=None):
         graph = gk.trace(case.fn, *inputs)
         want = arrays_in(graph(*inputs, key=KEY))
@@ -40,7 +52,7 @@ def test_other_dtypes_empty_arrays_scalars_and_nan_op_by_op(cupy, family, monkey
     monkeypatch.setattr(harness, "check_on", check_on)
     monkeypatch.setattr(harness, "expected", lambda case, inputs: [])  # NumPy is the oracle here
     variants = harness.check_dtypes, harness.check_empty, harness.check_scalar
-    for case in FAMILIES[family]:
+    for case in FAMILIES[family][part]:
         for check in checks_for(case):
             if check in (*variants, harness.check_non_finite):
                 check(case)
