@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from gkviz.arrays.dtypes import DType
@@ -31,3 +32,14 @@ def is_aligned(array: Any) -> bool:
     """Whether each element starts at a multiple of its size, as a GPU needs it to."""
     size = array.itemsize
     return not (array.data.ptr % size or any(step % size for step in array.strides))
+
+
+@contextmanager
+def on_stream(cupy: Any, stream: Any) -> Iterator[None]:
+    """CuPy's own `with stream:` would end by forgetting one that the caller set with `.use()`."""
+    before = cupy.cuda.get_current_stream()
+    try:
+        stream.use()
+        yield
+    finally:
+        before.use()

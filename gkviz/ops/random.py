@@ -49,7 +49,10 @@ def stream_key(xp: Any, *, key: Any, stream: tuple[int, ...]) -> Any:
     """The host derives it from the call's `key`, so a GPU gets eight bytes and launches nothing."""
     for number in stream:
         key = _splitmix(np, key, np.uint64(number))
-    return xp.asarray(np.reshape(key, 1)).reshape(())  # CuPy would fill a 0-d array by a kernel
+    if xp is np:
+        return np.asarray(key)
+    copied = xp.asarray(np.reshape(key, 1))  # CuPy would fill a 0-d array by a kernel
+    return xp.ndarray((), copied.dtype, copied.data, ())
 
 
 @primitive(Kind.SOURCE, stream_key)

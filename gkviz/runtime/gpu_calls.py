@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from gkviz.arrays.backends import backend_of, missing_library
+from gkviz.arrays.dispatcher import on_stream
 from gkviz.arrays.gpu import is_on_gpu
 from gkviz.arrays.index_flag import with_shared_flag
 from gkviz.arrays.torch_tensors import is_torch_tensor
@@ -82,7 +83,7 @@ def _callers_place(cupy: Any, arrays: Sequence[Any]) -> Iterator[None]:
                 theirs = cupy.cuda.Stream.from_external(_Stream(current.cuda_stream))
                 theirs.wait_event(ours.record())
         try:
-            with theirs:
+            with on_stream(cupy, theirs):
                 yield
         finally:
             if theirs is not ours:  # the results are CuPy's, and must be ready on its stream too

@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gkviz.arrays import dtypes
-from gkviz.arrays.dispatcher import Launcher
+from gkviz.arrays.dispatcher import Launcher, on_stream
 from gkviz.arrays.dtypes import DType
 from gkviz.base.quiet import quiet
 from gkviz.runtime.codegen.cuda.launches import ALIGNMENT
@@ -128,7 +128,8 @@ class Launches:
             launcher(tuple([addresses[block] + offset for block, offset in places]))
 
     def _capture(self, cupy: Any, addresses: list[int]) -> Any:
-        with cupy.cuda.Stream(non_blocking=True) as stream:  # the default one cannot be captured
+        stream = cupy.cuda.Stream(non_blocking=True)  # the default one cannot be captured
+        with on_stream(cupy, stream):
             stream.begin_capture()
             try:
                 self._one_by_one(addresses)

@@ -62,10 +62,16 @@ class Stream:
 
     def __enter__(self):
         _entered.append(self)
-        return self
+        return self.use()
 
     def __exit__(self, *error):
+        """As in CuPy, this goes back to the last `with`, and not to the last `use`."""
         _entered.pop()
+        _entered[-1].use()
+
+    def use(self):
+        Stream.in_use = self
+        return self
 
     def record(self, event=None):
         event = event or Event()
@@ -84,9 +90,9 @@ class Stream:
         return Graph(launches)
 
 
-_entered = [Stream()]
+_entered = [Stream().use()]
 _entered[0].ptr = 0
 
 
 def current():
-    return _entered[-1]
+    return Stream.in_use

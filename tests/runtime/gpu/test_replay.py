@@ -53,6 +53,17 @@ def test_new_numbers_at_old_addresses_and_at_new_ones(cupy):
     assert_as_on_numpy(plan, x + 1, y)
 
 
+def test_a_stream_that_the_caller_uses_stays_in_use(cupy):
+    plan, default, stream = chained(), cupy.cuda.get_current_stream(), cupy.cuda.Stream().use()
+    try:
+        x = cupy.asarray(normal(*SHAPE))
+        for _ in range(CALLS):
+            assert_as_on_numpy(plan, x, x)
+        assert cupy.cuda.get_current_stream() is stream
+    finally:
+        default.use()
+
+
 def test_a_result_that_is_kept_is_never_written_again(cupy):
     plan, x, kept = chained(), cupy.asarray(normal(*SHAPE)), []
     for turn in range(2 * CALLS):

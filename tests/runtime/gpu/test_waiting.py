@@ -82,6 +82,7 @@ def test_a_bad_index_is_blamed_for_the_error_that_it_leads_to(cupy):
 def test_dropout_is_one_launch_and_a_key_from_the_host(stand_in, transfers, launched, monkeypatch):
     x, plan = stand_in.asarray(TABLE), gk.fuse(gk.trace(gk.dropout, TABLE))
     monkeypatch.setattr("tests.runtime.gpu.stand_in.Ufunc.__call__", None)
+    monkeypatch.setattr(stand_in.ndarray, "copy", None, raising=False)
     transfers.clear()
     plan(x), plan(x)
     assert len(launched) == 2 and transfers == [("to_gpu", 8)] * 2
