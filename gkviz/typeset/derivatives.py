@@ -52,7 +52,7 @@ class Lines:
         formula = self._forward(nodes)(last)
         target = packed(list(map(self.symbols.of, last.outputs)))
         result = last.outputs[0]
-        return [Line(target, formula, value=result, share=result, node=last.name)]
+        return [Line(target, formula, value=result, node=last.name)]
 
     def rule(self, nodes: Sequence[Node]) -> list[Line]:
         raise NotImplementedError
@@ -149,7 +149,9 @@ class Adjoints(Lines):
                 sums.setdefault(node.origin.subject, []).append(node.outputs[0])
         totals: dict[str, Value] = {}
         self._terms: dict[str, list[_Term]] = {}  # by the name of the node whose rule gave them
+        self._readers: dict[str, list[str]] = {}  # those names, by that of the value
         for record in joint.shares:
+            self._readers.setdefault(record.of, []).append(record.reader)
             share, before = joint[record.name], totals.get(record.of)
             totals[record.of] = sums[record.of].pop() if before else share
             term = _Term(joint[record.of], share, before, totals[record.of])
@@ -160,11 +162,14 @@ class Adjoints(Lines):
         return next((t.share for t in self._terms.get("", ()) if t.of.name == output.name), None)
 
     def rule(self, nodes: Sequence[Node]) -> list[Line]:
-        results, lines = self._active(nodes[-1].outputs), []
-        for term in self._sent(nodes, operands_of(nodes)):
-            formula = self._formula(nodes, term.share, results)
-            line = self._line(term, formula or self._product("vjp", results, [term.of]), nodes)
-            lines += _in_place(line)
+        """If one share has no formula, the Jacobian stands for all that go to its operand."""
+        results, terms = self._active(nodes[-1].outputs), self._sent(nodes, operands_of(nodes))
+        formulas = [self._formula(nodes, term.share, results) for term in terms]
+        whole = [term.of for term, x in zip(terms, formulas, strict=True) if x is None]
+        lines = self.block(nodes, whole, results)
+        for term, formula in zip(terms, formulas, strict=True):
+            if formula and term.of not in whole:
+                lines += _in_place(self._line(term, formula, nodes))
         return lines
 
     def block(
@@ -172,8 +177,10 @@ class Adjoints(Lines):
     ) -> list[Line]:
         merged: dict[Value, _Term] = {}
         for term in self._sent(nodes, reads):
-            merged[term.of] = merged.get(term.of, term)._replace(total=term.total)
-        results = self._active(gives)
+            first = merged.get(term.of)
+            merged[term.of] = first._replace(total=term.total) if first else term
+        inside = {node.name for node in nodes}
+        results = [y for y in gives if not inside.issuperset(self._readers.get(y.name, ()))]
         return [
             self._line(term, self._product("vjp", results, [term.of]), nodes)
             for term in merged.values()
@@ -187,7 +194,7 @@ class Adjoints(Lines):
     def _line(self, term: _Term, formula: Expression, nodes: Sequence[Node]) -> Line:
         target = self.symbols.accented(term.of, self.accent, term.total)
         adds = term.before is not None
-        return Line(target, formula, adds, term.total, term.share, term.before, nodes[-1].name)
+        return Line(target, formula, adds, term.total, term.before, nodes[-1].name)
 
 
 def _in_place(line: Line) -> list[Line]:
@@ -196,7 +203,7 @@ def _in_place(line: Line) -> list[Line]:
         return [line]
     start = [] if line.adds else [Line(line.target, zeros_like(line.value), node=line.node)]
     target = indexed(line.target, found[0])
-    return [*start, Line(target, found[1], True, line.value, None, line.before, line.node)]
+    return [*start, Line(target, found[1], True, line.value, line.before, line.node)]
 
 
 class Tangents(Lines):
@@ -251,7 +258,7 @@ class Tangents(Lines):
 
     def _line(self, y: Value, formula: Expression | None, nodes: Sequence[Node]) -> Line:
         target = self.symbol(y)
-        return Line(target, formula, value=target.value, share=target.value, node=nodes[-1].name)
+        return Line(target, formula, value=target.value, node=nodes[-1].name)
 
 
 def zeros_like(value: Value) -> Expression:

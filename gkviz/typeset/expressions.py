@@ -60,7 +60,7 @@ ELLIPSIS = Number("...")
 class Apply:
     """An op on its operands. Besides those of the op table, `op` may be one of these:
 
-    - `index(x, *indices)`, `tuple(*items)` and `stack(*rows)`, as in NumPy;
+    - `index(x, *indices)`, `tuple(*items)`, `stack(*rows)` and `outer(a, b)`, as in NumPy;
     - `partial(y, x)`, the derivative of `y`;
     - `jvp(y, x, t)` and `vjp(y, x, g)`, that derivative times `t`, and its transpose times `g`;
     - `equals(a, b, ...)`, a chain of equal things.
@@ -82,7 +82,13 @@ class Apply:
         if self.node:
             return len(self.node.outputs[0].shape or ())
         if self.known == "index":
-            return sum(isinstance(i, Number) and ":" in i.text for i in self.operands[1:])
+            array, *indices = self.operands
+            return array.rank - sum(isinstance(i, Number) and i.text.isdigit() for i in indices)
+        if self.known == "outer":
+            return 2
+        if self.known == "matmul":
+            ranks = [x.rank for x in self.operands]
+            return max(ranks) - (1 in ranks)
         return max((x.rank for x in self.operands), default=0) + (self.known == "stack")
 
     @cached_property
@@ -102,7 +108,6 @@ class Line:
     expression: Expression | None
     adds: bool = False
     value: Value | None = None  # what the target's variable holds afterwards
-    share: Value | None = None  # the expression's own value
     before: Value | None = None  # what it adds to
     node: str = ""  # the name of the node that it belongs to
 

@@ -54,7 +54,7 @@ def _row(sheet: Sheet, row: Row, attributes: Attributes) -> str:
         )
 
     def numbers(figures: Sequence[str], kind: str = "") -> list[tuple[str, str]]:
-        return [(f"gk-number{kind}", escape(figure)) for figure in figures]
+        return [(f"gk-number{kind}", _tag("span", escape(figure))) for figure in figures]
 
     def primal(line: Line | None) -> str:
         remark = _tag("div", escape(row.remark), classes="gk-remark") * bool(row.remark)

@@ -13,6 +13,7 @@ from gkviz.ir.printer import shown_attrs
 from gkviz.ir.records import Node, Role, Value
 from gkviz.ir.registry import FUNCTIONS
 from gkviz.typeset.expressions import Apply, Expression, Number, literal_text
+from gkviz.typeset.matrices import matrix_form
 from gkviz.typeset.text import swaps_last_axes
 
 _PASSING_ON = ("stop_gradient", "to_device")
@@ -60,34 +61,15 @@ def as_written(formula: Expression) -> Expression:
         case "reshape" if inner and inner.known == "index" and _is_sliced(inner):
             axes = _dropped_axes(node.inputs[0], node.outputs[0])
             indices = [i.text for i in inner.operands[1:] if isinstance(i, Number)]
-            return formula if axes is None else _indexed(inner.operands[0], indices, axes)
+            indices += [":"] * (inner.rank - len(indices))
+            if axes is not None:
+                return _indexed(inner.operands[0], indices, axes)
         case "concat":
             parts = [x for x in formula.operands if isinstance(x, Apply) and x.known == "reshape"]
             stacked = [x.operands[0] for x in parts if x.node and _is_stacked(x.node, node)]
             if len(stacked) == len(formula.operands):
                 return Apply("stack", tuple(stacked))
-        case "transpose" if inner and swaps_last_axes(node):
-            return _transposed(inner) or formula
-    return replace(formula, options=_options(formula.known, node))
-
-
-def _transposed(formula: Apply) -> Expression | None:
-    """`w.T.T` is `w`, and `(x.T @ g).T` is `g.T @ x`."""
-    if _is_transpose(formula):
-        return formula.operands[0]
-    parts = formula.operands[::-1]
-    if formula.known != "matmul" or min(x.rank for x in parts) < 2:
-        return None
-    turned = [(isinstance(x, Apply) and _transposed(x)) or Apply("transpose", (x,)) for x in parts]
-    return Apply("matmul", tuple(turned)) if any(map(_is_transpose, parts)) else None
-
-
-def _is_transpose(formula: Expression) -> bool:
-    return (
-        isinstance(formula, Apply)
-        and formula.known == "transpose"
-        and swaps_last_axes(formula.node)
-    )
+    return matrix_form(formula) or replace(formula, options=_options(formula.known, node))
 
 
 def _options(op: str, node: Node) -> tuple[str, ...]:
@@ -130,7 +112,8 @@ def placement(formula: Expression) -> tuple[Sequence[str], Expression] | None:
 
 
 def indexed(array: Expression, indices: Sequence[str]) -> Apply:
-    return Apply("index", (array, *map(Number, indices)))
+    last = max((i for i, index in enumerate(indices) if index != ":"), default=0)
+    return Apply("index", (array, *map(Number, indices[: last + 1])))
 
 
 def _indexed(array: Expression, indices: Sequence[str], dropped: Sequence[int]) -> Apply:
@@ -143,7 +126,7 @@ def _with_ints(indices: Sequence[str], axes: Sequence[int]) -> list[str]:
 
 
 def _is_sliced(index: Apply) -> bool:
-    return index.rank == len(index.operands) - 1
+    return index.rank == index.operands[0].rank
 
 
 def _indices(node: Node, whole: Value, block: Value) -> list[str]:

@@ -7,13 +7,13 @@ import unicodedata
 from collections.abc import Sequence
 
 from gkviz.typeset.expressions import Accent, Expression, Line
-from gkviz.typeset.notation import DOT, HADAMARD, MINUS, TIMES, Notation
+from gkviz.typeset.notation import DOT, HADAMARD, MINUS, TIMES, TRANSPOSED, Notation
 
 _SIGNS = {MINUS: "-", DOT: r"\cdot", HADAMARD: r"\odot", TIMES: r"\times", "+=": r"\mathrel{+{=}}"}
 _SIGNS |= {"≠": r"\neq", "≤": r"\leq", "≥": r"\geq", "∞": r"\infty", "…": r"\ldots"}
 _SIGNS |= {"∑": r"\sum\nolimits", "∏": r"\prod\nolimits", "∂": r"\partial", "‖": r"\|"}
 _SIGNS |= {"⌊": r"\lfloor", "⌋": r"\rfloor", "⌈": r"\lceil", "⌉": r"\rceil"}
-_SIGNS |= {"↓": r"\downarrow", "↑": r"\uparrow", "\N{DOWN TACK}": r"\top"}
+_SIGNS |= {"↓": r"\downarrow", "↑": r"\uparrow", TRANSPOSED: r"\top"}
 _SIGNS |= {"\N{LOGICAL AND}": r"\wedge", "\N{LOGICAL OR}": r"\vee"}
 
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
@@ -101,11 +101,8 @@ class _Latex(Notation):
     def root(self, inner: str) -> str:
         return rf"\sqrt{{{inner}}}"
 
-    def subscript(self, base: str, script: str) -> str:
-        return f"{base}_{{{script}}}"
-
-    def superscript(self, base: str, script: str) -> str:
-        return f"{base}^{{{script}}}"
+    def scripts(self, base: str, below: str = "", above: str = "") -> str:
+        return base + (below and f"_{{{below}}}") + (above and f"^{{{above}}}")
 
     def accented(self, base: str, accent: Accent, is_wide: bool) -> str:
         command = "overline" if is_wide and accent is Accent.BAR else accent.value

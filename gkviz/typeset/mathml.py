@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from html import escape
 
 from gkviz.typeset.expressions import Accent, Expression, Line
-from gkviz.typeset.notation import Notation
+from gkviz.typeset.notation import TRANSPOSED, Notation
 
 
 def as_mathml(formula: Expression | Line) -> str:
@@ -31,7 +31,7 @@ class _MathML(Notation):
         return _element("mo", escape(sign), attributes='class="gk-plain"')
 
     def sign(self, sign: str) -> str:
-        return self.word("T" if sign == "\N{DOWN TACK}" else sign)
+        return self.word("T" if sign == TRANSPOSED else sign)
 
     def space(self) -> str:
         return '<mspace width="0.2em"></mspace>'
@@ -50,15 +50,14 @@ class _MathML(Notation):
     def root(self, inner: str) -> str:
         return _element("msqrt", inner)
 
-    def subscript(self, base: str, script: str) -> str:
-        return _element("msub", base, script)
-
-    def superscript(self, base: str, script: str) -> str:
-        return _element("msup", base, script)
+    def scripts(self, base: str, below: str = "", above: str = "") -> str:
+        name = "m" + "sub" * bool(below) + "sup" * bool(above)
+        return _element(name, base, below, above) if below or above else base
 
     def accented(self, base: str, accent: Accent, is_wide: bool) -> str:
         mark = "\N{MACRON}" if accent is Accent.BAR else "\N{DOT ABOVE}"
-        return _element("mover", base, _element("mo", mark), attributes='accent="true"')
+        attributes = f'accent="true" class="gk-{accent.value}"'
+        return _element("mover", base, _element("mo", mark), attributes=attributes)
 
     def cases(self, rows: Sequence[tuple[str, str]]) -> str:
         cells = (_element("mtr", *(_element("mtd", cell) for cell in row)) for row in rows)

@@ -11,6 +11,7 @@ from gkviz.base.trees import flat_tuple
 from gkviz.errors import GradientError, listing
 from gkviz.gradient.joint import Names, targets_of, vjp
 from gkviz.ir.graph import Graph
+from gkviz.ir.printer import printable
 from gkviz.ir.records import Value
 from gkviz.transforms.tangents import jvp
 from gkviz.typeset.derivatives import Adjoints, Lines, Tangents
@@ -19,7 +20,6 @@ from gkviz.typeset.idioms import indexed
 from gkviz.typeset.rows import Row
 from gkviz.typeset.sweeps import Shapes, Sweep, sweeps_from
 from gkviz.typeset.symbols import Symbols
-from gkviz.typeset.text import as_text
 
 ShapesOf: TypeAlias = Callable[[Sequence[Value]], Shapes]
 
@@ -48,8 +48,10 @@ class Mode:
 
     def given_row(self, value: Value) -> Row:
         """The row of an input, a parameter or a constant."""
-        line = Line(self.symbols.of(value), None, value=value)
-        return Row([line], [self._at_input(value)] if value in self.targets else [])
+        symbol, name = self.symbols.of(value), printable(value.name)
+        derivative = [self._at_input(value)] if value in self.targets else []
+        remark = name if value.named and name != symbol.name else ""
+        return Row([Line(symbol, None, value=value)], derivative, remark=remark)
 
     def last_rows(self) -> list[Row]:
         return []
@@ -62,7 +64,9 @@ class Mode:
         return Line(symbol, None, value=symbol.value)
 
     def _names(self, values: Sequence[Value]) -> str:
-        return listing((as_text(self.symbols.of(value)) for value in values), most=4)
+        return listing(
+            (printable(v.name) if v.named else self.symbols.of(v).name for v in values), 4
+        )
 
     def _whole(self) -> str:
         return self._names([sweep.value for sweep in self.sweeps if sweep.element is None])
@@ -82,7 +86,7 @@ class Forward(Mode):
         whole, rest = self._whole(), self._passed_over(list(self._shapes))
         return [
             whole
-            and f"The sweep for {whole} has a 1 in every element: it gives the derivative "
+            and f"A sweep for {whole} has a 1 in every element: it gives the derivative "
             "along that direction, which is the sum of those by each element.",
             rest and f"No sweep is shown for {rest}. Choose inputs with wrt=.",
         ]
@@ -114,14 +118,14 @@ class Reverse(Mode):
         for y in self._started:
             if seed := self._adjoints.seed(y):
                 target = self.symbols.accented(y, self.lines.accent, seed)
-                lines.append(Line(target, self._start(y), value=seed, share=seed))
+                lines.append(Line(target, self._start(y), value=seed))
         return [Row([], lines)] if lines else []
 
     def notes(self) -> list[str]:
         whole, rest = self._whole(), self._passed_over(self._outputs)
         return [
             whole
-            and f"The sweep for {whole} has a 1 in every element: it gives the gradient of "
+            and f"A sweep for {whole} has a 1 in every element: it gives the gradient of "
             "their sum.",
             rest and f"No sweep starts from {rest}.",
         ]

@@ -16,6 +16,7 @@ from gkviz.typeset.symbols import base_and_subscript
 from gkviz.typeset.text import arguments, swaps_last_axes
 
 MINUS, DOT, HADAMARD, TIMES = "\N{MINUS SIGN}", "·", "⊙", "\N{MULTIPLICATION SIGN}"
+TRANSPOSED = "\N{DOWN TACK}"
 
 _RELATIONS = {"eq": "=", "ne": "≠", "lt": "<", "le": "≤", "gt": ">", "ge": "≥"}
 _CONNECTIVES = dict.fromkeys(["logical_and", "bitwise_and"], "\N{LOGICAL AND}")
@@ -72,9 +73,7 @@ class Notation(ABC):
     @abstractmethod
     def root(self, inner: str) -> str: ...
     @abstractmethod
-    def subscript(self, base: str, script: str) -> str: ...
-    @abstractmethod
-    def superscript(self, base: str, script: str) -> str: ...
+    def scripts(self, base: str, below: str = "", above: str = "") -> str: ...
     @abstractmethod
     def accented(self, base: str, accent: Accent, is_wide: bool) -> str: ...
     @abstractmethod
@@ -106,22 +105,20 @@ class Notation(ABC):
         box = self._box(formula, followed)
         return box.markup if box.binding >= binding else self.fenced(self.typeset(formula))
 
-    def _symbol(self, symbol: Symbol) -> str:
+    def _symbol(self, symbol: Symbol, above: str = "") -> str:
         name, script = (symbol.name, "") if symbol.verbatim else base_and_subscript(symbol.name)
         markup = self.variable(name)
         if symbol.accent is not Accent.NONE:
             markup = self.accented(markup, symbol.accent, len(name) > 1)
-        if not script:
-            return markup
         write = self.digits if script.isdigit() else self.word if script[1:] else self.variable
-        return self.subscript(markup, write(script))
+        return self.scripts(markup, script and write(script), above)
 
     def _number(self, text: str) -> _Box:
         if text.startswith("-") and re.fullmatch(r"[0-9.]+(e[-+][0-9]+)?|inf", text[1:]):
             return _Box(self.row(self.sign(MINUS), self._number(text[1:]).markup), Binding.SIGN)
         if parts := _SCIENTIFIC.fullmatch(text):
             exponent = self.typeset(Number(parts[2].strip("+") + parts[3]))
-            power = self.superscript(self.digits("10"), exponent)
+            power = self.scripts(self.digits("10"), above=exponent)
             factor = [self.digits(parts[1]), self.operator(TIMES)] * (parts[1] != "1")
             return _Box(self.row(*factor, power), Binding.PRODUCT if factor else Binding.SCRIPT)
         if text in ("inf", ELLIPSIS.text):
@@ -155,7 +152,7 @@ class Notation(ABC):
                 script = self.row(*[self.sign(HADAMARD)] * (x.rank > 1), self.typeset(exponent))
                 return self._raised(x, script)
             case "exp", (x,) if x.rank == 0 and x.size <= 2:
-                return _Box(self.superscript(self.word("e"), self.typeset(x)), Binding.SCRIPT)
+                return _Box(self.scripts(self.word("e"), above=self.typeset(x)), Binding.SCRIPT)
             case op, (x,) if op in _FENCES:
                 return _Box(self.fenced(self.typeset(x), _FENCES[op]))
             case op, (a, b) if op in _RELATIONS:
@@ -178,7 +175,7 @@ class Notation(ABC):
         sign = _product_sign(formula)
 
         def factor(x: Expression, binding: Binding, followed: bool) -> str:
-            is_other_product = _product_sign(x) not in (None, sign, DOT)
+            is_other_product = _product_sign(x) not in (None, sign)
             return self._within(x, Binding.FUNCTION if is_other_product else binding, followed)
 
         left, right = factor(a, Binding.SIGN, True), factor(b, Binding.PRODUCT, followed)
@@ -189,21 +186,26 @@ class Notation(ABC):
     def _calculus(self, formula: Apply) -> _Box | None:
         match formula.known, formula.operands:
             case "partial", (y, x):
-                parts = (self.row(self.sign("∂"), self.typeset(part)) for part in (y, x))
-                return _Box(self.fraction(*parts), Binding.FUNCTION)
+                return _Box(self._joined(self._differentials(y, x), self.sign("/")), Binding.SUM)
             case "jvp" | "vjp" as op, (y, x, factor):
-                jacobian = Apply("partial", (y, x))
+                left = self.fraction(*self._differentials(y, x))
                 if op == "vjp" and not (isinstance(y, Symbol) and y.rank == x.rank == 0):
-                    jacobian = Apply("transpose", (jacobian,))
-                left = self._within(jacobian, Binding.FUNCTION)
+                    left = self.scripts(self.fenced(left), above=self.sign(TRANSPOSED))
                 return _Box(self.row(left, self.space(), self.typeset(factor)), Binding.PRODUCT)
         return None
+
+    def _differentials(self, *parts: Expression) -> list[str]:
+        return [self.row(self.sign("∂"), self.typeset(part)) for part in parts]
 
     def _arrays(self, formula: Apply) -> _Box | None:
         node = formula.node
         match formula.known, formula.operands:
             case "transpose", (x,) if swaps_last_axes(node):
-                return self._raised(x, self.sign("\N{DOWN TACK}"))
+                return self._raised(x, self.sign(TRANSPOSED))
+            case "outer", (a, b):
+                column = self._within(a, Binding.FUNCTION, followed=True)
+                row = self._raised(b, self.sign(TRANSPOSED)).markup
+                return _Box(self.row(column, self.space(), row), Binding.PRODUCT)
             case "index", (x, *indices):
                 inner = self._listed([self.word(i.text) for i in indices if isinstance(i, Number)])
                 return _Box(self.row(self._within(x, Binding.ATOM), self.fenced(inner, "[]")))
@@ -212,11 +214,13 @@ class Notation(ABC):
                 return _Box(self.fenced(inner, "()" if op == "tuple" else "[]"))
             case "zeros" | "ones" as op, _:
                 return _Box(self.digits("0" if op == "zeros" else "1"))
-            case "one_hot_label" | "per_sample" as op, operands:
-                return self._call(self.word(op.replace("one_hot_label", "onehot")), operands)
+            case "one_hot_label", operands:
+                return self._call(self.word("onehot"), operands)
+            case op, operands if op == "per_sample" or op.endswith("_grad"):
+                return self._call(self.word(op), operands)  # its attributes are the forward op's
             case op, (x,) if op in _SHAPED and node and not node.has_unknown_rank:
                 shape = TIMES.join(map(str, node.outputs[0].type.dims)) or "scalar"
-                return self._call(self.subscript(self.word(_SHAPED[op]), self.word(shape)), [x])
+                return self._call(self.scripts(self.word(_SHAPED[op]), self.word(shape)), [x])
             case op, (x,) if op in _REDUCTIONS and (name := self._reduction(op, node)):
                 return self._call(name, [x])
         return None
@@ -232,7 +236,7 @@ class Notation(ABC):
         if len(axes) == len(node.inputs[0].type.dims):
             return name
         label = f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
-        return self.subscript(name, self.word(label))
+        return self.scripts(name, self.word(label))
 
     def _function(self, formula: Apply, followed: bool) -> _Box:
         name = self.word(_CLASSICAL.get(formula.known) or printable(formula.op))
@@ -249,7 +253,9 @@ class Notation(ABC):
         return _Box(self.row(name, self.fenced(inner)), Binding.FUNCTION)
 
     def _raised(self, base: Expression, script: str) -> _Box:
-        return _Box(self.superscript(self._within(base, Binding.ATOM), script), Binding.SCRIPT)
+        if isinstance(base, Symbol):
+            return _Box(self._symbol(base, script), Binding.SCRIPT)
+        return _Box(self.scripts(self._within(base, Binding.ATOM), above=script), Binding.SCRIPT)
 
     def _infix(self, parts: Sequence[str], sign: str, binding: Binding) -> _Box:
         return _Box(self._joined(parts, self.operator(sign)), binding)
@@ -270,6 +276,8 @@ def _product_sign(formula: Expression) -> str | None:
     match formula:
         case Apply(known="matmul", operands=(a, b)):
             return DOT if a.rank == b.rank == 1 else ""
+        case Apply(known="outer"):
+            return ""
         case Apply(known="mul", operands=(a, b)):
             return HADAMARD if a.rank and b.rank else DOT
     return None

@@ -46,5 +46,5 @@ def assignments(graph: Graph, nodes: Sequence[Node], name_of: Callable[[Value], 
             inlined[result] = formula
         else:
             target = packed(list(map(expression_of, node.outputs)))
-            lines.append(Line(target, formula, value=result, share=result, node=node.name))
+            lines.append(Line(target, formula, value=result, node=node.name))
     return lines

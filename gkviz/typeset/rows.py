@@ -27,7 +27,7 @@ class Row:
     derivative: Sequence[Line]
     nodes: tuple[str, ...] = ()  # the names of its forward nodes; none for what is given
     scope: str = ""
-    remark: str = ""  # what it leaves out
+    remark: str = ""  # what it leaves out, or the full name of what is given
 
 
 def symbols_in(formula: Expression | None) -> Iterator[Symbol]:
@@ -45,9 +45,11 @@ def rows_of(
     primal = [_primal(graph, piece, lines) for piece in pieces]
     parts = (part for line in primal for part in (line.target, line.expression))
     shown = dict.fromkeys(s.value for part in parts for s in symbols_in(part) if s.value)
-    shown |= dict.fromkeys([*asked[:_MOST_GIVEN], *graph.inputs[:_MOST_GIVEN]])
+    shown |= dict.fromkeys(graph.inputs[:_MOST_GIVEN])
+    shown |= dict.fromkeys(asked if len(asked) <= _MOST_GIVEN else ())
     constants = (value for value in shown if value.is_constant)
     given = [value for value in (*graph.inputs, *graph.weights, *constants) if value in shown]
+    given += [value for value in asked if value in graph.producers and _is_folded(value, pieces)]
     names = {lines.symbols.of(value).name for value in shown}
     rows = []
     for piece, line in zip(pieces, primal, strict=True):
@@ -61,6 +63,10 @@ def rows_of(
         scope = printable(".".join(piece.scope))
         rows.append(Row([line], kept, tuple(node.name for node in nodes), scope, remark))
     return given, rows
+
+
+def _is_folded(value: Value, pieces: Sequence[Piece]) -> bool:
+    return all(piece.is_fold or value not in piece.nodes[-1].outputs for piece in pieces)
 
 
 def _results(graph: Graph, piece: Piece) -> list[Value]:
@@ -78,7 +84,8 @@ def _primal(graph: Graph, piece: Piece, lines: Lines) -> Line:
     nodes, symbol = piece.nodes, lines.symbols.of
     if piece.is_fold:
         reads = [v for v in operands_of(nodes) if v in graph.producers or v in graph.inputs]
-        call = Apply(printable(piece.name) or "ops", tuple(map(symbol, reads)), builtin=False)
+        name = ".".join([*piece.scope[-1:], piece.name]) if piece.name.isdigit() else piece.name
+        call = Apply(name or "ops", tuple(map(symbol, reads)), builtin=False)
         line = Line(packed(list(map(symbol, _results(graph, piece)))), call, node=nodes[-1].name)
     else:
         (line,) = lines.primal(nodes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from gkviz.typeset.idioms import statements
 NameOf = Callable[[Value], str]
 
 _SUBSCRIPTED = re.compile(r"([^\W\d_])(?:_?([0-9]+)|_([^\W_]{1,4}))")
+_PATH = re.compile("[./]")
 
 
 def base_and_subscript(name: str) -> tuple[str, str]:
@@ -34,15 +36,18 @@ class Symbols:
         self._spellings: dict[tuple[str, Accent], str] = {}
         self._looks: set[tuple[str, str]] = set()
         self._namer = Namer()
-        self._made_up = {letter: self._numbered(letter) for letter in "vc"}
+        self._made_up = {letter: self._numbered(letter) for letter in "vcWwb"}
         if name_of:
             return
         forward = [node for node in graph.nodes if node.stage == FORWARD]
         made = [value for run in statements(graph, forward) for value in run[-1].outputs]
         read = (value for node in forward for value in node.inputs if value.is_constant)
-        for value in (*graph.inputs, *graph.weights, *read, *made):
-            if value.named and not value.is_literal:
+        given = [v for v in (*graph.inputs, *graph.weights, *read) if v.named and not v.is_literal]
+        paths = [value for value in dict.fromkeys(given) if _PATH.search(value.name)]
+        for value in (*given, *made):
+            if value.named and not (_PATH.search(value.name) and value not in graph.producers):
                 self._add(value, value.name)
+        self._shorten(paths)
         self._name_outputs([y for y in made if y in graph.results and not y.named])
         for value in made:
             self.of(value)
@@ -68,6 +73,17 @@ class Symbols:
             self._symbols[value.name] = Symbol(name, verbatim=is_taken)
             self._looks.add(look)
             self._namer.reserve([name])
+
+    def _shorten(self, values: list[Value]) -> None:
+        """`params.w` is `w`, unless another is too. A `weight` is `W1`, and a `bias` is `b1`."""
+        ends = [_PATH.split(value.name)[-1] for value in values]
+        counts = Counter(ends)
+        for value, end in zip(values, ends, strict=True):
+            is_free = counts[end] == 1 and base_and_subscript(end) not in self._looks
+            if not (is_free and end.isidentifier()):
+                letter = "W" if len(value.shape or ()) > 1 else "w"
+                end = next(self._made_up["b" if end == "b" or end.endswith("bias") else letter])
+            self._add(value, end)
 
     def _name_outputs(self, outputs: list[Value]) -> None:
         """If `y` is taken, that is mostly by labels, and a scalar output is then their loss."""

@@ -24,14 +24,15 @@ Cells = list[str]
 def as_text_table(sheet: Sheet) -> str:
     """Lines come in the order in which they run, so each follows from those above it."""
 
-    def cells(line: Line, figures: Cells) -> Cells:
-        return [as_text(line), *[sheet.shape(line)] * sheet.has_arrays, *figures]
+    def cells(line: Line, figures: Cells, remark: str = "") -> Cells:
+        formula = "  ".join([as_text(line), *_comment(remark)])
+        return [formula, *[sheet.shape(line)] * sheet.has_arrays, *figures]
 
     def heading(title: str, columns: Cells) -> Cells:
         return [title, *["shape"] * sheet.has_arrays, *columns]
 
     def primal(row: Row) -> list[Cells]:
-        return [cells(line, sheet.value(line)) for line in row.primal]
+        return [cells(line, sheet.value(line), row.remark) for line in row.primal]
 
     def derivative(row: Row) -> list[Cells]:
         return [cells(line, sheet.derivatives(line)) for line in row.derivative]
@@ -42,7 +43,7 @@ def as_text_table(sheet: Sheet) -> str:
     if sheet.is_reverse:
         table.append(first)
         for scope, row in with_headings(sheet.rows):
-            table += [*_comment(scope), *primal(row), *_comment(row.remark)]
+            table += [*_comment(scope), *primal(row)]
         table += ["", heading("backward", columns)]
         given = [row for row in sheet.rows if row.primal and not row.nodes]
         swept = [row for row in reversed(sheet.rows) if row.derivative and row not in given]
@@ -58,7 +59,6 @@ def as_text_table(sheet: Sheet) -> str:
                 [*(ours or [""] * len(first)), *([as_text(d), *sheet.derivatives(d)] if d else [])]
                 for ours, d in sides
             )
-            table += _comment(row.remark)
         left = {0, len(first)}
     notes = [textwrap.fill(note, 100) for note in sheet.notes]
     return "\n".join([sheet.title, "", *_aligned(table, left), *[""] * bool(notes), *notes])
