@@ -19,11 +19,10 @@ from gkviz.typeset.expressions import (
     Apply,
     Expression,
     Line,
-    Number,
     Symbol,
     substituted,
 )
-from gkviz.typeset.idioms import as_written, indexed, placement, without_conversion
+from gkviz.typeset.idioms import as_written, filled, indexed, placement, without_conversion
 from gkviz.typeset.reading import applied, packed
 from gkviz.typeset.rules import formula_of
 from gkviz.typeset.symbols import NameOf, Symbols
@@ -201,7 +200,7 @@ def _in_place(line: Line) -> list[Line]:
     """The rule of `v = x[0]` as `x_bar[0] += v_bar`. If it is the first, `x_bar` starts at zero."""
     if not (line.expression and line.value and (found := placement(line.expression))):
         return [line]
-    start = [] if line.adds else [Line(line.target, zeros_like(line.value), node=line.node)]
+    start = [] if line.adds else [Line(line.target, filled(line.value, 0), node=line.node)]
     target = indexed(line.target, found[0])
     return [*start, Line(target, found[1], True, line.value, line.before, line.node)]
 
@@ -227,7 +226,7 @@ class Tangents(Lines):
                 if y.name in self.seeds:  # `wrt` names it, and also what it is computed from
                     formula = Apply("add", (formula, Symbol("seed", value=self.seeds[y.name])))
             elif y.name not in self.seeds:
-                formula = zeros_like(y)
+                formula = filled(y, 0)
             lines.append(self._line(y, formula, nodes))
         return lines
 
@@ -237,7 +236,7 @@ class Tangents(Lines):
         seeded = (y for node in nodes for y in node.outputs if y.name in self.seeds)
         xs = self._active([*reads, *seeded])
         return [
-            self._line(y, self._product("jvp", [y], xs) if xs else zeros_like(y), nodes)
+            self._line(y, self._product("jvp", [y], xs) if xs else filled(y, 0), nodes)
             for y in self._active(gives)
         ]
 
@@ -259,10 +258,6 @@ class Tangents(Lines):
     def _line(self, y: Value, formula: Expression | None, nodes: Sequence[Node]) -> Line:
         target = self.symbol(y)
         return Line(target, formula, value=target.value, node=nodes[-1].name)
-
-
-def zeros_like(value: Value) -> Expression:
-    return Apply("zeros", (Number(str(value.shape)),)) if value.shape else Number("0")
 
 
 def _alone(nodes: Sequence[Node]) -> Graph:

@@ -60,7 +60,8 @@ ELLIPSIS = Number("...")
 class Apply:
     """An op on its operands. Besides those of the op table, `op` may be one of these:
 
-    - `index(x, *indices)`, `tuple(*items)`, `stack(*rows)` and `outer(a, b)`, as in NumPy;
+    - `index(x, *indices)`, `tuple(*items)`, `stack(*rows)`, `outer(a, b)`, `zeros(shape)` and
+      `ones(shape)`, as in NumPy;
     - `partial(y, x)`, the derivative of `y`;
     - `jvp(y, x, t)` and `vjp(y, x, g)`, that derivative times `t`, and its transpose times `g`;
     - `equals(a, b, ...)`, a chain of equal things.
@@ -84,6 +85,8 @@ class Apply:
         if self.known == "index":
             array, *indices = self.operands
             return array.rank - sum(isinstance(i, Number) and i.text.isdigit() for i in indices)
+        if self.known in ("zeros", "ones") and isinstance(shape := self.operands[0], Number):
+            return len(shape.text.strip("(,)").split(","))
         if self.known == "outer":
             return 2
         if self.known == "matmul":

@@ -17,6 +17,7 @@ from gkviz.typeset.matrices import matrix_form
 from gkviz.typeset.text import swaps_last_axes
 
 _PASSING_ON = ("stop_gradient", "to_device")
+_FILLS = ("0", "0.0", "1", "1.0")
 
 
 def statements(graph: Graph, nodes: Sequence[Node], kept: Sequence[Value] = ()) -> list[list[Node]]:
@@ -56,6 +57,8 @@ def as_written(formula: Expression) -> Expression:
     match formula.known:
         case "full" if node.outputs[0].shape == ():
             return Number(literal_text(Value(node.outputs[0].type, data=node.attrs["value"])))
+        case "full" if not node.has_unknown_rank and str(node.attrs["value"]) in _FILLS:
+            return filled(node.outputs[0], int(node.attrs["value"]))
         case "slice" if first and (indices := _indices(node, node.inputs[0], node.outputs[0])):
             return _indexed(first, indices, ())
         case "reshape" if inner and inner.known == "index" and _is_sliced(inner):
@@ -109,6 +112,13 @@ def placement(formula: Expression) -> tuple[Sequence[str], Expression] | None:
         if axes is not None:
             return _with_ints(indices, axes), block.operands[0]
     return indices, block
+
+
+def filled(like: Value, number: int) -> Expression:
+    """Zeros or ones in the shape of a value."""
+    if like.shape == ():
+        return Number(str(number))
+    return Apply("ones" if number else "zeros", (Number(str(like.shape)),))
 
 
 def indexed(array: Expression, indices: Sequence[str]) -> Apply:

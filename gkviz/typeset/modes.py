@@ -16,7 +16,7 @@ from gkviz.ir.records import Value
 from gkviz.transforms.tangents import jvp
 from gkviz.typeset.derivatives import Adjoints, Lines, Tangents
 from gkviz.typeset.expressions import Apply, Expression, Line, Number
-from gkviz.typeset.idioms import indexed
+from gkviz.typeset.idioms import filled, indexed
 from gkviz.typeset.rows import Row
 from gkviz.typeset.sweeps import Shapes, Sweep, sweeps_from
 from gkviz.typeset.symbols import Symbols
@@ -132,9 +132,7 @@ class Reverse(Mode):
 
     def _start(self, y: Value) -> Expression | None:
         """A seed that differs between the columns has no formula."""
-        if len(self.sweeps) > 1:
-            return None
-        return Apply("ones", (Number(str(self._shapes[y])),)) if y.shape else Number("1")
+        return None if len(self.sweeps) > 1 else filled(y, 1)
 
     def _at_input(self, value: Value) -> Line:
         line, y = super()._at_input(value), self._started[0]

@@ -1,12 +1,14 @@
 """Working through a printed tape as a reader would, each line from those above it."""
 
 import ast
-import inspect
+import contextlib
 import re
+from functools import partial
 
 import numpy as np
 import scipy.special
 
+import gkviz as gk
 from gkviz.ir.registry import FUNCTIONS, OPS
 
 NUMPY = {name: getattr(np, name) for name in ["sin", "cos", "tanh", "exp", "log", "sqrt", "abs"]}
@@ -25,27 +27,20 @@ NUMPY |= {
 
 
 class Variables(dict):
-    """Beyond NumPy's functions, a name is that of an op. A tape leaves out usual arguments."""
+    """Beyond NumPy's functions, a name is that of an op."""
 
     def __missing__(self, name):
         if name in NUMPY:
             return NUMPY[name]
-        op = OPS[name]
-        usual = inspect.signature(FUNCTIONS.get(name, op)).parameters
+        return partial(call, name)
 
-        def call(*operands, **attrs):
-            operands = list(operands)
-            for i, (key, p) in enumerate(op.signature.parameters.items()):
-                if p.kind is p.KEYWORD_ONLY and key not in attrs and key in usual:
-                    default = usual[key].default
-                    every = tuple(range(np.ndim(operands[0]))) if operands else ()
-                    is_all = key == "axis" and default is None and p.default is not None
-                    attrs[key] = every if is_all else default
-                elif p.kind < p.VAR_POSITIONAL and i >= len(operands):
-                    operands.append(None)
-            return op(*operands, **attrs)
 
-        return call
+def call(name, *operands, **attrs):
+    """As a user calls it, or else as the op is defined."""
+    with contextlib.suppress(KeyError, gk.GkvizError):
+        return FUNCTIONS[name](*operands, **attrs)
+    attrs |= {"dtype": np.dtype(attrs["dtype"])} if "dtype" in attrs else {}
+    return OPS[name](*operands, **attrs)
 
 
 def figure_of(text):
