@@ -9,7 +9,7 @@ from gkviz.base.trees import flatten
 from gkviz.fusion.kernels import read
 from gkviz.runtime.codegen.cuda.launches import gpu_schedule
 from gkviz.runtime.codegen.lower import lower
-from gkviz.runtime.codegen.variables import row_major
+from gkviz.runtime.codegen.variables import Load, LoopVar, extent, in_order, row_major
 from gkviz.runtime.gpu_steps import RawKernelStep
 from gkviz.runtime.interpreter import prepare
 from gkviz.runtime.runner import runner_of
@@ -62,11 +62,32 @@ def check(cupy, fn, *args, tolerance=1e-9):
     return check_all(cupy, [(gk.trace(fn, *args), args)], tolerance)[0]
 
 
+def schedules_of(plan):
+    """Those of a plan of fixed sizes and of its regions, for contiguous operands."""
+    for kernel in plan.kernels:
+        for inner in kernel.plans:
+            yield from schedules_of(inner)
+        if kernel.kind == "generated" and not kernel.plans:
+            strides = [row_major(value.type.dims) for value in read(kernel.nodes)]
+            yield gpu_schedule(lower(kernel, {}, strides))
+
+
 def launches_of(plan):
-    """Those of a plan of fixed sizes, for contiguous operands."""
-    kernels = [kernel for kernel in plan.kernels if kernel.kind == "generated"]
-    flows = [lower(k, {}, [row_major(v.type.dims) for v in read(k.nodes)]) for k in kernels]
-    return [launch for flow in flows for launch in gpu_schedule(flow).launches]
+    return [launch for schedule in schedules_of(plan) for launch in schedule.launches]
+
+
+def starved(launches):
+    """The geometries that have fewer than 128 blocks to read over 4 million elements."""
+
+    def reads(load):
+        return extent(var for var in in_order([load]) if isinstance(var, LoopVar))
+
+    return [
+        launch.geometry
+        for launch in launches
+        if launch.geometry.blocks * launch.geometry.chunks < 128
+        and sum(reads(var) for var in launch.flow.variables if isinstance(var, Load)) > 4e6
+    ]
 
 
 def random_calls(count, shapes):

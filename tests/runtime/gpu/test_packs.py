@@ -26,6 +26,7 @@ def test_the_compiler_makes_every_access_one_of_16_bytes(dtype):
         (lambda x, b: x + b, [shape, shape[1:]]),
         (layer_norm, [shape, shape[1:], shape[1:]]),
         (lambda x: gk.softmax(x, 0), [shape]),
+        (lambda x: x + gk.concatenate([-x[:, 512:], x[:, :512]], 1), [shape]),
     ]:
         (kernel,) = gk.fuse(graph_of(fn, shapes, dtype)).kernels
         ptx = nvrtc(kernel.source("cuda"), OPTIONS, "compute_90", optimized=True).decode()
@@ -64,6 +65,9 @@ def test_what_moves_elements_by_less_than_a_pack_reads_them_singly(cupy):
             x[:, gk.concatenate([rows, rows])] + 1,
             gk.pad(x, ((1, 2), (0, 0))) * 2,
             gk.pad(x, ((0, 0), (3, 1))).sum(0),
+            gk.pad(x, ((0, 0), (4, 8))) + (gk.arange(28) < 6),
+            gk.concatenate([x[:, 8:], x[:, :6], x[:, :2]], 1) * 2,
+            gk.pad(x, ((0, 0), (0, 4))).reshape(5, 24) + 1,
             gk.dropout(x, 0.5),
         ]
 

@@ -6,7 +6,7 @@ import pytest
 import gkviz as gk
 from gkviz.runtime.codegen.cuda import geometry
 from tests.ops.harness import normal
-from tests.runtime.gpu.checks import check, check_all, launches_of, on_gpu, random_calls
+from tests.runtime.gpu.checks import check, check_all, launches_of, on_gpu, random_calls, starved
 from tests.runtime.gpu.large import PROGRAMS, batch_norm, clipped, graph_of
 
 
@@ -80,7 +80,4 @@ def test_over_four_million_elements_take_128_blocks_whatever_their_shape(dtype):
     for rows in (1, 3, 16, 100, 127, 1000, 4096, 20_000, 2**17, 2**20):
         shape = rows, 16 * (2**17 // rows + 1)
         for fn in (*programs(0), *programs(1)):
-            for launch in launches_of(gk.fuse(graph_of(fn, [shape] * 2, dtype))):
-                g, operands = launch.geometry, launch.flow.inputs
-                whole = sum(not buffer.size for buffer in operands)  # scratch has a size
-                assert g.blocks * g.chunks >= 128 or g.rows * g.columns * whole <= 4e6, (shape, g)
+            assert not starved(launches_of(gk.fuse(graph_of(fn, [shape] * 2, dtype))))

@@ -19,17 +19,18 @@ FEWEST_BLOCKS = 128  # about one for each multiprocessor of a large GPU
 _MOST_BLOCKS = 1 << 20  # beyond that, a block goes round its loop more often
 _MOST_CHUNKS = 65535  # CUDA's limit
 _MOST_LANES = 512
-_BLOCKS_TO_FILL = 1024  # enough to keep every multiprocessor busy to the end
-_ACCUMULATING_BLOCKS = 1024
-_ROWS_PER_ACCUMULATOR = 8
-_FEWEST_ACC = 512
+_BLOCKS_TO_FILL = 4096  # enough to keep every multiprocessor busy to the end
+_WAVES = 1
+_AHEAD = 4
+_SHORT_SHARE = 8  # packs for each lane
 _THREADS_TO_FILL = 1 << 17
 _LONG_SHARE = 1 << 16  # elements that one block reads in about the time of a few launches
 _SHORT_ROW = 512  # up to here a warp does, and shuffles need no barrier
 _PER_LANE = 8  # elements of a row
 _PER_THREAD = 4  # elements of an elementwise loop
 _ACROSS = 32
-_REGISTERS = 1 << 15  # that a block may fill with rows: half of all, as arithmetic needs some too
+_REGISTERS = 1 << 16  # of a multiprocessor
+_SPARE_REGISTERS = 32  # of a thread, for counters and addresses
 _SHARED_BYTES = 40 << 10  # for tiles, of the 48 KiB that a block can declare
 _TILE_COLUMNS = 64
 _TILE_ROWS = 32
@@ -106,28 +107,30 @@ class Geometry:
         alone = self.lanes == 1 or (self.lanes >= WARP and not self.interleaved)
         return (self.tiled or not alone) and self.rows % (self.teams * self.row_width) != 0
 
-    def is_starved(self, reads: int) -> bool:
-        """Whether reading this many elements with so few blocks would leave a GPU mostly idle."""
-        blocks = self.blocks * self.chunks
-        if blocks < FEWEST_BLOCKS and reads > LARGE:
-            return True
-        return blocks < 4 * FEWEST_BLOCKS and reads > blocks * _LONG_SHARE
 
-
-def deal(table: Table) -> Geometry:
+def deal(table: Table) -> Geometry | None:
     """The geometry in which neighbouring threads touch neighbouring memory.
 
-    It is starved only if the table needs whole rows, and has too few.
+    There is none if the table needs whole rows, and has too few to fill a GPU.
     """
     geometry = _tiled(table) or (_across(table) if table.side_by_side else _along(table))
-    if geometry.is_starved(table.reads) and not table.needs_whole_rows:
-        most = min(_ceil(_BLOCKS_TO_FILL, geometry.blocks), _ceil(geometry.steps, 2))
-        geometry = replace(geometry, chunks=most)
-    if table.accumulates:  # with fewer teams, as each leaves a whole row of partial results
-        few = min(geometry.blocks // _ROWS_PER_ACCUMULATOR, _ACCUMULATING_BLOCKS)
-        geometry = replace(geometry, blocks=min(geometry.blocks, max(few, _FEWEST_ACC)))
-    unrolled = geometry.tiled or (table.columns > 1 and _fits_registers(table, geometry))
-    return replace(geometry, unrolled=unrolled)
+    if _is_starved(table, geometry):
+        if table.needs_whole_rows:
+            return None
+        geometry = _with_rows_shared(geometry)
+    is_reused = table.needs_whole_rows or table.accumulates
+    is_worth_it = table.registers > 0 and (is_reused or geometry.steps <= _AHEAD)
+    if geometry.tiled or (is_worth_it and _fits_registers(table, geometry)):
+        geometry = replace(geometry, unrolled=True)
+    return _with_one_wave(table, geometry) if table.accumulates and geometry.unrolled else geometry
+
+
+def _is_starved(table: Table, geometry: Geometry) -> bool:
+    """Whether so few blocks would leave much of a GPU idle, for longer than more launches take."""
+    blocks = geometry.blocks * geometry.chunks
+    if blocks < FEWEST_BLOCKS and table.reads > LARGE:
+        return True
+    return blocks < 4 * FEWEST_BLOCKS and table.reads > blocks * _LONG_SHARE
 
 
 def _along(table: Table) -> Geometry:
@@ -164,9 +167,23 @@ def _tiled(table: Table) -> Geometry | None:
             tile = replace(tile, chunks=_ceil(table.columns, max(length, tile.span)))
             size = teams * (tile.steps * tile.span + 4) * table.tile_bytes
             fits = size <= _SHARED_BYTES and _fits_registers(table, tile)
-            if fits and tile.chunks <= _MOST_CHUNKS and not tile.is_starved(table.reads):
+            if fits and tile.chunks <= _MOST_CHUNKS and not _is_starved(table, tile):
                 return tile
     return None
+
+
+def _with_rows_shared(geometry: Geometry) -> Geometry:
+    """With many blocks to a row, but shares that are long beside a partial result."""
+    fewest, most = (_ceil(n, geometry.blocks) for n in (2 * FEWEST_BLOCKS, _BLOCKS_TO_FILL))
+    chunks = min(max(fewest, geometry.steps // _SHORT_SHARE), most, _ceil(geometry.steps, 2))
+    return replace(geometry, chunks=chunks)
+
+
+def _with_one_wave(table: Table, geometry: Geometry) -> Geometry:
+    """With only the blocks that a large GPU runs at once, as each team leaves partial results."""
+    registers = _SPARE_REGISTERS + 3 * _held(table, geometry) // 2
+    blocks = int(_WAVES * FEWEST_BLOCKS * max(1, _REGISTERS // (registers * geometry.threads)))
+    return replace(geometry, blocks=min(geometry.blocks, _ceil(blocks, geometry.chunks)))
 
 
 def _covering(table: Table, lanes: int, teams: int) -> Geometry:
@@ -179,8 +196,13 @@ def _covering(table: Table, lanes: int, teams: int) -> Geometry:
 
 
 def _fits_registers(table: Table, geometry: Geometry) -> bool:
-    held = geometry.steps * geometry.width * table.registers
-    return held * max(geometry.threads, BLOCK) <= _REGISTERS
+    """Half are left for arithmetic."""
+    return 2 * _held(table, geometry) * max(geometry.threads, BLOCK) <= _REGISTERS
+
+
+def _held(table: Table, geometry: Geometry) -> int:
+    """The registers that a thread fills with its part of a row."""
+    return geometry.steps * geometry.width * table.registers
 
 
 def _spreading(teams: int) -> int:

@@ -39,12 +39,6 @@ class Launch:
         """Only pointers, since CuPy would not notice a number passed in the wrong width."""
         return [*self.flow.inputs, *self.flow.outputs]
 
-    @property
-    def packed(self) -> LoopVar | None:
-        """The loop whose iterations a thread takes a pack at a time."""
-        loops = self.flow.outer if self.geometry.interleaved else self.flow.inner
-        return loops[-1] if self.geometry.width > 1 else None
-
 
 @dataclass(frozen=True)
 class GpuSchedule:
@@ -71,17 +65,17 @@ def gpu_schedule(flow: Dataflow, misaligned: Collection[int] = ()) -> GpuSchedul
 def _launches(flow: Dataflow, misaligned: frozenset[Buffer]) -> Iterator[Launch]:
     """One launch if that does it all and fills the GPU, and else those of its parts."""
     flow, table = as_table(flow, ALIGNMENT)
-    geometry = deal(table)
-    chunk, team = LoopVar(geometry.chunks), LoopVar(geometry.blocks * geometry.teams)
-    launch = Launch(flow, geometry, chunk, team, table.reads, misaligned)
     parts: Collection[Dataflow]
-    if table.needs_whole_rows and geometry.is_starved(table.reads):
-        parts = cut_after_first_reductions(flow)
-    elif awkward := [result for result in flow.results if _is_awkward(result, launch)]:
-        parts = cut_off(flow, awkward)
+    if geometry := deal(table):
+        chunk, team = LoopVar(geometry.chunks), LoopVar(geometry.blocks * geometry.teams)
+        launch = Launch(flow, geometry, chunk, team, table.reads, misaligned)
+        if awkward := [result for result in flow.results if _is_awkward(result, launch)]:
+            parts = cut_off(flow, awkward)
+        else:
+            launch, parts = _with_partials(launch)
+            yield launch
     else:
-        launch, parts = _with_partials(launch)
-        yield launch
+        parts = cut_after_first_reductions(flow)
     for part in parts:
         yield from _launches(part, misaligned)
 

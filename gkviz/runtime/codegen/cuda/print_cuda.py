@@ -69,7 +69,7 @@ class _Printer(CudaMemory):
             with self.rows():
                 if self.geometry.unrolled:
                     self.read_ahead(2)
-                self.statements(row_statements(self.launch), 2)
+                self.statements(row_statements(self.launch, self.packs), 2)
             if leaving:
                 self._leave(leaving)
         head = f'extern "C" __global__ void __launch_bounds__({self.geometry.threads}) {name}('

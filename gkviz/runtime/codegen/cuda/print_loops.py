@@ -12,6 +12,7 @@ from gkviz.runtime.codegen.c_printer import ATOM, Text
 from gkviz.runtime.codegen.cuda.expressions import CudaExpressions
 from gkviz.runtime.codegen.cuda.geometry import UNROLL
 from gkviz.runtime.codegen.cuda.launches import Launch
+from gkviz.runtime.codegen.cuda.packs import Packs
 from gkviz.runtime.codegen.variables import Index, Indexed, LoopVar, extent, row_major
 
 
@@ -19,6 +20,7 @@ class CudaLoops(CudaExpressions, ABC):
     def __init__(self, launch: Launch, named: bool) -> None:
         super().__init__(launch.flow, named=named)
         self.launch, self.flow, self.geometry = launch, launch.flow, launch.geometry
+        self.packs = Packs(launch)
         self.row = "row" if self.flow.inner else "n"
         self.int = "int" if _fits_32_bits(launch) else "int64_t"
         self.conditions: list[str] = []  # for writing anything here
@@ -51,7 +53,7 @@ class CudaLoops(CudaExpressions, ABC):
 
     def index(self, index: Index) -> Text:
         """With `row` or `column` itself wherever its counters would only add up to it again."""
-        per_slot = index.stride(self.launch.packed) if self.launch.packed and self._in_pack else 0
+        per_slot = index.stride(self.packs.counter) if self.packs.counter and self._in_pack else 0
         for flat, counters in self._flat:
             step = index.stride(counters[-1]) if len(counters) > 1 else 0
             strides = [step * stride for stride in row_major([c.extent for c in counters])]

@@ -23,7 +23,6 @@ _BANK_BYTES = 4
 class CudaMemory(CudaLoops, ABC):
     def __init__(self, launch: Launch, named: bool) -> None:
         super().__init__(launch, named)
-        self.loops, _ = dependencies(launch.flow)
         self.ahead: dict[Load, str] = {}  # where an operand is that was read ahead for the row
         self.places: dict[Buffer | Load, str] = {}  # the registers that stand for an element
 
@@ -40,29 +39,20 @@ class CudaMemory(CudaLoops, ABC):
     def pack_type(self, element: str) -> str:
         return f"Pack<{element}, {self.geometry.width}>"
 
-    def _is_packed(self, buffer: Buffer, index: Index) -> bool:
-        """Whether the slots of every pack are neighbours in `buffer`, and start aligned."""
-        packed, width = self.launch.packed, self.geometry.width
-        if not packed or index.stride(packed) != 1 or buffer in self.launch.misaligned:
-            return False
-        rest = index.without(packed)
-        is_steady = all(packed not in self.loops.get(var, ()) for var in rest.variables)
-        return is_steady and not any(n % width for n in (rest.offset, *(f for _, f in rest.terms)))
-
     def _fetched(self, load: Load) -> str:
         place, width = self._place(load.buffer, load.index), self.geometry.width
         return f"load<{width}>(&{place})" if width > 1 else place
 
     def read_ahead(self, depth: int) -> None:
         """Start all the loads of a row at once, so that they wait for memory together."""
-        g = self.geometry
+        g, (loops, _) = self.geometry, dependencies(self.flow)
         tiled = transposed_loads(self.flow) if g.tiled else []
         held = {
             load: self._claim(load.buffer, "row")
             for load in self.flow.variables
             if isinstance(load, Load) and is_regular(load) and load not in tiled
-            if is_per_element(self.loops[load], self.flow)
-            if g.width == 1 or self._is_packed(load.buffer, load.index)
+            if is_per_element(loops[load], self.flow)
+            if g.width == 1 or self.packs.can_load(load)
         }
         for load, name in held.items():
             kind = stored_type(load.buffer.dtype)
@@ -110,7 +100,7 @@ class CudaMemory(CudaLoops, ABC):
         stores = []
         for statement in loop.body:
             match statement:
-                case Let(Load() as load) if self._comes_in_packs(load):
+                case Let(Load() as load) if load not in self.ahead and self.packs.can_load(load):
                     value = self._fetched(load)
                     for guard in load.args:
                         empty = self.pack_type(stored_type(load.buffer.dtype))
@@ -120,17 +110,13 @@ class CudaMemory(CudaLoops, ABC):
                     name = self._claim(var, "pack")
                     self.write(depth, f"{self.pack_type(c_type(var.dtype))} {name};")
                     self.places[buffer] = f"{name}[slot]"
-                case Write(buffer, index, folds=None) if self._is_packed(buffer, index):
+                case Write(buffer, index, folds=None) if self.packs.is_aligned(index):
                     stores.append((statement, self._declare_pack(buffer, buffer, depth)))
         with self.slots(depth):
             self.statements(loop.body, depth + 1)
         for write, name in stores:
             place = self._place(write.buffer, write.index)
             self._write_if(depth, self._conditions(write), f"store(&{place}, {name});")
-
-    def _comes_in_packs(self, load: Load) -> bool:
-        is_steady = all(self.launch.packed not in self.loops[guard] for guard in load.args)
-        return is_steady and load not in self.ahead and self._is_packed(load.buffer, load.index)
 
     def _declare_pack(
         self, buffer: Buffer, element: Buffer | Load, depth: int, start: str = ""

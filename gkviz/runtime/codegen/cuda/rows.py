@@ -5,13 +5,14 @@ A later traversal computes its values afresh, from operands that are in register
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
 from gkviz.ir.scalars import Constant, Var
 from gkviz.runtime.codegen.c_printer import mentions
 from gkviz.runtime.codegen.cuda.launches import Launch
+from gkviz.runtime.codegen.cuda.packs import Packs
 from gkviz.runtime.codegen.loops import Accumulate, Let, Loop, Reduce, Statement, Store
 from gkviz.runtime.codegen.lower import Result
 from gkviz.runtime.codegen.schedule import accumulator, dependencies
@@ -34,7 +35,7 @@ class PackLoop(Loop):
     """A loop over the slots of one pack."""
 
 
-def row_statements(launch: Launch) -> list[Statement]:
+def row_statements(launch: Launch, packs: Packs) -> list[Statement]:
     flow = launch.flow
     loops, levels = dependencies(flow)
     column = LoopVar(launch.geometry.columns)
@@ -83,19 +84,17 @@ def row_statements(launch: Launch) -> list[Statement]:
             totals = {var: accumulator(var.kind, var.dtype, terms) for var in reductions}
             row.append(Reduce(totals, Loop(column, tuple(body))))
             known.update(reductions)
-    return _in_packs(row, launch, loops) if launch.packed else row
+    return _in_packs(row, packs) if packs.counter else row
 
 
-def _in_packs(
-    body: Sequence[Statement], launch: Launch, loops: Mapping[Var, frozenset[LoopVar]]
-) -> list[Statement]:
+def _in_packs(body: Sequence[Statement], packs: Packs) -> list[Statement]:
     """With a `PackLoop` around each run of statements that differ from slot to slot of a pack."""
 
     def is_per_slot(statement: Statement) -> bool:
         if isinstance(statement, Accumulate) or (isinstance(statement, Store) and statement.folds):
             return True  # it counts how often it runs
         read = [statement.var] if isinstance(statement, Let) else mentions([statement])
-        return any(launch.packed in loops[var] for var in read)
+        return not packs.per_slot.isdisjoint(read)
 
     packed: list[Statement] = []
     runs = [list(run) for _, run in groupby(body, lambda s: isinstance(s, Reduce))]
@@ -103,7 +102,7 @@ def _in_packs(
         each: list[Statement] = []
         for statement in run:
             if isinstance(statement, Reduce):
-                inside = tuple(_in_packs(statement.loop.body, launch, loops))
+                inside = tuple(_in_packs(statement.loop.body, packs))
                 packed.append(replace(statement, loop=replace(statement.loop, body=inside)))
             else:
                 (each if is_per_slot(statement) else packed).append(statement)
@@ -111,5 +110,5 @@ def _in_packs(
         kept = [s.var for s in each if isinstance(s, Let) and s.var in later]
         each += [Keep(Buffer("", var.dtype), Index(), var) for var in kept]
         if each:
-            packed.append(PackLoop(LoopVar(launch.geometry.width), tuple(each)))
+            packed.append(PackLoop(LoopVar(packs.width), tuple(each)))
     return packed

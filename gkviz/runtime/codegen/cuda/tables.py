@@ -34,7 +34,7 @@ def as_table(flow: Dataflow, pack_bytes: int) -> tuple[Dataflow, Table]:
     loops, _ = dependencies(flow)
     loads = [var for var in flow.variables if isinstance(var, Load)]
     sums = [result.value for result in flow.results if is_column_reduction(result, flow)]
-    held = [load for load in loads if is_per_element(loops[load], flow)]
+    held = [load for load in loads if is_per_element(loops[load], flow) and not load.args]
     rows, columns = extent(flow.outer), extent(flow.inner)
     return flow, Table(
         rows,
@@ -42,7 +42,7 @@ def as_table(flow: Dataflow, pack_bytes: int) -> tuple[Dataflow, Table]:
         side_by_side=along not in flow.inner,
         width=_width(flow, along, pack_bytes) if along else 1,
         reads=max(rows * columns, sum(extent(loops[load]) for load in loads)),
-        registers=max(1, sum(max(1, var.dtype.itemsize // 4) for var in (*held, *sums))),
+        registers=sum(max(1, var.dtype.itemsize // 4) for var in (*held, *sums)),
         tile_bytes=sum(load.buffer.dtype.itemsize for load in transposed_loads(flow))
         * (along in flow.inner),
         reduces=reduces,
