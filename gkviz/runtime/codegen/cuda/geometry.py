@@ -20,15 +20,13 @@ _MOST_BLOCKS = 1 << 20  # beyond that, a block goes round its loop more often
 _MOST_CHUNKS = 65535  # CUDA's limit
 _MOST_LANES = 512
 _BLOCKS_TO_FILL = 4096  # enough to keep every multiprocessor busy to the end
-_WAVES = 1
-_AHEAD = 4
-_SHORT_SHARE = 8  # packs for each lane
+_SHORT_SHARE = 8  # packs for each lane of a row that blocks share
 _THREADS_TO_FILL = 1 << 17
 _LONG_SHARE = 1 << 16  # elements that one block reads in about the time of a few launches
 _SHORT_ROW = 512  # up to here a warp does, and shuffles need no barrier
 _PER_LANE = 8  # elements of a row
 _PER_THREAD = 4  # elements of an elementwise loop
-_ACROSS = 32
+_ACROSS = 32  # teams of a block that goes down long columns
 _REGISTERS = 1 << 16  # of a multiprocessor
 _SPARE_REGISTERS = 32  # of a thread, for counters and addresses
 _SHARED_BYTES = 40 << 10  # for tiles, of the 48 KiB that a block can declare
@@ -119,7 +117,7 @@ def deal(table: Table) -> Geometry | None:
             return None
         geometry = _with_rows_shared(geometry)
     is_reused = table.needs_whole_rows or table.accumulates
-    is_worth_it = table.registers > 0 and (is_reused or geometry.steps <= _AHEAD)
+    is_worth_it = table.registers > 0 and (is_reused or geometry.steps <= UNROLL)
     if geometry.tiled or (is_worth_it and _fits_registers(table, geometry)):
         geometry = replace(geometry, unrolled=True)
     return _with_one_wave(table, geometry) if table.accumulates and geometry.unrolled else geometry
@@ -182,7 +180,7 @@ def _with_rows_shared(geometry: Geometry) -> Geometry:
 def _with_one_wave(table: Table, geometry: Geometry) -> Geometry:
     """With only the blocks that a large GPU runs at once, as each team leaves partial results."""
     registers = _SPARE_REGISTERS + 3 * _held(table, geometry) // 2
-    blocks = int(_WAVES * FEWEST_BLOCKS * max(1, _REGISTERS // (registers * geometry.threads)))
+    blocks = FEWEST_BLOCKS * max(1, _REGISTERS // (registers * geometry.threads))
     return replace(geometry, blocks=min(geometry.blocks, _ceil(blocks, geometry.chunks)))
 
 

@@ -12,14 +12,13 @@ from gkviz.runtime.codegen.tiling import joined, most_contiguous, with_innermost
 from gkviz.runtime.codegen.variables import Load, LoopVar, Reduction, extent
 
 _NARROWEST_TILE = 16
-_KEEP_TABLE = True
 
 
 def as_table(flow: Dataflow, pack_bytes: int) -> tuple[Dataflow, Table]:
     """`flow` with its outer loops for rows and its inner ones for columns, and its measures."""
     needs_whole_rows = any(isinstance(var, Reduction) for var in flow.variables)
     reduces = needs_whole_rows or any(result.reduced_loops for result in flow.results)
-    if not needs_whole_rows and (reduces or not flow.outer or not _KEEP_TABLE):
+    if not needs_whole_rows and (reduces or not flow.outer):
         flow = replace(flow, outer=flow.outer + flow.inner, inner=())
     flow = joined(flow)
     along, crossing = _directions(flow)
