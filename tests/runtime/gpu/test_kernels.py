@@ -206,6 +206,7 @@ def test_names_never_become_code(cupy):
     names = ["a::b", "*/ int", '"q"', "层", "n" * 500, "\n#error", "a\\", "NAN", "expf", "MAX"]
     names += ["threadIdx", "class", "row", "column", "lane", "team", "Sum", "across_warp", "n"]
     names += ["cudaHostAllocMapped", "int64_t", "half", "kernel_0", "__syncthreads", "this"]
-    arrays = {name: normal(5, 3, seed=seed) / 9 for seed, name in enumerate(names)}
+    names += ["Pack", "load", "store", "slot", "step", "turn", "x_pack", "x_row", "x"]
+    arrays = {name: normal(5, 4, seed=seed) / 9 for seed, name in enumerate(names)}
     graph = gk.trace(lambda **named: gk.softmax(sum(named.values())), **arrays)
     check_all(cupy, [(graph, list(arrays.values()))])

@@ -18,19 +18,30 @@ def spread(axis):
 
 
 @pytest.mark.parametrize(
-    ("axis", "shape", "right", "wrong"),
+    ("fn", "shape", "right", "wrong"),
     [
-        (1, (3, 600), "__syncthreads();  // every warp has written", ""),
-        (1, (3, 600), "__syncthreads();  // every warp has read", "//"),
-        (0, (600, 40), "__syncthreads();  // every lane has written", ""),
-        (0, (600, 40), "__syncthreads();  // every lane has read", "//"),
-        (1, (3, 40), "bit = LANES / 2", "bit = LANES / 4"),
-        (1, (3, 5), "const bool has_row", "if (turn + threadIdx.x / 8 > 2) return; bool has_row"),
-        (1, (3, 5), "if (has_row && lane == 0) sum_1[row]", "if (lane == 0) sum_1[row + 1]"),
+        (spread(1), (3, 600), "__syncthreads();  // every warp has written", ""),
+        (spread(1), (3, 600), "__syncthreads();  // every warp has read", "//"),
+        (spread(0), (600, 40), "__syncthreads();  // every lane has written", ""),
+        (spread(0), (600, 40), "__syncthreads();  // every lane has read", "//"),
+        (spread(1), (3, 40), "bit = LANES / 2", "bit = LANES / 4"),
+        (
+            spread(1),
+            (3, 5),
+            "const bool has_row",
+            "if (turn + threadIdx.x / 8 > 2) return; bool has_row",
+        ),
+        (
+            spread(1),
+            (3, 5),
+            "if (has_row && lane == 0) sum_1[row]",
+            "if (lane == 0) sum_1[row + 1]",
+        ),
+        (lambda x: x + x.T, (40, 40), "__syncthreads();  // the tile is full", "//"),
     ],
 )
-def test_a_spoiled_kernel_fails(stand_in, monkeypatch, axis, shape, right, wrong):
-    check(stand_in, spread(axis), normal(*shape))
+def test_a_spoiled_kernel_fails(stand_in, monkeypatch, fn, shape, right, wrong):
+    check(stand_in, fn, normal(*shape))
     printed, texts = gpu_steps.print_cuda, []
 
     def spoiled(schedule, name, named=True):
@@ -40,8 +51,16 @@ def test_a_spoiled_kernel_fails(stand_in, monkeypatch, axis, shape, right, wrong
     monkeypatch.setattr(gpu_steps, "print_cuda", spoiled)
     symptoms = "Not equal to tolerance|lacks a lane|a write out of bounds"
     with pytest.raises(AssertionError, match=symptoms):
-        check(stand_in, spread(axis), normal(*shape))
+        check(stand_in, fn, normal(*shape))
     assert right in texts[-1]
+
+
+def test_a_pack_at_a_misaligned_address_fails(stand_in, monkeypatch):
+    schedule = gpu_steps.gpu_schedule
+    monkeypatch.setattr(gpu_steps, "gpu_schedule", lambda flow, misaligned: schedule(flow))
+    x = stand_in.asarray(normal(9))[1:]
+    with pytest.raises(AssertionError, match="a misaligned address"):
+        gk.fuse(gk.trace(gk.tanh, x))(x)
 
 
 def test_the_stand_in_refuses_what_cupy_does(stand_in):

@@ -69,9 +69,7 @@ class CudaMemory(CudaLoops, ABC):
         g, inside = self.geometry, depth + 1
         length, names = g.steps * g.span, [self._claim(load.buffer, "tile") for load in loads]
         own = [f"{g.span} * step", f"{g.width} * lane + slot" if g.width > 1 else "lane"]
-        self.write(
-            depth, "// Neighbouring threads read a tile down its columns, as it lies in memory."
-        )
+        self.write(depth, "// Neighbouring threads read down the columns, as they lie in memory.")
         self.write(depth, "// The padding puts a column's elements in different banks.")
         for load, name in zip(loads, names, strict=True):
             kind, padded = stored_type(load.buffer.dtype), length + _padding(load.buffer.dtype)

@@ -18,22 +18,19 @@ def as_table(flow: Dataflow, pack_bytes: int) -> tuple[Dataflow, Table]:
     """`flow` with its outer loops for rows and its inner ones for columns, and its measures."""
     needs_whole_rows = any(isinstance(var, Reduction) for var in flow.variables)
     reduces = needs_whole_rows or any(result.reduced_loops for result in flow.results)
+    # The last stage of a kernel keeps its rows, so that what is per row is computed once.
     if not needs_whole_rows and (reduces or not flow.outer):
         flow = replace(flow, outer=flow.outer + flow.inner, inner=())
     flow = joined(flow)
-    along, crossing = _directions(flow)
-    if reduces and not needs_whole_rows:
-        reductions = (result for result in flow.results if result.reduced_loops)
-        largest = max(reductions, key=lambda r: (extent(r.loops), extent(r.index.counters)))
-        down = largest.reduced_loops
-        flow = with_rows_along(flow, down - {crossing} if along in down else down)
-    elif along and crossing and not needs_whole_rows:
-        flow = with_rows_along(replace(flow, outer=flow.outer + flow.inner), frozenset([along]))
+    along, crossing = _directions(flow, needs_whole_rows)
+    if not needs_whole_rows:
+        flow = _with_columns(flow, along, crossing)
     flow = with_innermost(with_innermost(flow, crossing), along)
     loops, _ = dependencies(flow)
     loads = [var for var in flow.variables if isinstance(var, Load)]
     sums = [result.value for result in flow.results if is_column_reduction(result, flow)]
     held = [load for load in loads if is_per_element(loops[load], flow) and not load.args]
+    tiled = transposed_loads(flow) if along in flow.inner else []
     rows, columns = extent(flow.outer), extent(flow.inner)
     return flow, Table(
         rows,
@@ -42,12 +39,22 @@ def as_table(flow: Dataflow, pack_bytes: int) -> tuple[Dataflow, Table]:
         width=_width(flow, along, pack_bytes) if along else 1,
         reads=max(rows * columns, sum(extent(loops[load]) for load in loads)),
         registers=sum(max(1, var.dtype.itemsize // 4) for var in (*held, *sums)),
-        tile_bytes=sum(load.buffer.dtype.itemsize for load in transposed_loads(flow))
-        * (along in flow.inner),
+        tile_bytes=sum(load.buffer.dtype.itemsize for load in tiled),
         reduces=reduces,
         needs_whole_rows=needs_whole_rows,
         accumulates=bool(sums),
     )
+
+
+def _with_columns(flow: Dataflow, along: LoopVar | None, crossing: LoopVar | None) -> Dataflow:
+    """With the loops of its largest reduction for columns, or else one side of a tile."""
+    if reductions := [result for result in flow.results if result.reduced_loops]:
+        largest = max(reductions, key=lambda r: (extent(r.loops), extent(r.index.counters)))
+        reduced = largest.reduced_loops
+        return with_rows_along(flow, reduced - {crossing} if along in reduced else reduced)
+    if along and crossing:
+        return with_rows_along(replace(flow, outer=flow.outer + flow.inner), frozenset([along]))
+    return flow
 
 
 def is_per_element(loops: frozenset[LoopVar], flow: Dataflow) -> bool:
@@ -76,14 +83,13 @@ def transposed_loads(flow: Dataflow) -> list[Load]:
 
 def _crossing(load: Load, along: LoopVar) -> LoopVar | None:
     """The loop in whose direction `load` is contiguous, if it takes long strides `along`."""
-    is_apart = (
-        is_regular(load) and min(abs(load.index.stride(along)), along.extent) >= _NARROWEST_TILE
-    )
-    loops = (c for c in load.index.counters if load.index.stride(c) == 1) if is_apart else ()
+    if not is_regular(load) or min(abs(load.index.stride(along)), along.extent) < _NARROWEST_TILE:
+        return None
+    loops = (counter for counter in load.index.counters if load.index.stride(counter) == 1)
     return next((counter for counter in loops if counter.extent >= _NARROWEST_TILE), None)
 
 
-def _directions(flow: Dataflow) -> tuple[LoopVar | None, LoopVar | None]:
+def _directions(flow: Dataflow, has_rows: bool) -> tuple[LoopVar | None, LoopVar | None]:
     """The loop for neighbouring threads to go along, and any that an operand would have them take.
 
     In such a conflict the results decide, since only operands pass through tiles.
@@ -93,10 +99,9 @@ def _directions(flow: Dataflow) -> tuple[LoopVar | None, LoopVar | None]:
     loads = [var for var in flow.variables if isinstance(var, Load)]
     for along in (*(c for index in stored for c in index.counters if index.stride(c) == 1), usual):
         for load in loads:
-            if along and (crossing := _crossing(load, along)):
-                is_fixed = any(isinstance(var, Reduction) for var in flow.variables)
-                if not is_fixed or (along in flow.inner and crossing in flow.outer):
-                    return along, crossing
+            crossing = _crossing(load, along) if along else None
+            if crossing and (not has_rows or (along in flow.inner and crossing in flow.outer)):
+                return along, crossing
     return usual, None
 
 
