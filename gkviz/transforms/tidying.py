@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from gkviz.ir.active import current_builder
 from gkviz.ir.dependence import live_nodes
-from gkviz.ir.op import Kind
+from gkviz.ir.op import Kind, Op
 from gkviz.ir.records import Node, Value
+from gkviz.ops.arithmetic import subtract
 from gkviz.ops.views import reshape, transpose
 from gkviz.tracing.tensor import Tensor, value_of
 
@@ -44,25 +45,23 @@ class _Tidier:
             case "transpose":
                 return self._transposed(x[0], node.attrs["axes"])
             case op if op in _ODD and (inner := self._made_by("neg", x[0])):
-                positive = replace(node, inputs=(inner.inputs[0], *node.inputs[1:]))
-                return -self._again(positive)  # on its way to a sum, where it becomes a minus
+                return -self._again(node, inner.inputs[0], *node.inputs[1:])  # toward a `sub`
             case "add" if inner := self._made_by("neg", x[1]):
-                return x[0] - Tensor(inner.inputs[0])
+                return self._again(node, node.inputs[0], inner.inputs[0], op=subtract)
             case "add" if inner := self._made_by("neg", x[0]):
-                return x[1] - Tensor(inner.inputs[0])
+                return self._again(node, node.inputs[1], inner.inputs[0], op=subtract)
         if node.definition.kind is Kind.POINTWISE and len(x) == 2:
             for i in (0, 1):  # the op broadcasts by itself
                 inner = self._made_by("broadcast_to", x[i])
                 if inner and x[1 - i].shape == x[i].shape:
-                    inputs = (*node.inputs[:i], inner.inputs[0], *node.inputs[i + 1 :])
-                    return self._again(replace(node, inputs=inputs))
+                    return self._again(node, *node.inputs[:i], *inner.inputs, *node.inputs[i + 1 :])
         return None
 
-    def _again(self, node: Node) -> Tensor:
+    def _again(self, node: Node, *inputs: Value, op: Op | None = None) -> Tensor:
+        """`node` on other inputs, which may let it be shorter still."""
+        node = replace(node, definition=op or node.definition, inputs=inputs)
         shorter = self.shorter(node)
-        return (
-            node.definition(*map(Tensor, node.inputs), **node.attrs) if shorter is None else shorter
-        )
+        return node.definition(*map(Tensor, inputs), **node.attrs) if shorter is None else shorter
 
     def _transposed(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         """`x.T.T` is `x`, and `(a @ b.T).T` is `b @ a.T`."""

@@ -150,6 +150,26 @@ def test_a_module_with_a_foreign_call_agrees_with_pytorch():
     assert_close(gk.jvp(graph, "x")(x, {"x": t})[1], want.numpy())
 
 
+@torch.library.custom_op("gkviz_tests::cube", mutates_args=())
+def opaque_cube(x: torch.Tensor) -> torch.Tensor:
+    return x**3
+
+
+opaque_cube.register_fake(torch.empty_like)
+opaque_cube.register_autograd(
+    lambda ctx, g: torch.from_numpy(3 * g.detach().numpy() * ctx.x.detach().numpy() ** 2),
+    setup_context=lambda ctx, inputs, output: setattr(ctx, "x", inputs[0]),
+)
+
+
+@pytest.mark.parametrize("op", [torch.nn.functional.pdist, opaque_cube], ids=["pdist", "custom"])
+def test_a_foreign_call_needs_no_second_derivative(op):
+    x, t = normal(4, 3), normal(4, 3, seed=1)
+    graph = gk.from_torch(lambda x: op(x), torch.tensor(x))
+    assert any(node.definition.foreign for node in graph.nodes)
+    assert_close(gk.jvp(graph)(x, {"x": t})[1], slope(graph, x, t))
+
+
 def test_bad_input_is_named():
     graph = gk.trace(lambda x, count: x * count, X, np.array(2))
     with pytest.raises(ShapeError, match=r"x_tangent must be float64\[3\], but is float64\[2\]"):

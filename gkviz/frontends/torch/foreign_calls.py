@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +75,45 @@ class GradientCall(TorchCall):
             ys, variables, gs, create_graph=is_differentiated, materialize_grads=True
         )
         return [g.to_dense() for g in gradients]
+
+    def vjp(self, results: tuple[int, ...], wrt: tuple[int, ...]) -> TorchCall:
+        is_for_seeds = max(wrt) < len(self.results)
+        return (TangentCall if is_for_seeds else GradientCall)(self, results, wrt)
+
+
+@dataclass(frozen=True, eq=False)
+class TangentCall(GradientCall):
+    """The gradient of a gradient for its seeds, which is a tangent of the op's results.
+
+    A gradient is linear in its seeds. So where PyTorch cannot differentiate it, as for `cdist`,
+    the seed that is 1 at one element gives that element of the tangent.
+    """
+
+    forward: GradientCall
+
+    def on_tensors(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        with suppress(RuntimeError):
+            tangents = super().on_tensors(tensors)
+            if any(t.any() for t in tangents):  # a backward that leaves autograd gives zeros
+                return tangents
+        given, operands = tensors[: len(self.results)], [*tensors[len(self.results) :]]
+        zeros = [torch.zeros_like(seed) for seed in operands[: len(self.forward.results)]]
+
+        def element(position: int, index: tuple[int, ...], unit: complex) -> torch.Tensor:
+            seeds = [zero.clone() for zero in zeros]
+            seeds[position][index] = unit
+            row = self.forward.on_tensors([*seeds, *operands[len(seeds) :]])
+            terms = [
+                (row[i].conj() * t).real.sum() for i, t in zip(self.results, given, strict=True)
+            ]
+            return unit * torch.stack(terms).sum()
+
+        tangents = [zeros[position].clone() for position in self.wrt]
+        for position, tangent in zip(self.wrt, tangents, strict=True):
+            units = (1, 1j) if tangent.is_complex() else (1,)
+            for index in np.ndindex(tangent.shape) if any(t.any() for t in given) else ():
+                tangent[index] = sum(element(position, index, unit) for unit in units)
+        return tangents
 
 
 def leaves(returned: Any) -> list[Any]:
