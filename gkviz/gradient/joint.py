@@ -29,14 +29,7 @@ Rules = Mapping[str, Rule] | None
 
 
 def grad(graph: Graph, wrt: Names = None, recompute: Any = "none", *, rules: Rules = None) -> Graph:
-    """A graph, called like `graph`, that returns `(outputs, {name: gradient})`.
-
-    The first output is the loss and must be a scalar. `wrt` names values, or an argument that
-    holds several; it defaults to the parameters, or to all float inputs if there are none.
-    `recompute` says what the backward pass computes again so that it need not be saved: "none",
-    "min_cut" for whatever saves the most bytes, or the names of values and scopes.
-    `rules` replaces the gradient rules of some ops, by name, for this call.
-    """
+    """A graph, called like `graph`, that returns `(outputs, {name: gradient})`."""
     loss = require_graph(graph, "gk.grad").outputs[0]
     if loss.type.sizes != () or not dtypes.is_float(loss.dtype):
         raise GradientError(

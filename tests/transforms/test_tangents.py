@@ -162,7 +162,11 @@ opaque_cube.register_autograd(
 )
 
 
-@pytest.mark.parametrize("op", [torch.nn.functional.pdist, opaque_cube], ids=["pdist", "custom"])
+def segment_products(x):
+    return torch.segment_reduce(x, "prod", lengths=torch.tensor([1, 3]))
+
+
+@pytest.mark.parametrize("op", [segment_products, opaque_cube], ids=["built in", "custom"])
 def test_a_foreign_call_needs_no_second_derivative(op):
     x, t = normal(4, 3), normal(4, 3, seed=1)
     graph = gk.from_torch(lambda x: op(x), torch.tensor(x))
