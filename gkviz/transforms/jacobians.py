@@ -21,6 +21,7 @@ from gkviz.ir.dependence import live_nodes
 from gkviz.ir.graph import Graph, require_graph
 from gkviz.ir.op import Kind
 from gkviz.ir.records import Node, Origin, Role, Value
+from gkviz.ir.registry import OTHER_COMPOSITES
 from gkviz.ir.rewrite import Rewriter, collector_paused
 from gkviz.ir.sizes import Shape, Size, product
 from gkviz.ops.creation import ones, zeros
@@ -143,6 +144,7 @@ def _unit_vectors(*, count: Size, start: Size, shape: Shape, dtype: DType) -> Te
 
 
 _UNIT_VECTORS = new_op("unit_vectors", Kind.COMPOSITE, _unit_vectors.__doc__, body=_unit_vectors)
+OTHER_COMPOSITES.add(_UNIT_VECTORS)  # so that a policy can name it
 
 
 def _units(count: Size, start: Size, like: Value) -> Tensor:
