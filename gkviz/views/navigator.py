@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from gkviz.debug.finding import FAILED, PARTLY, PASSED
-from gkviz.errors import GkvizError
+from gkviz.errors import GkvizError, listing
 from gkviz.fusion.plan import Plan
 from gkviz.ir.records import FORWARD
 from gkviz.views.inner_nodes import guards_in
@@ -24,7 +24,7 @@ from gkviz.views.picture.outline import Outline
 from gkviz.views.picture.svg import Pane, draw, figure
 from gkviz.views.recipe import Recipe
 from gkviz.views.subject import Subject
-from gkviz.views.view import Focus, Spot, View
+from gkviz.views.view import Board, Focus, Spot, View
 
 MOST_BOXES = 500  # in one pane; opening more closes the groups opened before
 
@@ -98,12 +98,18 @@ class Navigator:
         return self.view.table()
 
     @cached_property
+    def _board(self) -> Board | None:
+        return self.view.board()
+
+    @cached_property
     def _chart(self) -> MemoryChart | None:
         return self.view.chart()
 
     @cached_property
     def _notices(self) -> list[Notice]:
-        return [*_verdicts(self.view.subject), *_about_guards(self.view.subject)]
+        subject = self.view.subject
+        numbers = () if self._board else _about_numbers(subject)  # a board has the sliders
+        return [*_verdicts(subject), *_about_guards(subject), *numbers]
 
     @cached_property
     def frame(self) -> dict[str, Any]:
@@ -115,6 +121,8 @@ class Navigator:
             "controls": join(self.view.controls()),
             "banner": _banner(self.view.subject, self._notices, isinstance(self.view.drawn, Plan)),
             "table": self._table and self._table.as_json(),
+            "board": self._board and self._board.html,
+            "variant": self.view.variant(),
             "steps": self.view.steps(),
             "chart": self._chart.html() if self._chart else "",
         }
@@ -147,7 +155,10 @@ class Navigator:
 
     def to_svg(self) -> str:
         table = [self._table.drawn()] if self._table else []
-        verdicts = (textwrap.wrap(text, 140) for text, _ in self._notices)
+        notes = [text for text, _ in self._notices]
+        if self._board:
+            table, notes = list(self._board.still), [*notes, self._board.note]
+        verdicts = (textwrap.wrap(text, 140) for text in notes)
         captions = [self.summary, *(line for lines in verdicts for line in lines)]
         below = self._chart.drawn() if self._chart else None
         return figure([*self.panes(self.opened), *table], captions, below)
@@ -187,6 +198,13 @@ def _about_guards(subject: Subject) -> Iterator[Notice]:
         data = "random data" if subject.runs.is_random else "these arrays"
         text = f"A guard fails{place}: on {data} the program would go another way."
         yield f"{FAILED} {text} What comes after it has no values.", _show(node.name)
+
+
+def _about_numbers(subject: Subject) -> Iterator[Notice]:
+    if numbers := subject.settings.numbers:
+        listed = listing(f"{name} = {number:.7g}" for name, number in numbers.items())
+        back = controls.setter("Use those given", ["numbers"], {})
+        yield f"{PARTLY} The values are for {listed}, as the sliders have set.", back
 
 
 def _show(name: str) -> Markup:

@@ -25,5 +25,6 @@ def workbench_for(thing: Given | Diff | Plan) -> Workbench:
 def first_place(bench: Workbench) -> tuple[str, tuple[str, ...]]:
     """A view and a selection: the fault if there is one, and else the last stage that was given."""
     subject = bench.subject
-    view = "fusion" if subject.program.plan else "gradient" if subject.has_backward else "graph"
+    is_derived = subject.has_backward or subject.has_tangents
+    view = "fusion" if subject.program.plan else "gradient" if is_derived else "graph"
     return bench.place_of_fault() or (view if view in bench.views else next(iter(bench.views)), ())

@@ -10,10 +10,12 @@ import ast
 import itertools
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gkviz.arrays.backends import to_host
 from gkviz.base.trees import LEAF, flatten
 from gkviz.errors import GkvizError
 from gkviz.expander.policy import Policy
@@ -71,6 +73,42 @@ class Recipe:
             name = self._explored(plan)
         return [*self._lines, f"{name}.explain({a!r}, {b!r})"]
 
+    def deriving(self, maker: str, **options: Any) -> list[str]:
+        """The lines that call `gk.jvp`, `gk.jacobian` or `gk.tape` as the Gradient view does.
+
+        There are none if a tape's arguments are too many to spell.
+        """
+        subject = self.subject
+        if subject.function is subject.graph:
+            graph = self._assign("graph", self._bound())
+            wrt = self._wrt(graph)
+        else:
+            graph, wrt = self._at_hand(subject.function), list(subject.wrt)
+        options = {**options, "wrt": wrt} if wrt else options
+        try:
+            arguments = subject.function.signature.arguments if maker == "tape" else ()
+            spelt = [self._data(argument) for argument in arguments if argument.inputs]
+        except _Unspelt:
+            return []
+        return [*self._lines, self._call(maker, [graph, *spelt], options)]
+
+    def _data(self, argument: Argument) -> str:
+        """A number, or a variable that holds just what the values are for; failing that, specs."""
+        subject = self.subject
+        if subject.runs.has_arrays and not subject.runs.is_random:
+            every = subject.runs.arguments(subject.graph)
+            arrays = [to_host(every[name]) for name in argument.inputs]
+            if argument.tree.is_leaf and arrays[0].ndim == 0 and np.isfinite(arrays[0]):
+                return repr(arrays[0].item())
+            holders = (thing for _, thing in self._things if _holds(thing, argument, arrays))
+            if (holder := next(holders, None)) is not None:
+                return self._variable(holder)
+        return self._specs(argument, subject.function)
+
+    def _bound(self) -> str:
+        made = self._traced() if self._retyped() else self._given()
+        return made + (f".bind({keywords(self.settings.sizes)})" if self.settings.sizes else "")
+
     def _plan(self, graph: str) -> str:
         settings, options = self.settings, [graph]
         options += [f"{self._gk}.{settings.policy!r}"] if settings.policy != Policy() else []
@@ -86,9 +124,7 @@ class Recipe:
         subject, settings = self.subject, self.settings
         if subject.has_backward and settings.recompute:
             return self._assign("step", self._at_hand(subject.joint))
-        made = self._traced() if self._retyped() else self._given()
-        bound = f".bind({keywords(settings.sizes)})" if settings.sizes else ""
-        graph = self._assign("step" if subject.has_backward else "graph", made + bound)
+        graph = self._assign("step" if subject.has_backward else "graph", self._bound())
         if subject.has_backward or not self._differentiates():
             return graph
         options = {"wrt": self._wrt(graph), "recompute": settings.recompute}
@@ -151,11 +187,14 @@ class Recipe:
         making = self.program.making
         if making and making.needs_data:
             return self._converted(argument, given)
+        return self._specs(argument, self.subject.traced)
+
+    def _specs(self, argument: Argument, graph: Graph) -> str:
         if len(argument.inputs) > _MOST_SPECS or not _is_literal(
             argument.tree.build(itertools.count())
         ):
             raise _Unspelt
-        specs = (Verbatim(self._spec(self.subject.traced[name])) for name in argument.inputs)
+        specs = (Verbatim(self._spec(graph[name])) for name in argument.inputs)
         return repr(argument.tree.build(specs))
 
     def _converted(self, argument: Argument, given: Any) -> str:
@@ -232,6 +271,18 @@ def _begins_with(joint: Graph, forward: Graph) -> bool:
     ours, theirs = joint.parameters.held, forward.parameters.held
     has_weights = all(ours.get(name) is held for name, held in theirs.items())
     return has_weights and joint.outputs[: len(forward.outputs)] == forward.outputs
+
+
+def _holds(thing: Any, argument: Argument, arrays: list[np.ndarray]) -> bool:
+    """Whether a variable has these NumPy arrays, nested as the argument is."""
+    if not isinstance(thing, argument.tree.kind or np.ndarray):
+        return False
+    with suppress(RecursionError):  # a container may hold itself
+        leaves, tree = flatten(thing, lambda leaf: isinstance(leaf, np.ndarray))
+        pairs = zip(leaves, arrays, strict=False)
+        is_alike = tree.paths("") == argument.tree.paths("")
+        return is_alike and all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in pairs)
+    return False
 
 
 def _is_literal(thing: Any) -> bool:

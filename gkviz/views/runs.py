@@ -24,6 +24,7 @@ from gkviz.ir.types import substitute
 from gkviz.runtime.budget import peak_bytes, require_memory
 from gkviz.views.program import Given
 from gkviz.views.settings import Settings
+from gkviz.views.tangents import given_tangents
 from gkviz.views.tour import Iterations, Tour
 from gkviz.views.unfolded import TOP, Place, folded, unfolded
 
@@ -81,7 +82,10 @@ class Runs:
         return sum(map(self._estimate.bytes, graph.values.values())) <= CHEAP_BYTES
 
     def arguments(self, graph: Graph) -> dict[str, Any]:
-        """What to call a stage with. A cotangent that the user did not give is all ones."""
+        """What to call a stage with. A cotangent or tangent that the user did not give is all ones.
+
+        But when the tangents follow one input, those of the others are zeros.
+        """
         if not self.has_arrays:
             remedy = "Give them, as in gk.explore(graph, x), or use random data."
             raise GkvizError("there are no arrays to run on", remedy)
@@ -89,7 +93,24 @@ class Runs:
             inputs = sum(map(self._estimate.bytes, graph.inputs))
             require_memory(graph.name, inputs + peak_bytes(folded(graph), self._estimate))
         missing = [value for value in graph.inputs if value.name not in self._inputs]
-        return {**self._inputs, **{v.name: np.ones(self._shape(v), v.dtype) for v in missing}}
+        along = self.direction(graph)
+        still = {
+            graph.tangents[name] for name in self.directions(graph) if along not in (name, "*")
+        }
+        seeds = {v.name: np.full(self._shape(v), v.name not in still, v.dtype) for v in missing}
+        return {**self._inputs, **seeds}
+
+    def directions(self, graph: Graph) -> list[str]:
+        """The inputs whose tangents the explorer has to make up."""
+        pairs = given_tangents(graph).items()
+        return [value.name for value, tangent in pairs if tangent.name not in self._graph]
+
+    def direction(self, graph: Graph) -> str:
+        """The one whose tangent is ones, or `*` for all. Unasked, only a scalar goes alone."""
+        names, along = self.directions(graph), self._settings.along
+        if along in names or along == "*" or not names:
+            return along
+        return names[0] if graph[names[0]].type.sizes == () else "*"
 
     def made_up(self, graph: Graph) -> list[str]:
         """In words, what `arguments` gives a stage that the user did not."""
@@ -110,8 +131,9 @@ class Runs:
         if self._given is None:
             rng = np.random.default_rng(0)
             return {value.name: self._random(rng, value) for value in self._graph.inputs}
-        retyped = self._settings.dtypes
-        return {n: x.astype(retyped[n]) if n in retyped else x for n, x in self._given.items()}
+        retyped, numbers = self._settings.dtypes, self._settings.numbers
+        given = {n: x.astype(retyped[n]) if n in retyped else x for n, x in self._given.items()}
+        return given | {n: np.asarray(numbers[n], given[n].dtype) for n in numbers if n in given}
 
     def _random(self, rng: np.random.Generator, value: Value) -> np.ndarray:
         shape = self._shape(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +11,7 @@ from gkviz.arrays.gpu import is_on_gpu
 from gkviz.errors import GkvizError
 from gkviz.expander.policy import Policy
 from gkviz.views.program import Given
+from gkviz.views.tangents import is_dual
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,11 @@ class Settings:
     policy: Policy = field(default_factory=Policy)
     split: tuple[str, ...] = ()
     merge: bool = True
+    mode: str = "reverse"  # or "forward": which way the Gradient view differentiates
+    show: str = "graph"  # or "tape" or "jacobian"
     # The rest say how to run it.
+    numbers: Mapping[str, float] = field(default_factory=dict)  # for scalar inputs, by name
+    along: str = ""  # the input whose tangent is all ones, while the others' are zeros
     fused: bool = False
     backend: str = "numpy"
     data: str = "if cheap"  # or "always"; or "random", for want of arrays
@@ -30,7 +36,8 @@ class Settings:
     def of(program: Given) -> Settings:
         """Those under which the explorer shows just what it was given."""
         on_gpu = any(map(is_on_gpu, (program.given or {}).values()))
-        settings = Settings(backend="cupy" if on_gpu else "numpy")
+        mode = "forward" if is_dual(program.graph) else "reverse"
+        settings = Settings(mode=mode, backend="cupy" if on_gpu else "numpy")
         if (plan := program.plan) is None:
             return settings
         policy, split = plan.options.policy or Policy(), plan.options.split
@@ -44,12 +51,24 @@ class Settings:
             case ["size", name]:
                 others = {other: size for other, size in self.sizes.items() if other != name}
                 return replace(self, sizes=others | ({name: _size(value)} if value.strip() else {}))
+            case ["number", name]:
+                return replace(self, numbers={**self.numbers, name: _number(value)})
             case ["policy", option]:
                 return replace(self, policy=replace(self.policy, **{option: value}))
             case ["split", name]:
                 rest = tuple(other for other in self.split if other != name)
                 return replace(self, split=(*rest, name) if value else rest)
         return replace(self, **{control[0]: value})
+
+
+def _number(text: str) -> float:
+    try:
+        number = float(text.replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise GkvizError(f"{text!r} is not a finite number", "Type one such as 2 or -0.5.")
+    return number
 
 
 def _size(text: str) -> int:

@@ -14,21 +14,27 @@ from gkviz.errors import GkvizError, GuardError
 from gkviz.expander.expand import expand
 from gkviz.fusion.fuse import fuse
 from gkviz.fusion.plan import Plan
+from gkviz.gradient.joint import grad, targets_of, vjp
 from gkviz.gradient.recompute import is_recomputed, with_recomputation, without_recomputation
-from gkviz.gradient.usual import has_loss, usual_gradient
+from gkviz.gradient.usual import has_loss, usual_gradient, usual_wrt
 from gkviz.ir.control import is_control, locate
 from gkviz.ir.graph import Graph
 from gkviz.ir.guards import Guard
 from gkviz.ir.records import BACKWARD, Node, Value
+from gkviz.transforms.tangents import jvp
+from gkviz.typeset.tape import Tape, tape_of
 from gkviz.views.program import Given
 from gkviz.views.runs import Runs
 from gkviz.views.settings import Settings
+from gkviz.views.tangents import is_dual
 from gkviz.views.tour import Iterations, iterations_of
+from gkviz.views.undifferentiated import undifferentiated
 from gkviz.views.unfolded import folded, unfolded
 
 Stage = TypeVar("Stage")
 
 _MEASUREMENTS_KEPT = 8
+_ELEMENT = re.compile(r"(.+)\[\d+(?:, \d+)*\]", re.DOTALL)
 _AT = re.compile(r"(.+)@(\d{1,18}(?:,\d{1,18})*)", re.DOTALL)
 
 
@@ -46,6 +52,7 @@ class Subject:
         self.graph = self._stage("bound", (traced, settings.sizes), lambda: self._bind(traced))
         self._unfolded: dict[Graph | Plan, Graph] = {}
         self.has_backward = any(node.stage == BACKWARD for node in self.graph.nodes)
+        self.has_tangents = is_dual(self.graph)
         self.estimate = program.estimate.fitted_to(self.graph)
         self.runs: Runs = Runs(program, settings, self.graph, self.estimate)
         self.runs.measurements += earlier.runs.measurements[-_MEASUREMENTS_KEPT:] if earlier else []
@@ -113,11 +120,59 @@ class Subject:
             raise GkvizError(f"the trace failed: {problem}", remedy)
 
     @cached_property
+    def _undifferentiated(self) -> tuple[Graph, tuple[str, ...]] | None:
+        self.require_whole()
+        return self._stage("function", self.graph, lambda: undifferentiated(self.graph))
+
+    @property
+    def function(self) -> Graph:
+        """What the Gradient view differentiates: the graph, less any derivative that it has."""
+        return self._undifferentiated[0] if self._undifferentiated else self.graph
+
+    @property
+    def is_derivative(self) -> bool:
+        """Whether the graph was differentiated before it was given."""
+        return self.has_backward or (not self.fault and self.function is not self.graph)
+
+    @cached_property
+    def wrt(self) -> tuple[str, ...]:
+        if self._undifferentiated:
+            return self._undifferentiated[1]
+        return tuple(targets_of(self.graph, usual_wrt(self.graph)))
+
+    @cached_property
+    def dual(self) -> Graph:
+        """The values with their tangents."""
+        if self.has_tangents:
+            return self.graph
+        return self._stage("dual", self.graph, lambda: jvp(self.function, self.wrt))
+
+    @cached_property
+    def tape(self) -> Tape:
+        """It has values if the graph has. That of a given gradient keeps its rules and seeds."""
+        mode, is_given = self.settings.mode, bool(self.graph.shares)
+        graph, wrt = (
+            (self.graph, None) if is_given and mode == "reverse" else (self.function, self.wrt)
+        )
+        tour, given = self.runs.tour(self.unfolded(self.graph)), None
+        if tour and tour.has_ended:
+            arrays = self.runs.arguments(self.graph)
+            given = {value.name: arrays[value.name] for value in graph.inputs}
+        return tape_of(graph, given, self.runs.key, mode, wrt, unroll=False)
+
+    @property
+    def taped(self) -> Graph:
+        return self.tape.lines.graph
+
+    @cached_property
     def _as_written(self) -> Graph:
         """The forward and backward passes together, with the program's own recomputation."""
         self.require_whole()
         if self.has_backward:
             return self.graph
+        if self.function is not self.graph:
+            maker = grad if self.starts_from_loss else vjp
+            return self._stage("gradient", self.graph, lambda: maker(self.function, self.wrt))
         return self._stage("gradient", self.graph, lambda: usual_gradient(self.graph))
 
     @cached_property
@@ -172,8 +227,12 @@ class Subject:
         return name in graph
 
     def parsed(self, name: str) -> tuple[str, Iterations]:
-        """`h/body/z@3` is `h/body/z` in iteration 3."""
-        found = isinstance(name, str) and name not in self.graph and _AT.fullmatch(name)
+        """`h/body/z@3` is `h/body/z` in iteration 3. An element, `y[0, 1]`, stands for `y`."""
+        if not isinstance(name, str) or name in self.graph:
+            return name, ()
+        if (found := _ELEMENT.fullmatch(name)) and found[1] in self.graph:
+            return found[1], ()
+        found = _AT.fullmatch(name)
         if not (found and self.graph.depth):
             return name, ()
         return found[1], tuple(map(int, found[2].split(",")))
@@ -195,6 +254,8 @@ class Subject:
         yield self.unfolded(self.graph)
         is_final = self.program.plan and self.program.plan.is_foreign  # no pass is left to run
         names = ("plan",) if is_final else ("expanded", "joint", "plan")
-        for name in sorted(names, key=lambda name: name not in vars(self)):
+        shown = ["taped"] * (self.settings.show == "tape")
+        shown += ["dual"] * (self.settings.mode == "forward")
+        for name in [*shown, *sorted(names, key=lambda name: name not in vars(self))]:
             with suppress(GkvizError):  # a graph with no gradient still has names
                 yield self.unfolded(getattr(self, name))

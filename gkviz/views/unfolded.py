@@ -159,10 +159,12 @@ class _Unfolder:
         self._graph = graph = graph_in(source)
         self._places: dict[str, Place] = {}
         self._aliases, self._gradients = dict(graph.aliases), dict(graph.gradients)
+        self._tangents = dict(graph.tangents)
         self._nodes = [n for node in graph.nodes for n in self._with_regions(node, source)]
 
     def done(self) -> Unfolded:
         names = {"aliases": frozen(self._aliases), "gradients": frozen(self._gradients)}
+        names["tangents"] = frozen(self._tangents)
         whole = _fields(self._graph, Graph, nodes=tuple(self._nodes), **names)
         return Unfolded(**whole, folded=self._graph, places=self._places)
 
@@ -221,6 +223,8 @@ class _Unfolder:
                 results[i] = given.outputs[0]
         named = ((alias, values.get(region[alias])) for alias in region.aliases if alias in region)
         self._aliases.update((path + alias, v.name) for alias, v in named if v)
+        pairs = ((path + of, path + tangent) for of, tangent in region.tangents.items())
+        self._tangents.update(pair for pair in pairs if pair[0] not in self._aliases)
         if owner.stage == BACKWARD and len(homes) > 1:
             pairs = ((homes[1] + of, path + g) for of, g in region.gradients.items() if g in region)
             self._gradients.update(pair for pair in pairs if pair[0] not in self._aliases)

@@ -27,7 +27,10 @@ from gkviz.views.panel.visits import which_run
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
+from gkviz.views.picture.svg import Pane
+from gkviz.views.settings import Settings
 from gkviz.views.subject import Subject
+from gkviz.views.tangents import given_tangents, tangent_origin
 from gkviz.views.text import shorten
 from gkviz.views.tour import Iterations, name_at
 from gkviz.views.unfolded import TOP, Place, folded, ops_among, place_of, places_in
@@ -49,7 +52,7 @@ class Focus:
     selected: list[Spot] = field(default_factory=list)
     related: list[Spot] = field(default_factory=list)
     lines: list[tuple[Spot, Spot, str]] = field(default_factory=list)  # with a style each
-    rows: list[str] = field(default_factory=list)  # the names to mark in a table
+    rows: list[str] = field(default_factory=list)  # the names to mark in a table or on a board
     step: int | None = None
     caption: str = ""  # of that step
     at: Iterations = ()  # of the loops around the selection
@@ -62,6 +65,15 @@ class Sheet:
     title: str
     body: Markup | Table
     tabs: Markup = field(default_factory=Markup)
+
+
+@dataclass(frozen=True)
+class Board:
+    """HTML in place of panes. A part with `data-row` is marked when `Focus.rows` names it."""
+
+    html: Markup
+    still: Sequence[Pane]  # what an SVG figure has in its place
+    note: str = ""  # a further caption of that figure
 
 
 def described(value: Value, maker: Node | None) -> str:
@@ -113,8 +125,10 @@ class View:
         if count := sum(estimate.bytes(value) // value.dtype.itemsize for value in frozen):
             elements += f" ({count:,} frozen)"
         guards, calls = len(guards_in(graph.nodes)), len(foreign_calls_in(graph.nodes))
+        tangents = sum(bool(tangent_origin(node)) for node in graph.nodes)
         return [
             ops_text(graph),
+            f"{tangents:,} of them for tangents" if tangents else "",
             counted(guards, "guard") if guards else "",
             counted(calls, "foreign call") if calls else "",
             counted(len(graph.inputs), "input"),
@@ -135,10 +149,21 @@ class View:
         subject = self.subject
         options = {False: "forward", True: "forward + backward"}
         menu = controls.menu("", ["training"], options, subject.settings.training)
-        return [] if subject.has_backward or subject.fault else [menu]
+        return [] if subject.is_derivative or subject.fault else [menu]
 
     def table(self) -> Table | None:
         return None
+
+    def board(self) -> Board | None:
+        return None
+
+    def variant(self) -> dict[str, str]:
+        """If menus choose among forms of this view, which this is."""
+        return {}
+
+    def variants(self) -> list[Settings]:
+        """The settings of the other forms that an offline page should hold."""
+        return []
 
     def steps(self) -> list[str]:
         """The name that the stepper selects at each step."""
@@ -179,7 +204,7 @@ class View:
         if stop and (guard := diagram.item(stop.name)) and item in guard.chain():
             mark = Tag("fails" if item is guard else "a guard fails", "alarm")
             face = replace(face, tags=(*face.tags, mark))
-        if item.children or diagram.graph is not self.graph:
+        if (item.children and not item.beside) or diagram.graph is not self.graph:
             return face
         assert isinstance(thing, Node | Value)
         if isinstance(thing, Node) and is_guard(thing):
@@ -215,6 +240,7 @@ class View:
         opaque = [(cards.node_link(n), n.op) for n in graph.opaque_nodes if n.name in graph]
         return join(
             tag("h3", graph.name),
+            bool(given_tangents(graph)) and cards.tangent_legend(),
             cards.section("Inputs", rows(graph.inputs)),
             not self.subject.fault and cards.section("Outputs", rows(graph.outputs)),
             not self.subject.fault and cards.section("Opaque ops", cards.rows(opaque)),

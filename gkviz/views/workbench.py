@@ -2,37 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from gkviz.arrays.backends import unavailable
 from gkviz.debug.finding import Finding
+from gkviz.errors import GkvizError
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD
 from gkviz.views.checks import check
 from gkviz.views.expand_view import ExpandView
 from gkviz.views.fusion_view import FusionView
-from gkviz.views.gradient_view import GradientView
-from gkviz.views.navigator import Navigator
+from gkviz.views.gradient.base import menus, variant
+from gkviz.views.gradient.forms import gradient_view
+from gkviz.views.navigator import Navigator, failed_frame
 from gkviz.views.run_view import RunView
 from gkviz.views.settings import Settings
 from gkviz.views.subject import Subject
 from gkviz.views.types_view import TypesView
 from gkviz.views.view import View
 
-VIEWS: Mapping[str, type[View]] = {
+Views = Mapping[str, Callable[[Subject], View]]
+
+VIEWS: Views = {
     "graph": View,
     "types": TypesView,
-    "gradient": GradientView,
+    "gradient": gradient_view,
     "expand": ExpandView,
     "fusion": FusionView,
     "run": RunView,
 }
 
+_ONLY_SHOWN = ("data", "mode", "show", "numbers", "along")
+
 
 class Workbench:
-    def __init__(self, subject: Subject, views: Mapping[str, type[View]] = VIEWS) -> None:
+    def __init__(self, subject: Subject, views: Views = VIEWS) -> None:
         self.views = views
         self.subject = subject
         self._navigators: dict[str, Navigator] = {}
@@ -43,6 +49,19 @@ class Workbench:
             toggled = self._toggled.setdefault(view, {})
             self._navigators[view] = Navigator(self.views[view](self.subject), toggled)
         return self._navigators[view]
+
+    def variants(self, view: str) -> Iterator[Workbench]:
+        """A workbench for each of the other forms of a view."""
+        for settings in self.navigator(view).view.variants():
+            yield Workbench(Subject(self.subject.program, settings, self.subject), self.views)
+
+    def failure(self, view: str, error: GkvizError | None) -> dict[str, Any]:
+        """The frame of a view that met an error. Its menus stay, as they may be the way out."""
+        frame = failed_frame(self.subject, error)
+        if view == "gradient" and not self.subject.fault:
+            settings = self.subject.settings
+            frame |= {"controls": menus(settings), "variant": variant(settings)}
+        return frame
 
     def set(self, control: list[str], value: Any) -> None:
         if control == ["backend"] and (error := unavailable(value)):
@@ -64,7 +83,9 @@ class Workbench:
         self._use(settings)
 
     def reset(self) -> None:
-        self._use(replace(Settings.of(self.subject.program), data=self.subject.settings.data))
+        """Undo what the printed Python stands for."""
+        kept = {name: getattr(self.subject.settings, name) for name in _ONLY_SHOWN}
+        self._use(replace(Settings.of(self.subject.program), **kept))
 
     def _use(self, settings: Settings) -> None:
         self.subject = Subject(self.subject.program, settings, self.subject)
@@ -80,6 +101,9 @@ class Workbench:
 
     def check(self, kind: str, name: str = "") -> None:
         self.subject, finding = check(self.subject, kind, name)
+        if finding.site and kind != "node":  # only that form of the Gradient view has every op
+            mode = Settings.of(self.subject.program).mode
+            self._use(replace(self.subject.settings, mode=mode, show="graph"))
         self.show(finding)
 
     def show(self, finding: Finding | None = None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from importlib.resources import files
 
+from gkviz.typeset.html import CSS
 from gkviz.views.picture.svg import STYLE
 
 # They make one module, so each sees the others' names with no import, and no two names may clash.
@@ -20,4 +21,4 @@ def script(entry: str) -> str:
 
 
 def style() -> str:
-    return STYLE + _read("explorer.css") + _read("panel.css")
+    return STYLE + CSS + "".join(_read(f"{part}.css") for part in ("explorer", "panel", "board"))

@@ -14,7 +14,6 @@ import traitlets
 
 from gkviz.errors import GkvizError, did_you_mean
 from gkviz.ir.records import Node, Value
-from gkviz.views.navigator import failed_frame
 from gkviz.views.picture.svg import fitting_its_page
 from gkviz.views.workbench import Workbench
 from gkviz.widgets import assets, export
@@ -201,9 +200,9 @@ class Explorer(Droppable):
             frame, focus = navigator.frame, navigator.focus(selected)
             panes = navigator.picture(navigator.opened)
         except GkvizError as error:
-            frame = failed_frame(bench.subject, error)
+            frame = bench.failure(view, error)
         except StoppedError:
-            frame = failed_frame(bench.subject, None)
+            frame = bench.failure(view, None)
         frame = {**frame, "view": view, "edition": self._edition}
         changed = (frame, panes) != (self._frame, self._panes)
         with self.hold_sync():

@@ -13,7 +13,6 @@ from gkviz.errors import GkvizError
 from gkviz.files.formats import as_path
 from gkviz.files.replacing import write_bytes
 from gkviz.views.markup import Markup, tag
-from gkviz.views.navigator import failed_frame
 from gkviz.views.picture.svg import figure
 from gkviz.views.snapshots import snapshots
 from gkviz.views.workbench import Workbench
@@ -42,14 +41,19 @@ def to_svg(bench: Workbench, view: str) -> str:
 
 
 def to_html(bench: Workbench, views: Sequence[str], view: str, selected: Sequence[str]) -> str:
-    saved = {}
-    for name in views:
-        try:
-            saved[name] = snapshots(bench.navigator(name), selected)
-        except GkvizError as error:
-            saved[name] = {"frame": failed_frame(bench.subject, error)}
+    saved = {name: _snapshots(bench, name, selected) for name in views}
+    for name, first in saved.items():
+        if "error" not in first["frame"]:
+            first["others"] = [_snapshots(other, name, ()) for other in bench.variants(name)]
     data = {"view": view, "selected": selected, "views": saved}
     return _page(bench.subject.graph.name, data, to_svg(bench, view))
+
+
+def _snapshots(bench: Workbench, view: str, selected: Sequence[str]) -> dict[str, Any]:
+    try:
+        return snapshots(bench.navigator(view), selected)
+    except GkvizError as error:
+        return {"frame": bench.failure(view, error)}
 
 
 def _page(title: str, data: dict[str, Any], still: str) -> str:

@@ -7,17 +7,20 @@ from gkviz.views.subject import Subject
 from gkviz.views.workbench import Workbench
 from gkviz.widgets import lifetime
 from tests.claims.controls import check_controls, check_python
+from tests.claims.modes import check_forms, check_tangents
 from tests.claims.programs import session, true_gradients
 from tests.claims.reasons import check_explanations
 from tests.claims.regions import check_regions, nest_session
 from tests.claims.rules import check_rules
 
 
-def check_explorer(explorer, namespace, rng, truth=None, most=None, **pressing):
+def check_explorer(explorer, namespace, rng, truth=None, most=None, forms=False, **pressing):
     """As it opens, and again once some of its controls have been used. Gives what was checked."""
     bench, counts = Workbench(explorer._bench.subject), Counter(explorers=1)
     if bench.subject.runs.has_arrays and bench.subject.runs.is_cheap(bench.subject.joint):
         counts["rules"] += check_rules(bench, truth, most)
+        if forms:
+            counts["tangents"], counts["cells"] = check_forms(bench, namespace, truth, most)
     counts["pieces of Python"] += check_python(bench, "fusion", namespace)
     changed, counts["buttons"], pieces = check_controls(bench, namespace, rng, **pressing)
     counts["pieces of Python"] += pieces
@@ -27,12 +30,13 @@ def check_explorer(explorer, namespace, rng, truth=None, most=None, **pressing):
     return counts
 
 
-def check_program(seed, **options):
+def check_program(seed, forms=True, **options):
     namespace, text, arrays, cell = session(seed)
     explorer = namespace["explorer"]
     try:
         truth = true_gradients(text, arrays)
-        return check_explorer(explorer, namespace, random.Random(seed), truth, **options)
+        rng = random.Random(seed)
+        return check_explorer(explorer, namespace, rng, truth, forms=forms, **options)
     except Exception as error:
         error.add_note(f"{text}\n{cell}")
         raise
@@ -47,6 +51,7 @@ def check_nest(seed, most=None):
         bench = Workbench(explorer._bench.subject)
         counts = check_regions(bench, rng, most)
         counts["rules"] += check_rules(bench, most=most)
+        counts["tangents"] += check_tangents(bench, most)
         _, counts["buttons"], counts["pieces of Python"] = check_controls(bench, namespace, rng)
         return counts
     except Exception as error:

@@ -102,7 +102,7 @@ def check_step(navigator, name, arrays, sizes):
     lines = [
         text(line) for line in having(rule, "gk-code-line") or having(card, "gk-code-line")[:1]
     ]
-    wheres = [text(p).split()[1] for p in having(rule, "gk-quiet")]
+    wheres = [text(p).split()[1] for p in having(rule, "gk-quiet") if text(p)[:6] == "where "]
     bodies = [text(e).splitlines() for e in having(rule, "gk-code") if not len(e)]
     definitions = dict(zip(wheres, bodies, strict=True))
     spelt = []

@@ -6,12 +6,13 @@ from tests.claims.checks import check_nest, check_program
 
 
 def test_no_claim_is_false():
-    counts = sum(map(check_program, range(24)), Counter())
+    counts = sum((check_program(seed, forms=seed < 8) for seed in range(24)), Counter())
     assert min(counts[what] for what in ("rules", "pieces of Python", "buttons", "remedies")) > 20
+    assert min(counts["tangents"], counts["cells"]) > 20
 
 
 def test_the_buttons_that_run_the_program_change_what_is_shown():
-    counts = sum((check_program(seed, slow=()) for seed in range(24, 30)), Counter())
+    counts = sum((check_program(seed, False, slow=()) for seed in range(24, 30)), Counter())
     assert counts["buttons"] > 5
 
 

@@ -10,6 +10,7 @@ from gkviz.views import snapshots
 from tests import models
 from tests.browser import ROOT, WatchedPage, box, search, show_view
 from tests.frontends.inductor_models import Block, X
+from tests.views.test_gradient_forms import baydin
 from tests.views.test_pictures import awkward_graph
 
 
@@ -152,3 +153,30 @@ def test_an_exported_notebook_shows_its_whole_pictures_offline(browser, tmp_path
         assert 400 < drawn["width"] <= 700 - drawn["x"]
         assert drawn["width"] / drawn["height"] == pytest.approx(whole, rel=0.01)
     page.close()
+
+
+def test_the_modes_the_tape_and_the_jacobian_work(open_page):
+    widget = open_page(gk.explore(baydin, 2.0, 5.0))
+    details = widget.locator(".gk-details")
+    show_view(widget, "Gradient")
+    widget.get_by_label("show", exact=True).select_option(label="tape")
+    widget.get_by_label("Step", exact=True).fill("9")
+    expect(details).to_contain_text("Back through v2 = mul")
+    expect(widget.locator(".gk-source .gk-current")).to_contain_text("v2 = x1 * x2")
+    expect(widget.locator("tbody.gk-current")).to_contain_text("1.716")
+    expect(widget.locator("td.gk-pending").last).to_have_text("5.5")
+    widget.page.evaluate("navigator.clipboard.writeText = async (text) => { window.held = text; }")
+    details.get_by_role("button", name="Copy LaTeX").click()
+    assert r"\bar{x}" in widget.page.evaluate("window.held")
+    widget.get_by_label("value of x1").fill("3")
+    widget.get_by_label("value of x1").press("Enter")
+    expect(widget.get_by_role("status")).to_contain_text("needs a kernel")
+    expect(widget.get_by_label("value of x1")).to_have_value("2")
+    widget.get_by_label("mode", exact=True).select_option(label="forward")
+    widget.get_by_label("show", exact=True).select_option(label="Jacobian")
+    widget.get_by_title("Step on").click()
+    expect(widget.locator(".gk-filled text").first).to_have_text("5.5")
+    expect(widget.locator(".gk-filled text").last).to_be_hidden()
+    widget.get_by_label("show", exact=True).select_option(label="graph")
+    box(widget, "v2_tangent").click()
+    expect(details).to_contain_text("v2_tangent = x1_tangent * x2 + x2_tangent * x1")

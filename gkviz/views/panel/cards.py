@@ -71,6 +71,11 @@ def quiet(*parts: Any) -> Markup:
     return tag("p", *parts, class_="gk-quiet")
 
 
+def folded(title: str, *body: Any) -> Markup:
+    """What a click on its title shows."""
+    return tag("details", tag("summary", title), *body)
+
+
 def code(text: str) -> Markup:
     return tag("div", text, class_="gk-code")
 
@@ -115,12 +120,11 @@ def node_card(
 ) -> Markup:
     """All about one node: more `about` its kind, and what the current view has to add."""
     note = join(node.outputs[0].note)
-    summary = (node.definition.__doc__ or "").strip().partition("\n\n")[0]
     return join(
         tag("h3", f"{shorten(node_label(node), 80)} = {node.op}"),
         _where(place_of(node)),
         node.scope and quiet("in ", " / ".join(node.scope)),
-        not (node.definition.foreign or is_guard(node)) and quiet(_with_code(summary)),
+        not (node.definition.foreign or is_guard(node)) and quiet(about_op(node)),
         about,
         node.stage == FORWARD and node.definition in (scatter, set_slice) and quiet(_WRITE),
         is_opaque(node) and tag("p", why_opaque(node), class_="gk-verdict"),
@@ -135,6 +139,10 @@ def node_card(
         ),
         source_lines(node),
     )
+
+
+def about_op(node: Node) -> Markup:
+    return _with_code((node.definition.__doc__ or "").strip().partition("\n\n")[0])
 
 
 def _where(place: Place) -> Markup:
@@ -173,6 +181,14 @@ def failure_card(graph: Graph, node: Node, fault: GkvizError) -> Markup:
         sentence(fault.remedy),
         section("Operands", _types(graph, node.inputs, ())),
         source_lines(node),
+    )
+
+
+def tangent_legend() -> Markup:
+    value, tangent = tag("span", "h", class_="gk-of-value"), tag("span", "h_tangent")
+    return join(
+        tag("p", value, tangent, class_="gk-legend"),
+        quiet("Each value has its tangent at its right. An arrow between two pairs carries both."),
     )
 
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from gkviz.views.markup import Markup, tag
+from gkviz.views.markup import Markup, join, tag
 from gkviz.views.text import shorten
 
 
@@ -31,6 +31,23 @@ def size_field(name: str, bound: int | None, assumed: Any) -> Markup:
     )
     why = f"Type a number to bind {name}, or nothing to leave it symbolic"
     return tag("label", f"{shorten(name, 18)} =", field, class_="gk-control", title=why)
+
+
+def slider(name: str, control: list[str], number: float, reach: int) -> Markup:
+    """A slider from `-reach` to `reach`, with a field for any other number."""
+    step = 10.0 ** (len(str(reach)) - 2)
+    both = {"value": f"{number:.7g}", "data_sets": control}
+    span = {"min": -reach, "max": reach, "step": f"{step:g}"}
+    return join(
+        tag("span", shorten(name, 10), title=name),
+        tag("input", type="range", aria_label=f"slide {name}", **span, **both),
+        tag("input", inputmode="decimal", aria_label=f"value of {name}", **both),
+    )
+
+
+def copier(label: str, text: str) -> Markup:
+    """A button that puts `text` on the clipboard."""
+    return tag("button", label, class_="gk-action", data_copies=text)
 
 
 def setter(label: str, control: list[str], value: Any) -> Markup:

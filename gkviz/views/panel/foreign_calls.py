@@ -8,10 +8,10 @@ from gkviz.arrays import dtypes
 from gkviz.errors import counted, listing
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Value
+from gkviz.views.gradient.steps import is_part_of_rule
 from gkviz.views.inner_nodes import foreign_calls_in
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards
-from gkviz.views.steps import is_part_of_rule
 
 
 def foreign_list(graph: Graph) -> Markup:

@@ -74,6 +74,15 @@ def _colour(shade: int) -> tuple[int, int, int, float]:
     return (*(_POSITIVE if shade > 0 else _NEGATIVE), abs(shade) / 127)
 
 
+def shading(share: float) -> dict[str, str]:
+    """The attributes of an SVG cell that holds this share, from -1 to 1, of the largest number."""
+    *rgb, strength = _colour(round(127 * share) if np.isfinite(share) else -128)
+    return {
+        "fill": f"rgb({','.join(map(str, rgb))})",
+        "fill_opacity": f"{strength * _STRONGEST:.2f}",
+    }
+
+
 def _cell(number: Any, shade: int) -> Markup:
     *rgb, strength = _colour(shade)
     style = f"background:rgb({' '.join(map(str, rgb))}/{strength * _STRONGEST:.0%})"

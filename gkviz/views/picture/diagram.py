@@ -11,6 +11,7 @@ from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import Node, Value
 from gkviz.views.labels import node_label, value_label
+from gkviz.views.panel.formulas import formulas
 from gkviz.views.picture.faces import input_face, marks, node_face, node_title
 from gkviz.views.picture.grouping import gather_loose_ops, group_crowds
 from gkviz.views.picture.outline import Item, Link, Outline
@@ -23,8 +24,9 @@ from gkviz.views.picture.regions import (
     runs_when,
 )
 from gkviz.views.picture.scene import Face, Tag
+from gkviz.views.tangents import given_tangents, primal_name, tangent_nodes
 from gkviz.views.text import shorten, wrap
-from gkviz.views.unfolded import TOP, Place, ops_among, place_of, places_in, regions_of
+from gkviz.views.unfolded import TOP, Place, is_port, ops_among, place_of, places_in, regions_of
 
 SMALL_GRAPH = 40  # nodes: up to here, all scopes start open
 _MOST_INPUTS = 8  # with more, the inputs from nested arguments are folded away like weights
@@ -57,6 +59,8 @@ Annotator = Callable[["Diagram", Item, Face], Face]
 class Diagram:
     """One pane's outline of an unfolded graph's `nodes`. A view overrides what it draws its way."""
 
+    pairs_tangents = True  # whether the nodes of a tangent are one box, beside their value's
+
     def __init__(
         self,
         title: str,
@@ -75,10 +79,15 @@ class Diagram:
         self._two_stages = len({node.stage for node in nodes}) > 1
         inputs = graph.inputs if inputs is None else inputs
         nested = {n for a in graph.signature.arguments if a.tree.kind for n in a.inputs}
-        nested.difference_update(graph.cotangents)
+        self._given_tangents = given_tangents(graph)
+        self._rules = tangent_nodes(nodes) if self.pairs_tangents else {}
+        tangents = {tangent.name for tangent in self._given_tangents.values()}
+        nested.difference_update(graph.cotangents, tangents)
         self._folded = set(graph.weights)
-        if len(graph.inputs) > _MOST_INPUTS or any(n.count(".") > _DEEPEST for n in nested):
+        is_crowd = len(graph.inputs) - len(tangents) > _MOST_INPUTS
+        if is_crowd or any(n.count(".") > _DEEPEST for n in nested):
             self._folded.update(v for v in graph.inputs if v.name in nested and v in graph.readers)
+        self._folded.update([t for v, t in self._given_tangents.items() if v in self._folded])
         waiting = dict.fromkeys(value for value in inputs if value not in self._folded)
         for node in nodes:
             if places_in(graph) and is_idle(graph, node):
@@ -122,13 +131,33 @@ class Diagram:
         thing = item.subject
         if isinstance(thing, Value):
             face = input_face(thing)
+            if item.beside:
+                face = replace(face, style=f"{face.style} gk-tangent")
         else:
             assert isinstance(thing, Node)
             face = node_face(self.graph, thing, self.named_on(thing))
             if place_of(thing) is not TOP:
                 taken = [v for v in captured(thing) if v in self._makers and not is_control(thing)]
                 face = replace(face, tags=(*face.tags, *flow_tags(self.graph, thing, taken)))
+            face = replace(face, tags=(*face.tags, *self._passed_on(thing)))
         return self.annotate(self, item, replace(face, tags=(*face.tags, *self.tags(item))))
+
+    def _passed_on(self, node: Node) -> list[Tag]:
+        """A tangent that an op hands on as it is has no box of its own."""
+        name = self.graph.tangents.get(node.outputs[0].name) if self._rules else None
+        if name is None or node.name in self._rules or is_control(node) or is_port(node):
+            return []
+        return [Tag(f"tangent: {shorten(value_label(self.graph, self.graph[name]), 20)}", "rate")]
+
+    def _tangent_face(self, item: Item) -> Face:
+        """It has its formula in place of its type, which is that of the value beside it."""
+        nodes = self.nodes_in(item)
+        *earlier, (_, last) = formulas(self.graph, nodes)
+        name, _, formula = last.partition(" = ")
+        lines = (*(() if earlier else wrap(f"= {formula}", 36)), self.contents(nodes))
+        style = "gk-tangent" + " gk-round" * (nodes[-1].outputs[0] in self.graph.outputs)
+        face = Face("", shorten(name), lines, (*marks(nodes), *self.tags(item)), style, last)
+        return self.annotate(self, item, face)
 
     def named_on(self, node: Node) -> list[Value]:
         """The operands that are written on a node's box, as they have none of their own."""
@@ -234,12 +263,22 @@ class Diagram:
             f"={value.name}", self.face, () if value.is_literal else (value.name,), subject=value
         )
         self._makers[value] = self.outline.add(item, groups)
+        tangent = self._given_tangents.get(value)
+        if tangent and tangent not in self._makers:
+            twin = Item(
+                f"={tangent.name}", self.face, (tangent.name,), subject=tangent, beside=item
+            )
+            self._makers[tangent] = self.outline.add(twin, groups)
 
     def _add_node(self, node: Node) -> None:
         item = Item(f"={node.name}", self.face, (node.name,), subject=node)
-        self.outline.add(
-            item, self._control_groups(node) if is_control(node) else self.groups(node)
-        )
+        groups = self._control_groups(node) if is_control(node) else self.groups(node)
+        if rule := self._rules and self._rules.get(name := primal_name(node)):
+            whole = Item(f"tangent of {name}", self._tangent_face, (rule[-1].name,))
+            whole.subject = rule[-1]
+            (whole if len(rule) > 1 else item).beside = self.item(name)
+            groups = [*groups, whole] if len(rule) > 1 else groups
+        self.outline.add(item, groups)
         for value in dict.fromkeys(drawn_operands(self.graph, node)):
             if value in self._makers:
                 self.outline.links.append(self.link(value, self._makers[value], item))

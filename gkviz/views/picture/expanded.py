@@ -15,6 +15,7 @@ class Expanded(Diagram):
     """A graph of primitives in which those from one composite form a group."""
 
     composites_start_open = True
+    pairs_tangents = False
 
     def __init__(self, title: str, graph: Graph, original: Graph) -> None:
         self._opened = {identity(node): node for node in original.nodes}

@@ -19,6 +19,7 @@ from gkviz.typeset.expressions import literal_text
 from gkviz.views.inner_nodes import foreign_calls_in, guards_in
 from gkviz.views.labels import node_label, value_label
 from gkviz.views.picture.scene import Face, Tag
+from gkviz.views.tangents import tangent_origin
 from gkviz.views.text import shorten, wrap
 from gkviz.views.unfolded import TOP, is_port, place_of, record_of
 
@@ -52,6 +53,7 @@ def node_face(graph: Graph, node: Node, folded: list[Value]) -> Face:
     lines += filter(None, [_remark(graph, node)])
     is_result = place_of(node) is TOP and not graph.results.isdisjoint(node.outputs)
     style = "gk-result gk-round" if is_result else f"gk-{node.stage}"
+    style = "gk-tangent" + " gk-round" * is_result if tangent_origin(node) else style
     style = "gk-round" if is_port(node) else style
     name, op = node_title(node)
     if len(name + op) > _LONGEST_TITLE:
@@ -144,6 +146,8 @@ def _remark(graph: Graph, node: Node) -> str:
         return along
     subject = node.origin.subject
     subject = shorten(value_label(graph, graph[subject]) if subject in graph else subject, 16)
+    if node.origin.made_by == "jvp":
+        return "depends on no tangent" if node.origin.role is Role.ZERO else along
     remarks = {
         Role.UNBROADCAST: " · ".join(filter(None, [along, "undoes broadcast"])),
         Role.ACCUMULATE: f"{subject} is used again: add",

@@ -10,6 +10,7 @@ from gkviz.views.picture.engines import run_dot
 from gkviz.views.picture.scene import BUTTON, LINE_SIZE, TAG_HEIGHT, Box, Edge, Frame
 
 _POINTS_PER_INCH = 72
+_TWIN_GAP = 3
 _COURIER_WIDTH = 0.6 * 12  # of a character in a cluster's label, which only reserves the room
 
 Point = tuple[float, float]
@@ -35,7 +36,7 @@ def lay_out(root: Frame, upward: bool) -> None:
             frame.x, frame.y = left, root.height - top
             frame.width, frame.height = right - left, top - bottom
         elif name in boxes:
-            boxes[name].x, boxes[name].y = point(part["pos"])
+            _place(boxes[name], *point(part["pos"]))
         else:
             edges[name].label_at = point(part["pos"])
     for curve in sorted(placed.get("edges", ()), key=lambda curve: curve["id"]):
@@ -47,6 +48,20 @@ def lay_out(root: Frame, upward: bool) -> None:
     by_key = {box.key: box for box in boxes.values()}
     for edge in edges.values():
         _aim(edge, by_key[edge.source], by_key[edge.target], upward)
+
+
+def _room(box: Box) -> tuple[float, float]:
+    """To Graphviz a box and its twin are one node, so nothing can come between them."""
+    if box.twin is None:
+        return box.width, box.height
+    return box.width + _TWIN_GAP + box.twin.width, max(box.height, box.twin.height)
+
+
+def _place(box: Box, x: float, y: float) -> None:
+    half = _room(box)[0] / 2
+    box.x, box.y = x - half + box.width / 2, y
+    if box.twin:
+        box.twin.x, box.twin.y = x + half - box.twin.width / 2, y
 
 
 def _aim(edge: Edge, source: Box, target: Box, upward: bool) -> None:
@@ -69,7 +84,7 @@ def _dot_source(root: Frame, parts: dict[str, Any], upward: bool) -> str:
     def add(frame: Frame) -> None:
         for child in frame.children:
             if isinstance(child, Box):
-                lines.append(_node(names[id(child)], child.width, child.height))
+                lines.append(_node(names[id(child)], *_room(child)))
             else:
                 room = text.width(child.face.heading, LINE_SIZE, bold=True) + BUTTON
                 label = "x" * math.ceil(room / _COURIER_WIDTH)

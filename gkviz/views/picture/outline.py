@@ -28,6 +28,7 @@ class Item:
     size: int = 0  # the leaves in it
     blocks: int = 0  # for a group of repeated blocks, how many
     is_region: bool = False  # of a branch or a loop
+    beside: Item | None = None  # for a tangent, its value: while closed it is that box's twin
 
     @cached_property
     def shown_face(self) -> Face:
@@ -126,6 +127,7 @@ class Outline:
         root = Frame("", Face("", ""))
         frames: dict[Item | None, Frame] = {self.root: root}
         boxes: dict[str, Box] = {}
+        twins: dict[Item, Item] = {}
         for item in self.shown(opened):
             part: Box | Frame
             if item.children and item.key in opened:
@@ -133,17 +135,24 @@ class Outline:
             else:
                 part = Box(item.key, item.shown_face, item.selects, bool(item.children))
                 boxes[item.key] = part
+                value = item.beside
+                if value and value.parent is item.parent and value.key in boxes:
+                    boxes[value.key].pair_with(part)
+                    twins[item] = value
+                    continue
             frames[item.parent].children.append(part)
 
         def box_of(item: Item) -> Item:
             while item.parent and item.key not in boxes:
                 item = item.parent
-            return item
+            return twins.get(item, item)
 
         bundles: dict[tuple[Item, Item], list[Link]] = {}
         for index in sorted(i for g in frames if g for i in self._links_within.get(g, ())):
             link = self.links[index]
-            bundles.setdefault((box_of(link.source), box_of(link.target)), []).append(link)
+            ends = box_of(link.source), box_of(link.target)
+            if ends[0] is not ends[1]:
+                bundles.setdefault(ends, []).append(link)
         long, fed = _long_edges(list(bundles)), {target for _, target in bundles}
         for (source, target), links in bundles.items():
             label = _label(links)

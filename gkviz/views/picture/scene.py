@@ -57,6 +57,8 @@ class Box:
     is_group: bool = False
     x: float = 0.0
     y: float = 0.0
+    least_height: float = 0.0
+    twin: Box | None = None  # its tangent, which stands at its right and shares its edges
 
     @property
     def width(self) -> float:
@@ -72,7 +74,11 @@ class Box:
     @property
     def height(self) -> float:
         rows = len(self.face.lines) * LINE_HEIGHT + len(self.face.tags) * TAG_HEIGHT
-        return TITLE_HEIGHT + rows + 2 * PADDING - 2
+        return max(TITLE_HEIGHT + rows + 2 * PADDING - 2, self.least_height)
+
+    def pair_with(self, twin: Box) -> None:
+        self.twin = twin
+        self.least_height = twin.least_height = max(self.height, twin.height)
 
 
 @dataclass
@@ -109,4 +115,5 @@ class Frame:
         return found
 
     def boxes(self) -> list[Box]:
+        """Each with its twin, if it has one, left out."""
         return [c for frame in self.frames() for c in frame.children if isinstance(c, Box)]

@@ -45,7 +45,7 @@ def draw(root: Frame, title: str) -> Pane:
         map(_frame, frames[1:]),
         map(_edge, edges),
         map(_heading, frames[1:]),
-        map(_box, root.boxes()),
+        (_box(each) for box in root.boxes() for each in (box, box.twin) if each),
         (_tag(edge.label, *edge.label_at) for edge in edges if edge.label),
     )
     return Pane(title, layers, root.width, root.height)

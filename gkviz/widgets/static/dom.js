@@ -59,3 +59,16 @@ export function setHtml(element, markup, force = false) {
   element.innerHTML = element.markup = markup;
   return true;
 }
+
+/**
+ * The same as `setHtml`, but it does not take the keyboard away from the control in use.
+ * @param {Element} element
+ * @param {string} markup
+ */
+export function setControls(element, markup, force = false) {
+  const inUse = element.contains(document.activeElement) && document.activeElement;
+  if (!setHtml(element, markup, force) || !inUse) return;
+  const label = inUse.getAttribute("aria-label");
+  const all = [...element.querySelectorAll("[aria-label]")];
+  all.find((control) => control.getAttribute("aria-label") === label)?.focus();
+}

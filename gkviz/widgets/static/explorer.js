@@ -2,6 +2,7 @@
 
 const TRAITS = ["_frame", "_panes", "_focus"];
 const CORNERS = "M1 4V1h3M8 1h3v3M11 8v3H8M4 11H1V8";
+const CLICKABLE = "[data-toggles],[data-selects],[data-does],[data-opens],[data-copies]";
 
 const block = (name, ...children) => html("div", { class: `gk-${name}` }, ...children);
 
@@ -22,7 +23,7 @@ export class Explorer {
     host.append(this.root);
     this.update = this.update.bind(this);
     for (const trait of TRAITS) model.on(`change:${trait}`, this.update);
-    this.channel.onNotice = () => this.showControls(true);
+    this.channel.onNotice = () => this.restoreControls();
     this.update();
   }
 
@@ -104,7 +105,7 @@ export class Explorer {
   /** @param {MouseEvent} event */
   click(event) {
     if (this.stage.wasDragged(event.target)) return;
-    const target = event.target.closest("[data-toggles],[data-selects],[data-does],[data-opens]");
+    const target = event.target.closest(CLICKABLE);
     if (!target) {
       if (event.target.closest(".gk-canvas")) this.select([]);
     } else if (target.hasAttribute("data-toggles")) {
@@ -113,6 +114,8 @@ export class Explorer {
       this.channel.send({ do: data(target, "does") });
     } else if (target.hasAttribute("data-opens")) {
       this.sheet.open(data(target, "opens"));
+    } else if (target.hasAttribute("data-copies")) {
+      this.copy(target);
     } else {
       this.select(data(target, "selects"), { add: event.shiftKey });
     }
@@ -142,13 +145,24 @@ export class Explorer {
     event.stopPropagation();
   }
 
-  /** Drawing the controls again must not take the keyboard away from the one in use. */
-  showControls(force = false) {
-    const inUse = this.controls.contains(document.activeElement) && document.activeElement;
-    setHtml(this.controls, this.model.get("_frame").controls ?? "", force);
-    const label = inUse && inUse.getAttribute("aria-label");
-    const all = [...this.controls.querySelectorAll("[aria-label]")];
-    all.find((control) => control.getAttribute("aria-label") === label)?.focus();
+  /** Python has refused a change, so the controls go back to what they were. */
+  restoreControls() {
+    const { controls, board } = this.model.get("_frame");
+    setControls(this.controls, controls ?? "", true);
+    setControls(this.stage.board, board ?? "", true);
+    this.update();
+  }
+
+  /** A page that is not served securely has no clipboard, so there the text is shown. */
+  async copy(source) {
+    const [text, label] = [data(source, "copies"), (source.label ??= source.textContent)];
+    try {
+      await navigator.clipboard.writeText(text);
+      source.textContent = "Copied";
+      setTimeout(() => (source.textContent = label), 1500);
+    } catch {
+      this.channel.show("notice", text);
+    }
   }
 
   update() {
@@ -161,7 +175,7 @@ export class Explorer {
     for (const [view, tab] of this.tabs) tab.setAttribute("aria-selected", view === frame.view);
     setHtml(this.summary, frame.summary ?? "");
     setHtml(this.banner, frame.banner ?? "");
-    this.showControls();
+    setControls(this.controls, frame.controls ?? "");
     this.hint.textContent = frame.steps?.length ? "" : (frame.hint ?? "");
     const isNewCard = setHtml(this.card, focus.card ?? "");
     if (isNewCard) this.details.scrollTop = 0;

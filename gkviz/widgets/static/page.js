@@ -13,11 +13,15 @@ class SnapshotModel {
     this.selected = selected;
     this.traits = { _views: Object.keys(views) };
     this.listeners = {};
-    for (const [name, each] of Object.entries(views)) {
-      each.frame.view = name;
-      each.state = each.first;
-      each.focuses = byRequest(each.focuses);
-      each.sheets = byRequest(each.sheets);
+    for (const [name, first] of Object.entries(views)) {
+      const variants = [first, ...(first.others ?? [])];
+      for (const each of variants) {
+        each.variants = variants;
+        each.frame.view = name;
+        each.state = each.first;
+        each.focuses = byRequest(each.focuses);
+        each.sheets = byRequest(each.sheets);
+      }
     }
     this.reveal();
   }
@@ -38,7 +42,7 @@ class SnapshotModel {
     return this.current.focuses.get(JSON.stringify(this.selected));
   }
 
-  send({ view, select, add, toggle, ask, id }) {
+  send({ view, select, add, toggle, ask, id, do: [action, control, value] = [] }) {
     let reply = { done: true };
     if (view || select) {
       this.view = view ?? this.view;
@@ -51,8 +55,20 @@ class SnapshotModel {
       const [kind, ...which] = ask;
       const answer = kind === "index" ? this.current.index : this.current.sheets.get(JSON.stringify(which));
       reply = answer ? { id, answer, done: true } : { notice: NOT_HELD };
-    } else reply = { notice: NEEDS_KERNEL };
+    } else if (action !== "set" || !this.vary(control[0], value)) reply = { notice: NEEDS_KERNEL };
     this.listeners["msg:custom"](reply);
+  }
+
+  /** Take the snapshot that differs from this one in one menu. Returns it, if there is one. */
+  vary(menu, value) {
+    const wanted = JSON.stringify({ ...this.current.frame.variant, [menu]: value });
+    const next = this.current.variants.find(({ frame }) => JSON.stringify(frame.variant) === wanted);
+    if (next) {
+      this.views[this.view] = next;
+      if (!this.focus) this.selected = [];
+      this.reveal();
+    }
+    return next;
   }
 
   /** Take the snapshot that has most of the groups around the selection open. */

@@ -1,4 +1,4 @@
-/** The middle of the explorer: a view's panes or its table, and the marks of the selection. */
+/** The middle of the explorer: a view's panes, table or board, and the marks of the selection. */
 
 const MARKS = ["gk-selected", "gk-related", "gk-touched", "gk-blocks"];
 
@@ -15,6 +15,7 @@ export class Stage {
     this.centring = false;
     this.overlay = svg("svg", { class: "gk-overlay" });
     this.failure = html("div", { class: "gk-failure" });
+    this.board = html("div", { class: "gk-board" });
     this.element = html("div", { class: "gk-stage" });
     this.element.addEventListener("keydown", (event) => this.key(event));
     this.resizing = new ResizeObserver(() => this.settle(false));
@@ -35,10 +36,9 @@ export class Stage {
   }
 
   show(frame, drawn, focus, isNewFocus) {
-    if (!this.views.has(frame.view)) {
-      this.views.set(frame.view, { panes: [], table: new Table(this.explorer) });
-    }
-    const { panes, table } = this.views.get(frame.view);
+    const key = JSON.stringify([frame.view, frame.variant]);
+    if (!this.views.has(key)) this.views.set(key, { panes: [], table: new Table(this.explorer) });
+    const { panes, table } = this.views.get(key);
     const onMove = () => drawLines(this.overlay, this.lines);
     while (panes.length < drawn.length) panes.push(new Viewport(onMove));
     const switched = panes[0] !== this.panes[0];
@@ -49,13 +49,25 @@ export class Stage {
     const parts = [this.overlay, ...this.panes.map((pane) => pane.element)];
     if (frame.error) parts.push(this.failure);
     if (frame.table) parts.push(table.element);
+    if (frame.board) parts.push(this.board);
     const { children } = this.element;
     if (parts.length !== children.length || parts.some((part, i) => part !== children[i])) {
       this.element.replaceChildren(...parts);
     }
     if (frame.table) table.show(frame.table, focus.rows ?? [], isNewFocus);
+    setControls(this.board, frame.board ?? "");
+    this.markRows(focus.rows ?? [], isNewFocus);
     drawn.forEach((pane, index) => panes[index].show(pane, this.anchor));
     this.settle(switched || isNewFocus);
+  }
+
+  /** The parts of a board that go with the selection. */
+  markRows(rows, reveal) {
+    for (const part of this.board.querySelectorAll("[data-row]")) {
+      const isCurrent = rows.includes(data(part, "row"));
+      part.classList.toggle("gk-current", isCurrent);
+      if (isCurrent && reveal) scrollWithin(part.closest(".gk-scrolls"), part);
+    }
   }
 
   /** Panes side by side open at one zoom. */
@@ -140,6 +152,13 @@ export class Stage {
     pane.reveal(next);
     if (next.hasAttribute("data-selects")) this.explorer.select(data(next, "selects"), { add });
   }
+}
+
+/** `scrollIntoView` would move the notebook as well. */
+function scrollWithin(area, part) {
+  const [outer, inner] = [area, part].map((element) => element.getBoundingClientRect());
+  const [above, below] = [inner.top - outer.top - 40, inner.bottom - outer.bottom + 12];
+  area.scrollTop += above < 0 ? above : Math.min(Math.max(below, 0), above);
 }
 
 /** The long edges of the selected boxes, which the picture shows only as stubs. */

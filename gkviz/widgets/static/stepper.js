@@ -12,7 +12,7 @@ export class Stepper {
     this.current = null;
     this.position = -1;
     this.timer = null;
-    this.play = button("Play", "Play both passes", () => (this.timer ? this.pause() : this.start()));
+    this.play = button("Play", "Play all the steps", () => (this.timer ? this.pause() : this.start()));
     this.chart = html("div");
     this.cursor = html("div", { class: "gk-chart-cursor" });
     this.slider = html("input", { type: "range", min: "0", "aria-label": "Step" });
@@ -45,7 +45,7 @@ export class Stepper {
     if (this.current !== null) this.current = step ?? null;
     this.slider.max = steps.length - 1;
     this.slider.value = Math.max(this.position, 0);
-    this.cursor.hidden = this.position < 0;
+    this.cursor.hidden = this.position < 0 || !chart;
     this.cursor.style.left = `${(100 * (this.position + 0.5)) / steps.length}%`;
     const text = `step ${this.position + 1} of ${steps.length}: ${caption}`;
     this.caption.textContent = this.position < 0 ? hint : text;

@@ -1,43 +1,35 @@
-"""The forward pass beside the backward pass, with what is saved between them."""
+"""Reverse mode as a graph: the forward pass beside the backward pass, and what is saved."""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cached_property
 
-from gkviz.errors import counted, listing
-from gkviz.fusion.kernels import read, view_chain, written
+from gkviz.errors import counted
+from gkviz.fusion.kernels import read, view_chain
 from gkviz.gradient.handovers import with_handovers
 from gkviz.gradient.recompute import is_recomputed
 from gkviz.gradient.sweep import OVERRIDDEN
 from gkviz.ir.control import is_control
 from gkviz.ir.estimate import bytes_text
-from gkviz.ir.graph import Graph
-from gkviz.ir.names import Namer
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Role, Share, Value
-from gkviz.ir.registry import PUBLIC
-from gkviz.runtime.budget import live_bytes, saved_bytes
-from gkviz.views.labels import node_label, value_label
+from gkviz.runtime.budget import saved_bytes
+from gkviz.views.gradient import rules
+from gkviz.views.gradient.stepping import SteppedView
+from gkviz.views.gradient.steps import caption, is_part_of_rule
+from gkviz.views.labels import value_label
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.panel import cards, controls
-from gkviz.views.panel.chart import Curve, MemoryChart
-from gkviz.views.panel.foreign_calls import left_to_library
-from gkviz.views.panel.formulas import formulas
+from gkviz.views.panel.chart import MemoryChart
 from gkviz.views.picture.diagram import Diagram
-from gkviz.views.picture.outline import Item
 from gkviz.views.picture.passes import Pass
 from gkviz.views.picture.regions import outlets
-from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.steps import caption, is_part_of_rule, steps_of
-from gkviz.views.text import shorten
+from gkviz.views.picture.scene import Tag
 from gkviz.views.tour import Iterations, name_at
-from gkviz.views.unfolded import folded, is_port, outermost, place_of, places_in, unfolded
-from gkviz.views.view import Focus, View, ops_text
-
-_MOST_VALUES = 8  # of a step's results, and of what it reads
+from gkviz.views.unfolded import folded, is_port, place_of, places_in, unfolded
+from gkviz.views.view import Focus, ops_text
 
 _ROLES = {
     Role.SEED: "The gradient of the loss, which starts at 1, for ",
@@ -65,37 +57,12 @@ _THROUGH_REGIONS = {
 }
 
 
-def _definition(graph: Graph, node: Node, taken: Collection[str]) -> Markup:
-    """What a composite such as `gelu_grad` computes. Its own values avoid the `taken` names."""
-    if (body := node.body) is None:
-        return Markup()
-    operands = (value for value in node.inputs if not value.weak)
-    outer = dict(zip(body.inputs, operands, strict=True))
-    passed = []  # the results that are operands, or each other
-    for inner, result in zip(body.outputs, node.outputs, strict=True):
-        if outer.setdefault(inner, result) is not result:
-            passed.append((result, outer[inner]))
-    namer = Namer(taken)
-    names = {inner: value_label(graph, value) for inner, value in outer.items()}
-
-    def label(value: Value) -> str:
-        return names.get(value) or names.setdefault(value, namer.claim(value.name))
-
-    lines = [line for _, line in formulas(body, body.nodes, label)]
-    lines += [" = ".join(value_label(graph, value) for value in pair) for pair in passed]
-    more = [f"and {len(lines) - cards.MOST_ROWS} more"] * (len(lines) > cards.MOST_ROWS)
-    text = "\n".join([*lines[: cards.MOST_ROWS], *more])
-    return join(cards.quiet(f"where {node.op} computes"), cards.code(text))
-
-
-class GradientView(View):
+class ReverseView(SteppedView):
     hint = "Step through both passes, or click an op to find its gradient and what it saves."
 
     def make_diagrams(self) -> list[Diagram]:
         self.graph = unfolded(with_handovers(self.subject.joint))
         self.activations = saved_bytes(self.subject.joint, self.estimate)
-        self.parts = steps_of(self.graph)
-        self.step_of = {node: step for step, nodes in enumerate(self.parts) for node in nodes}
         return [Pass(self.graph, stage, self.activations) for stage in (FORWARD, BACKWARD)]
 
     @cached_property
@@ -110,10 +77,6 @@ class GradientView(View):
     @cached_property
     def recomputes(self) -> bool:
         return any(map(is_recomputed, self.subject.joint.nodes))
-
-    @property
-    def drawn(self) -> Graph:
-        return self.subject.joint
 
     def summary(self) -> list[str]:
         joint, estimate = self.subject.joint, self.estimate
@@ -136,34 +99,20 @@ class GradientView(View):
         if any(map(is_recomputed, self.subject.graph.nodes)):
             options[""] = "as given"
         chosen = self.subject.settings.recompute or ("" if "" in options else "none")
-        return [controls.menu("recompute", ["recompute"], options, chosen), *super().controls()]
-
-    def steps(self) -> list[str]:
-        return [nodes[-1].name for nodes in self.parts]
+        menu = controls.menu("recompute", ["recompute"], options, chosen)
+        has_menu = self.subject.has_backward or not self.subject.is_derivative
+        return [*[menu] * has_menu, *super().controls()]
 
     def chart(self) -> MemoryChart:
-        curve = self._curve(self.graph)
+        curve = self.curve(self.graph)
         other = (
-            self._curve(unfolded(with_handovers(self.subject.saving_all)))
+            self.curve(unfolded(with_handovers(self.subject.saving_all)))
             if self.recomputes
             else None
         )
         label = f"live memory: peak {bytes_text(curve.peak)}, besides inputs and parameters"
         label += f" (dashed, saving all: {bytes_text(other.peak)})" if other else ""
         return MemoryChart(curve, label, other)
-
-    def _curve(self, graph: Graph) -> Curve:
-        """Inside a branch or a loop, it stays at what is live once that has run."""
-        steps, whole = steps_of(graph), folded(graph)
-        each = live_bytes(whole, [[node] for node in whole.nodes], self.estimate)
-        by_node = dict(zip(whole.nodes, each, strict=True))
-        live = [max(by_node[outermost(node)] for node in nodes) for nodes in steps]
-        turn = sum(nodes[0].stage == FORWARD for nodes in steps)
-        return Curve(live[:turn], live[turn:])
-
-    def annotate(self, diagram: Diagram, item: Item, face: Face) -> Face:
-        first = min((self.step_of[node] for node in diagram.nodes_in(item)), default=None)
-        return replace(super().annotate(diagram, item, face), step=first)
 
     def scalar_tags(self, value: Value) -> list[Tag]:
         """A scalar also shows its gradient, from the step that completes it."""
@@ -192,22 +141,10 @@ class GradientView(View):
                 "The gradient of a branch is a branch, and that of a loop is a loop the other way. "
                 "The stepper goes through each region once; a card offers other iterations."
             ),
-            self._frozen(),
-            bool(self.graph.guards)
-            and cards.sentence("Python's tests of values, the guards, count as constants."),
+            self.caveats(),
             is_made_up and cards.quiet("For the values shown, each cotangent is all ones."),
             cards.section("Saved, largest first", cards.rows(rows)),
         )
-
-    def _frozen(self) -> Markup:
-        left_out = self.graph.parameters.frozen.difference(self.graph.gradients)
-        names = listing((name for name in self.graph.parameters if name in left_out), most=3)
-        return cards.sentence(names and f"What is frozen gets no gradient: {names}.")
-
-    def nearest(self, name: str) -> tuple[Graph, Node | Value]:
-        """In the other stages, a gradient that is passed on is only a name of an earlier one."""
-        node = self.graph.nodes_by_name.get(name)
-        return (self.graph, node) if node else super().nearest(name)
 
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
         if isinstance(thing, Node) and thing in self.step_of:
@@ -233,9 +170,15 @@ class GradientView(View):
                 "Its gradient",
                 cards.sentence(separated((self._gradient(n, focus.at) for n in names), ", ")),
             ),
-            cards.section("Its rule", words or self._formulas(rule), left_to_library(rule)),
+            cards.section(
+                "Its rule", words or (isinstance(thing, Node) and self._own(thing, rule))
+            ),
             is_saved and cards.section("Saved", self._saved_for(thing, size, readers)),
         )
+
+    def _own(self, forward: Node, rule: Sequence[Node]) -> Markup:
+        lines = self.rule_lines(forward, rule) if rule else []
+        return rules.rule(self.graph, rule, lines, self.number_of)
 
     def _gradient(self, name: str, at: Iterations) -> Markup:
         """In a region, a gradient that is passed on unchanged has no step of its own."""
@@ -271,17 +214,6 @@ class GradientView(View):
     def _last_of_each_step(self, nodes: Sequence[Node]) -> list[Node]:
         return list({self.step_of[node]: node for node in nodes}.values())
 
-    def _formulas(self, nodes: Sequence[Node]) -> Markup:
-        return cards.code_lines(formulas(self.graph, nodes))
-
-    def shown_values(self, node: Node) -> tuple[Sequence[Value], Sequence[Value]]:
-        """Those of the whole step, so that its rule can be checked by hand."""
-        if node not in self.step_of:
-            return super().shown_values(node)
-        step = self.parts[self.step_of[node]]
-        results = list(dict.fromkeys([*node.outputs, *written(self.graph, step)]))
-        return results[:_MOST_VALUES], read(step)[:_MOST_VALUES]
-
     @cached_property
     def _shares(self) -> dict[str, tuple[Share, int]]:
         """By name, each with the number of shares in its gradient."""
@@ -302,13 +234,6 @@ class GradientView(View):
             if count > 1
         )
 
-    def _rule(self, step: Sequence[Node]) -> Markup:
-        values = (value for node in step for value in (*node.inputs, *node.outputs))
-        taken = {value_label(self.graph, value) for value in values}
-        unfamiliar = [node for node in step if node.op not in PUBLIC]
-        definitions = (_definition(self.graph, node, taken) for node in unfamiliar)
-        return join(self._formulas(step), definitions, left_to_library(step))
-
     def _relate_backward(self, node: Node, step: Sequence[Node], focus: Focus) -> Markup:
         parent = self._forward_parent(node)
         saved = [value for value in read(step) if value in self._saved]
@@ -322,23 +247,20 @@ class GradientView(View):
         is_rule = parent is not None and origin is not None and origin.role is Role.RULE
         rows = [(self._link(v), bytes_text(self.estimate.bytes(v))) for v in saved]
         is_ops_own = origin is not None and origin.reason != OVERRIDDEN  # all that can be checked
-        can_check = is_rule and is_ops_own and self.subject.runs.has_arrays
         words = parent and is_control(node) and _THROUGH_REGIONS.get(parent.op)
+        lines = self.rule_lines(parent, step) if parent and is_rule and not words else []
+        rule = rules.rule(self.graph, step, lines, self.number_of)
         return join(
             parent and cards.sentence(role, cards.node_and_op(parent), "."),
             origin and cards.sentence(origin.reason),
             (is_rule or len(step) > 1)
-            and cards.section("Rule", cards.sentence(words) if words else self._rule(step)),
+            and cards.section(
+                rules.title(lines, self.number_of), cards.sentence(words) if words else rule
+            ),
             self._whose(step),
-            can_check and parent and controls.row(self._checker(parent)),
+            is_rule and parent and self.buttons(parent, lines, is_ops_own),
             cards.section("Reads saved", cards.rows(rows)),
         )
-
-    def _checker(self, forward: Node) -> Markup:
-        """An op in a region has operands only as its owner runs, so all in there are checked."""
-        whole = outermost(forward)
-        what = f"the rules in {shorten(node_label(whole), 16)} " * is_control(whole)
-        return controls.action(f"Check {what}numerically", "check", "node", whole.name)
 
     @cached_property
     def _saved(self) -> frozenset[Value]:

@@ -1,0 +1,46 @@
+"""Telling the nodes and inputs that forward mode has added to a graph from the graph's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from gkviz.ir.control import is_control
+from gkviz.ir.graph import Graph
+from gkviz.ir.records import FORWARD, Node, Origin, Value
+
+
+def tangent_origin(node: Node) -> Origin | None:
+    """The origin of a node that computes a tangent, even once it has been expanded or batched."""
+    for each in () if node.origin is None or is_control(node) else node.lineage():
+        if each.origin and each.origin.made_by in ("jvp", "grad"):
+            return each.origin if each.origin.made_by == "jvp" else None
+    return None
+
+
+def primal_name(node: Node) -> str:
+    """The node whose tangent this one helps to compute; "" if it computes no tangent."""
+    name = ""
+    while (origin := tangent_origin(node)) and origin.parent:  # a tangent may have a tangent
+        node = origin.parent
+        name = node.name
+    return name
+
+
+def tangent_nodes(nodes: Iterable[Node]) -> dict[str, list[Node]]:
+    """The nodes of each tangent, by the name of its value's node."""
+    found: dict[str, list[Node]] = {}
+    for node in nodes:
+        if name := primal_name(node):
+            found.setdefault(name, []).append(node)
+    return found
+
+
+def is_dual(graph: Graph) -> bool:
+    """Whether forward mode is the last thing that differentiated it."""
+    return bool(graph.tangents) and all(node.stage == FORWARD for node in graph.nodes)
+
+
+def given_tangents(graph: Graph) -> dict[Value, Value]:
+    """The inputs that are tangents, by the input or parameter that each is the tangent of."""
+    given = (value for value in (*graph.inputs, *graph.weights) if value.name in graph.tangents)
+    return {value: graph[graph.tangents[value.name]] for value in given}
