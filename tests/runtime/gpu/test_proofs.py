@@ -27,13 +27,13 @@ def spread(axis):
         (spread(1), (3, 40), "bit = LANES / 2", "bit = LANES / 4"),
         (
             spread(1),
-            (3, 5),
+            (3, 17),
             "const bool has_row",
             "if (turn + threadIdx.x / 8 > 2) return; bool has_row",
         ),
         (
             spread(1),
-            (3, 5),
+            (3, 17),
             "if (has_row && lane == 0) sum_1[row]",
             "if (lane == 0) sum_1[row + 1]",
         ),

@@ -56,6 +56,15 @@ def test_every_kind_of_result_finds_its_stage(cupy, eager_to_cut):
         on_gpu(cupy, plan, [*args[:2], np.array([0, 4, 1])])
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_reduction_of_what_each_row_gives(cupy, axis):
+    def nearest(a, b):
+        return ((a[:, None] - b) ** 2).sum(-1).min(axis)
+
+    first, _ = launches_of(check(cupy, nearest, normal(9, 3), normal(14, 3, seed=1)))
+    assert first.flow.results[0].index.stride(first.flow.outer[-1]) == 1  # coalesced
+
+
 def test_random_graphs_cut_at_every_reduction(cupy, eager_to_cut):
     check_all(cupy, random_calls(12, [(8, 20), (2, 6, 18)]), 1e-8, op_by_op=False)
 

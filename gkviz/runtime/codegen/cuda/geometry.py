@@ -137,7 +137,7 @@ def _along(table: Table) -> Geometry:
     lanes = _ceil(packs, max(2, _PER_LANE // table.width))
     if table.columns > _SHORT_ROW:
         return _covering(table, min(max(2, _ceil(lanes, WARP)) * WARP, _MOST_LANES), 1)
-    lanes = min(WARP, _power_of_two(max(lanes, min(packs, 8))))
+    lanes = min(WARP, _power_of_two(max(lanes, min(packs // 2, 8))))
     teams = min(BLOCK // lanes, _spreading(table.rows))
     return _covering(table, lanes, max(teams, WARP // lanes))
 

@@ -95,11 +95,11 @@ def _with_partials(launch: Launch) -> tuple[Launch, list[Dataflow]]:
     """`launch` reducing as far as it can, and the kernels that finish what it leaves."""
     results = {result: _reduce(result, launch) for result in launch.flow.results}
     outputs = {output: output for output in launch.flow.outputs}
-    unfinished: dict[tuple[int, int], list[tuple[Partials, Buffer]]] = {}
+    unfinished: dict[tuple[int, int, bool], list[tuple[Partials, Buffer]]] = {}
     for whole, part in results.items():
         if isinstance(part.buffer, Partials):
             outputs[whole.buffer], kept = part.buffer, extent(whole.index.counters)
-            shape = part.buffer.size // kept, kept
+            shape = part.buffer.size // kept, kept, _has_terms_together(whole, launch)
             unfinished.setdefault(shape, []).append((part.buffer, whole.buffer))
     own = replace(launch.flow, results=tuple(results.values()), outputs=tuple(outputs.values()))
     return replace(launch, flow=own), [_combining(*key, pairs) for key, pairs in unfinished.items()]
@@ -111,6 +111,7 @@ def _reduce(result: Result, launch: Launch) -> Result:
     if kind is None:
         return result
     left = [counter for counter in flow.outer if counter in reduced]
+    together = _has_terms_together(result, launch)
     if _can_accumulate(result, launch):
         left = [launch.team]
     elif flow.inner and reduced.issuperset(flow.inner):
@@ -122,13 +123,23 @@ def _reduce(result: Result, launch: Launch) -> Result:
         return result
     kept, name = extent(result.index.counters), f"{result.buffer.name}_partial"
     partials = Partials(name, result.value.dtype, extent(left) * kept, kind=kind)
-    return replace(result, buffer=partials, index=result.index + flattened(left) * kept)
+    term, place = flattened(left), result.index
+    index = place * extent(left) + term if together else place + term * kept
+    return replace(result, buffer=partials, index=index)
 
 
-def _combining(terms: int, kept: int, pairs: list[tuple[Partials, Buffer]]) -> Dataflow:
-    """The kernel that reduces tables of partial results, each of `terms` by `kept`, to outputs."""
+def _has_terms_together(result: Result, launch: Launch) -> bool:
+    """Whether neighbouring teams leave terms of one total, which are then best kept together."""
+    rows = launch.flow.outer
+    return bool(rows) and rows[-1] in result.reduced_loops and not _can_accumulate(result, launch)
+
+
+def _combining(
+    terms: int, kept: int, together: bool, pairs: list[tuple[Partials, Buffer]]
+) -> Dataflow:
+    """The kernel that reduces partial results, `terms` for each of `kept` totals, to outputs."""
     down, across = ((LoopVar(size),) * (size > 1) for size in (terms, kept))
-    loops = down + across
+    loops = across + down if together else down + across
     results = tuple(
         Result(
             output, flattened(across), Load(p.dtype, flattened(loops), p), p.kind, frozenset(loops)
