@@ -10,9 +10,11 @@ from gkviz.arrays import dtypes
 from gkviz.base.trees import flat_tuple
 from gkviz.errors import GradientError, listing
 from gkviz.gradient.joint import Names, targets_of, vjp
+from gkviz.gradient.sweep import OVERRIDDEN
+from gkviz.ir.control import all_nodes
 from gkviz.ir.graph import Graph
 from gkviz.ir.printer import printable
-from gkviz.ir.records import Value
+from gkviz.ir.records import Node, Value
 from gkviz.transforms.tangents import jvp
 from gkviz.typeset.derivatives import Adjoints, Lines, Tangents
 from gkviz.typeset.expressions import Apply, Expression, Line, Number
@@ -108,6 +110,8 @@ class Reverse(Mode):
 
     def _take(self, joint: Graph) -> None:
         self.lines = self._adjoints = Adjoints(joint, self.symbols)
+        is_overridden = any(share.reason == OVERRIDDEN for share in joint.shares)
+        self._is_faithful = not (is_overridden or any(map(_may_depart, all_nodes(joint))))
         self.targets = [joint[name] for name in joint.structure.children[-1].keys]
         self._seeds = dict(
             zip(self._started, map(joint.__getitem__, joint.cotangents), strict=False)
@@ -136,8 +140,8 @@ class Reverse(Mode):
 
     def _at_input(self, value: Value) -> Line:
         line, y = super()._at_input(value), self._started[0]
-        is_real = not dtypes.is_complex(value.dtype)
-        if is_real and len(self.sweeps) == 1 and self._start(y) == Number("1"):
+        is_derivative = self._is_faithful and not dtypes.is_complex(value.dtype)
+        if is_derivative and self._start(y) == Number("1"):
             partial = Apply("partial", (self.symbols.of(y), self.symbols.of(value)))
             return replace(line, expression=partial)
         return line
@@ -158,6 +162,12 @@ class AsDerived(Reverse):
 
     def _start(self, y: Value) -> Expression | None:
         return None if self._seeds else Number("1")
+
+
+def _may_depart(node: Node) -> bool:
+    """Whether a user has had a say in its rule, so that an adjoint need not be the derivative."""
+    op = node.definition
+    return node.primitive == "stop_gradient" or (not op.builtin and op.rule is not None)
 
 
 def _float_outputs(graph: Graph) -> list[Value]:

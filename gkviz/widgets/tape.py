@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gkviz.base.trees import flatten
@@ -26,11 +27,15 @@ def tape(
     The result displays as a typeset table, prints as text, and has `.to_latex()`.
     """
     require_mode(mode)
-    fixed: list[str] = []
-    if inspect.isroutine(thing):
-        args, fixed = _with_floats(thing, args, kwargs, wrt)
+    is_function = inspect.isroutine(thing) or isinstance(thing, partial)
+    ints = _ints(thing, args, kwargs) if is_function else {}
+    floats = _meant_as_floats(ints, args, kwargs, wrt)
+    args = tuple(float(x) if i in floats else x for i, x in enumerate(args))
     program = program_of(thing, args, kwargs, "gk.tape")
     if program.fault:
+        if floats:
+            taken = listing(floats.values())
+            program.fault.blame(place=f"gk.tape took {taken} as floats. Name the inputs in wrt=.")
         raise program.fault
     graph = program.graph
     if program.given is None and not (args or kwargs):
@@ -39,22 +44,23 @@ def tape(
             "Pass its arguments after it: arrays for a tape with values, or specs for one without.",
         )
     made = tape_of(graph, program.given, program.key, mode, wrt)
-    notes = [f"An int is fixed into the program, and has no derivative: {listing(fixed)}."]
-    return replace(made, notes=[*made.notes, *notes]) if fixed else made
+    fixed = listing(name for i, name in ints.items() if i not in floats)
+    note = f"An int is fixed into the program, so it has no derivative: {fixed}."
+    return replace(made, notes=[*made.notes, note]) if fixed else made
 
 
-def _with_floats(
-    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], wrt: Any
-) -> tuple[tuple[Any, ...], list[str]]:
-    """`gk.tape(f, 2, 5)` means floats. Beside other inputs an int stays one, unless `wrt` names it.
+def _ints(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[int, str]:
+    """The names of the arguments that are Python ints, by position."""
+    names, _ = parameter_names(fn, getattr(fn, "__name__", "it"), args, kwargs)
+    return {i: names[i] for i, x in enumerate(args) if type(x) is int}
 
-    Also gives the names of the ints that stay.
-    """
-    names, _ = parameter_names(fn, fn.__name__, args, kwargs)
+
+def _meant_as_floats(
+    ints: dict[int, str], args: tuple[Any, ...], kwargs: dict[str, Any], wrt: Any
+) -> dict[int, str]:
+    """`gk.tape(f, 2, 5)` means floats. Beside other inputs, only an int that `wrt` names does."""
+    if isinstance(wrt, str | list | tuple | set):
+        asked = [wrt] if isinstance(wrt, str) else list(wrt)
+        return {i: name for i, name in ints.items() if name in asked}
     has_inputs = flatten((args, kwargs), is_example)[0] or any(isinstance(x, float) for x in args)
-    asked = [wrt] if isinstance(wrt, str) else wrt if isinstance(wrt, list | tuple | set) else None
-    pairs = list(zip(names, args, strict=True))
-    ints = [name for name, x in pairs if type(x) is int]
-    floats = [name for name in ints if (name in asked if asked else not has_inputs)]
-    converted = tuple(float(x) if name in floats else x for name, x in pairs)
-    return converted, [name for name in ints if name not in floats]
+    return {} if has_inputs else ints

@@ -32,6 +32,8 @@ class Variables(dict):
     def __missing__(self, name):
         if name in NUMPY:
             return NUMPY[name]
+        if name not in OPS:
+            raise KeyError(name)
         return partial(call, name)
 
 
@@ -40,7 +42,7 @@ def call(name, *operands, **attrs):
     with contextlib.suppress(KeyError, gk.GkvizError):
         return FUNCTIONS[name](*operands, **attrs)
     attrs |= {"dtype": np.dtype(attrs["dtype"])} if "dtype" in attrs else {}
-    return OPS[name](*operands, **attrs)
+    return OPS[name](*operands, **({"axis": 0} if name == "concat" else {}) | attrs)
 
 
 def figure_of(text):
@@ -107,6 +109,7 @@ def _sweep(heading, column, lines, given):
             with np.errstate(all="ignore"):
                 exec(formula, {"__builtins__": {}}, variables)
         for each, figure in zip(name.split(", "), figures[column].split("; "), strict=True):
-            variables[each] = np.array(variables[each])  # so that `+=` changes no other
+            held = np.array(variables[each])  # a copy, so that `+=` changes no other
+            variables[each] = np.array(held + 0.0) if "_bar" in each else held
             assert_figure(variables[each], figure, formula)
     return variables
