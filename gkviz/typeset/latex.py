@@ -1,4 +1,4 @@
-"""Printing a formula as LaTeX that needs no package, and compiles with any engine."""
+"""Printing a formula as LaTeX that needs no package."""
 
 from __future__ import annotations
 

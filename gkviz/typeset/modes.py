@@ -14,7 +14,7 @@ from gkviz.gradient.sweep import OVERRIDDEN
 from gkviz.ir.control import all_nodes
 from gkviz.ir.graph import Graph
 from gkviz.ir.printer import printable
-from gkviz.ir.records import Node, Value
+from gkviz.ir.records import Node, Role, Value
 from gkviz.transforms.tangents import jvp
 from gkviz.typeset.derivatives import Adjoints, Lines, Tangents
 from gkviz.typeset.expressions import Apply, Expression, Line, Number
@@ -140,6 +140,9 @@ class Reverse(Mode):
 
     def _at_input(self, value: Value) -> Line:
         line, y = super()._at_input(value), self._started[0]
+        maker = self.lines.graph.producers.get(line.value) if line.value else None
+        if maker and maker.origin and maker.origin.role is Role.ZERO:
+            return replace(line, expression=filled(value, 0))
         is_derivative = self._is_faithful and not dtypes.is_complex(value.dtype)
         if is_derivative and self._start(y) == Number("1"):
             partial = Apply("partial", (self.symbols.of(y), self.symbols.of(value)))

@@ -128,7 +128,37 @@ def guards(widget):
     pass
 
 
+TAPES = {
+    "tape-reverse": "gk.tape(baydin, 2.0, 5.0)",
+    "tape-forward": "gk.tape(baydin, 2.0, 5.0, mode='forward')",
+    "tape-arrays": "gk.tape(network, *network_arrays())",
+}
+
+
+def tapes(folder, browser, address):
+    """Each in the light theme, and the scalar ones in the dark theme too."""
+    write_notebook(folder / "tapes.ipynb", "from tests.typeset.programs import *", *TAPES.values())
+    notebook = Notebook(browser, address, "tapes.ipynb", height=2400, device_scale_factor=1.5)
+    notebook.run(0)
+    tables = {name: notebook.run(i).locator(".gk-tape") for i, name in enumerate(TAPES, 1)}
+
+    def take(name, suffix=""):
+        x, y, width, height = tables[name].bounding_box().values()
+        clip = {"x": x - 6, "y": y - 4, "width": width + 12, "height": height + 8}
+        notebook.page.screenshot(path=IMAGES / f"{name}{suffix}.png", clip=clip)
+
+    for name in TAPES:
+        take(name)
+    notebook.command("apputils:change-theme", theme="JupyterLab Dark")
+    notebook.page.locator("body[data-jp-theme-light=false]").wait_for(state="attached")
+    notebook.page.locator("#jupyterlab-splash").wait_for(state="detached")
+    for name in "tape-reverse", "tape-forward":
+        take(name, "-dark")
+    assert notebook.faults == []
+
+
 def main(folder, names):
+    has_tapes, names = "tapes" in names, [name for name in names if name != "tapes"]
     setup = "import numpy as np\nimport gkviz as gk\nfrom tests.models import *"
     write_notebook(folder / "shots.ipynb", setup, *(SHOTS[name][0] for name in names))
     with chromium() as browser, lab_server(folder) as address:
@@ -143,8 +173,10 @@ def main(folder, names):
             notebook.page.evaluate("document.activeElement.blur()")
             widget.screenshot(path=IMAGES / f"{name}.png")
         assert notebook.faults == []
+        if has_tapes:
+            tapes(folder, browser, address)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary), sys.argv[1:] or list(SHOTS))
+        main(Path(temporary), sys.argv[1:] or [*SHOTS, "tapes"])

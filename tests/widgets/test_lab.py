@@ -384,3 +384,16 @@ def test_the_tour_opens_with_its_pictures(lab):
     expect(notebook.page.locator(".jp-RenderedSVG img").first).to_be_visible()
     notebook.page.close()
     assert notebook.faults == []
+
+
+def test_a_tape_is_typeset_and_falls_back_to_text_in_a_notebook_that_is_not_trusted(open_notebook):
+    notebook = open_notebook("import gkviz as gk\ngk.tape(lambda a, b: a / b, 1.0, 4.0)", "_")
+    table = notebook.run(0).locator(".gk-tape")
+    notebook.run(1).locator(".gk-tape").wait_for()  # its style sheet will stay
+    above, below = table.locator("mfrac").first.locator("> *").all()
+    assert above.bounding_box()["y"] + 8 < below.bounding_box()["y"]
+    assert "y = a / b" not in table.inner_text()
+
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.model.cells.get(0).trusted = false")
+    expect(table.locator("math")).to_have_count(0)
+    assert re.search(r"y = a / b\s+0.25\s+a_bar = y_bar / b\s+0.25", table.inner_text())
