@@ -18,7 +18,8 @@ from gkviz.typeset.idioms import statements
 NameOf = Callable[[Value], str]
 
 _SUBSCRIPTED = re.compile(r"([^\W\d_])(?:_?([0-9]+)|_([^\W_]{1,4}))")
-_PATH = re.compile("[./]")
+_PATH = re.compile("[./]|::")
+_LONGEST_END = 6  # of a path, that serves as a symbol
 
 
 def base_and_subscript(name: str) -> tuple[str, str]:
@@ -80,7 +81,7 @@ class Symbols:
         counts = Counter(ends)
         for value, end in zip(values, ends, strict=True):
             is_free = counts[end] == 1 and base_and_subscript(end) not in self._looks
-            if not (is_free and end.isidentifier()):
+            if not (is_free and end.isidentifier() and len(end) <= _LONGEST_END):
                 letter = "W" if len(value.shape or ()) > 1 else "w"
                 end = next(self._made_up["b" if end == "b" or end.endswith("bias") else letter])
             self._add(value, end)
