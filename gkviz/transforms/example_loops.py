@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gkviz.errors import GkvizError, ShapeError
@@ -53,6 +54,12 @@ class RaggedSpans:
         self._sizes: set[str] = set()
         self._end = 0
 
+    @cached_property
+    def _last_use(self) -> dict[Value | str, int]:
+        """For each value and each size, the position of the last node that reads it."""
+        reads = [*((*node.inputs, *node.sizes_read) for node in self._nodes), self._results]
+        return {thing: position for position, read in enumerate(reads) for thing in read}
+
     def takes(self, node: Node) -> bool:
         """Whether the next node belongs in a loop, where it will be recorded later."""
         self._position += 1
@@ -66,20 +73,21 @@ class RaggedSpans:
         self._span.append(node)
         self._made.update(node.outputs)
         self._sizes.update(node.defines)
-        if node.defines:
-            users = (i for i, n in enumerate(self._nodes) if n.sizes_read & {*node.defines})
-            self._end = max(self._end, self._position, *users)
+        uses = (self._last_use.get(size, 0) for size in node.defines)
+        self._end = max(self._end, self._position, *uses)
         return True
 
     def close(self) -> None:
         if not self._span:
             return
-        later = (x for node in self._nodes[self._end + 1 :] for x in node.inputs)
-        checked = (node.outputs[0] for node in self._span if is_guard(node))
-        read = {*later, *checked, *self._results}
-        results = [y for node in self._span for y in node.outputs if y in read]
+        results = [
+            y
+            for node in self._span
+            for y in node.outputs
+            if self._last_use.get(y, 0) > self._end or is_guard(node)
+        ]
         with in_place_of(self._span[0], "batch"):
-            if ragged := [y for y in self._results if self._sizes & sizes_in([y])]:
+            if ragged := [y for y in results if self._sizes & sizes_in([y])]:
                 raise ShapeError(
                     f"the size of the result {ragged[0]!r} differs from one example to the next",
                     "Reduce it, or keep the shape with gk.where(mask, x, 0).",
