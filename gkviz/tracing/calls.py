@@ -7,7 +7,9 @@ nothing in it is traced, and has any error pinned on it. Calls among ops pass st
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
 from types import FrameType
@@ -45,6 +47,17 @@ from gkviz.tracing.variables import assigned_names, assignments, variable_holdin
 from gkviz.tracing.writing import Destination
 
 _BODIES_KEPT = 512  # per op
+_users_bodies: ContextVar[dict[Op, dict[Any, Graph]] | None] = ContextVar("bodies", default=None)
+
+
+@contextmanager
+def fresh_bodies() -> Iterator[None]:
+    """Trace users' composites anew for a block, as what their bodies read may have changed."""
+    token = _users_bodies.set({})
+    try:
+        yield
+    finally:
+        _users_bodies.reset(token)
 
 
 class _TracingOp(Op):
@@ -63,15 +76,17 @@ class _TracingOp(Op):
             return trace_body(self, operands, attrs)
         signature = tuple(v and (cache_key(v.data) if v.weak else v.type) for v in operands)
         key = (signature, cache_key(attrs))
+        fresh = None if self.builtin else _users_bodies.get()
+        bodies = self._bodies if fresh is None else fresh.setdefault(self, {})
         try:
-            body = self._bodies.get(key)
+            body = bodies.get(key)
         except TypeError:
             remedy = "Use numbers, strings, tuples and dtypes as attributes."
             raise TraceError(f"an attribute of {self.name} is not hashable", remedy) from None
         if body is None:
-            if len(self._bodies) >= _BODIES_KEPT:
-                self._bodies.clear()
-            body = self._bodies[key] = trace_body(self, operands, attrs)
+            if len(bodies) >= _BODIES_KEPT:
+                bodies.clear()
+            body = bodies[key] = trace_body(self, operands, attrs)
         return body
 
 

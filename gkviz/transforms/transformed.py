@@ -17,6 +17,7 @@ from gkviz.errors import GkvizError, GradientError, GuardError, TraceError
 from gkviz.ir.active import active_builder
 from gkviz.ir.graph import Graph, UnknownNameError
 from gkviz.ir.names import Namer
+from gkviz.tracing.calls import fresh_bodies
 from gkviz.tracing.generators import Reach
 from gkviz.tracing.tensor import example_type
 from gkviz.tracing.trace import layout_of_example, name_of, parameter_names, trace_into
@@ -66,9 +67,10 @@ class TransformedFunction:
         caller = sys._getframe(1)
         try:
             call = self.arguments(args, kwargs)
-            if active_builder() is None:
-                return self._with_cache(call, caller)
-            return self._run(call, caller, *self._trace(call))
+            with fresh_bodies():
+                if active_builder() is None:
+                    return self._with_cache(call, caller)
+                return self._run(call, caller, *self._trace(call))
         except GkvizError as error:
             error.locate(user_source(caller))
             raise

@@ -67,6 +67,7 @@ CHANGES = [
     ("c = 2; h = np.vectorize(lambda x: c)", "h(0)", "c = 3"),
     ("c = 2; h = np.frompyfunc(lambda x: c, 1, 1)", "h(0)", "c = 3"),
     ("c = 2; h = gk.scope('s')(lambda: c)", "h()", "c = 3"),
+    ("c = 2; h = gk.composite(lambda x: c * x)", "h(np.array(1.0))", "c = 3"),
     ("c = 2; h = gk.grad(lambda x: c * x)", "h(1.0)[0]", "c = 3"),
     ("os.environ['SCALE'] = '2'", "int(os.environ['SCALE'])", "os.environ['SCALE'] = '3'"),
     ("np.save(path, 2)", "np.load(path)", "np.save(path, 3)"),
