@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gkviz.arrays.dtypes import CATEGORIES
+from gkviz.arrays.dtypes import CATEGORIES, FLOAT64
 from gkviz.base import hooks
 from gkviz.base.source import user_source
 from gkviz.errors import GkvizError, GuardError
@@ -25,7 +25,7 @@ from gkviz.ir.signature import match_types, shape_for_none
 from gkviz.ir.symbolic import Symbolic
 from gkviz.ir.types import substitute
 from gkviz.tracing.calls import name_after_variables
-from gkviz.tracing.tensor import Tensor, as_tensor, is_number, number_dtype, value_of
+from gkviz.tracing.tensor import Tensor, as_tensor, is_number, is_scalar, number_dtype, value_of
 
 
 def call_graph(
@@ -93,8 +93,9 @@ def inline_call(
             "Give the key to the outer graph's call, or pass key= to the random ops themselves."
         )
         raise GkvizError("a graph called inside a trace draws from the outer call's key", remedy)
+    seeds = {*graph.cotangents, *graph.tangents.values()}
     values = {
-        graph[name]: _argument(builder, thing, graph[name])
+        graph[name]: _argument(builder, thing, graph[name], name in seeds)
         for name, thing in given.items()
         if thing is not None or name not in graph.cotangents
     }
@@ -123,9 +124,14 @@ def inline_call(
     return graph.structure.build(Tensor(value, builder) for value in outputs)
 
 
-def _argument(builder: Builder, thing: Any, wanted: Value) -> Value:
-    """A Python number takes the input's dtype, unless it is of a higher kind: 1.5 for an int."""
+def _argument(builder: Builder, thing: Any, wanted: Value, is_seed: bool) -> Value:
+    """A Python number takes the input's dtype, unless it is of a higher kind: 1.5 for an int.
+
+    So does a tangent or a cotangent such as `1.0`, of which the trace has made a float64 input.
+    """
     typeless = is_number(thing) and not isinstance(thing, np.generic)
     if typeless and CATEGORIES[number_dtype(thing)] <= CATEGORIES[wanted.dtype]:
         return builder.literal(thing, wanted.dtype)
-    return value_of(as_tensor(thing))
+    x = as_tensor(thing)
+    is_float = is_seed and x is thing and is_scalar(x) and x.dtype == FLOAT64
+    return value_of(x.astype(wanted.dtype) if is_float else x)
