@@ -134,7 +134,7 @@ def carried(
         return value if unchanged else builder.literal(number, value.dtype, weak=value.weak)
     if value not in values:
         values[value] = Value(value.type, note=value.note, data=value.data)
-        builder.names.wish(values[value], value.name, chosen=value.named)
+        builder.names.wish(values[value], value.name or "constant", chosen=value.named)
     return values[value]
 
 

@@ -182,3 +182,19 @@ def test_bad_input_is_named():
         gk.jvp(graph)(X, 2, {"y": T})
     with pytest.raises(GradientError, match=r"count: int64\[\] has no gradient"):
         gk.jvp(graph, "count")
+
+
+def test_a_foreign_gradient_need_not_be_smooth_at_a_seed_of_zero():
+    graph = gk.from_torch(lambda x: torch.logcumsumexp(x, 0), torch.tensor(X))
+    assert any(node.definition.foreign for node in graph.nodes)
+    assert_close(gk.jvp(graph)(X, {"x": T})[1], slope(graph, X, T))
+
+
+def test_a_rule_may_capture_an_array(tmp_path):
+    scaled = gk.composite(lambda x: x * X * X)
+    scaled.gradient(lambda g, y, x: g * X * X)
+    graph = gk.trace(scaled, X)
+    for runnable in every_form(gk.jvp(graph), tmp_path):
+        assert_close(runnable(X, {"x": T})[1], T * X * X)
+    for runnable in every_form(gk.jacobian(graph), tmp_path):
+        assert_close(runnable(X)[1]["x"], np.diag(X * X))

@@ -85,24 +85,26 @@ class GradientCall(TorchCall):
 class TangentCall(GradientCall):
     """The gradient of a gradient for its seeds, which is a tangent of the op's results.
 
-    A gradient is linear in its seeds. So where PyTorch cannot differentiate it, as for `cdist`,
-    the seed that is 1 at one element gives that element of the tangent.
+    A gradient is linear in its seeds, so any will do. It gets ones, as `logcumsumexp`'s takes their
+    logarithm. Where PyTorch cannot differentiate it, as for `cdist`, the seed that is 1 at one
+    element gives that element of the tangent.
     """
 
     forward: GradientCall
 
     def on_tensors(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        start, end = len(self.results), len(self.results) + len(self.forward.results)
+        given, operands = tensors[:start], tensors[end:]
+        zeros = list(map(torch.zeros_like, tensors[start:end]))
         with suppress(RuntimeError):
-            tangents = super().on_tensors(tensors)
+            tangents = super().on_tensors([*given, *map(torch.ones_like, zeros), *operands])
             if any(t.any() for t in tangents):  # a backward that leaves autograd gives zeros
                 return tangents
-        given, operands = tensors[: len(self.results)], [*tensors[len(self.results) :]]
-        zeros = [torch.zeros_like(seed) for seed in operands[: len(self.forward.results)]]
 
         def element(position: int, index: tuple[int, ...], unit: complex) -> torch.Tensor:
             seeds = [zero.clone() for zero in zeros]
             seeds[position][index] = unit
-            row = self.forward.on_tensors([*seeds, *operands[len(seeds) :]])
+            row = self.forward.on_tensors([*seeds, *operands])
             terms = [
                 (row[i].conj() * t).real.sum() for i, t in zip(self.results, given, strict=True)
             ]
