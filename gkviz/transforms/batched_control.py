@@ -35,10 +35,22 @@ Operand = tuple[Tensor, bool]  # as a region may capture it, and whether it is b
 
 
 def batch_control(batcher: Batcher, node: Node) -> list[Item] | None:
-    if node.op != "cond":
-        return _loop(batcher, node)
-    if node.inputs[0] in batcher.batched:
+    if goes_one_way(batcher, node):
+        return (_branch if node.op == "cond" else _loop)(batcher, node)
+    if node.op == "cond":
         return _both_branches(batcher, node)
+    return None if node.regions[0].is_random else _until_all_stop(batcher, node)
+
+
+def goes_one_way(batcher: Batcher, node: Node) -> bool:
+    """Whether all the examples take the same branch, or make the same number of trips."""
+    if node.op == "while_loop":
+        _, (differs,) = batcher.region(node.regions[0], _batched_operands(batcher, node), (False,))
+        return not differs
+    return node.op == "scan" or node.inputs[0] not in batcher.batched
+
+
+def _branch(batcher: Batcher, node: Node) -> list[Item]:
     batched, nothing = [x in batcher.batched for x in passed_in(node)], (False,) * len(node.outputs)
     each = (batcher.region(branch, batched, nothing)[1] for branch in node.regions)
     flags = tuple(map(any, zip(*each, strict=True)))
@@ -47,18 +59,25 @@ def batch_control(batcher: Batcher, node: Node) -> list[Item] | None:
     return list(map(Item, results, flags))
 
 
-def _loop(batcher: Batcher, node: Node) -> list[Item] | None:
+def _batched_operands(batcher: Batcher, loop: Node) -> Flags:
+    """A carry that starts out shared becomes a batch once a batch reaches it."""
+    batched, carries = tuple(x in batcher.batched for x in loop.inputs), carry_count(loop)
+    while (flags := _body(batcher, loop, batched)[1][:carries]) != batched[:carries]:
+        batched = flags + batched[carries:]
+    return batched
+
+
+def _body(batcher: Batcher, loop: Node, batched: Flags) -> tuple[Graph, Flags]:
+    carries = carry_count(loop)
+    spread = batched[:carries] + (False,) * (len(loop.outputs) - carries)
+    return batcher.region(loop.regions[-1], batched, spread)
+
+
+def _loop(batcher: Batcher, node: Node) -> list[Item]:
     carries, changing = carry_count(node), changing_count(node)
-    *tests, body = node.regions
-    batched, stacks = tuple(x in batcher.batched for x in node.inputs), len(node.outputs) - carries
-    while True:  # a carry that starts out shared becomes a batch once a batch reaches it
-        new_body, flags = batcher.region(body, batched, batched[:carries] + (False,) * stacks)
-        if flags[:carries] == batched[:carries]:
-            break
-        batched = flags[:carries] + batched[carries:]
-    new_tests = [batcher.region(test, batched, (False,)) for test in tests]
-    if any(differs for _, (differs,) in new_tests):
-        return None if tests[0].is_random else _until_all_stop(batcher, node)
+    batched = _batched_operands(batcher, node)
+    tests = [batcher.region(test, batched, (False,))[0] for test in node.regions[:-1]]
+    body, flags = _body(batcher, node, batched)
 
     def operand(position: int, x: Value) -> Value:
         if not batched[position]:
@@ -67,7 +86,7 @@ def _loop(batcher: Batcher, node: Node) -> list[Item] | None:
         return value_of(moveaxis(batcher[x].spread(batcher.size), 0, int(is_sliced)))
 
     operands = [operand(*pair) for pair in enumerate(node.inputs)]
-    results = _record(batcher, node, operands, [*(g for g, _ in new_tests), new_body], flags)
+    results = _record(batcher, node, operands, [*tests, body], flags)
     return [
         Item(value_of(moveaxis(Tensor(y), 1, 0)) if flag and i >= carries else y, flag)
         for i, (y, flag) in enumerate(zip(results, flags, strict=True))

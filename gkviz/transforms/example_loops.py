@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING
 
 from gkviz.errors import GkvizError, ShapeError
 from gkviz.ir.active import current_builder
+from gkviz.ir.control import is_control
 from gkviz.ir.emit import emit
 from gkviz.ir.guards import is_guard
 from gkviz.ir.records import Node, Value, sizes_in
 from gkviz.ops.control.primitives import scan
+from gkviz.transforms.batched_control import goes_one_way
 from gkviz.transforms.batched_primitives import Item
 from gkviz.transforms.pieces import enclosed, in_place_of, read_from_outside
 
@@ -43,6 +45,15 @@ def in_a_loop(batcher: Batcher, nodes: Sequence[Node], results: Sequence[Value])
     return [Item(y, True) for y in made.outputs]
 
 
+def _is_ragged(batcher: Batcher, node: Node) -> bool:
+    """Whether a size that the node defines may differ from one example to the next."""
+    if {*node.defines} <= batcher.shared or batcher.batched.isdisjoint(node.inputs):
+        return False
+    if not is_control(node) or node.has_unknown_rank or any(g.defines_sizes for g in node.regions):
+        return True
+    return not goes_one_way(batcher, node)  # the size is its trips, or that of the branch taken
+
+
 class RaggedSpans:
     """Gathers the nodes from one that defines a size for each example to the last that uses it."""
 
@@ -65,10 +76,8 @@ class RaggedSpans:
         self._position += 1
         if self._position > self._end:
             self.close()
-        batcher = self._batcher
-        is_ragged = {*node.defines} - batcher.shared and not batcher.batched.isdisjoint(node.inputs)
         follows = self._span and (self._made & {*node.inputs} or self._sizes & node.sizes_read)
-        if not (is_ragged or follows):
+        if not (follows or _is_ragged(self._batcher, node)):
             return False
         self._span.append(node)
         self._made.update(node.outputs)

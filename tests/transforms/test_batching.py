@@ -6,7 +6,7 @@ import gkviz as gk
 from gkviz.errors import ShapeError
 from gkviz.ir.verify import verify
 from tests.ops.harness import normal
-from tests.transforms.checks import EXAMPLES, PROGRAMS, assert_close, every_form, ops
+from tests.transforms.checks import EXAMPLES, PROGRAMS, assert_close, differences, every_form, ops
 
 X = EXAMPLES[0]
 
@@ -153,3 +153,17 @@ def test_batch_sizes_and_result_sizes_must_agree():
         gk.vmap(gk.trace(lambda x, y: x * y, X, X))(EXAMPLES, EXAMPLES[:2])
     with pytest.raises(ShapeError, match="differs from one example to the next"):
         gk.vmap(gk.trace(lambda x: x[x > 0], X))
+
+
+def test_a_size_that_all_the_examples_share_needs_no_loop_over_them(tmp_path):
+    def f(x, n):
+        h, _ = gk.while_loop(lambda s: s[1] < n, lambda s: (np.sin(s[0]) * x, s[1] + 1), (x, 0))
+        return h.sum()
+
+    graph = gk.trace(f, X, np.array(3))
+    batched = gk.vmap(gk.grad(graph), {"x": 0})
+    assert [n.op for n in batched.nodes if n.regions] == ["while_loop", "scan"]
+    for runnable in every_form(batched, tmp_path):
+        for n in (0, 3):
+            want = np.stack([differences(lambda x, n=n: graph(x, n), x) for x in EXAMPLES])
+            assert_close(runnable(EXAMPLES, n)[1]["x"], want)

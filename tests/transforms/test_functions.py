@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gkviz as gk
-from tests.ops.harness import leaves
 
 RNG = np.random.default_rng(0)
 W, X, XS = RNG.normal(size=(3, 3)), RNG.normal(size=3), RNG.normal(size=(4, 3))
@@ -310,7 +309,8 @@ def test_another_librarys_function_is_sent_to_its_importer():
 
 
 def test_a_float_serves_as_a_seed_of_any_precision_when_transformed_again():
-    x = np.float32(2)
-    for first in (gk.vjp(lambda x: x**3), gk.jvp(lambda x: x**3)):
-        (_, once), (_, twice) = gk.jvp(first, "x")(x, 1.0, {"x": 1.0})
-        assert [(y.dtype, y) for y in leaves((once, twice))] == [(np.float32, 12)] * 2
+    x = np.float32(3)
+    (_, once), (_, twice) = gk.jvp(gk.vjp(cube), "x")(x, 1.0, {"x": 1.0})
+    assert (once["x"], twice["x"], twice["x"].dtype) == (27, 18, np.float32)
+    (_, once), (_, twice) = gk.jvp(gk.jvp(cube), "x")(x, 1.0, {"x": 1.0})
+    assert (once, twice, twice.dtype) == (27, 18, np.float32)
