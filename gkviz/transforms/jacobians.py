@@ -6,8 +6,8 @@ column. Only the sweep is batched, so the function itself runs once.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 
 from gkviz.arrays import dtypes
 from gkviz.arrays.dtypes import DType
@@ -34,6 +34,7 @@ from gkviz.transforms.batched_primitives import Item
 from gkviz.transforms.batcher import Batcher
 from gkviz.transforms.pieces import aside
 from gkviz.transforms.tangents import ForwardSweep
+from gkviz.transforms.tidying import tidied
 
 MODES = ("reverse", "forward")
 Targets = Mapping[str, Value]
@@ -53,8 +54,7 @@ def jacobian(graph: Graph, wrt: Names = None, mode: str = "reverse") -> Graph:
         return _by_rows(graph, y, targets)
     with Rewriter(graph) as joint:
         (blocks,) = _by_columns(joint, [y], targets)
-        named = {f"{name}_jacobian": block for name, block in zip(targets, blocks, strict=True)}
-        return _finish(joint, graph, named, _by_name(targets))
+        return _finish(joint, graph, blocks, targets, order=1)
 
 
 @collector_paused()
@@ -67,12 +67,23 @@ def hessian(graph: Graph, wrt: Names = None) -> Graph:
     first = _by_rows(graph, y, targets)
     with Rewriter(first) as joint:  # forward mode over reverse mode
         rows = _by_columns(joint, first.outputs[len(graph.outputs) :], targets)
-        named = {
-            f"{a}_{b}_hessian": block
-            for a, row in zip(targets, rows, strict=True)
-            for b, block in zip(targets, row, strict=True)
-        }
-        return _finish(joint, graph, named, _by_name(targets, _by_name(targets)))
+        pairs = itertools.product(targets, repeat=2)
+        blocks = dict(zip(pairs, itertools.chain(*rows), strict=True))
+        # The rule of `h = tanh(x)` reads `h`, and would take a nudge to `h` for one to `tanh(x)`.
+        # The other order has no such fault, as the gradient of `h` does not come through that rule.
+        depth = {value: i for i, node in enumerate(graph.nodes, 1) for value in node.outputs}
+        for a, b in blocks:
+            if depth.get(targets[a], 0) < depth.get(targets[b], 0):
+                blocks[a, b] = _mirrored(joint, blocks[b, a], y, targets[b])
+        return _finish(joint, graph, [*blocks.values()], targets, order=2)
+
+
+def _mirrored(joint: Rewriter, block: Value, y: Value, first: Value) -> Value:
+    """A block of the Hessian of `y`, with the axes of its `first` value last."""
+    start, count = len(y.type.dims), len(first.type.dims)
+    with joint.stamping(origin=Origin(None, "jvp", Role.RULE)):
+        moved = moveaxis(Tensor(block), [*range(start, start + count)], [*range(-count, 0)])
+        return value_of(moved.astype(first.dtype))
 
 
 def _ends(graph: Graph, wrt: Names) -> tuple[Value, Targets]:
@@ -106,8 +117,7 @@ def _by_rows(graph: Graph, y: Value, targets: Targets) -> Graph:
             with joint.stamping(origin=Origin(None, "grad", Role.RULE)):
                 pairs = zip(batches, results, strict=True)
                 results = [value_of(reshape(g, (*shape, *x.type.dims))) for g, x in pairs]
-        named = {f"{name}_jacobian": j for name, j in zip(targets, results, strict=True)}
-        return _finish(joint, graph, named, _by_name(targets))
+        return _finish(joint, graph, results, targets, order=1)
 
 
 def _by_columns(joint: Rewriter, ys: Sequence[Value], targets: Targets) -> list[list[Value]]:
@@ -115,7 +125,7 @@ def _by_columns(joint: Rewriter, ys: Sequence[Value], targets: Targets) -> list[
     joint.nodes = as_forward(joint.graph.nodes)
     xs = list(dict.fromkeys(targets.values()))
     counts = {x: product(x.type.dims) for x in xs}
-    *offsets, columns = accumulate(counts.values(), initial=0)
+    *offsets, columns = itertools.accumulate(counts.values(), initial=0)
     starts, seeds = dict(zip(xs, offsets, strict=True)), {x: Value(x.type) for x in xs}
     with aside() as sweep:
         tangents = ForwardSweep().forward(as_forward(joint.graph.nodes), seeds.items(), ys)
@@ -171,17 +181,21 @@ def _batched(
     return [y.spread(size) for y in batcher.run(nodes, results)]
 
 
-def _by_name(targets: Targets, each: Tree = LEAF) -> Tree:
-    return Tree(dict, tuple(targets), (each,) * len(targets))
-
-
-def _finish(joint: Rewriter, graph: Graph, named: Mapping[str, Value], tree: Tree) -> Graph:
-    """The graph that returns the outputs of `graph`, and the `named` results nested as `tree`."""
-    for name, value in named.items():
-        joint.names.keep(value, joint.names.claim(name))
-    joint.nodes = live_nodes(joint.nodes, [*graph.producers, *named.values()])
+def _finish(
+    joint: Rewriter, graph: Graph, blocks: Sequence[Value], targets: Targets, order: int
+) -> Graph:
+    """The graph that returns the outputs of `graph`, and the `blocks` in dicts `order` deep."""
+    tree, suffix = LEAF, "jacobian" if order == 1 else "hessian"
+    for _ in range(order):
+        tree = Tree(dict, tuple(targets), (tree,) * len(targets))
+    count = len(joint.graph.nodes)
+    joint.nodes, sweep = joint.nodes[:count], joint.nodes[count:]
+    results = tidied(sweep, blocks)
+    for names, value in zip(itertools.product(targets, repeat=order), results, strict=True):
+        joint.names.keep(value, joint.names.claim("_".join([*names, suffix])))
+    joint.nodes = live_nodes(joint.nodes, [*graph.producers, *results])
     return joint.done(
-        [*graph.outputs, *named.values()],
+        [*graph.outputs, *results],
         structure=Tree(tuple, (0, 1), (graph.structure, tree)),
         gradients=frozen({}),
         shares=(),

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
 from functools import reduce
 
 from gkviz.arrays import dtypes
@@ -56,6 +57,7 @@ def linearize(node: Node, tangents: Tangents, wanted: Set[Value]) -> Tangents:
             found = _total(node, _pointwise_terms(node, tangents))
         else:
             found = _by_transposing(node, tangents, wanted)
+    nodes = [replace(step, origin=current_builder().origin) for step in nodes]
     return dict(zip(found, tidied(nodes, list(found.values())), strict=True))
 
 

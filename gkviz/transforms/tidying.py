@@ -1,7 +1,8 @@
-"""Taking out what cancels in a tangent's nodes, so that it reads as it would be written by hand."""
+"""Taking out what cancels in a derivative's nodes, so that it reads as if written by hand."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,17 +13,20 @@ from gkviz.ir.records import Node, Value
 from gkviz.ops.arithmetic import subtract
 from gkviz.ops.views import reshape, transpose
 from gkviz.tracing.tensor import Tensor, value_of
+from gkviz.transforms.pieces import in_place_of
 
 _ODD = ("mul", "div", "matmul", "sum", "broadcast_to")  # f(-x) is -f(x), exactly
 
 
 def tidied(nodes: Sequence[Node], results: Sequence[Value]) -> list[Value]:
     """Record a shorter way to the same `results`, and give them. It may leave dead nodes."""
-    builder, tidier, values = current_builder(), _Tidier(), dict[Value, Value]()
-    for node in live_nodes(nodes, results):
-        inputs = tuple(values.get(value, value) for value in node.inputs)
-        node = replace(node, inputs=inputs, origin=builder.origin)
-        shorter = None if node.has_unknown_rank else tidier.shorter(node)
+    nodes = live_nodes(nodes, results)
+    reads = Counter([*results, *(value for node in nodes for value in node.inputs)])
+    builder, tidier, values = current_builder(), _Tidier(reads), dict[Value, Value]()
+    for node in nodes:
+        node = replace(node, inputs=tuple(values.get(value, value) for value in node.inputs))
+        with in_place_of(node, "tidy"):
+            shorter = None if node.has_unknown_rank else tidier.shorter(node)
         if shorter is None:
             builder.nodes.append(node)
         else:
@@ -31,9 +35,10 @@ def tidied(nodes: Sequence[Node], results: Sequence[Value]) -> list[Value]:
 
 
 class _Tidier:
-    def __init__(self) -> None:
-        self._nodes = current_builder().nodes
-        self._start = len(self._nodes)  # what came before is the user's, and stays as written
+    def __init__(self, reads: Counter[Value]) -> None:
+        self._reads, self._nodes = reads, current_builder().nodes
+        self._makers: dict[tuple[str, Value], Node] = {}
+        self._seen = len(self._nodes)  # what came before is the user's, and stays as written
 
     def shorter(self, node: Node) -> Tensor | None:
         x = list(map(Tensor, node.inputs))
@@ -64,10 +69,10 @@ class _Tidier:
         return node.definition(*map(Tensor, inputs), **node.attrs) if shorter is None else shorter
 
     def _transposed(self, x: Tensor, axes: Sequence[int]) -> Tensor:
-        """`x.T.T` is `x`, and `(a @ b.T).T` is `b @ a.T`."""
+        """`x.T.T` is `x`, and `(a @ b.T).T` is `b @ a.T` unless the product has other readers."""
         if inner := self._made_by("transpose", x):
             return transpose(Tensor(inner.inputs[0]), [inner.attrs["axes"][i] for i in axes])
-        inner = self._made_by("matmul", x)
+        inner = self._made_by("matmul", x) if self._reads[value_of(x)] <= 1 else None
         if inner and all(len(value.type.dims) == 2 for value in inner.inputs):
             a, b = map(Tensor, inner.inputs)
             if self._made_by("transpose", a) or self._made_by("transpose", b):
@@ -75,5 +80,6 @@ class _Tidier:
         return transpose(x, axes)
 
     def _made_by(self, op: str, x: Tensor) -> Node | None:
-        ours = reversed(self._nodes[self._start :])
-        return next((n for n in ours if n.primitive == op and value_of(x) in n.outputs), None)
+        self._makers |= {(n.primitive, n.outputs[0]): n for n in self._nodes[self._seen :]}
+        self._seen = len(self._nodes)
+        return self._makers.get((op, value_of(x)))

@@ -92,3 +92,26 @@ def test_bad_input_is_named():
             transform(graph, "i")
         with pytest.raises(GradientError, match="not argmax: int64"):
             transform(gk.trace(np.argmax, X))
+
+
+def test_a_hessian_for_an_inner_value_is_that_for_a_nudge_to_it():
+    def f(x, nudge):
+        h = np.tanh(W @ x) + nudge if nudge is not None else np.tanh(W @ x)
+        return np.sin(h.prod() * x)
+
+    want = gk.hessian(gk.trace(f, X, np.zeros(2)))(X, np.zeros(2))[1]
+    found = verify(gk.hessian(gk.trace(f, X, None), ["x", "h"]))(X)[1]
+    assert_close(
+        [list(row.values()) for row in found.values()],
+        [list(row.values()) for row in want.values()],
+    )
+
+
+def test_the_blocks_of_a_hessian_are_told_apart_whatever_their_names():
+    found = gk.hessian(lambda a, a_a: a * a_a**2)(2.0, 3.0)[1]
+    assert found == {"a": {"a": 0, "a_a": 6}, "a_a": {"a": 6, "a_a": 4}}
+
+
+def test_a_jacobian_undoes_no_transpose_or_reshape():
+    graph = gk.jacobian(gk.trace(lambda x: np.tanh(W @ x), X))
+    assert ops(graph) == ["matmul", "tanh", "unit_vectors", "mul", "sub", "mul", "matmul"]
