@@ -47,9 +47,11 @@ class Batcher:
         return Item(carried(current_builder(), old, self.values, {}), old in self.batched)
 
     def __setitem__(self, old: Value, item: Item) -> None:
+        """The first stays: a Jacobian's sweep may run a loop again whose results are there."""
         if old not in self.values:
             self.values[old] = item.value
-            self.batched.update([old] * item.is_batched)
+            if item.is_batched:
+                self.batched.add(old)
 
     def run(self, nodes: Sequence[Node], results: Sequence[Value]) -> list[Item]:
         """Record `nodes`, whose inputs have been set, and give what stands for the `results`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -24,50 +24,50 @@ def vmap(graph: Graph, in_axes: InAxes = 0) -> Graph:
     `in_axes` says where the inputs have the batch axis: an int for all, or `{name: axis}` for
     those that are batched. The batch size is symbolic, and every output has it first.
     """
-    axes = batch_axes(require_graph(graph, "gk.vmap"), in_axes)
+    require_graph(graph, "gk.vmap")
+    for name in graph.parameters.keys() & (in_axes if isinstance(in_axes, Mapping) else ()):
+        remedy = f"Make it an input by tracing lambda w, x: graph.run({{{name!r}: w, ...}})."
+        raise GkvizError(f"in_axes names {name}, which is a parameter", remedy)
+    named = axes_of_inputs(graph, in_axes)
+    axes = tuple(_position(x, named[x.name]) if x.name in named else None for x in graph.inputs)
     size = symbol(Namer(graph.all_sizes).claim("B"))
     everything = (True,) * len(graph.outputs)
-    return Batcher(size).graph(graph, tuple(map(axes.get, graph.inputs)), everything, None)[0]
+    return Batcher(size).graph(graph, axes, everything, None)[0]
 
 
-def batch_axes(graph: Graph, in_axes: Any) -> dict[Value, int]:
-    """For each batched input, the position of the batch among its axes."""
-    if not isinstance(in_axes, Mapping):
-        in_axes = {value.name: in_axes for value in graph.inputs}
+def axes_of_inputs(graph: Graph, in_axes: Any) -> dict[str, int]:
+    """The axis that `in_axes` gives each batched input, by its own name or its argument's."""
     held = {argument.name: argument.inputs for argument in graph.signature.arguments}
-    axes: dict[Value, int | None] = {}
-    # What is said of `p.w` counts for more than what is said of `p`.
-    for name in sorted(in_axes, key=lambda name: len(str(name))):
-        inside = [x.name for x in graph.inputs if f"{x.name}.".startswith(f"{name}.")]
-        if not (names := held.get(name) or inside):
-            raise _not_an_input(graph, name)
-        axes |= {graph[one]: _position(graph[one], in_axes[name]) for one in names}
+    return named_axes(graph.name, [value.name for value in graph.inputs], in_axes, held)
+
+
+def named_axes(
+    owner: str, paths: Collection[str], in_axes: Any, held: Mapping[str, Sequence[str]]
+) -> dict[str, int]:
+    """The axis of each batched path. A name covers those that it `held`, as `p` covers `p.w`."""
+    named = in_axes if isinstance(in_axes, Mapping) else dict.fromkeys(paths, in_axes)
+    remedy = f"Name the inputs that are batched: in_axes={{{next(iter(paths), 'x')!r}: 0}}."
+    axes: dict[str, Any] = {}
+    for name in sorted(named, key=lambda name: len(str(name))):  # `p.w` overrides `p`
+        axis = named[name]
+        if not isinstance(axis, Integral | None) or isinstance(axis, bool):
+            raise GkvizError(f"in_axes takes an int or a dict of them, not {axis!r}", remedy)
+        covered = held.get(name) or [path for path in paths if f"{path}.".startswith(f"{name}.")]
+        if not covered:
+            problem = f"in_axes names {name!r}, but {owner} has no such input"
+            raise GkvizError(problem, did_you_mean(str(name), paths))
+        axes |= dict.fromkeys(covered, axis)
     if all(axis is None for axis in axes.values()):
-        raise GkvizError(f"no input of {graph.name} is batched", "Write in_axes={'x': 0}.")
-    return {value: axis for value, axis in axes.items() if axis is not None}
+        raise GkvizError(f"no input of {owner} is batched", remedy if paths else "Pass an array.")
+    return {path: int(axis) for path, axis in axes.items() if axis is not None}
 
 
-def _position(value: Value, axis: Any) -> int | None:
-    if axis is None:
-        return None
-    if not isinstance(axis, Integral) or isinstance(axis, bool):
-        raise GkvizError(
-            f"in_axes takes an int or a dict of them, not {axis!r}",
-            f"Name the inputs that are batched: in_axes={{{value.name!r}: 0}}.",
-        )
+def _position(value: Value, axis: int) -> int:
     if value.type.sizes is None:
         problem = f"{value.name} cannot be batched, as its rank is unknown"
         raise ShapeError(problem, "Give gk.spec a shape; its sizes may be names or None.")
     rank = len(value.type.sizes) + 1
-    if not -rank <= int(axis) < rank:
+    if not -rank <= axis < rank:
         problem = f"a batch of {value!r} has no axis {axis}"
         raise ShapeError(problem, f"Give an axis from 0 to {rank - 1}.")
-    return int(axis) % rank
-
-
-def _not_an_input(graph: Graph, name: Any) -> GkvizError:
-    if name in graph.parameters:
-        remedy = f"Make it an input by tracing lambda w, x: graph.run({{{name!r}: w, ...}})."
-        return GkvizError(f"in_axes names {name}, which is a parameter", remedy)
-    hint = did_you_mean(str(name), [value.name for value in graph.inputs])
-    return GkvizError(f"in_axes names {name!r}, but {graph.name} has no such input", hint)
+    return axis % rank

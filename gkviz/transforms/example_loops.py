@@ -68,8 +68,8 @@ class RaggedSpans:
     @cached_property
     def _last_use(self) -> dict[Value | str, int]:
         """For each value and each size, the position of the last node that reads it."""
-        reads = [*((*node.inputs, *node.sizes_read) for node in self._nodes), self._results]
-        return {thing: position for position, read in enumerate(reads) for thing in read}
+        reads: list[Sequence[Value | str]] = [(*n.inputs, *n.sizes_read) for n in self._nodes]
+        return {x: i for i, read in enumerate([*reads, self._results]) for x in read}
 
     def takes(self, node: Node) -> bool:
         """Whether the next node belongs in a loop, where it will be recorded later."""

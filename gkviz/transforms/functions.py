@@ -75,8 +75,7 @@ def vmap(graph: Program, in_axes: InAxes = 0) -> Any:
 
 
 def _batch_of_trace(in_axes: InAxes, graph: Graph, own: Graph) -> Graph:
-    axes = batching.batch_axes(own, in_axes)
-    return batching.vmap(graph, {value.name: axis for value, axis in axes.items()})
+    return batching.vmap(graph, batching.axes_of_inputs(own, in_axes))
 
 
 def _derivative(

@@ -94,7 +94,7 @@ class TransformedFunction:
         return result
 
     def _axes(self, call: Arguments) -> dict[str, int]:
-        return {} if self.in_axes is None else axes_of(call.parts[0], self.in_axes)
+        return {} if self.in_axes is None else axes_of(self.__name__, call.parts[0], self.in_axes)
 
     def _trace(self, call: Arguments) -> tuple[Graph, Closure]:
         closure = Closure(self.fn, self._axes(call))

@@ -289,7 +289,7 @@ def test_it_can_be_traced_saved_and_explored(tmp_path):
         (lambda: gk.vmap(baydin)(X, 5.0), r"x2: float64\[\] has no axis 0"),
         (lambda: gk.vmap(baydin, {"x3": 0})(X, X), "in_axes names 'x3'"),
         (lambda: gk.vmap(baydin, (None, 0))(X, X), "takes an int or a dict"),
-        (lambda: gk.vmap(baydin, None)(X, X), "no argument is batched"),
+        (lambda: gk.vmap(baydin, None)(X, X), "no input of baydin is batched"),
     ],
 )
 def test_bad_input_is_named_with_its_line(call, message):
