@@ -40,8 +40,10 @@ def _find_nan(subject: Subject) -> tuple[Subject, Finding]:
     """Look in both passes, even if only the forward one is shown: a gradient can be NaN alone."""
     if subject.settings.fused:
         shown = _first_non_finite(subject, subject.plan)
-        if not shown.ok or subject.settings.training or subject.has_backward:
+        if not shown.ok or subject.settings.training or subject.is_derivative:
             return subject, shown
+    if subject.is_derivative and not subject.has_backward:
+        return subject, _first_non_finite(subject, subject.graph)
     try:
         joint = subject.joint
     except GkvizError as error:

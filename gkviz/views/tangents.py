@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import FORWARD, Node, Origin, Value
+from gkviz.ir.records import FORWARD, Node, Origin, Role, Value
+from gkviz.views.unfolded import is_port
 
 
 def tangent_origin(node: Node) -> Origin | None:
@@ -33,6 +34,19 @@ def tangent_nodes(nodes: Iterable[Node]) -> dict[str, list[Node]]:
         if name := primal_name(node):
             found.setdefault(name, []).append(node)
     return found
+
+
+def tangent_ports(graph: Graph) -> dict[Node, Node]:
+    """The ports through which tangents enter regions, each with that of its value."""
+    ports = {node.outputs[0].name: node for node in graph.nodes if graph.tangents and is_port(node)}
+    pairs = ((ports.get(graph.tangents.get(name, "")), port) for name, port in ports.items())
+    return {tangent: port for tangent, port in pairs if tangent}
+
+
+def seeds_jacobian(node: Node) -> bool:
+    """Whether it gives the unit vectors from which all the sweeps of a Jacobian start at once."""
+    is_seed = node.origin is not None and node.origin.role is Role.SEED
+    return is_seed and node.outputs[0].type.sizes != ()
 
 
 def is_dual(graph: Graph) -> bool:

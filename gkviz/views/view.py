@@ -30,7 +30,7 @@ from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.picture.svg import Pane
 from gkviz.views.settings import Settings
 from gkviz.views.subject import Subject
-from gkviz.views.tangents import given_tangents, tangent_origin
+from gkviz.views.tangents import tangent_origin
 from gkviz.views.text import shorten
 from gkviz.views.tour import Iterations, name_at
 from gkviz.views.unfolded import TOP, Place, folded, ops_among, place_of, places_in
@@ -240,7 +240,7 @@ class View:
         opaque = [(cards.node_link(n), n.op) for n in graph.opaque_nodes if n.name in graph]
         return join(
             tag("h3", graph.name),
-            bool(given_tangents(graph)) and cards.tangent_legend(),
+            any(map(tangent_origin, graph.nodes)) and cards.tangent_legend(bool(graph.tangents)),
             cards.section("Inputs", rows(graph.inputs)),
             not self.subject.fault and cards.section("Outputs", rows(graph.outputs)),
             not self.subject.fault and cards.section("Opaque ops", cards.rows(opaque)),

@@ -220,3 +220,18 @@ def test_a_form_that_fails_keeps_its_menus():
     explorer.view = "gradient"
     assert "nothing to differentiate" in explorer._frame["error"]
     assert 'aria-label="mode"' in explorer._frame["controls"]
+
+
+def test_a_jacobians_backward_pass_is_not_said_to_start_from_a_loss():
+    navigator = shown(gk.jacobian(gk.trace(lambda x: x * gk.sum(x), np.ones(3))))
+    captions = [navigator.focus([name])["caption"] for name in navigator.frame["steps"]]
+    said = " ".join([*captions, text(card_of(navigator)), navigator.to_svg()])
+    assert "a sweep starts from each element of mul" in said
+    assert not re.search("loss|starts at 1|no gradient reaches", said)
+
+
+def test_find_nan_looks_at_the_tangents_that_were_given():
+    dual = gk.jvp(gk.trace(lambda x: x * x, 1.0))
+    bench = gk.explore(dual, 1.0, {"x": np.nan})._bench
+    bench.check("find_nan")
+    assert "x_tangent" in bench.subject.finding.headline

@@ -55,7 +55,7 @@ class ForwardView(SteppedView):
         return [
             f"{counted(len(nodes) - tangents, 'op')} for values",
             f"{counted(tangents, 'op')} for tangents",
-            "nothing saved",
+            "forward mode saves nothing",
         ]
 
     def controls(self) -> list[Markup]:
@@ -72,7 +72,7 @@ class ForwardView(SteppedView):
             tag("h3", f"The tangents of {self.graph.name}"),
             cards.sentence(
                 "A tangent says how fast a value changes as the inputs move in one direction. "
-                "It is computed right after its value, so nothing has to be saved."
+                "It is computed right after its value, so nothing has to be saved for it."
             ),
             cards.tangent_legend(),
             bool(places_in(self.graph)) and cards.sentence(_IN_REGIONS),

@@ -73,7 +73,7 @@ class HeatMap:
             x, y = self.left + self.width * step, _HEAD
             width, height = self.width, self.bottom - _HEAD
             is_labelled = self.width >= 20 or step % 4 == 0
-            lines = ["↑", f"{'sweep ' * self.has_numbers}{step + 1}" * is_labelled]
+            lines = ["↑", f"{'sweep ' * (self.width > 60)}{step + 1}" * is_labelled]
             label = join(
                 tag("text", line, class_="gk-line", x=x + width / 2, y=self.bottom + 16 * (i + 1))
                 for i, line in enumerate(lines)
@@ -108,7 +108,7 @@ class HeatMap:
 
     def _short(self, number: float) -> str:
         texts = [number_text(number, digits) for digits in (3, 2, 1)]
-        return next((x for x in texts if text.width(x, 12) <= self.width - 4), texts[-1])
+        return next((x for x in texts if text.width(x, 12) <= self.width - 10), texts[-1])
 
 
 def _label(row: Element) -> str:

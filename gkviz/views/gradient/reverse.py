@@ -27,6 +27,7 @@ from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.passes import Pass
 from gkviz.views.picture.regions import outlets
 from gkviz.views.picture.scene import Tag
+from gkviz.views.tangents import seeds_jacobian
 from gkviz.views.tour import Iterations, name_at
 from gkviz.views.unfolded import folded, is_port, place_of, places_in, unfolded
 from gkviz.views.view import Focus, ops_text
@@ -126,12 +127,14 @@ class ReverseView(SteppedView):
 
     def overview(self) -> Markup:
         start = "a cotangent for each output" if self.graph.cotangents else "the loss"
+        is_jacobian = any(seeds_jacobian(n) for n in self.graph.nodes if n.stage == BACKWARD)
+        start = "a unit vector for each element of the output" if is_jacobian else start
         given = self.subject.program.given or {}
         is_made_up = self.subject.runs.has_arrays and not given.keys() >= set(self.graph.cotangents)
         largest = sorted(self.activations.items(), key=lambda pair: -pair[1])
         rows = [(self._link(value), bytes_text(size)) for value, size in largest]
         return join(
-            tag("h3", f"The gradient of {self.graph.name}"),
+            tag("h3", f"The {'Jacobian' if is_jacobian else 'gradient'} of {self.graph.name}"),
             cards.sentence(
                 f"The backward pass starts from {start}, at the bottom, and runs upward. "
                 "A forward value that it reads has to stay in memory until then: it is saved."

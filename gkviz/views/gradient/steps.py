@@ -10,7 +10,7 @@ from gkviz.ir.graph import Graph
 from gkviz.ir.records import FORWARD, Node, Role
 from gkviz.views.labels import node_label, value_label
 from gkviz.views.panel.formulas import formulas
-from gkviz.views.tangents import tangent_origin
+from gkviz.views.tangents import seeds_jacobian, tangent_origin
 from gkviz.views.text import shorten
 from gkviz.views.unfolded import place_of
 
@@ -57,6 +57,10 @@ def _doing(graph: Graph, nodes: Sequence[Node], plain: str) -> str:
         return f"{plain or node.stage}, {shorten(formulas(graph, [node])[0][1], 70)}"
     subject = origin.subject
     subject = shorten(value_label(graph, graph[subject]) if subject in graph else subject, 24)
+    if seeds_jacobian(node):
+        return f"a sweep starts from each element of {subject}, all in one batch"
+    if origin.role is Role.RULE and origin.parent is None:
+        return "the rows are arranged as the Jacobian"
     if origin.role is Role.RULE and origin.parent:
         return f"the gradient passes back through {_named(origin.parent)}"
     return {

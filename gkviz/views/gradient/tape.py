@@ -43,6 +43,7 @@ class TapeView(DerivativeView):
 
     def make_diagrams(self) -> list[Diagram]:
         self.tape = self.subject.tape
+        self.is_wide = self.tape.has_arrays or len(self.tape.sweeps) > _MOST_COLUMNS
         self.row_of = {name: i for i, row in enumerate(self.tape.rows) for name in row.nodes}
         sides = [self._sides(i, row) for i, row in enumerate(self.tape.rows)]
         order = [step for pair in sides for step in pair]
@@ -75,10 +76,11 @@ class TapeView(DerivativeView):
         numbers = {id(row): i for i, row in enumerate(self.tape.rows)}
         written = html.table(self.tape, lambda row, side: self._marks(numbers[id(row)], side))
         main = join(Markup(written), not self.tape.sweeps and self.offer_values())
-        side = join(source(self.subject.function.nodes), sliders(self.subject))
+        listed = not self.is_wide and source(self.subject.function.nodes)
+        side = join(listed, sliders(self.subject))
         columns = join(
-            side and tag("div", side, class_="gk-side gk-scrolls"),
-            tag("div", main, class_="gk-main gk-scrolls"),
+            side and tag("div", side, class_="gk-side gk-scrolls" + " gk-narrow" * self.is_wide),
+            tag("div", main, class_="gk-main gk-scrolls" + " gk-wide" * self.is_wide),
         )
         return Board(columns, [self._as_table().drawn()], " ".join(self.tape.notes))
 
@@ -127,6 +129,8 @@ class TapeView(DerivativeView):
         node = self.graph.nodes_by_name[row.nodes[-1]] if row.nodes else None
         title, caption = self._titles(row, side, node)
         body = self._primal(row, node) if node and side == PRIMAL else self._derivative(row, node)
+        if node and self.is_wide:  # it has left no room for the source
+            body = join(body, cards.source_lines(node))
         marked = [f"row {i}", *([line_key(node)] if node else [])]
         return Focus(join(tag("h3", title), body), rows=marked, step=number, caption=caption)
 

@@ -184,11 +184,15 @@ def failure_card(graph: Graph, node: Node, fault: GkvizError) -> Markup:
     )
 
 
-def tangent_legend() -> Markup:
+def tangent_legend(is_paired: bool = True) -> Markup:
+    if not is_paired:
+        return tag(
+            "p", tag("span", "op"), " computes tangents, in forward mode.", class_="gk-legend"
+        )
     value, tangent = tag("span", "h", class_="gk-of-value"), tag("span", "h_tangent")
     return join(
         tag("p", value, tangent, class_="gk-legend"),
-        quiet("Each value has its tangent at its right. An arrow between two pairs carries both."),
+        quiet("Each value has its tangent at its right. The two share their arrows."),
     )
 
 

@@ -24,7 +24,7 @@ from gkviz.views.picture.regions import (
     runs_when,
 )
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.tangents import given_tangents, primal_name, tangent_nodes
+from gkviz.views.tangents import given_tangents, primal_name, tangent_nodes, tangent_ports
 from gkviz.views.text import shorten, wrap
 from gkviz.views.unfolded import TOP, Place, is_port, ops_among, place_of, places_in, regions_of
 
@@ -80,7 +80,8 @@ class Diagram:
         inputs = graph.inputs if inputs is None else inputs
         nested = {n for a in graph.signature.arguments if a.tree.kind for n in a.inputs}
         self._given_tangents = given_tangents(graph)
-        self._rules = tangent_nodes(nodes) if self.pairs_tangents else {}
+        self._rules = tangent_nodes(nodes) if self.pairs_tangents and graph.tangents else {}
+        self._ports = tangent_ports(graph)
         tangents = {tangent.name for tangent in self._given_tangents.values()}
         nested.difference_update(graph.cotangents, tangents)
         self._folded = set(graph.weights)
@@ -131,8 +132,6 @@ class Diagram:
         thing = item.subject
         if isinstance(thing, Value):
             face = input_face(thing)
-            if item.beside:
-                face = replace(face, style=f"{face.style} gk-tangent")
         else:
             assert isinstance(thing, Node)
             face = node_face(self.graph, thing, self.named_on(thing))
@@ -140,6 +139,8 @@ class Diagram:
                 taken = [v for v in captured(thing) if v in self._makers and not is_control(thing)]
                 face = replace(face, tags=(*face.tags, *flow_tags(self.graph, thing, taken)))
             face = replace(face, tags=(*face.tags, *self._passed_on(thing)))
+        if item.beside and "gk-tangent" not in face.style:  # an input, or a port
+            face = replace(face, style=f"{face.style} gk-tangent")
         return self.annotate(self, item, replace(face, tags=(*face.tags, *self.tags(item))))
 
     def _passed_on(self, node: Node) -> list[Tag]:
@@ -156,7 +157,8 @@ class Diagram:
         name, _, formula = last.partition(" = ")
         lines = (*(() if earlier else wrap(f"= {formula}", 36)), self.contents(nodes))
         style = "gk-tangent" + " gk-round" * (nodes[-1].outputs[0] in self.graph.outputs)
-        face = Face("", shorten(name), lines, (*marks(nodes), *self.tags(item)), style, last)
+        tags = (*marks(nodes), *flow_tags(self.graph, nodes[-1], ()), *self.tags(item))
+        face = Face("", shorten(name), lines, tags, style, last)
         return self.annotate(self, item, face)
 
     def named_on(self, node: Node) -> list[Value]:
@@ -278,6 +280,8 @@ class Diagram:
             whole.subject = rule[-1]
             (whole if len(rule) > 1 else item).beside = self.item(name)
             groups = [*groups, whole] if len(rule) > 1 else groups
+        elif node in self._ports and self.pairs_tangents:
+            item.beside = self.item(self._ports[node].name)
         self.outline.add(item, groups)
         for value in dict.fromkeys(drawn_operands(self.graph, node)):
             if value in self._makers:

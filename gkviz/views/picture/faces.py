@@ -19,7 +19,7 @@ from gkviz.typeset.expressions import literal_text
 from gkviz.views.inner_nodes import foreign_calls_in, guards_in
 from gkviz.views.labels import node_label, value_label
 from gkviz.views.picture.scene import Face, Tag
-from gkviz.views.tangents import tangent_origin
+from gkviz.views.tangents import seeds_jacobian, tangent_origin
 from gkviz.views.text import shorten, wrap
 from gkviz.views.unfolded import TOP, is_port, place_of, record_of
 
@@ -146,6 +146,8 @@ def _remark(graph: Graph, node: Node) -> str:
         return along
     subject = node.origin.subject
     subject = shorten(value_label(graph, graph[subject]) if subject in graph else subject, 16)
+    if seeds_jacobian(node):
+        return "each starts a sweep"
     if node.origin.made_by == "jvp":
         return "depends on no tangent" if node.origin.role is Role.ZERO else along
     remarks = {
