@@ -128,6 +128,13 @@ class Notebook(WatchedPage):
         call = "async ([name, args]) => { await jupyterapp.commands.execute(name, args); }"
         self.page.evaluate(call, [name, arguments])
 
+    def set_theme(self, name):
+        self.command("apputils:change-theme", theme=f"JupyterLab {name}")
+        self.page.locator(f"body[data-jp-theme-name='JupyterLab {name}']").wait_for(
+            state="attached"
+        )
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
     def cell(self, index):
         return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
 

@@ -20,6 +20,14 @@ def small_arguments():
     return gk.spec(("B", 3)), gk.spec((3, 4)), gk.spec((4,))
 
 
+def baydin(x1, x2):
+    v1 = np.log(x1)
+    v2 = x1 * x2
+    v3 = np.sin(x2)
+    v4 = v1 + v2
+    return v4 - v3
+
+
 def two_layers(x, w1, b1, w2):
     z = x @ w1 + b1
     h = gk.tanh(z)

@@ -28,7 +28,8 @@ class _MathML(Notation):
         return _element("mn", text)
 
     def operator(self, sign: str) -> str:
-        return _element("mo", escape(sign), attributes='class="gk-plain"')
+        separator = ' separator="true"' * (sign == ",")
+        return _element("mo", escape(sign), attributes=f'class="gk-plain"{separator}')
 
     def sign(self, sign: str) -> str:
         return self.word("T" if sign == TRANSPOSED else sign)

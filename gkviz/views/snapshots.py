@@ -12,7 +12,7 @@ from gkviz.errors import GkvizError
 from gkviz.views.navigator import Navigator, Opened
 
 # For each view, before compression.
-PICTURE_BYTES, CARD_BYTES, SHEET_BYTES = 3_000_000, 4_000_000, 1_000_000
+PICTURE_BYTES, CARD_BYTES, SHEET_BYTES = 3_000_000, 5_000_000, 1_000_000
 
 
 def snapshots(navigator: Navigator, selected: Sequence[str]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from tests.browser import (
 
 IMAGES = ROOT / "docs" / "images"
 SHOTS = {}
+DARK = ("stepping_forward",)
 
 
 def shot(*lines):
@@ -52,6 +53,42 @@ def types(widget):
 def gradient(widget):
     show_view(widget, "Gradient")
     widget.get_by_label("Step", exact=True).fill("15")
+
+
+def choose(widget, mode, show, step):
+    show_view(widget, "Gradient")
+    for menu, label in {"mode": mode, "show": show}.items():
+        widget.get_by_label(menu, exact=True).select_option(label=label)
+        settle(widget)
+    widget.get_by_label("Step", exact=True).fill(str(step - 1))
+
+
+BAYDIN = inspect.getsource(models.baydin), "gk.explore(baydin, 2.0, 5.0)"
+
+
+@shot(*BAYDIN)
+def stepping_back(widget):
+    choose(widget, "reverse", "tape", 10)
+
+
+@shot(*BAYDIN)
+def stepping_forward(widget):
+    choose(widget, "forward", "tape", 6)
+
+
+@shot(*BAYDIN)
+def tangents(widget):
+    choose(widget, "forward", "graph", 10)
+
+
+@shot(
+    "def layer(x, w):",
+    "    p = gk.softmax(w @ x)",
+    "    return p",
+    "gk.explore(layer, np.array([1.0, -0.5]), np.linspace(-1, 1, 8).reshape(4, 2))",
+)
+def jacobian(widget):
+    choose(widget, "forward", "Jacobian", 7)
 
 
 @shot("gk.explore(residual, *residual_arguments())")
@@ -149,9 +186,7 @@ def tapes(folder, browser, address):
 
     for name in TAPES:
         take(name)
-    notebook.command("apputils:change-theme", theme="JupyterLab Dark")
-    notebook.page.locator("body[data-jp-theme-light=false]").wait_for(state="attached")
-    notebook.page.locator("#jupyterlab-splash").wait_for(state="detached")
+    notebook.set_theme("Dark")
     for name in "tape-reverse", "tape-forward":
         take(name, "-dark")
     assert notebook.faults == []
@@ -166,12 +201,16 @@ def main(folder, names):
         notebook.page.set_default_timeout(300_000)
         notebook.run(0)
         for index, name in enumerate(names, 1):
+            if name in DARK:
+                notebook.set_theme("Dark")
             widget = notebook.explorer(index)
             SHOTS[name][1](widget)
             notebook.page.wait_for_timeout(1000)
             settle(widget)
             notebook.page.evaluate("document.activeElement.blur()")
             widget.screenshot(path=IMAGES / f"{name}.png")
+            if name in DARK:
+                notebook.set_theme("Light")
         assert notebook.faults == []
         if has_tapes:
             tapes(folder, browser, address)

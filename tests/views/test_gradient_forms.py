@@ -10,14 +10,7 @@ import gkviz as gk
 from tests import models
 from tests.claims.modes import check_steps, check_tangents, form, heat_map, printed
 from tests.claims.reading import card_of, having, parsed, section, text
-
-
-def baydin(x1, x2):
-    v1 = np.log(x1)
-    v2 = x1 * x2
-    v3 = np.sin(x2)
-    v4 = v1 + v2
-    return v4 - v3
+from tests.models import baydin
 
 
 def polar(r, t):

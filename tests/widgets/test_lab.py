@@ -397,3 +397,23 @@ def test_a_tape_is_typeset_and_falls_back_to_text_in_a_notebook_that_is_not_trus
     notebook.page.evaluate("jupyterapp.shell.currentWidget.model.cells.get(0).trusted = false")
     expect(table.locator("math")).to_have_count(0)
     assert re.search(r"y = a / b\s+0.25\s+a_bar = y_bar / b\s+0.25", table.inner_text())
+
+
+def test_a_slider_moves_the_tape_and_keeps_the_keyboard(open_notebook):
+    notebook = open_notebook(SETUP + "gk.explore(baydin, 2.0, 5.0)")
+    widget = notebook.explorer(0)
+    show_view(widget, "Gradient")
+    widget.get_by_label("show", exact=True).select_option(label="tape")
+    slope = widget.locator(".gk-total").first
+    expect(slope).to_have_text("5.5")
+    widget.get_by_label("slide x2").press("ArrowRight")
+    expect(slope).to_have_text("5.6")
+    notebook.page.keyboard.press("ArrowRight")
+    expect(slope).to_have_text("5.7")
+    expect(widget.get_by_label("value of x2")).to_have_value("5.2")
+    widget.locator("td.gk-derivative", has_text="cos").click()
+    expect(widget.locator(".gk-details h3")).to_have_text("Back through v3 = sin")
+    widget.get_by_label("show", exact=True).select_option(label="graph")
+    expect(widget.locator(".gk-selected")).to_contain_text("x2_grad_part1")
+    button(widget, "Use those given").click()
+    expect(widget.locator(".gk-banner")).to_be_empty()

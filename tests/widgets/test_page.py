@@ -10,7 +10,6 @@ from gkviz.views import snapshots
 from tests import models
 from tests.browser import ROOT, WatchedPage, box, search, show_view
 from tests.frontends.inductor_models import Block, X
-from tests.views.test_gradient_forms import baydin
 from tests.views.test_pictures import awkward_graph
 
 
@@ -156,7 +155,7 @@ def test_an_exported_notebook_shows_its_whole_pictures_offline(browser, tmp_path
 
 
 def test_the_modes_the_tape_and_the_jacobian_work(open_page):
-    widget = open_page(gk.explore(baydin, 2.0, 5.0))
+    widget = open_page(gk.explore(models.baydin, 2.0, 5.0))
     details = widget.locator(".gk-details")
     show_view(widget, "Gradient")
     widget.get_by_label("show", exact=True).select_option(label="tape")

@@ -24,6 +24,8 @@ from gkviz.views.view import Board, Focus
 
 MOST_SWEEPS = 64  # rows, and columns
 
+_FIRST_ONLY = "That gives the rows of the first output."
+
 
 class JacobianView(DerivativeView):
     hint = "Step to fill the Jacobian, one sweep at a time."
@@ -45,7 +47,7 @@ class JacobianView(DerivativeView):
     def _obstacle(self) -> str:
         sweeps = self.sweeps
         if not sweeps.is_known:
-            return "The size of this Jacobian is not known until the graph runs."
+            return "The size of this Jacobian is not known from the types of the graph."
         if any(dtypes.is_complex(value.dtype) for value in (*sweeps.inputs, *sweeps.outputs)):
             return "A heat map is drawn only for real inputs and outputs."
         m, n = sweeps.count(sweeps.outputs), sweeps.count(sweeps.inputs)
@@ -84,7 +86,8 @@ class JacobianView(DerivativeView):
             picture = cards.sentence(self.obstacle)
         else:
             pane = HeatMap(self.rows, self.columns, matrix, not self.is_forward).drawn()
-            picture = tag("svg", pane.svg, width=pane.width, height=pane.height, class_="gk-map")
+            box = f"0 0 {pane.width:.0f} {pane.height:.0f}"
+            picture = tag("svg", pane.svg, width=pane.width, viewBox=box, class_="gk-map")
             panes.insert(0, pane)
         part = "a column" if self.is_forward else "a row"
         random = ", on random data" * self.subject.runs.is_random
@@ -106,6 +109,8 @@ class JacobianView(DerivativeView):
 
     def overview(self) -> Markup:
         name, mode = self.graph.name, self.subject.settings.mode
+        call = Recipe(self.subject).deriving("jacobian", mode=mode)
+        has_more = len(self.sweeps.outputs) > 1
         return join(
             tag("h3", f"The Jacobian of {name}"),
             cards.sentence(
@@ -113,11 +118,10 @@ class JacobianView(DerivativeView):
                 "inputs. Reverse mode fills it by rows and forward mode by columns, so reverse "
                 "mode wins when there are fewer outputs than inputs, as for a loss."
             ),
-            cards.quiet("Orange is positive, blue negative, and red not finite."),
+            not self.obstacle
+            and cards.quiet("Orange is positive, blue negative, and red not finite."),
             self.caveats(),
-            in_python(Recipe(self.subject).deriving("jacobian", mode=mode)),
-            len(self.sweeps.function.outputs) > 1
-            and cards.quiet("That gives the rows of the first output."),
+            not self.obstacle and [in_python(call), has_more and cards.quiet(_FIRST_ONLY)],
         )
 
     def focus(self, names: Sequence[str]) -> Focus:

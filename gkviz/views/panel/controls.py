@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,7 +36,7 @@ def size_field(name: str, bound: int | None, assumed: Any) -> Markup:
 
 def slider(name: str, control: list[str], number: float, reach: int) -> Markup:
     """A slider from `-reach` to `reach`, with a field for any other number."""
-    step = 10.0 ** (len(str(reach)) - 2)
+    step = 10.0 ** math.floor(math.log10(reach / 25))
     both = {"value": f"{number:.7g}", "data_sets": control}
     span = {"min": -reach, "max": reach, "step": f"{step:g}"}
     return join(

@@ -229,7 +229,9 @@ class Diagram:
         blocks = f" in {item.blocks:,} blocks" if item.blocks else ""
         lines = (*(wrap(types[0]) if len(types) == 1 else ()), self.contents(nodes) + blocks)
         tooltip = f"{name} = {op}" if name and op else name or op
-        tags = (*marks(nodes), *self.tags(item))
+        tangents = sum(bool(primal_name(node)) for node in nodes) if self._rules else 0
+        held = [Tag(f"{tangents:,} for tangents", "rate")] * bool(tangents)
+        tags = (*marks(nodes), *held, *self.tags(item))
         return self.annotate(
             self, item, Face(name, op, lines, tags, f"gk-{stage} {style}", tooltip)
         )

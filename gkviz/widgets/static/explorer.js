@@ -6,6 +6,12 @@ const CLICKABLE = "[data-toggles],[data-selects],[data-does],[data-opens],[data-
 
 const block = (name, ...children) => html("div", { class: `gk-${name}` }, ...children);
 
+/** Move a slider by one step, as its own keys would. */
+function slide(slider, direction) {
+  slider.stepUp(direction);
+  for (const type of ["input", "change"]) slider.dispatchEvent(new Event(type, { bubbles: true }));
+}
+
 export class Explorer {
   /**
    * @param {object} model anywidget's model, or the stand-in of an offline page
@@ -133,8 +139,10 @@ export class Explorer {
     const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     // JupyterLab cancels Enter, and with it the change that a field would report.
     if (event.key === "Enter" && event.target.matches("input")) this.change(event.target);
-    if (event.target.matches("input, select") || event.ctrlKey || event.metaKey) return;
-    if (event.key === "/") this.search.input.focus();
+    const slides = direction && event.target.matches("[type=range]"); // it cancels these keys too
+    if ((event.target.matches("input, select") && !slides) || event.ctrlKey || event.metaKey) return;
+    if (slides) slide(event.target, direction);
+    else if (event.key === "/") this.search.input.focus();
     else if (direction && tablist.contains(event.target)) {
       const next = direction > 0 ? event.target.nextSibling : event.target.previousSibling;
       next?.focus();
