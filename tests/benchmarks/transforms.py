@@ -79,6 +79,8 @@ def first_result(side, name):
         import jax
 
         jax.block_until_ready(jax.jit(jax.grad(lambda x: (x * x).sum()))(given[1][0]))
+    # A virtual machine may take a second to get 256 MiB from its host, whoever asks first.
+    np.ones(1 << 30, np.uint8)
     start = time.perf_counter()
     make()()
     return time.perf_counter() - start
