@@ -83,10 +83,10 @@ def transformer_params():
     return {name: rng.normal(0, 0.4, shape).astype("float32") for name, shape in shapes.items()}
 
 
-def minilm_path():
+def minilm_path(variant="model"):
     from huggingface_hub import hf_hub_download
 
     try:
-        return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+        return hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{variant}.onnx")
     except Exception as error:
         pytest.skip(f"MiniLM cannot be downloaded from Hugging Face: {type(error).__name__}")
