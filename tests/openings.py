@@ -57,8 +57,11 @@ def resnet50(device="meta"):
         return ResNet().eval(), torch.ones(1, 3, 224, 224)
 
 
-def gpt2(device="meta", **sizes):
-    """With six blocks, as distilgpt2 has, and its cache of keys and values among the outputs."""
+def gpt2(device="cpu", **sizes):
+    """With six blocks, as distilgpt2 has, and its cache of keys and values among the outputs.
+
+    torch.export cannot make that cache on the meta device, which needs `use_cache=False`.
+    """
     from transformers import GPT2Config, GPT2LMHeadModel
 
     with torch.device(device):
