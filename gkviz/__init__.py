@@ -35,6 +35,7 @@ from gkviz.transforms.functions import vjp as vjp
 from gkviz.transforms.functions import vmap as vmap
 from gkviz.views.lent import explored as explored
 from gkviz.widgets.explore import explore as explore
+from gkviz.widgets.summary import summary as summary
 from gkviz.widgets.tape import tape as tape
 
 # Importing also binds each layer's package here, and those are private.

@@ -13,6 +13,7 @@ import pytest
 import gkviz as gk
 from gkviz import cli, ops
 from gkviz.base.source import Source
+from gkviz.cost.summary import ScopeCost, Summary
 from gkviz.debug.finding import Finding
 from gkviz.debug.matching.diff import Change, Diff, Match
 from gkviz.debug.profiling.report import Profile, Row
@@ -33,11 +34,11 @@ LIST = HERE / "public_api.txt"
 TOOLKIT = ["explore", "trace", "spec", "scope", "key", "op", "composite", "from_onnx", "from_torch"]
 TOOLKIT += ["from_jax"]
 TOOLKIT += ["load", "grad", "vjp", "jvp", "vmap", "jacobian", "hessian"]
-TOOLKIT += ["tape", "Policy", "expand", "fuse", "from_inductor", "profile"]
+TOOLKIT += ["tape", "summary", "Policy", "expand", "fuse", "from_inductor", "profile"]
 TOOLKIT += ["find_nan", "gradcheck", "compare", "diff", "explored"]
 CLASSES = [gk.Graph, gk.Node, gk.Value, Source, TensorType, Op, gk.Policy, Decision, gk.Plan]
 CLASSES += [Guard, Kernel, Explanation, GraphBreak]
-CLASSES += [Finding, Profile, Row, Diff, Match, Tape]
+CLASSES += [Finding, Profile, Row, Diff, Match, Tape, Summary, ScopeCost]
 CALLED = {gk.Graph: ["__call__", "__getitem__", "__contains__"], gk.Plan: ["__call__"]}
 CALLED |= {Diff: ["__getitem__"], Finding: ["__bool__"]}
 

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from gkviz.cli import diff, lab, report, show
+from gkviz.cli import diff, lab, report, show, summary
 from gkviz.errors import GkvizError
 from gkviz.ir.printer import printable
 
 # A command has SUMMARY, DESCRIPTION, EXAMPLES, add_arguments(parser) and run(options) -> status.
-COMMANDS = {"lab": lab, "show": show, "report": report, "diff": diff}
+COMMANDS = {"lab": lab, "show": show, "summary": summary, "report": report, "diff": diff}
 
 # As a shell reports a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141

@@ -14,7 +14,7 @@ from gkviz.ir.emit import emit
 from gkviz.ir.records import BACKWARD, Node, Role, Value
 from gkviz.ir.registry import OPS
 from gkviz.ir.rewrite import Rewriter
-from gkviz.ir.sizes import Size, name_of_size, never_negative, symbol
+from gkviz.ir.sizes import Shape, Size, name_of_size, never_negative, symbol
 from gkviz.ir.types import TensorType, substitute
 
 if TYPE_CHECKING:
@@ -203,3 +203,10 @@ def with_sizes(
         replay_all(rewriter, graph, values, sizes, (), rewriter.names.keep)
         outputs = [carried(rewriter, value, values, sizes) for value in graph.outputs]
         return rewriter.done(outputs=outputs, decisions=graph.decisions)
+
+
+def with_shapes(graph: Graph, shapes: Mapping[Value, Shape], sizes: Mapping[str, Size]) -> Graph:
+    """`graph` for one call, whose inputs have these `shapes` and so give these `sizes`."""
+    types = {i: x.type.with_shape(shapes[x]) for i, x in enumerate(graph.inputs) if x in shapes}
+    is_as_given = all(graph.inputs[i].type == type for i, type in types.items())
+    return graph if is_as_given else with_sizes(graph, sizes, types=types)

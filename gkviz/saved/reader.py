@@ -23,6 +23,7 @@ from gkviz.ir.op import Kind, Op
 from gkviz.ir.parameters import Parameters, Stored, Unread
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Origin, Role, Share, Value
 from gkviz.ir.rewrite import collector_paused
+from gkviz.ir.scopes import with_kinds
 from gkviz.ir.signature import Argument, Signature
 from gkviz.ir.types import TensorType
 from gkviz.ir.verify import verify_order_and_names, verify_regions
@@ -143,7 +144,7 @@ class Reader:
             results,
             again.attrs,
             record.optional("name", str),
-            record.each("scope", str),
+            with_kinds(record.each("scope", str), record.each("kinds", str)),
             record.optional_ref("source", Source),
             stage,
             _origin(record.inner(record["origin"])) if "origin" in record else None,

@@ -20,6 +20,7 @@ from gkviz.ir.parameters import Unread
 from gkviz.ir.records import FORWARD, Node, Origin, Value
 from gkviz.ir.registry import OPS
 from gkviz.ir.rewrite import collector_paused
+from gkviz.ir.scopes import kinds_in
 from gkviz.ir.types import TensorType
 from gkviz.saved import archive
 from gkviz.saved.ops import OpWriter
@@ -157,6 +158,7 @@ class Writer:
             results=list(map(self.value, node.outputs)),
             attrs=attrs,
             scope=node.scope,
+            kinds=kinds if any(kinds := kinds_in(node.scope)) else None,
             source=self._source(node.source),
             stage=None if node.stage == FORWARD else node.stage,
             origin=node.origin and self._origin(node.origin),

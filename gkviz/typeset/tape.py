@@ -16,7 +16,7 @@ from gkviz.gradient.usual import usual_wrt
 from gkviz.ir.graph import Graph
 from gkviz.ir.printer import printable
 from gkviz.ir.records import FORWARD, Value, sizes_in
-from gkviz.ir.replay import with_sizes
+from gkviz.ir.replay import with_shapes
 from gkviz.runtime.arguments import read_key
 from gkviz.runtime.interpreter import prepare, running
 from gkviz.typeset import html, tables
@@ -110,11 +110,8 @@ def _is_open(value: Value) -> bool:
 
 def _with_shapes(frame: Frame) -> Graph:
     """The graph for the very shapes that it is called with."""
-    graph = frame.graph
-    if not any(map(_is_open, graph.inputs)):
-        return graph
-    types = {i: x.type.with_shape(frame.arrays[x].shape) for i, x in enumerate(graph.inputs)}
-    return with_sizes(graph, frame.interpreter.sizes, types=types)
+    shapes = {x: frame.arrays[x].shape for x in frame.graph.inputs}
+    return with_shapes(frame.graph, shapes, frame.interpreter.sizes)
 
 
 def _forward_part(joint: Graph) -> Graph:

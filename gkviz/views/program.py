@@ -18,7 +18,7 @@ from gkviz.errors import GkvizError
 from gkviz.fusion.plan import Plan
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import sizes_in
+from gkviz.ir.records import Value, sizes_in
 from gkviz.ir.signature import match_types
 from gkviz.ir.types import TensorType
 from gkviz.runtime.arguments import argument_type, read_key
@@ -60,6 +60,7 @@ class Given:
     # From dtypes by input to the function's graph for those, and its fault.
     retrace: Callable[[Mapping[str, Any]], tuple[Graph, GkvizError | None]] | None = None
     making: Making | None = None  # if the explorer made the graph
+    types: Mapping[Value, TensorType] = field(default_factory=dict)  # of what was given
     namespace: Mapping[str, Any] = field(default_factory=_users_namespace)
     _lent: deque[Graph | Plan] = field(default_factory=lambda: deque(maxlen=_MOST_LENT))
 
@@ -86,7 +87,7 @@ class Given:
         estimate = Estimate(sizes, "as given") if is_settled else default
         has_data = not any(is_spec(x) for x in given.values())
         arrays = {name: _kept(x, graph[name].dtype) for name, x in given.items() if has_data}
-        return Given(graph, estimate, arrays if has_data else None, key, plan)
+        return Given(graph, estimate, arrays if has_data else None, key, plan, types=types)
 
     @staticmethod
     def traced(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given:

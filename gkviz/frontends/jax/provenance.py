@@ -21,6 +21,7 @@ import jax
 
 import gkviz.errors
 from gkviz.base.source import Source, source_at
+from gkviz.ir.scopes import with_kinds
 from gkviz.tracing.variables import Target, assigned_at
 
 _JAX = os.path.dirname(jax.__file__) + os.sep
@@ -91,7 +92,7 @@ class Scopes:
         if any(_is_linen(frame.call.code.co_filename) for frame in place.frames):
             scope = _without_methods(scope)
             self.models.update(name for name in scope[:1] if name[0].isupper())
-            return scope
+            return _with_classes(scope)
         for call, _ in () if place.is_backward else place.frames:
             if kind := _layer_class(call.code):
                 if not call.label:
@@ -99,7 +100,13 @@ class Scopes:
                     self._counts[scope, kind] += 1
                 self.models.update(() if scope else [call.label])
                 scope += (call.label,)
-        return scope
+        return _with_classes(scope)
+
+
+def _with_classes(scope: tuple[str, ...]) -> tuple[str, ...]:
+    """A layer that nobody has named is called after its class, as `Dense_0` is."""
+    numbered = (re.fullmatch(r"([A-Z]\w*)_\d+", name) for name in scope)
+    return with_kinds(scope, [found[1] if found else "" for found in numbered])
 
 
 def places(equations: Iterable[Any], transforms: frozenset[str]) -> Iterator[Place]:

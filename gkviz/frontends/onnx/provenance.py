@@ -10,10 +10,12 @@ import onnx
 
 from gkviz.base.source import Source
 from gkviz.frontends.onnx.reader import label_of, op_name
+from gkviz.ir.scopes import with_kinds
 
 # Python's tracebacks run inward, and TorchScript's outward.
 _PYTHON_FRAME = re.compile(r'^\s*File "(.+)", line (\d{1,9}).*(?:\n +(?!File ")(\S.*))?', re.M)
 _TORCHSCRIPT_FRAME = re.compile(r"^(.+\.py|<.+>)\((\d{1,9})\): \S+()$", re.M)
+_QUOTED = re.compile(r"'([^']*)'")
 _IN_TORCH = re.compile(r"[\\/]torch[\\/]")
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _MOST_TEXT = 20_000  # characters of a traceback that are searched
@@ -37,13 +39,17 @@ def scope_of(node: onnx.NodeProto) -> tuple[str, ...]:
     metadata = _metadata(node)
     # Both of these list the modules' whole paths, and end with the op's own name.
     if "pkg.torch.onnx.name_scopes" in metadata:
-        paths = re.findall(r"'([^']*)'", metadata["pkg.torch.onnx.name_scopes"])
+        paths = _QUOTED.findall(metadata["pkg.torch.onnx.name_scopes"])
+        classes = _QUOTED.findall(metadata.get("pkg.torch.onnx.class_hierarchy", ""))
+        kinds = dict(zip(paths, classes, strict=False))
     elif "namespace" in metadata:
-        paths = [part.partition(": ")[0] for part in metadata["namespace"].split("/")]
+        parts = [part.partition(": ") for part in metadata["namespace"].split("/")]
+        paths, kinds = [path for path, _, _ in parts], {path: kind for path, _, kind in parts}
     else:
         return tuple(filter(None, str(node.name).split("/")[:-1]))
     modules = ["", *filter(None, paths[:-1])]
-    return tuple(inner.removeprefix(f"{outer}.") for outer, inner in itertools.pairwise(modules))
+    names = [inner.removeprefix(f"{outer}.") for outer, inner in itertools.pairwise(modules)]
+    return with_kinds(names, [kinds.get(path, "") for path in modules[1:]])
 
 
 def scope_within(node: onnx.NodeProto, around: tuple[str, ...]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import inspect
 import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -51,6 +51,7 @@ class Exported:
     fault: GkvizError | None = None  # if so, the program holds what was traced until then
     warnings: Sequence[str] = ()
     calls: Sequence[Any] = ()  # the foreign Functions, which the program refers to only weakly
+    kinds: Mapping[str, str] = field(default_factory=dict)  # the class of each module, by its path
 
 
 def export(
@@ -120,9 +121,12 @@ def export(
     if _is_method(module):
         tied = {a.removeprefix("owner."): b.removeprefix("owner.") for a, b in tied.items()}
     fault = _export_failure(name, run.fault) if run.fault else None
-    return Exported(
+    exported = Exported(
         name, program, arguments, run.structure, tied, names, prefix, fault, run.warnings, run.calls
     )
+    parts = module.named_modules(remove_duplicate=False)
+    kinds = {f"module.{path}".removeprefix(prefix): type(part).__name__ for path, part in parts}
+    return replace(exported, kinds=kinds)
 
 
 def _is_method(module: torch.nn.Module) -> bool:

@@ -8,7 +8,7 @@ have the type that PyTorch recorded in the node's `meta["val"]`.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -59,6 +59,7 @@ class Importer(Builder):
         self.sizes = Sizes()
         self.made: dict[FxNode, tuple[Node, ...]] = {}  # what each FX node became
         self._prefix = prefix
+        self.kinds: Mapping[str, str] = {}  # the class of each module, by its path
         self._unsettled: dict[Value, Shape] = {}
         self._opening: list[Any] = []  # the ops that are being decomposed
 
@@ -95,7 +96,7 @@ class Importer(Builder):
 
     def _add(self, node: FxNode, known: Known, variable: str | None) -> Any:
         builder, name = current_builder(), _op_name(node.target)
-        count, scope = len(builder.nodes), scope_of(node, self._prefix) or builder.scope
+        count, scope = len(builder.nodes), scope_of(node, self._prefix, self.kinds) or builder.scope
         with builder.stamping(scope=scope, source=source_of(node) or builder.source, calling=name):
             result = self.result(node, known)
         self.made[node] = tuple(builder.nodes[count:])

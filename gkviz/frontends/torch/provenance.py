@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from traceback import FrameSummary
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from torch.fx import GraphModule
 from torch.fx import Node as FxNode
 
 from gkviz.base.source import Source, source_at
+from gkviz.ir.scopes import Scope, with_kinds
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n +(?!File ")(.*))?')
 _LIBRARY = re.compile(r"-packages[/\\]torch[/\\]|gkviz[/\\]frontends[/\\]|^<eval_with")
@@ -32,12 +34,17 @@ def short_name(node: FxNode) -> str:
     return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
 
 
-def scope_of(node: FxNode, prefix: str) -> tuple[str, ...]:
+def scope_of(node: FxNode, prefix: str, kinds: Mapping[str, str]) -> Scope:
+    """`kinds` has the class of each module by its path. An export notes only those called."""
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
-    path = next((str(path) for path, _ in reversed(stack.values())), "")
-    # Dynamo's root, that of a strict export, and the count of a repeat.
-    path = re.sub(r"^(L\['\w+'\]|_export_root)\.?|@\d+", "", path)
-    return tuple(filter(None, f"{path}.".removeprefix(prefix).split(".")))
+    names, called = [], {}
+    for path, kind in stack.values():
+        # Dynamo's root, that of a strict export, and the count of a repeat.
+        path = re.sub(r"^(L\['\w+'\]|_export_root)\.?|@\d+", "", str(path))
+        names = [*filter(None, f"{path}.".removeprefix(prefix).split("."))]
+        called[".".join(names)] = getattr(kind, "__name__", str(kind))
+    paths = accumulate(names, lambda outer, name: f"{outer}.{name}")
+    return with_kinds(names, [kinds.get(path) or called.get(path, "") for path in paths])
 
 
 def tidy_notes(graph: GraphModule, root: torch.nn.Module) -> None:

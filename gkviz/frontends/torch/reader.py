@@ -199,6 +199,7 @@ def _build(exported: Exported, prunes: bool = False) -> Graph:
         raise ModelError(problem.partition("\n")[0], "Write them out of place.") from error
     differentiates = any(node.target is markers.grad for node in calls(program.graph_module))
     with MarkedImporter(exported.name, exported.prefix, differentiates=differentiates) as importer:
+        importer.kinds = exported.kinds
         known = _stored(importer, exported, program)
         signature = _inputs(importer, exported, program, known)
         placeholders = program.graph.find_nodes(op="placeholder")
