@@ -18,6 +18,7 @@ def _late(module: str, name: str) -> Callable[..., Any]:
 
 
 call = _late("gkviz.tracing.graph_calls", "call_graph")
+edit = _late("gkviz.tracing.editing", "edit")
 run = _late("gkviz.runtime.interpreter", "run")
 examples = _late("gkviz.runtime.examples", "Examples")
 run_plan = _late("gkviz.runtime.runner", "run_plan")

@@ -13,6 +13,7 @@ from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Origin, Role, Value
 from gkviz.ir.rewrite import Rewriter
+from gkviz.ir.scope_names import nodes_by_scope, scopes_by_name
 
 Reasons = Mapping[Value, str]  # the forward values that are not to be saved, each with why
 
@@ -62,7 +63,8 @@ def _by_min_cut(joint: Graph, estimate: Estimate) -> Reasons:
 
 
 def _by_name(forward: Graph, names: Any) -> Reasons:
-    scopes = _values_by_scope(forward)
+    inside = nodes_by_scope(forward.nodes)
+    scopes = scopes_by_name(inside)
     several = isinstance(names, Iterable) and not isinstance(names, str)
     reasons: dict[Value, str] = {}
     for item in names if several else [names]:
@@ -73,13 +75,14 @@ def _by_name(forward: Graph, names: Any) -> Reasons:
                 "Use 'none', 'min_cut', or a list of the names of values or scopes.",
             )
         if name not in scopes and name not in forward:
-            if inside := locate(forward, name):
-                problem = f"{name} is inside {inside[0][:-1]}"
+            if place := locate(forward, name):
+                problem = f"{name} is inside {place[0][:-1]}"
                 raise GradientError(problem, "Name a result of that branch or loop.")
             known = [*([] if several else ["none", "min_cut"]), *scopes, *forward.values]
             problem = f"{forward.name} has no value or scope called {name!r}"
             raise GradientError(problem, did_you_mean(name, [*known, *forward.aliases]))
-        reasons |= dict.fromkeys(scopes.get(name, ()), f"Its scope {name!r} was named.")
+        values = (v for path in scopes.get(name, ()) for n in inside[path] for v in n.outputs)
+        reasons |= dict.fromkeys(values, f"Its scope {name!r} was named.")
         if name in forward and forward[name] in forward.producers:
             reasons[forward[name]] = "It was named."
         elif name not in scopes:
@@ -94,19 +97,6 @@ def _with_residuals(reasons: Reasons, joint: Graph, forward: Graph) -> Reasons:
     """What a node returns only for its gradient goes the way of its results."""
     results = ((v, why) for value, why in reasons.items() for v in joint.producers[value].outputs)
     return {**{v: why for v, why in results if v not in forward.producers}, **reasons}
-
-
-def _values_by_scope(graph: Graph) -> dict[str, list[Value]]:
-    """A scope answers to its own name, and to a path that ends in it: `block/mlp`, `block.mlp`."""
-    own: dict[tuple[str, ...], list[Value]] = {}
-    for node in graph.nodes:
-        own.setdefault(node.scope, []).extend(node.outputs)
-    scopes: dict[str, list[Value]] = {}
-    for scope, values in own.items():
-        paths = [scope[start:end] for end in range(len(scope) + 1) for start in range(end)]
-        for name in dict.fromkeys(mark.join(path) for mark in "/." for path in paths):
-            scopes.setdefault(name, []).extend(values)
-    return scopes
 
 
 class _Recomputer(Rewriter):

@@ -14,8 +14,10 @@ class Dependence:
     `gk.zeros(n)` reads no tensor, yet cannot run before the `nonzero` that counts `n`.
     """
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self._definers = {name: node for node in reversed(nodes) for name in node.defines}
+    def __init__(self, nodes: Sequence[Node], known: Set[str] = frozenset()) -> None:
+        """Nothing waits for the sizes that are `known` beforehand."""
+        definers = ((name, node) for node in reversed(nodes) for name in node.defines)
+        self._definers = {name: node for name, node in definers if name not in known}
 
     def for_sizes(self, node: Node) -> list[Value]:
         if not self._definers:
@@ -40,12 +42,13 @@ def live_nodes(
     given: Set[Value] = frozenset(),
     *,
     guarded: bool = True,
+    known: Set[str] = frozenset(),
 ) -> list[Node]:
     """The nodes that it takes to compute the `needed` values from the `given` ones, in order.
 
     Nothing reads a guard, yet it stays, unless the result need not be `guarded`.
     """
-    dependence = Dependence(nodes)
+    dependence = Dependence(nodes, known)
     wanted = set(dependence.of_results(needed))
     kept = []
     for node in reversed(nodes):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
@@ -19,7 +19,8 @@ from gkviz.base.trees import Tree
 from gkviz.errors import GkvizError, ShapeError, did_you_mean
 from gkviz.ir.builder import Builder, frozen
 from gkviz.ir.constraints import Constraint
-from gkviz.ir.control import is_control, locate
+from gkviz.ir.control import is_control, locate, with_regions
+from gkviz.ir.cutting import extract
 from gkviz.ir.dependence import Dependence
 from gkviz.ir.guards import Guard, is_guard
 from gkviz.ir.opaque import is_opaque
@@ -38,7 +39,7 @@ class UnknownNameError(GkvizError, KeyError):
 
 @public(
     "name inputs outputs nodes parameters trainable guards saved decisions "
-    "run bind with_parameters save to_graphviz"
+    "run bind extract edit with_parameters save to_graphviz"
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph(hooks.Immutable):
@@ -90,7 +91,8 @@ class Graph(hooks.Immutable):
         if value is None and name in self.nodes_by_name:
             return self.nodes_by_name[name].outputs[0]
         if value is None:
-            hint = did_you_mean(name, [*self.values, *self.aliases])
+            known = (p + n for p, part in with_regions(self) for n in (*part.values, *part.aliases))
+            hint = did_you_mean(name, known)
             if inside := self.depth and locate(self, name):
                 hint = f"It is inside {inside[0][:-1]}: return it from there, or see node.regions."
             raise UnknownNameError(f"{self.name} has no value called {name!r}", hint)
@@ -109,6 +111,23 @@ class Graph(hooks.Immutable):
             if not isinstance(size, Integral) or isinstance(size, bool) or size < 0:
                 raise ShapeError(f"{name}={size!r} is not a size", "Bind it to an int >= 0.")
         return with_sizes(self, {name: int(size) for name, size in sizes.items()})
+
+    def extract(
+        self,
+        outputs: Iterable[str] | None = None,
+        inputs: Iterable[str] | None = None,
+        scope: str | None = None,
+    ) -> Graph:
+        """A graph that returns the named values as a tuple.
+
+        It is called like this one, unless it starts from the `inputs` or is the module `scope`.
+        """
+        return extract(self, outputs, inputs, scope)
+
+    def edit(self, edits: Mapping[str, Callable[[Any], Any]]) -> Graph:
+        """The same graph, in which all readers of each named value get `fn(value)` instead."""
+        edited: Graph = hooks.edit(self, edits)
+        return edited
 
     def with_new_sizes(self, builder: Builder) -> Graph:
         """The same graph, in which each size that a node defines has a name new to `builder`."""

@@ -114,3 +114,26 @@ def test_pretrained_distilgpt2():
     ids = torch.tensor([[464, 3139, 286, 4881, 318]])
     wanted = model(ids).logits.detach()
     np.testing.assert_allclose(gk.from_torch(model, ids)(ids).logits, wanted, atol=1e-3)
+
+
+def test_gpt2_is_cut_and_edited_as_hooks_do_it():
+    model, seen = gpt2(), {}
+    graph = gk.from_torch(model, IDS, use_cache=False)
+    block = model.transformer.h[1]
+    block.mlp.register_forward_hook(lambda _, args, y: seen.update(x=args[0], y=y))
+    before = model(IDS).logits
+    mlp = graph.extract(scope="h.1.mlp")
+    assert len(mlp.parameters) == len(list(block.mlp.parameters()))
+    assert_close(mlp(seen["x"].detach().numpy())[0], seen["y"])
+    assert_close(graph.extract(mlp.inputs)(IDS.numpy())[0], seen["x"])
+
+    def silence(heads):
+        heads = heads * 1
+        heads[..., 8:] = 0
+        return heads
+
+    block.attn.c_proj.register_forward_pre_hook(lambda _, args: silence(args[0]))
+    after = model(IDS).logits
+    assert not torch.allclose(before, after, atol=1e-2)
+    (heads,) = graph.extract(scope="h.1.attn.c_proj").inputs
+    assert_close(graph.edit({heads.name: silence}).extract(graph.outputs)(IDS.numpy())[0], after)
