@@ -15,7 +15,7 @@ EXAMPLES = [
     "gkviz show model.pt2 --size B=8 --view fusion -o kernels.svg",
 ]
 
-_VIEWS = ("graph", "types", "gradient", "expand", "fusion")  # those that need no arrays
+_VIEWS = ("graph", "summary", "types", "gradient", "expand", "fusion")  # those that need no arrays
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

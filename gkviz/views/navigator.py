@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,8 @@ from gkviz.debug.finding import FAILED, PARTLY, PASSED
 from gkviz.errors import GkvizError, listing
 from gkviz.fusion.plan import Plan
 from gkviz.ir.records import FORWARD
+from gkviz.views.colour.colouring import colour_menu
+from gkviz.views.colour.scale import Scale
 from gkviz.views.inner_nodes import guards_in
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import controls
@@ -20,8 +22,7 @@ from gkviz.views.panel.chart import MemoryChart
 from gkviz.views.panel.table import Table
 from gkviz.views.picture.diagram import SMALL_GRAPH
 from gkviz.views.picture.layout import lay_out
-from gkviz.views.picture.outline import Outline
-from gkviz.views.picture.svg import Pane, draw, figure
+from gkviz.views.picture.svg import Pane, draw, figure, inline, stacked
 from gkviz.views.recipe import Recipe
 from gkviz.views.subject import Subject
 from gkviz.views.view import Board, Focus, Spot, View
@@ -29,7 +30,7 @@ from gkviz.views.view import Board, Focus, Spot, View
 MOST_BOXES = 500  # in one pane; opening more closes the groups opened before
 
 _STYLES = {PASSED: "gk-good", PARTLY: "gk-partly", FAILED: "gk-bad"}
-_FIGURE = re.compile(r"((?<![\w=])\d[\d,.]*(?: (?:[KMGT]i)?B\b| [µm]?s\b)?)")
+_FIGURE = re.compile(r"((?<![\w=])\d[\d,.]*(?: (?:[KMGT]i)?B\b| [µm]?s\b| [kMGTPE](?:FLOP)?\b)?)")
 
 Opened = frozenset[str]
 Notice = tuple[str, Markup]  # a text that starts with its sign, and a button
@@ -46,7 +47,7 @@ class Navigator:
         self.groups = {k: i for o in self.outlines for k, i in o.items.items() if i.children}
         self.initial = self._first_opened()
         self._toggled = {} if toggled is None else toggled
-        self._drawn: dict[int, tuple[Opened, Pane]] = {}
+        self._drawn: dict[int, tuple[tuple[Opened, Scale | None], Pane]] = {}
 
     @property
     def opened(self) -> Opened:
@@ -83,12 +84,23 @@ class Navigator:
         self._toggled.update(dict.fromkeys(keys, True))
 
     def panes(self, opened: Opened) -> list[Pane]:
-        return [self._pane(index, outline, opened) for index, outline in enumerate(self.outlines)]
+        scale = self._scale(opened)
+        return [self._pane(index, opened, scale) for index in range(len(self.outlines))]
 
-    def _pane(self, index: int, outline: Outline, opened: Opened) -> Pane:
-        showing = frozenset(item.key for item in outline.shown(opened))
+    def _scale(self, opened: Opened) -> Scale | None:
+        return self.view.colouring and self.view.colouring.scale(self.outlines, opened)
+
+    def _legend(self, opened: Opened) -> Pane | None:
+        colouring, scale = self.view.colouring, self._scale(opened)
+        return colouring.legend(scale) if colouring and scale else None
+
+    def _pane(self, index: int, opened: Opened, scale: Scale | None) -> Pane:
+        outline = self.outlines[index]
+        showing = frozenset(item.key for item in outline.shown(opened)), scale
         if index not in self._drawn or self._drawn[index][0] != showing:
             scene = outline.scene(opened)
+            if scale and self.view.colouring:
+                self.view.colouring.paint(scene, outline, scale)
             lay_out(scene, outline.upward)
             self._drawn[index] = showing, draw(scene, outline.title)
         return self._drawn[index][1]
@@ -115,11 +127,13 @@ class Navigator:
     def frame(self) -> dict[str, Any]:
         """All that the front end shows of this view whatever is open or selected, as JSON."""
         parts = enumerate(_FIGURE.split(self.summary))
+        subject, colouring = self.view.subject, self.view.colouring
+        banner = _banner(subject, self._notices, isinstance(self.view.drawn, Plan))
         return {
             "summary": join(tag("b", part) if i % 2 else part for i, part in parts),
             "hint": self.view.hint,
-            "controls": join(self.view.controls()),
-            "banner": _banner(self.view.subject, self._notices, isinstance(self.view.drawn, Plan)),
+            "controls": join(self.view.controls(), self.view.takes_colour and colour_menu(subject)),
+            "banner": join(banner, colouring and colouring.strip()),
             "table": self._table and self._table.as_json(),
             "board": self._board and self._board.html,
             "variant": self.view.variant(),
@@ -128,7 +142,12 @@ class Navigator:
         }
 
     def picture(self, opened: Opened) -> list[dict[str, Any]]:
-        return [asdict(pane) for pane in self.panes(opened)]
+        panes = self.panes(opened)
+        if legend := self._legend(opened):
+            panes[0] = replace(panes[0], legend=inline(legend, "Legend"))
+        if board := self.view.board_beside(opened):
+            panes[0] = replace(panes[0], board=board.html)
+        return list(map(asdict, panes))
 
     def focus(self, names: Sequence[str]) -> dict[str, Any]:
         """How the front end shows a selection, as JSON."""
@@ -156,12 +175,17 @@ class Navigator:
     def to_svg(self) -> str:
         table = [self._table.drawn()] if self._table else []
         notes = [text for text, _ in self._notices]
-        if self._board:
-            table, notes = list(self._board.still), [*notes, self._board.note]
+        if board := self._board or self.view.board_beside(self.opened):
+            table, notes = list(board.still), [*notes, board.note]
+        colouring, legend = self.view.colouring, self._legend(self.opened)
+        notes += [colouring.caption] if colouring else []
         verdicts = (textwrap.wrap(text, 140) for text in notes)
         captions = [self.summary, *(line for lines in verdicts for line in lines)]
+        above = (
+            stacked([legend, *filter(None, [colouring.chart()])]) if colouring and legend else None
+        )
         below = self._chart.drawn() if self._chart else None
-        return figure([*self.panes(self.opened), *table], captions, below)
+        return figure([*self.panes(self.opened), *table], captions, below, above)
 
 
 def _hiding(focus: Focus) -> list[str]:

@@ -62,6 +62,11 @@ class Recipe:
             self._plan(stage)
         return self._lines
 
+    def naming_graph(self) -> tuple[list[str], str]:
+        """The lines that put the graph in a variable, and the name of that."""
+        name = self._assign("graph", self._bound())
+        return self._lines, name
+
     def explaining(self, a: str, b: str) -> list[str]:
         """The lines that ask the plan about two ops."""
         plan = self.subject.plan

@@ -144,13 +144,15 @@ class Runs:
     def _shape(self, value: Value) -> tuple[int, ...]:
         return tuple(substitute(value.type, self._estimate.sizes).dims)
 
-    def tour(self, graph: Graph, place: Place = TOP, at: Iterations = ()) -> Tour | None:
+    def tour(
+        self, graph: Graph, place: Place = TOP, at: Iterations = (), *, is_asked: bool = False
+    ) -> Tour | None:
         """The values of an unfolded stage, if there are arrays and the run is cheap or asked for.
 
         If the usual tour passes over the iterations `at` of a place, another is made for them.
         """
-        if graph not in self._tours:
-            wanted = self.has_arrays and (self._is_asked or self.is_cheap(graph))
+        if graph not in self._tours or (is_asked and self._tours[graph] is None):
+            wanted = self.has_arrays and (is_asked or self._is_asked or self.is_cheap(graph))
             self._tours[graph] = self._toured(graph, (TOP, ())) if wanted else None
         tour = self._tours[graph]
         if tour is None or not at or tour.stay(place, at) or not tour.runs[place]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
 from gkviz.debug.finding import Finding
-from gkviz.errors import GkvizError, GuardError
+from gkviz.errors import GkvizError, GuardError, did_you_mean
 from gkviz.expander.expand import expand
 from gkviz.fusion.fuse import fuse
 from gkviz.fusion.plan import Plan
@@ -18,13 +18,14 @@ from gkviz.gradient.joint import grad, targets_of, vjp
 from gkviz.gradient.recompute import is_recomputed, with_recomputation, without_recomputation
 from gkviz.gradient.usual import has_loss, usual_gradient, usual_wrt
 from gkviz.ir.control import is_control, locate
-from gkviz.ir.graph import Graph
+from gkviz.ir.graph import Graph, UnknownNameError
 from gkviz.ir.guards import Guard
 from gkviz.ir.records import BACKWARD, Node, Value
 from gkviz.transforms.tangents import jvp
 from gkviz.typeset.tape import Tape, tape_of
 from gkviz.views.program import Given
 from gkviz.views.runs import Runs
+from gkviz.views.scopes import Scoped, scopes_in
 from gkviz.views.settings import Settings
 from gkviz.views.tangents import is_dual
 from gkviz.views.tour import Iterations, iterations_of
@@ -32,6 +33,7 @@ from gkviz.views.undifferentiated import undifferentiated
 from gkviz.views.unfolded import folded, unfolded
 
 Stage = TypeVar("Stage")
+Colour = str | Mapping[str, float] | None
 
 _MEASUREMENTS_KEPT = 8
 _ELEMENT = re.compile(r"(.+)\[\d+(?:, \d+)*\]", re.DOTALL)
@@ -47,6 +49,7 @@ class Subject:
         self.settings = settings = settings or Settings.of(program)
         self._made: dict[str, tuple[Any, Any]] = dict(earlier._made) if earlier else {}
         self.finding: Finding | None = None  # of the last check
+        self.colour: Colour = earlier.colour if earlier else None
         traced, self.fault = self._stage("traced", settings.dtypes, self._retrace)
         self.traced = traced
         self.graph = self._stage("bound", (traced, settings.sizes), lambda: self._bind(traced))
@@ -216,9 +219,16 @@ class Subject:
             return given
         return self._stage("plan", (step, options), lambda: fuse(step, *options, settings.merge))
 
+    @cached_property
+    def scopes(self) -> dict[str, Scoped]:
+        return scopes_in(self.unfolded(self.graph))
+
     def find(self, name: str) -> tuple[Graph, Node | Value]:
         """The node or input that a name from any stage stands for, and its unfolded graph."""
         graph, name = self._holder(self.parsed(name)[0])
+        if isinstance(name, str) and name not in graph and self.scopes:
+            hint = did_you_mean(name, [*self.scopes, *graph.values, *graph.aliases])
+            raise UnknownNameError(f"{graph.name} has no value called {name!r}, and no scope", hint)
         value = graph[name]
         return graph, graph.producers.get(value, value)
 
@@ -242,6 +252,9 @@ class Subject:
 
     def _holder(self, name: str) -> tuple[Graph, str]:
         """The first stage that has a name. Failing that, the name may lack its path."""
+        own = self.unfolded(self.graph)
+        if isinstance(name, str) and name not in own and name in self.scopes:
+            return own, self.scopes[name].last.name
         if graph := next((graph for graph in self._stages() if name in graph), None):
             return graph, name
         for graph in self._stages() if isinstance(name, str) and self.graph.depth else ():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.guards import is_guard
 from gkviz.ir.records import Node, Value
+from gkviz.views.colour.colouring import Colouring
 from gkviz.views.inner_nodes import foreign_calls_in, guards_in
 from gkviz.views.labels import value_label
 from gkviz.views.markup import Markup, join, tag
@@ -41,6 +42,7 @@ Spot = tuple[int, Item]  # an item, and which pane it is in
 LOOP_IS_LONG = "A loop is long, so the run for these values stopped in it."
 
 _MOST_OPERANDS = 3  # whose values a card shows
+_CHART_WIDTH = 260
 _MOST_SIZES = 4  # with fields of their own, in views other than Types
 
 
@@ -92,6 +94,7 @@ class View:
     """The graph view. The others add a pane, a table or steps, and say how the parts relate."""
 
     hint = "Click an op for its types, values and source line. Click a group to open it."
+    takes_colour = False  # whether `explorer.color` applies
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
@@ -111,6 +114,11 @@ class View:
     @cached_property
     def estimate(self) -> Estimate:
         return self.subject.runs.estimate(self.graph)
+
+    @cached_property
+    def colouring(self) -> Colouring | None:
+        is_coloured = self.takes_colour and self.subject.colour is not None
+        return Colouring(self.subject, self.graph) if is_coloured else None
 
     def graphs(self) -> list[Graph]:
         return list(dict.fromkeys([self.graph, *(diagram.graph for diagram in self.diagrams)]))
@@ -157,6 +165,10 @@ class View:
     def board(self) -> Board | None:
         return None
 
+    def board_beside(self, opened: Collection[str]) -> Board | None:
+        """One that follows the groups that are open in the picture."""
+        return None
+
     def variant(self) -> dict[str, str]:
         """If menus choose among forms of this view, which this is."""
         return {}
@@ -179,8 +191,8 @@ class View:
     def sheet(self, *which: Any) -> Sheet:
         return Sheet("Guards, in the order in which they were met", guard_table(self.graph))
 
-    def pairs(self) -> list[tuple[str, str]]:
-        """The selections of two that one click can make."""
+    def pairs(self) -> Sequence[tuple[str, ...]]:
+        """The selections that one click can make, other than of one op or value."""
         return []
 
     def iterations(self) -> list[str]:
@@ -240,6 +252,7 @@ class View:
         opaque = [(cards.node_link(n), n.op) for n in graph.opaque_nodes if n.name in graph]
         return join(
             tag("h3", graph.name),
+            self.depth_section(),
             any(map(tangent_origin, graph.nodes)) and cards.tangent_legend(bool(graph.tangents)),
             cards.section("Inputs", rows(graph.inputs)),
             not self.subject.fault and cards.section("Outputs", rows(graph.outputs)),
@@ -250,6 +263,9 @@ class View:
                 "Checked when called", cards.rows([(c, c.op) for c in graph.constraints])
             ),
         )
+
+    def depth_section(self) -> Markup | None:
+        return self.colouring and self.colouring.chart_section(_CHART_WIDTH)
 
     def focus(self, names: Sequence[str]) -> Focus:
         """How to show a selection. The card is about the last name."""
@@ -353,3 +369,7 @@ class View:
             for alias, name in graph.aliases.items():
                 entries.setdefault(alias, (alias, *entries[name][1:]))
         return list(entries.values())
+
+
+class GraphView(View):
+    takes_colour = True

@@ -19,14 +19,16 @@ from gkviz.views.gradient.forms import gradient_view
 from gkviz.views.navigator import Navigator, failed_frame
 from gkviz.views.run_view import RunView
 from gkviz.views.settings import Settings
-from gkviz.views.subject import Subject
+from gkviz.views.subject import Colour, Subject
+from gkviz.views.summary.view import SummaryView
 from gkviz.views.types_view import TypesView
-from gkviz.views.view import View
+from gkviz.views.view import GraphView, View
 
 Views = Mapping[str, Callable[[Subject], View]]
 
 VIEWS: Views = {
-    "graph": View,
+    "graph": GraphView,
+    "summary": SummaryView,
     "types": TypesView,
     "gradient": gradient_view,
     "expand": ExpandView,
@@ -90,6 +92,10 @@ class Workbench:
     def _use(self, settings: Settings) -> None:
         self.subject = Subject(self.subject.program, settings, self.subject)
         self._navigators.clear()
+
+    def colour(self, colour: Colour) -> None:
+        self.subject.colour = colour
+        self._navigators = {n: x for n, x in self._navigators.items() if not x.view.takes_colour}
 
     def measure(self, fused: bool) -> None:
         """Time the plan, or else whatever the Run view shows."""

@@ -21,4 +21,8 @@ def script(entry: str) -> str:
 
 
 def style() -> str:
-    return STYLE + CSS + "".join(_read(f"{part}.css") for part in ("explorer", "panel", "board"))
+    return (
+        STYLE
+        + CSS
+        + "".join(_read(f"{part}.css") for part in ("explorer", "panel", "board", "summary"))
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ import traitlets
 
 from gkviz.errors import GkvizError, did_you_mean
 from gkviz.ir.records import Node, Value
+from gkviz.views.colour.figures import checked
 from gkviz.views.picture.svg import fitting_its_page
 from gkviz.views.workbench import Workbench
 from gkviz.widgets import assets, export
@@ -28,13 +29,14 @@ class BadTraitError(GkvizError, traitlets.TraitError):
 
 
 class Explorer(Droppable):
-    """Linked views of one graph. Set or observe `view` and `selected`."""
+    """Linked views of one graph. Set or observe `view`, `selected` and `color`."""
 
     _esm = assets.script("widget.js")
     _css = assets.style()
 
     view: Any = traitlets.TraitType("graph").tag(sync=True)
     selected: Any = traitlets.TraitType(()).tag(sync=True)
+    color: Any = traitlets.TraitType(None, allow_none=True)
     _views: Any = traitlets.List().tag(sync=True)  # those with a tab
     _frame = traitlets.Dict().tag(sync=True)
     _panes: Any = traitlets.List().tag(sync=True)
@@ -55,7 +57,9 @@ class Explorer(Droppable):
         super().__init__(
             view=view, selected=selected, _views=tabs, layout=ipywidgets.Layout(width="100%")
         )
+        self.color = bench.subject.colour
         self._family.append(self)
+        self.observe(self._recolour, "color")
         self.observe(self._follow, ["view", "selected"])
         self.on_msg(self._on_message)
         self._follow()
@@ -124,14 +128,34 @@ class Explorer(Droppable):
             raise BadTraitError(error.problem, error.remedy) from None
         return names
 
+    @traitlets.validate("color")
+    def _validate_color(self, proposal: Any) -> Any:
+        try:
+            return checked(self._bench.subject, proposal.value)
+        except GkvizError as error:
+            raise BadTraitError(error.problem, error.remedy) from None
+
+    def _recolour(self, change: Any) -> None:
+        self._carry_out(self._repaint)
+        for member in self._family:
+            member.color = self.color
+
+    def _repaint(self) -> None:
+        self._bench.colour(self.color)
+        self._redraw()
+
     def _follow(self, change: Any = None) -> None:
-        if any(member._was_clicked for member in self._family):
-            self._worker.submit(self._reveal)
-        else:
-            with self._worker.in_turn():
-                self._reveal()
+        self._carry_out(self._reveal)
         for member in self._family:
             member.selected = self.selected
+
+    def _carry_out(self, work: Callable[[], None]) -> None:
+        """A cell waits for it, and a click does not."""
+        if any(member._was_clicked for member in self._family):
+            self._worker.submit(work)
+        else:
+            with self._worker.in_turn():
+                work()
 
     def _on_message(self, widget: Any, message: dict[str, Any], buffers: Any) -> None:
         """Traits change here, on the kernel's thread, where the user's observers expect to run."""
@@ -142,6 +166,8 @@ class Explorer(Droppable):
                     self.view = view
                 case {"select": names, "add": add}:
                     self.selected = list(dict.fromkeys([*self.selected[:add], *names]))[-2:]
+                case {"do": ["set", ["color"], colour]}:
+                    self.color = colour
                 case {"views": change}:
                     return self._count_view(change)
                 case {"stop": _}:

@@ -167,7 +167,7 @@ def test_a_diff_is_drawn(run, edited, folder):
     assert (figure.count("h = sin"), figure.count("e = exp")) == (2, 1)
 
 
-@pytest.mark.parametrize("view", ["graph", "types", "gradient", "expand", "fusion"])
+@pytest.mark.parametrize("view", ["graph", "summary", "types", "gradient", "expand", "fusion"])
 def test_show_draws_the_view_that_it_is_asked_for(run, folder, view):
     assert run(f"show m.onnx --view {view} -o m.svg")[0] == 0
     explorer = gk.explore("m.onnx")

@@ -342,7 +342,7 @@ def test_views_alone_in_a_narrow_dark_layout_share_a_selection(open_notebook):
     whole = notebook.explorer(1)
     expect(whole).to_have_css("background-color", "rgb(21, 24, 29)")
     assert whole.bounding_box()["width"] <= 710
-    for view in ("Types", "Gradient", "Expand", "Fusion", "Run"):
+    for view in ("Summary", "Types", "Gradient", "Expand", "Fusion", "Run"):
         show_view(whole, view)
         for part in whole.locator(".gk-bar, .gk-headline, .gk-stepper").all():
             assert part.evaluate("part => part.scrollWidth <= part.clientWidth")

@@ -36,6 +36,7 @@ class Preview:
     mean: float
     nans: int
     infinities: int
+    norm: float = 0.0  # the Euclidean one, of the finite elements
 
     @property
     def size(self) -> int:
@@ -76,14 +77,17 @@ def preview(xp: Any, array: Any) -> Preview:
     if not bool(finite.all()):
         nans, infinities = int(xp.isnan(numbers).sum()), int(xp.isinf(numbers).sum())
         numbers = numbers[finite]
-    low = high = mean = 0.0
+    low = high = mean = norm = 0.0
     if numbers.size:
         low, high = float(numbers.min()), float(numbers.max())
         mean = float(numbers.mean(dtype=dtypes.FLOAT64))
+        largest = max(abs(low), abs(high)) or 1.0  # the squares of tiny numbers would underflow
+        norm = largest * math.sqrt(repeats * float(xp.square(numbers / largest).sum()))
     shades = _real(part).astype(dtypes.FLOAT64) / (max(abs(low), abs(high)) or 1) * 127
     patch = np.where(np.isfinite(shades), np.rint(shades), -128).astype(np.int8)
     corner = part[: CORNER[0], : CORNER[1]].copy()
-    return Preview(shape, corner, patch, low, high, mean, nans * repeats, infinities * repeats)
+    faults = nans * repeats, infinities * repeats
+    return Preview(shape, corner, patch, low, high, mean, *faults, norm=norm)
 
 
 def _real(array: Any) -> Any:

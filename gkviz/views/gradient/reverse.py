@@ -60,6 +60,7 @@ _THROUGH_REGIONS = {
 
 class ReverseView(SteppedView):
     hint = "Step through both passes, or click an op to find its gradient and what it saves."
+    takes_colour = True
 
     def make_diagrams(self) -> list[Diagram]:
         self.graph = unfolded(with_handovers(self.subject.joint))
@@ -135,6 +136,7 @@ class ReverseView(SteppedView):
         rows = [(self._link(value), bytes_text(size)) for value, size in largest]
         return join(
             tag("h3", f"The {'Jacobian' if is_jacobian else 'gradient'} of {self.graph.name}"),
+            self.depth_section(),
             cards.sentence(
                 f"The backward pass starts from {start}, at the bottom, and runs upward. "
                 "A forward value that it reads has to stay in memory until then: it is saved."

@@ -52,21 +52,22 @@ class Table:
         about = {"columns": self.columns, "noun": self.noun, "flagged": self.flagged}
         return {**about, "rows": rows, "words": list(words)}
 
-    def drawn(self) -> Pane:
+    def drawn(self, depths: Sequence[int] = ()) -> Pane:
+        """`depths` indent the first cell of each row."""
         lines = [
             [*(cell.text if isinstance(cell, Amount) else cell for cell in row.cells), row.flag]
             for row in self.rows[:ROWS_DRAWN]
         ]
         lines = [[cell and text.shorten(cell, _LONGEST) for cell in line] for line in lines]
         lines.insert(0, [*(column.upper() for column in self.columns), ""])
-        cells, left = [], 0.0
+        cells, left, indents = [], 0.0, {y: 12 * depth for y, depth in enumerate(depths, 1)}
         for index, column in enumerate(zip(*lines, strict=True)):
             style = "gk-cell gk-flagged" if index == len(self.columns) else "gk-cell"
             cells += [
                 tag(
                     "text",
                     cell,
-                    x=left,
+                    x=left + indents.get(y, 0),
                     y=_ROW_HEIGHT * y + 14,
                     class_=style if y else "gk-heading",
                 )
@@ -74,6 +75,7 @@ class Table:
                 if cell
             ]
             left += max(text.width(cell, 12) for cell in column) + _GAP
+            left, indents = left + max(indents.values(), default=0), {}
         height = _ROW_HEIGHT * len(lines)
         if (hidden := len(self.rows) - ROWS_DRAWN) > 0:
             more = f"and {counted(hidden, f'more {self.noun}')}"

@@ -8,7 +8,7 @@ from gkviz.views import text
 
 TITLE_SIZE, LINE_SIZE, TAG_SIZE = 13, 11, 10.5
 TITLE_HEIGHT, LINE_HEIGHT, TAG_HEIGHT = 17, 14, 19
-PADDING, BUTTON = 6, 18
+PADDING, BUTTON, BARS_HEIGHT = 6, 18, 24
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,15 @@ class Tag:
 
 
 @dataclass(frozen=True)
+class Shade:
+    """A colouring's mark on a box. A share is from 0 to 1, or NaN for what is not finite."""
+
+    share: float
+    hue: str
+    bars: tuple[float, ...] = ()  # the shares of what a closed group holds, in running order
+
+
+@dataclass(frozen=True)
 class Face:
     """What is written on a box: `name = op`, lines below that, and tags."""
 
@@ -37,6 +46,7 @@ class Face:
     style: str = ""
     tooltip: str = ""
     step: int | None = None  # the stepper dims it until then
+    shade: Shade | None = None
 
     @property
     def lead(self) -> str:
@@ -74,6 +84,7 @@ class Box:
     @property
     def height(self) -> float:
         rows = len(self.face.lines) * LINE_HEIGHT + len(self.face.tags) * TAG_HEIGHT
+        rows += BARS_HEIGHT if self.face.shade and self.face.shade.bars else 0
         return max(TITLE_HEIGHT + rows + 2 * PADDING - 2, self.least_height)
 
     def pair_with(self, twin: Box) -> None:

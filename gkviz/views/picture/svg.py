@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
+from typing import Any
 
 from gkviz.views import text
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.picture.scene import (
+    BARS_HEIGHT,
     BUTTON,
     LINE_HEIGHT,
     PADDING,
@@ -19,12 +21,14 @@ from gkviz.views.picture.scene import (
     Box,
     Edge,
     Frame,
+    Shade,
     Tag,
 )
 
 STYLE = files("gkviz.views.picture").joinpath("picture.css").read_text(encoding="utf-8")
 
 _ARROW, _MARGIN, _GAP, _LINE = 7.0, 16.0, 48.0, 20.0
+_PALEST, _DEEPEST = 0.04, 0.52  # opacities over which text stays legible
 _NARROW_PAGE, _WIDE_PAGE = 640, 1000
 
 
@@ -36,6 +40,9 @@ class Pane:
     svg: Markup
     width: float
     height: float
+    # These change with the groups that are open, so they travel with the first pane.
+    legend: Markup = field(default_factory=Markup)
+    board: Markup = field(default_factory=Markup)
 
 
 def draw(root: Frame, title: str) -> Pane:
@@ -51,19 +58,62 @@ def draw(root: Frame, title: str) -> Pane:
     return Pane(title, layers, root.width, root.height)
 
 
-def figure(panes: Sequence[Pane], captions: Sequence[str], below: Pane | None = None) -> str:
+def stacked(panes: Sequence[Pane]) -> Pane:
+    """One under another, each with its title."""
+    parts, top = [], 0.0
+    for pane in panes:
+        if pane.title:
+            parts.append(tag("text", pane.title.upper(), class_="gk-caption", y=top + 12))
+            top += _LINE
+        parts.append(tag("g", pane.svg, transform=f"translate(0 {top:.0f})"))
+        top += pane.height + _MARGIN
+    return Pane("", join(parts), max(pane.width for pane in panes), top - _MARGIN)
+
+
+def inline(pane: Pane, label: str) -> Markup:
+    """A small drawing among HTML."""
+    width, height = math.ceil(pane.width), math.ceil(pane.height)
+    size = {"width": width, "height": height, "viewBox": f"0 0 {width} {height}"}
+    return tag("svg", pane.svg, class_="gk-inline", role="img", aria_label=label, **size)
+
+
+def shading(share: float, hue: str, **bounds: Any) -> Markup:
+    if math.isnan(share):
+        return tag("rect", class_="gk-void", **bounds)
+    opacity = _PALEST + share * (_DEEPEST - _PALEST)
+    return tag("rect", class_=f"gk-hue-{hue}", fill_opacity=f"{opacity:.2f}", **bounds)
+
+
+def bar(share: float, hue: str, x: float, bottom: float, width: float, most: float) -> Markup:
+    """One that is not finite is at full height, and hollow."""
+    style = "gk-void" if math.isnan(share) else f"gk-hue-{hue}"
+    height = most if math.isnan(share) else 1.5 + share * (most - 1.5)
+    return tag("rect", class_=style, x=x, y=bottom - height, width=width, height=height)
+
+
+def figure(
+    panes: Sequence[Pane],
+    captions: Sequence[str],
+    below: Pane | None = None,
+    above: Pane | None = None,
+) -> str:
     """The panes side by side, as an SVG file that needs nothing else."""
     parts = [
         tag("text", caption, class_="gk-caption", x=_MARGIN, y=_MARGIN + 10 + _LINE * row)
         for row, caption in enumerate(captions)
     ]
-    left, top = _MARGIN, _MARGIN + 8 + _LINE * (len(captions) + (len(panes) > 1))
+    left, top = _MARGIN, _MARGIN + 8 + _LINE * len(captions)
+    if above:
+        parts.append(tag("g", above.svg, transform=f"translate({left:.0f} {top:.0f})"))
+        top += above.height + _MARGIN
+    top += _LINE * (len(panes) > 1)
     for pane in panes:
         if len(panes) > 1:
             parts.append(tag("text", pane.title.upper(), class_="gk-caption", x=left, y=top - 14))
         parts.append(tag("g", pane.svg, transform=f"translate({left:.0f} {top:.0f})"))
         left += max(pane.width, text.width(pane.title.upper(), 12)) + _GAP
     widths = [left - _GAP - _MARGIN, *(text.width(caption, 12) for caption in captions)]
+    widths += [above.width] if above else []
     bottom = top + max((pane.height for pane in panes), default=0) + _MARGIN
     if below:
         parts.append(tag("g", below.svg, transform=f"translate({_MARGIN:.0f} {bottom:.0f})"))
@@ -129,6 +179,7 @@ def _box(box: Box) -> Markup:
         _halo(left, top, width, height, radius),
         box.is_group and tag("rect", x=left + 3, y=top + 3, **shape),  # a stack, not one op
         tag("rect", x=left, y=top, **shape),
+        face.shade and _shade(face.shade, box, radius),
         rows,
         box.is_group and _button(box.key, left + 4, top + 4, is_open=False),
         class_=f"gk-box {face.style}",
@@ -136,6 +187,20 @@ def _box(box: Box) -> Markup:
         data_step=face.step,
         data_selects=box.selects or None,
         data_toggles=box.key if box.is_group and not box.selects else None,
+    )
+
+
+def _shade(shade: Shade, box: Box, radius: float) -> Markup:
+    left, top = box.x - box.width / 2, box.y - box.height / 2
+    bounds = {"x": left, "y": top, "width": box.width, "height": box.height, "rx": radius}
+    step = min((box.width - 24) / (len(shade.bars) or 1), 10)
+    start, bottom = box.x - step * len(shade.bars) / 2, top + box.height - PADDING
+    return join(
+        shading(shade.share, shade.hue, **bounds),
+        (
+            bar(share, shade.hue, start + i * step, bottom, step * 0.75, BARS_HEIGHT - 4)
+            for i, share in enumerate(shade.bars)
+        ),
     )
 
 

@@ -55,6 +55,7 @@ export class Explorer {
     ];
     this.summary = block("summary");
     this.controls = block("controls");
+    this.legend = block("key");
     this.banner = block("banner");
     this.hint = block("hint");
     this.card = html("div", { class: "gk-card", "aria-live": "polite" });
@@ -63,7 +64,7 @@ export class Explorer {
       "div",
       { class: "gkviz gkviz-live", "data-lm-suppress-shortcuts": "true" },
       block("bar", tablist, block("tools", ...tools)),
-      block("headline", this.summary, this.controls),
+      block("headline", this.summary, this.controls, this.legend),
       this.banner,
       block("body", this.stage.element, this.details, this.sheet.element, this.channel.element),
       this.stepper.element,
@@ -157,7 +158,7 @@ export class Explorer {
   restoreControls() {
     const { controls, board } = this.model.get("_frame");
     setControls(this.controls, controls ?? "", true);
-    setControls(this.stage.board, board ?? "", true);
+    if (board) setControls(this.stage.board, board, true);
     this.update();
   }
 
@@ -181,7 +182,9 @@ export class Explorer {
       this.sheet.close();
     }
     for (const [view, tab] of this.tabs) tab.setAttribute("aria-selected", view === frame.view);
+    this.root.setAttribute("data-view", frame.view);
     setHtml(this.summary, frame.summary ?? "");
+    setHtml(this.legend, panes[0]?.legend ?? "");
     setHtml(this.banner, frame.banner ?? "");
     setControls(this.controls, frame.controls ?? "");
     this.hint.textContent = frame.steps?.length ? "" : (frame.hint ?? "");
@@ -189,6 +192,5 @@ export class Explorer {
     if (isNewCard) this.details.scrollTop = 0;
     this.stepper.show(frame, focus);
     this.stage.show(frame, panes, focus, isNewCard);
-    this.root.setAttribute("data-view", frame.view);
   }
 }

@@ -49,13 +49,16 @@ export class Stage {
     const parts = [this.overlay, ...this.panes.map((pane) => pane.element)];
     if (frame.error) parts.push(this.failure);
     if (frame.table) parts.push(table.element);
-    if (frame.board) parts.push(this.board);
+    const board = drawn[0]?.board || frame.board;
+    if (board) parts.push(this.board);
     const { children } = this.element;
     if (parts.length !== children.length || parts.some((part, i) => part !== children[i])) {
       this.element.replaceChildren(...parts);
     }
     if (frame.table) table.show(frame.table, focus.rows ?? [], isNewFocus);
-    setControls(this.board, frame.board ?? "");
+    const scrolled = this.board.querySelector(".gk-by-module > .gk-scrolls")?.scrollTop;
+    setControls(this.board, board ?? "");
+    this.board.querySelector(".gk-by-module > .gk-scrolls")?.scrollTo({ top: scrolled });
     this.markRows(focus.rows ?? [], isNewFocus);
     drawn.forEach((pane, index) => panes[index].show(pane, this.anchor));
     this.settle(switched || isNewFocus);

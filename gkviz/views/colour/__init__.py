@@ -1,0 +1,1 @@
+"""Colouring a picture by a number for each op."""

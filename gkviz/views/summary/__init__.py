@@ -1,0 +1,1 @@
+"""The Summary view: a table of modules beside the picture."""
