@@ -259,4 +259,4 @@ class DiffView(PairView):
         match = self.matches[side].get(node)
         if match is None:
             return super().keywords(side, node)
-        return [TITLES[side], match.kind, ".".join(_place(match))]
+        return [TITLES[side], match.kind, ".".join(_place(match)), *super().keywords(side, node)]

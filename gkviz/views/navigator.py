@@ -22,6 +22,7 @@ from gkviz.views.panel.chart import MemoryChart
 from gkviz.views.panel.table import Table
 from gkviz.views.picture.diagram import SMALL_GRAPH
 from gkviz.views.picture.layout import lay_out
+from gkviz.views.picture.pending import at_step
 from gkviz.views.picture.svg import Pane, draw, figure, inline, stacked
 from gkviz.views.recipe import Recipe
 from gkviz.views.subject import Subject
@@ -172,9 +173,17 @@ class Navigator:
         )
         return {"title": sheet.title, "tabs": sheet.tabs, **body}
 
-    def to_svg(self) -> str:
+    def to_svg(self, stepped_to: Sequence[str] = ()) -> str:
+        """If the stepper has come to a selection, the figure is of that step."""
+        focus = self.view.focus(stepped_to) if stepped_to else None
+        if focus is None or focus.step is None:
+            return self._figure()
+        caption = f"Step {focus.step + 1} of {len(self.view.steps())}: {focus.caption}"
+        return at_step(self._figure(caption), focus.step)
+
+    def _figure(self, *remarks: str) -> str:
         table = [self._table.drawn()] if self._table else []
-        notes = [text for text, _ in self._notices]
+        notes = [*remarks, *(text for text, _ in self._notices)]
         if board := self._board or self.view.board_beside(self.opened):
             table, notes = list(board.still), [*notes, board.note]
         colouring, legend = self.view.colouring, self._legend(self.opened)

@@ -21,7 +21,7 @@ from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.program import Given
 from gkviz.views.subject import Subject
 from gkviz.views.unfolded import folded, unfolded
-from gkviz.views.view import View, described
+from gkviz.views.view import View, described, other_names
 
 BEFORE, AFTER = 0, 1
 _PREFIX = "after:"
@@ -99,7 +99,7 @@ class PairView(View):
 
     def keywords(self, side: int, node: Node) -> list[str]:
         """What else search finds a node by."""
-        return [".".join(node.scope)]
+        return other_names(node)
 
     def index(self) -> list[tuple[str, str, str]]:
         entries: dict[str, tuple[str, str, str]] = {}

@@ -172,8 +172,7 @@ class RunView(View):
 
     def overview(self) -> Markup:
         runs = self.subject.runs
-        tour, no_gpu = runs.tour(self.graph), unavailable("cupy")
-        title = tag("h3", f"Running {self.graph.name}")
+        tour, title = runs.tour(self.graph), tag("h3", f"Running {self.graph.name}")
         if not runs.has_arrays:
             lack = "of these sizes " if self.subject.program.given is not None else ""
             why = f"There are no arrays {lack}to run on, so nothing is timed."
@@ -183,12 +182,26 @@ class RunView(View):
             title,
             tour and tour.error and cards.error(tour.error),
             tour and tour.is_cut and cards.quiet(LOOP_IS_LONG),
+            (cards.sentence(f"Made-up data: {text}.") for text in runs.made_up(self.graph)),
+            self._buttons,
+            self._legend(),
+        )
+
+    def focus(self, names: Sequence[str]) -> Focus:
+        focus = super().focus(names)
+        if names and self.subject.runs.has_arrays:
+            focus.card = join(focus.card, cards.section("The whole run", self._buttons))
+        return focus
+
+    @cached_property
+    def _buttons(self) -> Markup:
+        tour, no_gpu = self.subject.runs.tour(self.graph), unavailable("cupy")
+        return join(
             controls.row(
                 controls.action("Measure again" if self.profile else "Measure", "measure", False),
                 (tour is None or tour.is_cut)
                 and controls.setter("Compute values", ["data"], "always"),
             ),
-            (cards.sentence(f"Made-up data: {text}.") for text in runs.made_up(self.graph)),
             cards.section(
                 "Find a fault",
                 controls.row(
@@ -200,7 +213,6 @@ class RunView(View):
                 ),
                 no_gpu and cards.quiet(f"Comparing CPU with GPU is off: gkviz {no_gpu.problem}."),
             ),
-            self._legend(),
         )
 
     def _has_rules_to_check(self) -> bool:

@@ -8,55 +8,95 @@ from contextlib import suppress
 from typing import Any
 
 from gkviz.base.progress import tracked
-from gkviz.errors import GkvizError
+from gkviz.errors import GkvizError, counted
 from gkviz.views.navigator import Navigator, Opened
+from gkviz.views.picture.outline import Item
+from gkviz.views.view import View
 
-# For each view, before compression.
-PICTURE_BYTES, CARD_BYTES, SHEET_BYTES = 3_000_000, 5_000_000, 1_000_000
+# For each view, before compression, which takes a picture to a tenth and a card to a twentieth.
+PICTURE_BYTES, CARD_BYTES, SHEET_BYTES = 12_000_000, 12_000_000, 1_000_000
 
 
-def snapshots(navigator: Navigator, selected: Sequence[str]) -> dict[str, Any]:
-    """One view: its picture now, one more for each group toggled, and the card for each click.
+def snapshots(
+    navigator: Navigator, selected: Sequence[str], elsewhere: Iterable[str] = ()
+) -> dict[str, Any]:
+    """One view: its picture now, each group open and closed, and the card for each click.
 
-    Outer groups come first, so what the budget cuts off is the deepest detail.
+    `elsewhere` has the names that other views can select. Search finds only what has a card.
     """
-    panes: dict[str, tuple[int, dict[str, Any]]] = {}
-    visible: dict[tuple[str, ...], None] = {(): None, tuple(selected): None}
-
-    def state(opened: Opened) -> dict[str, Any]:
-        drawn = navigator.picture(opened)
-        shown = [item for outline in navigator.outlines for item in outline.shown(opened)]
-        visible.update(dict.fromkeys(item.selects for item in shown))
-        return {
-            "panes": [panes.setdefault(pane["svg"], (len(panes), pane))[0] for pane in drawn],
-            "opened": sorted({item.key for item in shown if item.key in opened}),
-        }
-
-    start, view = navigator.opened, navigator.view
-    first = state(start)
-    toggled = {}
-    groups = sorted(navigator.groups.values(), key=lambda g: (g.key in start, len(g.chain())))
-    for group in tracked(groups, "Drawing groups"):
-        if sum(map(len, panes)) > PICTURE_BYTES:
-            break
-        around = start | {item.key for item in group.chain()}
-        if group.key not in start or group.key in first["opened"]:
-            toggled[group.key] = state(around - {group.key} if group.key in start else around)
-            toggled[group.key]["around"] = [item.key for item in group.chain()[1:]]
-
+    view, album = navigator.view, _Album(navigator)
     index = view.index()
     names = [*view.steps(), *(n.name for n in view.graph.nodes), *(entry[0] for entry in index)]
     names += view.iterations()
-    selections = dict.fromkeys([*visible, *view.pairs(), *((name,) for name in names)])
+    aliases = _results(view)
+    clicks = [(), selected, *(item.selects for item in album.shown), *view.pairs(), *zip(names)]
+    selections = dict.fromkeys(tuple(aliases.get(n, n) for n in click) for click in clicks)
+    focuses = _within(CARD_BYTES, tracked(selections, "Writing cards"), navigator.focus)
+    held = {names[0] for names, _ in focuses if len(names) == 1}
+    found = [entry for entry in index if aliases.get(entry[0], entry[0]) in held]
+    for name in sorted(set(elsewhere).difference(names, aliases, held)):
+        with suppress(GkvizError):
+            aliases[name] = view.nearest(name)[1].name
+    left_out = len(index) - len(found)
+    note = f"This page leaves out {counted(left_out, 'value')}." if left_out else ""
     return {
-        "frame": navigator.frame,
-        "panes": [pane for _, pane in panes.values()],
-        "first": first,
-        "toggled": toggled,
-        "index": index,
-        "focuses": _within(CARD_BYTES, tracked(selections, "Writing cards"), navigator.focus),
+        "frame": {**navigator.frame, "unsearched": note},
+        "groups": list(navigator.groups),
+        "panes": list(album.panes),
+        "states": list(album.states.values()),
+        "index": found,
+        "aliases": [pair for pair in aliases.items() if pair[1] in held],
+        "focuses": focuses,
         "sheets": _within(SHEET_BYTES, view.sheets(), navigator.sheet),
     }
+
+
+class _Album:
+    """A view as it is now, and with each group open and closed while those around it are open.
+
+    Outer groups come first, so what the budget cuts off is the deepest detail.
+    """
+
+    def __init__(self, navigator: Navigator) -> None:
+        self.panes: list[dict[str, Any]] = []
+        self.states: dict[Opened, dict[str, list[int]]] = {}  # by the open groups that are in view
+        self.shown: dict[Item, None] = {}
+        self._navigator = navigator
+        self._groups = {key: number for number, key in enumerate(navigator.groups)}
+        self._numbers: dict[str, int] = {}  # of the panes, by their JSON
+        start = navigator.opened
+        self._add(start)
+        groups = sorted(navigator.groups.values(), key=lambda group: len(group.chain()))
+        for group in tracked(groups, "Drawing groups"):
+            if sum(map(len, self._numbers)) > PICTURE_BYTES:
+                break
+            around = start.union(item.key for item in group.chain())
+            self._add(around)
+            self._add(around - {group.key})
+
+    def _add(self, opened: Opened) -> None:
+        shown = [item for outline in self._navigator.outlines for item in outline.shown(opened)]
+        groups = frozenset(item.key for item in shown if item.children)
+        if groups & opened not in self.states:
+            self.shown.update(dict.fromkeys(shown))
+            self.states[groups & opened] = {
+                "panes": list(map(self._number, self._navigator.picture(opened))),
+                "opened": sorted(self._groups[key] for key in groups & opened),
+                "closed": sorted(self._groups[key] for key in groups - opened),
+            }
+
+    def _number(self, pane: dict[str, Any]) -> int:
+        number = self._numbers.setdefault(json.dumps(pane), len(self.panes))
+        if number == len(self.panes):
+            self.panes.append(pane)
+        return number
+
+
+def _results(view: View) -> dict[str, str]:
+    """An op's only result has the op's card, though a model file names the two apart."""
+    taken = {*view.steps(), *(name for graph in view.graphs() for name in graph.nodes_by_name)}
+    nodes = (node for node in view.graph.nodes if len(node.outputs) == 1)
+    return {n.outputs[0].name: n.name for n in nodes if n.outputs[0].name not in taken}
 
 
 def _within(

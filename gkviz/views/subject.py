@@ -100,7 +100,7 @@ class Subject:
         """The name of the op at fault, if the trace or a check has found one."""
         if self.fault:
             return self.graph.nodes[-1].name
-        site = None if self.finding is None else self.finding.site
+        site = None if self.finding is None or self.finding.ok else self.finding.site
         if site is None:
             return ""
         name, visits = site.nodes[0].name, iter(site.visits)

@@ -14,6 +14,7 @@ from gkviz.ir.estimate import Estimate, bytes_text
 from gkviz.ir.graph import Graph
 from gkviz.ir.guards import is_guard
 from gkviz.ir.records import Node, Value
+from gkviz.ir.scopes import kind_of
 from gkviz.views.colour.colouring import Colouring
 from gkviz.views.inner_nodes import foreign_calls_in, guards_in
 from gkviz.views.labels import value_label
@@ -81,6 +82,12 @@ class Board:
 def described(value: Value, maker: Node | None) -> str:
     """A value as search lists it."""
     return f"{shorten(maker.op)} · {value.type}" if maker else str(value.type)
+
+
+def other_names(node: Node) -> list[str]:
+    """What else search finds a node by: its scope, its module's class and its op in a file."""
+    in_file = node.source.text.partition(" ")[0] if node.source and not node.source.line else ""
+    return [".".join(node.scope), kind_of(node.scope), node.op, in_file]
 
 
 def ops_text(graph: Graph, noun: str = "op", stage: str = "") -> str:
@@ -364,7 +371,7 @@ class View:
         for graph in self.graphs():
             for name, value in graph.values.items():
                 maker = graph.producers.get(value)
-                others = " ".join([maker.name, ".".join(maker.scope)]) if maker else ""
+                others = " ".join([maker.name, *other_names(maker)]) if maker else ""
                 entries.setdefault(name, (name, described(value, maker), others))
             for alias, name in graph.aliases.items():
                 entries.setdefault(alias, (alias, *entries[name][1:]))

@@ -36,6 +36,7 @@ VIEWS: Views = {
     "run": RunView,
 }
 
+_SAME_PROGRAM = ("training", "fused", "backend", "mode", "show", "along")  # so a finding stays
 _ONLY_SHOWN = ("data", "mode", "show", "numbers", "along")
 
 
@@ -82,7 +83,11 @@ class Workbench:
             names = () if changed.fault else changed.unfolded(changed.expanded)
             kept = (name for name in settings.split if name in names)
             settings = replace(settings, split=tuple(kept))
+        finding = self.subject.finding if control[0] in _SAME_PROGRAM else None
         self._use(settings)
+        self.subject.finding = finding
+        if self.subject.culprit and not self.subject.knows(self.subject.culprit):
+            self.subject.finding = None
 
     def reset(self) -> None:
         """Undo what the printed Python stands for."""

@@ -53,6 +53,7 @@ class Explorer(Droppable):
         self._stills: list[IPython.display.DisplayHandle] = []
         self._was_clicked = False
         self._edition = 0  # counts the changes after which the front end must ask things again
+        self._stepped_to: tuple[str, tuple[str, ...]] | None = None  # a view and a selection
         tabs = [] if of else list(bench.views)
         super().__init__(
             view=view, selected=selected, _views=tabs, layout=ipywidgets.Layout(width="100%")
@@ -72,7 +73,7 @@ class Explorer(Droppable):
     def to_svg(self) -> str:
         """The current view as an SVG figure, with its groups open as they are now."""
         with self._worker.in_turn():
-            return export.to_svg(self._bench, self.view)
+            return self._export(".svg")
 
     def to_graphviz(self) -> graphviz.Digraph:
         """The graph that the current view is about, for styling or rendering elsewhere."""
@@ -102,9 +103,11 @@ class Explorer(Droppable):
         return self._held
 
     def _export(self, suffix: str) -> str:
+        view, selected = self.view, self.selected
+        stepping = self._stepped_to == (view, selected)
         if suffix == ".svg":
-            return export.to_svg(self._bench, self.view)
-        return export.to_html(self._bench, self._views or [self.view], self.view, self.selected)
+            return export.to_svg(self._bench, view, selected if stepping else ())
+        return export.to_html(self._bench, self._views or [view], view, selected, stepping)
 
     @traitlets.validate("view")
     def _validate_view(self, proposal: Any) -> str:
@@ -164,8 +167,10 @@ class Explorer(Droppable):
             match message:
                 case {"view": view}:
                     self.view = view
-                case {"select": names, "add": add}:
-                    self.selected = list(dict.fromkeys([*self.selected[:add], *names]))[-2:]
+                case {"select": names}:
+                    stepping = message.get("stepping")
+                    self._stepped_to = (self.view, tuple(names)) if stepping else None
+                    self.selected = names
                 case {"do": ["set", ["color"], colour]}:
                     self.color = colour
                 case {"views": change}:
@@ -191,7 +196,9 @@ class Explorer(Droppable):
                 self._redraw()
             case {"do": [action, *arguments]} if action in _ACTIONS:
                 getattr(bench, action)(*arguments)
-                self._after_change(shows_fault=action == "check")
+                # A rule's own check has its verdict on the card that asked for it.
+                is_elsewhere = arguments[1:] != [bench.subject.culprit]
+                self._after_change(shows_fault=action == "check" and is_elsewhere)
             case {"ask": ["index"], "id": ticket}:
                 self.send({"id": ticket, "answer": bench.navigator(self.view).view.index()})
             case {"ask": ["sheet", *which], "id": ticket}:
@@ -237,7 +244,9 @@ class Explorer(Droppable):
             handle.update(self._still(), raw=True)
 
     def _still(self) -> dict[str, str]:
-        return {"image/svg+xml": fitting_its_page(self.to_svg()), "text/plain": repr(self)}
+        with self._worker.in_turn():
+            svg = export.to_svg(self._bench, self.view)
+        return {"image/svg+xml": fitting_its_page(svg), "text/plain": repr(self)}
 
     def _ipython_display_(self) -> None:
         """Two outputs: the widget, and a picture that shows once the widget is gone.

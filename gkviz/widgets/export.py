@@ -7,6 +7,7 @@ import gzip
 import json
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from gkviz.errors import GkvizError
@@ -32,26 +33,37 @@ def save(path: str | os.PathLike[str], text_for: Callable[[str], str]) -> None:
     write_bytes(target, text_for(target.suffix.lower()).encode(errors="replace"))
 
 
-def to_svg(bench: Workbench, view: str) -> str:
+def to_svg(bench: Workbench, view: str, stepped_to: Sequence[str] = ()) -> str:
     """A view that fails is drawn as its message, as the widget shows it."""
     try:
-        return bench.navigator(view).to_svg()
+        return bench.navigator(view).to_svg(stepped_to)
     except GkvizError as error:
         return figure([], str(error).splitlines()[:1])
 
 
-def to_html(bench: Workbench, views: Sequence[str], view: str, selected: Sequence[str]) -> str:
-    saved = {name: _snapshots(bench, name, selected) for name in views}
+def to_html(
+    bench: Workbench, views: Sequence[str], view: str, selected: Sequence[str], stepping: bool
+) -> str:
+    """The page opens at the step that the user has come to, or afresh if that was the last."""
+    if stepping and bench.navigator(view).view.steps()[-1:] == list(selected):
+        selected, stepping = (), False
+    names: set[str] = set()
+    for name in views:
+        with suppress(GkvizError):
+            names.update(entry[0] for entry in bench.navigator(name).view.index())
+    saved = {name: _snapshots(bench, name, selected, names) for name in views}
     for name, first in saved.items():
         if "error" not in first["frame"]:
-            first["others"] = [_snapshots(other, name, ()) for other in bench.variants(name)]
-    data = {"view": view, "selected": selected, "views": saved}
-    return _page(bench.subject.graph.name, data, to_svg(bench, view))
+            first["others"] = [_snapshots(other, name, (), names) for other in bench.variants(name)]
+    data = {"view": view, "selected": selected, "stepping": stepping, "views": saved}
+    return _page(bench.subject.graph.name, data, to_svg(bench, view, selected if stepping else ()))
 
 
-def _snapshots(bench: Workbench, view: str, selected: Sequence[str]) -> dict[str, Any]:
+def _snapshots(
+    bench: Workbench, view: str, selected: Sequence[str], elsewhere: set[str]
+) -> dict[str, Any]:
     try:
-        return snapshots(bench.navigator(view), selected)
+        return snapshots(bench.navigator(view), selected, elsewhere)
     except GkvizError as error:
         return {"frame": bench.failure(view, error)}
 

@@ -417,3 +417,37 @@ def test_a_slider_moves_the_tape_and_keeps_the_keyboard(open_notebook):
     expect(widget.locator(".gk-selected")).to_contain_text("x2_grad_part1")
     button(widget, "Use those given").click()
     expect(widget.locator(".gk-banner")).to_be_empty()
+
+
+def test_fields_and_keys_are_not_lost_to_a_redraw_or_to_the_notebook(open_notebook):
+    notebook = open_notebook(
+        SETUP + "ex = gk.explore(lambda x: gk.tanh(x).sum(), gk.spec(('B', 'T'))); ex", "1"
+    )
+    widget, keys = notebook.explorer(0), notebook.page.keyboard
+    details = widget.locator(".gk-details")
+    widget.get_by_label("size B").focus()
+    for sizes in (("8", "256"), ("4", "128")):  # each first answer comes amid the second number
+        keys.type(sizes[0])
+        keys.press("Tab")
+        keys.type(sizes[1][0])
+        expect(box(widget, "tanh")).to_contain_text(f"float32[{sizes[0]}, ")
+        keys.type(sizes[1][1:])
+        keys.press("Enter")
+        expect(box(widget, "tanh")).to_contain_text(f"float32[{', '.join(sizes)}]")
+        keys.press("Shift+Tab")
+
+    details.get_by_role("button", name="sum").focus()
+    keys.press("Enter")
+    expect(details.locator("h3")).to_have_text("sum")
+    for key in ("ArrowDown", "d", "d"):  # to the notebook: go to the next cell, and delete it
+        keys.press(key)
+    expect(details).to_be_focused()
+    keys.press("Escape")
+    expect(details).to_contain_text("Outputs")
+
+    show_view(widget, "Run")
+    menu = widget.get_by_label("training")
+    menu.press("ArrowDown")
+    expect(widget.locator("tbody")).to_contain_text("grad")
+    expect(menu).to_be_focused()
+    expect(notebook.page.locator(".jp-Notebook .jp-Cell")).to_have_count(2)

@@ -1,5 +1,7 @@
 """The offline page in real Chromium."""
 
+import re
+
 import nbformat
 import pytest
 from nbconvert import HTMLExporter
@@ -11,20 +13,6 @@ from tests import models
 from tests.browser import ROOT, WatchedPage, box, search, show_view
 from tests.frontends.inductor_models import Block, X
 from tests.views.test_pictures import awkward_graph
-
-
-@pytest.fixture
-def open_page(browser, tmp_path):
-    watched = WatchedPage(browser, offline=True)
-
-    def open_(explorer):
-        explorer.save(tmp_path / "page.html")
-        watched.page.goto((tmp_path / "page.html").as_uri())
-        return watched.page.locator(".gkviz-live")
-
-    yield open_
-    watched.page.close()
-    assert watched.faults == []
 
 
 def test_views_selection_and_reasons_work(open_page):
@@ -91,6 +79,18 @@ def test_a_group_past_the_budget_says_so(open_page, monkeypatch):
     widget = open_page(gk.explore(nested_scopes, gk.spec(3)))
     box(widget, "second").click()
     expect(widget.get_by_role("status")).to_contain_text("This page does not hold that")
+
+
+def test_search_leaves_out_what_is_past_the_budget_and_says_so(open_page, monkeypatch):
+    monkeypatch.setattr(snapshots, "CARD_BYTES", 9000)
+    widget = open_page(gk.explore(nested_scopes, gk.spec(3)))
+    widget.get_by_label("Search").fill("float32")
+    expect(widget.locator(".gk-hits p")).to_contain_text("This page leaves out")
+    found, left_out = re.findall(r"(?:of|out) (\d+)", widget.locator(".gk-hits p").inner_text())
+    assert int(found) + int(left_out) == 49
+    for _ in range(int(found)):
+        widget.page.keyboard.press("Enter")
+        expect(widget.locator(".gk-details h3")).to_be_visible()
 
 
 def nested_scopes(x):

@@ -94,6 +94,14 @@ class DerivativeView(View):
         button = controls.action(f"Check {what}numerically", "check", "node", whole.name)
         return button if self.subject.runs.has_arrays else Markup()
 
+    def verdict(self, forward: Node) -> Markup:
+        """The figures of the last check, if that was of this op's rule."""
+        finding = self.subject.finding
+        if finding is None or not finding.site:
+            return Markup()
+        is_its_own = finding.site.nodes[0].name == outermost(forward).name
+        return cards.finding_facts(finding) if is_its_own else Markup()
+
     def caveats(self) -> Markup:
         graph = self.subject.graph
         left_out = graph.parameters.frozen.difference(self.subject.wrt)

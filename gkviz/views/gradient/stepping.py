@@ -18,7 +18,7 @@ from gkviz.views.gradient import rules
 from gkviz.views.gradient.base import DerivativeView
 from gkviz.views.gradient.steps import steps_of
 from gkviz.views.labels import value_label
-from gkviz.views.markup import Markup
+from gkviz.views.markup import Markup, join
 from gkviz.views.panel import controls
 from gkviz.views.panel.chart import Curve
 from gkviz.views.picture.diagram import Diagram
@@ -98,4 +98,5 @@ class SteppedView(DerivativeView):
 
     def buttons(self, forward: Node, lines: Sequence[Line], can_check: bool) -> Markup:
         check = can_check and self.checker(forward)
-        return controls.row(check, rules.latex_button(lines, self.number_of))
+        row = controls.row(check, rules.latex_button(lines, self.number_of))
+        return join(row, can_check and self.verdict(forward))

@@ -85,21 +85,26 @@ class TapeView(DerivativeView):
         return Board(columns, [self._as_table().drawn()], " ".join(self.tape.notes))
 
     def _marks(self, row: int, side: str | None) -> dict[str, str]:
-        """An input's gradient is faint until the sweep has ended."""
         marks: dict[str, object] = {"data-row": f"row {row}"} if side is None else {}
         if (number := self.step_at.get((row, side or ""))) is not None:
-            marks |= {"data-step": number, "data-selects": [self.order[number].name]}
-        elif side == DERIVATIVE and not self.is_forward:
-            marks["data-step"] = len(self.order) - 1
+            marks["data-selects"] = [self.order[number].name]
+        if (number := self._known_at(row, side)) is not None:
+            marks["data-step"] = number
         return {name: json.dumps(value) for name, value in marks.items()}
+
+    def _known_at(self, row: int, side: str | None) -> int | None:
+        """The step until which a side is faint. An input's gradient waits for the sweep's end."""
+        last = len(self.order) - 1 if side == DERIVATIVE and not self.is_forward else None
+        return self.step_at.get((row, side or ""), last)
 
     def _as_table(self) -> table.Table:
         tape, rows = self.tape, []
-        for row in tape.rows:
+        for i, row in enumerate(tape.rows):
+            steps = [self._known_at(i, side) for side in (PRIMAL, PRIMAL, DERIVATIVE, DERIVATIVE)]
             for own, derived in zip_longest(row.primal, row.derivative):
                 left = [as_text(own), ", ".join(tape.value(own))] if own else ["", ""]
                 right = [as_text(derived), ", ".join(tape.derivatives(derived))] if derived else []
-                rows.append(table.Row((), [*left, *(right or ["", ""])]))
+                rows.append(table.Row((), [*left, *(right or ["", ""])], steps=steps))
         second = "Tangent" if self.is_forward else "Backward"
         return table.Table(["Forward", "Value", second, "Value"], rows, "line")
 
@@ -190,6 +195,7 @@ class TapeView(DerivativeView):
             controls.row(
                 can_check and node and self.checker(node), rules.latex_button(lines, tape.number_of)
             ),
+            can_check and node and self.verdict(node),
         )
 
     def _serves(self, node: Node, row: Row) -> bool:

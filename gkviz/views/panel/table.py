@@ -27,6 +27,7 @@ class Row(NamedTuple):
     cells: Sequence[str | Amount]
     flag: str = ""  # a word on why this row stands out
     is_fault: bool = False
+    steps: Sequence[int | None] = ()  # for each cell, that until which a figure has it faint
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Table:
         ]
         lines = [[cell and text.shorten(cell, _LONGEST) for cell in line] for line in lines]
         lines.insert(0, [*(column.upper() for column in self.columns), ""])
+        steps = [{}, *(dict(enumerate(row.steps)) for row in self.rows[:ROWS_DRAWN])]
         cells, left, indents = [], 0.0, {y: 12 * depth for y, depth in enumerate(depths, 1)}
         for index, column in enumerate(zip(*lines, strict=True)):
             style = "gk-cell gk-flagged" if index == len(self.columns) else "gk-cell"
@@ -70,6 +72,7 @@ class Table:
                     x=left + indents.get(y, 0),
                     y=_ROW_HEIGHT * y + 14,
                     class_=style if y else "gk-heading",
+                    data_step=steps[y].get(index),
                 )
                 for y, cell in enumerate(column)
                 if cell

@@ -32,7 +32,7 @@ export function icon(path) {
  * A button with a tooltip.
  * @param {string | Node} label
  * @param {string} title
- * @param {() => void} action
+ * @param {(event: MouseEvent) => void} action
  */
 export function button(label, title, action) {
   const element = html("button", { type: "button", title }, label);
@@ -49,26 +49,62 @@ export function data(element, name) {
   return JSON.parse(element.getAttribute(`data-${name}`));
 }
 
-/**
- * Fill an element with markup from Python, unless it holds that already. Returns whether it did.
- * @param {Element} element
- * @param {string} markup
- */
-export function setHtml(element, markup, force = false) {
-  if (element.markup === markup && !force) return false;
-  element.innerHTML = element.markup = markup;
-  return true;
+/** The element that has the keyboard. A host may have put `near` in a shadow root. */
+export const focused = (near) => near.getRootNode().activeElement;
+
+/** Whether a key press is meant for the browser or the notebook. */
+export const hasCommandKey = (event) => event.ctrlKey || event.metaKey || event.altKey;
+
+/** `scrollIntoView` would move the notebook as well. */
+export function scrollWithin(area, part) {
+  const [outer, inner] = [area, part].map((element) => element.getBoundingClientRect());
+  const [above, below] = [inner.top - outer.top - 40, inner.bottom - outer.bottom + 12];
+  area.scrollTop += above < 0 ? above : Math.min(Math.max(below, 0), above);
 }
 
 /**
- * The same as `setHtml`, but it does not take the keyboard away from the control in use.
+ * Make an element hold markup from Python, and return whether that is new. Nodes that are still
+ * wanted stay, so a control keeps the keyboard, its caret and a drag.
  * @param {Element} element
  * @param {string} markup
+ * @param {boolean} refused whether Python has refused the value of a control
  */
-export function setControls(element, markup, force = false) {
-  const inUse = element.contains(document.activeElement) && document.activeElement;
-  if (!setHtml(element, markup, force) || !inUse) return;
-  const label = inUse.getAttribute("aria-label");
-  const all = [...element.querySelectorAll("[aria-label]")];
-  all.find((control) => control.getAttribute("aria-label") === label)?.focus();
+export function setHtml(element, markup, refused = false) {
+  const isNew = element.markup !== markup;
+  if (!isNew && !refused) return false;
+  const wanted = html("div");
+  wanted.innerHTML = element.markup = markup;
+  patchChildren(element, wanted, refused);
+  return isNew;
+}
+
+function patchChildren(parent, wanted, refused) {
+  const [olds, news] = [[...parent.childNodes], [...wanted.childNodes]];
+  for (const old of olds.slice(news.length)) old.remove();
+  news.forEach((node, i) => {
+    if (!olds[i]) parent.append(node);
+    else if (identity(olds[i]) === identity(node)) patch(olds[i], node, refused);
+    else olds[i].replaceWith(node);
+  });
+}
+
+/** A node stays only for one with the same identity: a button must not turn into another. */
+function identity(node) {
+  const isKnownByText = node.nodeName === "BUTTON" || node.nodeType === Node.TEXT_NODE;
+  return `${node.nodeName} ${isKnownByText ? node.textContent : node.ariaLabel}`;
+}
+
+function patch(old, node, refused) {
+  if (old.nodeType !== Node.ELEMENT_NODE) return;
+  const { value } = node;
+  const isChanged = refused || !old.isEqualNode(node);
+  if (!isChanged) return;
+  for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value: text } of node.attributes) {
+    if (old.getAttribute(name) !== text) old.setAttribute(name, text);
+  }
+  patchChildren(old, node, refused);
+  // An answer to an earlier change must not undo what the user has typed or slid since.
+  const isInUse = old.matches("input") && old === focused(old) && !(refused && old.value === old.sent);
+  if (old.matches("input, select") && !isInUse) old.value = value;
 }

@@ -6,12 +6,6 @@ const CLICKABLE = "[data-toggles],[data-selects],[data-does],[data-opens],[data-
 
 const block = (name, ...children) => html("div", { class: `gk-${name}` }, ...children);
 
-/** Move a slider by one step, as its own keys would. */
-function slide(slider, direction) {
-  slider.stepUp(direction);
-  for (const type of ["input", "change"]) slider.dispatchEvent(new Event(type, { bubbles: true }));
-}
-
 export class Explorer {
   /**
    * @param {object} model anywidget's model, or the stand-in of an offline page
@@ -20,6 +14,7 @@ export class Explorer {
   constructor(model, host) {
     this.model = model;
     this.channel = new Channel(model);
+    this.selection = new Selection(this.channel);
     this.stage = new Stage(this);
     this.stepper = new Stepper(this);
     this.search = new Search(this);
@@ -29,12 +24,15 @@ export class Explorer {
     host.append(this.root);
     this.update = this.update.bind(this);
     for (const trait of TRAITS) model.on(`change:${trait}`, this.update);
+    this.follow = () => this.selection.follow();
+    model.on("change:selected", this.follow);
     this.channel.onNotice = () => this.restoreControls();
     this.update();
   }
 
   destroy() {
     for (const trait of TRAITS) this.model.off(`change:${trait}`, this.update);
+    this.model.off("change:selected", this.follow);
     for (const part of [this.channel, this.stage, this.stepper]) part.destroy();
   }
 
@@ -42,7 +40,11 @@ export class Explorer {
     this.tabs = new Map();
     for (const view of this.model.get("_views")) {
       const label = view[0].toUpperCase() + view.slice(1);
-      const tab = button(label, `Show the ${view} view`, () => this.channel.send({ view }));
+      const tab = button(label, `Show the ${view} view`, (event) => {
+        this.channel.send({ view });
+        // A click leaves the arrows to the view. On a tab reached by keys, they change tabs.
+        if (event.detail) this.stage.element.focus({ preventScroll: true });
+      });
       tab.setAttribute("role", "tab");
       this.tabs.set(view, tab);
     }
@@ -59,10 +61,12 @@ export class Explorer {
     this.banner = block("banner");
     this.hint = block("hint");
     this.card = html("div", { class: "gk-card", "aria-live": "polite" });
-    this.details = html("div", { class: "gk-details", tabindex: "0" }, this.card);
+    this.deselect = button("×", "Select nothing (Escape)", () => this.select([]));
+    this.deselect.className = "gk-deselect";
+    this.details = html("div", { class: "gk-details", tabindex: "0" }, this.deselect, this.card);
     this.root = html(
       "div",
-      { class: "gkviz gkviz-live", "data-lm-suppress-shortcuts": "true" },
+      { class: "gkviz gkviz-live", tabindex: "-1", "data-lm-suppress-shortcuts": "true" },
       block("bar", tablist, block("tools", ...tools)),
       block("headline", this.summary, this.controls, this.legend),
       this.banner,
@@ -81,6 +85,11 @@ export class Explorer {
     const kinds = { "": "Export", ".svg": "SVG figure", ".html": "Offline page" };
     const options = Object.entries(kinds).map(([value, text]) => html("option", { value }, text));
     const menu = html("select", { class: "gk-export", "aria-label": "Export" }, ...options);
+    menu.addEventListener("keydown", (event) => {
+      if (event.key !== "ArrowDown" || !menu.showPicker) return;
+      event.preventDefault(); // which would choose the first entry
+      menu.showPicker();
+    });
     menu.addEventListener("change", async () => {
       const suffix = menu.value;
       menu.value = "";
@@ -106,7 +115,7 @@ export class Explorer {
     if (!stepping) this.stepper.leave();
     this.stage.centring = centre;
     this.sheet.close();
-    this.channel.send({ select: names, add });
+    this.selection.request(names, add, stepping);
   }
 
   /** @param {MouseEvent} event */
@@ -117,6 +126,7 @@ export class Explorer {
       if (event.target.closest(".gk-canvas")) this.select([]);
     } else if (target.hasAttribute("data-toggles")) {
       this.stage.toggle(data(target, "toggles"));
+      for (const walk of this.stage.walks) walk.moveTo(data(target, "toggles"));
     } else if (target.hasAttribute("data-does")) {
       this.channel.send({ do: data(target, "does") });
     } else if (target.hasAttribute("data-opens")) {
@@ -131,34 +141,42 @@ export class Explorer {
   /** @param {HTMLInputElement | HTMLSelectElement} control */
   change(control) {
     if (!control.hasAttribute("data-sets")) return;
+    control.sent = control.value;
     const value = control.matches("select") ? JSON.parse(control.value) : control.value;
     this.channel.send({ do: ["set", data(control, "sets"), value] });
   }
 
   /** The keys that work anywhere in the explorer. Those of a pane or a table come first. */
   key(event, tablist) {
-    const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    // JupyterLab cancels Enter, and with it the change that a field would report.
-    if (event.key === "Enter" && event.target.matches("input")) this.change(event.target);
-    const slides = direction && event.target.matches("[type=range]"); // it cancels these keys too
-    if ((event.target.matches("input, select") && !slides) || event.ctrlKey || event.metaKey) return;
-    if (slides) slide(event.target, direction);
-    else if (event.key === "/") this.search.input.focus();
-    else if (direction && tablist.contains(event.target)) {
-      const next = direction > 0 ? event.target.nextSibling : event.target.previousSibling;
-      next?.focus();
-      next?.click();
-    } else if (direction && this.stepper.steps.length) this.stepper.move(direction);
-    else return;
-    event.preventDefault();
-    event.stopPropagation();
+    if (hasCommandKey(event)) return;
+    const action = event.defaultPrevented ? null : this.actionFor(event, tablist);
+    action?.();
+    if (action) event.preventDefault();
+    // The notebook would take the rest for commands on its cells. An idle Escape leads back there.
+    const isForNotebook = event.key === "Escape" || (event.key === "Enter" && event.shiftKey);
+    if (event.defaultPrevented || !isForNotebook) event.stopPropagation();
+  }
+
+  actionFor({ key, target }, tablist) {
+    if (key === "Escape" && !this.sheet.element.hidden) return () => this.sheet.close();
+    if (key === "Escape" && this.channel.state === "notice") return () => this.channel.show("");
+    if (key === "Escape" && target.matches("input")) return () => this.stage.takeFocus();
+    if (key === "Escape" && this.selection.names.length) return () => this.select([]);
+    if (target.matches("input:not([type=checkbox])")) return null;
+    if (key === "/") return () => (this.search.input.focus(), this.search.input.select());
+    const direction = { ArrowLeft: -1, ArrowRight: 1 }[key];
+    if (direction && tablist.contains(target)) {
+      const next = direction > 0 ? target.nextSibling : target.previousSibling;
+      return () => (next?.focus(), next?.click());
+    }
+    const canStep = direction && this.stepper.steps.length && this.sheet.element.hidden;
+    return canStep ? () => this.stepper.move(direction) : null;
   }
 
   /** Python has refused a change, so the controls go back to what they were. */
   restoreControls() {
-    const { controls, board } = this.model.get("_frame");
-    setControls(this.controls, controls ?? "", true);
-    if (board) setControls(this.stage.board, board, true);
+    this.selection.restore();
+    for (const part of [this.controls, this.card, this.stage.board]) setHtml(part, part.markup ?? "", true);
     this.update();
   }
 
@@ -174,7 +192,17 @@ export class Explorer {
     }
   }
 
+  /** If a redraw removes what had the keyboard, that goes to the details or the view. */
   update() {
+    const inUse = focused(this.root);
+    const [wasInside, wasInDetails] = [this.root, this.details].map((part) => part.contains(inUse));
+    this.redraw();
+    if (!wasInside || (this.root.contains(focused(this.root)) && inUse.checkVisibility())) return;
+    if (wasInDetails) this.details.focus({ preventScroll: true });
+    else this.stage.takeFocus();
+  }
+
+  redraw() {
     const [frame, panes, focus] = TRAITS.map((trait) => this.model.get(trait));
     if (frame.view !== this.view || frame.edition !== this.edition) {
       [this.view, this.edition] = [frame.view, frame.edition];
@@ -186,8 +214,9 @@ export class Explorer {
     setHtml(this.summary, frame.summary ?? "");
     setHtml(this.legend, panes[0]?.legend ?? "");
     setHtml(this.banner, frame.banner ?? "");
-    setControls(this.controls, frame.controls ?? "");
+    setHtml(this.controls, frame.controls ?? "");
     this.hint.textContent = frame.steps?.length ? "" : (frame.hint ?? "");
+    this.deselect.hidden = !this.selection.names.length;
     const isNewCard = setHtml(this.card, focus.card ?? "");
     if (isNewCard) this.details.scrollTop = 0;
     this.stepper.show(frame, focus);

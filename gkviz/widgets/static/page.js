@@ -5,20 +5,26 @@ const NOT_HELD = `This page does not hold that. ${NEEDS_KERNEL}`;
 
 const byRequest = (pairs = []) => new Map(pairs.map(([key, answer]) => [JSON.stringify(key), answer]));
 
+const countOutside = (keys, others) => [...keys].filter((key) => !others.has(key)).length;
+
 class SnapshotModel {
   /** @param {{view: string, selected: string[], views: Record<string, object>}} saved */
   constructor({ view, selected, views }) {
     this.views = views;
     this.view = view;
-    this.selected = selected;
-    this.traits = { _views: Object.keys(views) };
+    this.traits = { _views: Object.keys(views), selected };
     this.listeners = {};
     for (const [name, first] of Object.entries(views)) {
       const variants = [first, ...(first.others ?? [])];
       for (const each of variants) {
         each.variants = variants;
         each.frame.view = name;
-        each.state = each.first;
+        each.states = (each.states ?? []).map(({ panes, opened, closed }) => {
+          const keys = (numbers) => new Set(numbers.map((number) => each.groups[number]));
+          return { panes, opened: keys(opened), closed: keys(closed) };
+        });
+        each.state = each.states[0];
+        each.aliases = new Map(each.aliases);
         each.focuses = byRequest(each.focuses);
         each.sheets = byRequest(each.sheets);
       }
@@ -39,16 +45,15 @@ class SnapshotModel {
   }
 
   get focus() {
-    return this.current.focuses.get(JSON.stringify(this.selected));
+    const { focuses, aliases } = this.current;
+    return focuses.get(JSON.stringify(this.traits.selected.map((name) => aliases.get(name) ?? name)));
   }
 
-  send({ view, select, add, toggle, ask, id, do: [action, control, value] = [] }) {
+  send({ view, select, toggle, ask, id, do: [action, control, value] = [] }) {
     let reply = { done: true };
     if (view || select) {
       this.view = view ?? this.view;
-      const kept = this.selected.slice(0, add ? 1 : 0);
-      if (select) this.selected = [...new Set([...kept, ...select])].slice(-2);
-      this.reveal();
+      this.select(select ?? this.traits.selected);
     } else if (toggle) {
       if (!this.toggle(toggle)) reply = { notice: NOT_HELD };
     } else if (ask) {
@@ -59,47 +64,50 @@ class SnapshotModel {
     this.listeners["msg:custom"](reply);
   }
 
+  select(names) {
+    this.traits.selected = names;
+    this.listeners["change:selected"]();
+    this.reveal();
+  }
+
   /** Take the snapshot that differs from this one in one menu. Returns it, if there is one. */
   vary(menu, value) {
     const wanted = JSON.stringify({ ...this.current.frame.variant, [menu]: value });
     const next = this.current.variants.find(({ frame }) => JSON.stringify(frame.variant) === wanted);
     if (next) {
       this.views[this.view] = next;
-      if (!this.focus) this.selected = [];
-      this.reveal();
+      this.select(this.focus ? this.traits.selected : []);
     }
     return next;
   }
 
-  /** Take the snapshot that has most of the groups around the selection open. */
+  /** Take a picture that has as many of the groups around the selection open as any has. */
   reveal() {
-    const hiding = this.focus?.hiding ?? [];
-    const view = this.current;
-    const closed = ({ opened }) => hiding.filter((key) => !opened.includes(key)).length;
-    for (const state of hiding.map((key) => view.toggled[key]).concat([view.first])) {
-      if (state && closed(state) < closed(view.state)) view.state = state;
-    }
-    this.publish();
+    const { states } = this.current;
+    const hidden = states.map(({ opened }) => countOutside(this.focus?.hiding ?? [], opened));
+    const fewest = Math.min(...hidden);
+    this.showNearest(states.filter((_, i) => hidden[i] === fewest));
   }
 
-  /** Each snapshot has one group toggled, so opening a group closes the one opened before. */
+  /** Returns whether the page has a picture for that. */
   toggle(key) {
-    const view = this.current;
-    const isOpen = ({ opened }) => opened.includes(key);
-    const own = view.toggled[key];
-    const outer = (own?.around ?? []).map((group) => view.toggled[group]);
-    const holding = (state) => state && own?.around.every((group) => state.opened.includes(group));
-    const next = [own, ...outer, view.first]
-      .filter(holding)
-      .find((state) => isOpen(state) !== isOpen(view.state));
-    view.state = next ?? view.state;
+    const { states, state } = this.current;
+    const fitting = states.filter((other) => (state.opened.has(key) ? other.closed : other.opened).has(key));
+    this.showNearest(fitting);
+    return fitting.length > 0;
+  }
+
+  /** Of these pictures, show the one that opens and closes the fewest groups. */
+  showNearest(states) {
+    const now = this.current.state;
+    const distance = ({ opened }) => countOutside(opened, now.opened) + countOutside(now.opened, opened);
+    this.current.state = states.toSorted((a, b) => distance(a) - distance(b))[0] ?? now;
     this.publish();
-    return next;
   }
 
   publish() {
     const { frame, panes, state } = this.current;
-    const step = frame.steps?.indexOf(this.selected[0]);
+    const step = frame.steps?.indexOf(this.traits.selected[0]);
     const lacking = { card: `<p>${NOT_HELD}</p>`, step: step < 0 ? null : step, caption: "" };
     this.traits._frame = frame;
     this.traits._panes = state?.panes.map((index) => panes[index]) ?? [];
@@ -114,5 +122,12 @@ async function unpack(base64) {
   return new Response(stream).json();
 }
 
+const darkness = matchMedia("(prefers-color-scheme: dark)");
+const followTheme = () => document.body.classList.toggle("gkviz-dark", darkness.matches);
+darkness.addEventListener("change", followTheme);
+followTheme();
+
 const saved = await unpack(document.getElementById("data").textContent);
-new Explorer(new SnapshotModel(saved), document.getElementById("explorer"));
+const explorer = new Explorer(new SnapshotModel(saved), document.getElementById("explorer"));
+if (saved.stepping) explorer.stepper.resume();
+explorer.stage.element.focus({ preventScroll: true });

@@ -9,27 +9,39 @@ export class Sheet {
     this.body = html("div", { class: "gk-sheet-body" });
     const close = button("Close", "Back to the picture", () => this.close());
     const head = html("div", { class: "gk-sheet-head" }, this.title, this.tabs, close);
-    this.element = html("div", { class: "gk-sheet", tabindex: "-1", hidden: "" }, head, this.body);
-    this.element.addEventListener("keydown", (event) => event.key === "Escape" && this.close());
+    this.element = html("div", { class: "gk-sheet", hidden: "" }, head, this.body);
   }
 
   async open(which) {
     const sheet = await this.explorer.channel.ask("sheet", ...which);
     if (!sheet) return;
+    if (this.element.hidden) this.opener = focused(this.element);
     this.title.textContent = sheet.title;
     this.tabs.innerHTML = sheet.tabs;
     this.body.innerHTML = sheet.html ?? "";
     this.element.hidden = false;
     if (sheet.table) {
-      const table = new Table(this.explorer);
+      const table = new Table(this.explorer, false);
       this.body.append(table.element);
       table.show(sheet.table, [], false);
     }
-    this.element.focus({ preventScroll: true });
+    const content = this.body.querySelector(".gk-table-rows, .gk-listing") ?? this.body;
+    content.tabIndex = 0;
+    content.focus({ preventScroll: true });
+    this.cover(true);
   }
 
   close() {
+    if (this.element.hidden) return;
+    const hadFocus = this.element.contains(focused(this.element));
     this.element.hidden = true;
     this.body.replaceChildren();
+    this.cover(false);
+    if (hadFocus) (this.opener?.isConnected ? this.opener : this.explorer.details).focus({ preventScroll: true });
+  }
+
+  /** Tab must not reach what lies under the sheet. */
+  cover(isCovered) {
+    this.explorer.stage.element.inert = this.explorer.details.inert = isCovered;
   }
 }

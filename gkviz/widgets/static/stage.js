@@ -6,17 +6,18 @@ export class Stage {
   /** @param {import("./explorer.js").Explorer} explorer */
   constructor(explorer) {
     this.explorer = explorer;
-    /** @type {Map<string, {panes: Viewport[], table: Table}>} each view keeps its pan and order */
+    /** @type {Map<string, {panes: Viewport[], walks: Walk[], table: Table}>} each view keeps its pan and order */
     this.views = new Map();
     this.panes = [];
+    this.walks = [];
     this.lines = [];
     this.focus = {};
     this.anchor = null;
     this.centring = false;
     this.overlay = svg("svg", { class: "gk-overlay" });
     this.failure = html("div", { class: "gk-failure" });
-    this.board = html("div", { class: "gk-board" });
-    this.element = html("div", { class: "gk-stage" });
+    this.board = html("div", { class: "gk-board", tabindex: "0" });
+    this.element = html("div", { class: "gk-stage", tabindex: "-1" });
     this.element.addEventListener("keydown", (event) => this.key(event));
     this.resizing = new ResizeObserver(() => this.settle(false));
     this.resizing.observe(this.element);
@@ -30,6 +31,13 @@ export class Stage {
     return this.panes.some((pane) => pane.canvas.contains(target) && pane.dragged);
   }
 
+  /** Give the keyboard to the first pane, the table or the board. Returns that. */
+  takeFocus() {
+    const part = this.element.querySelector("[tabindex='0']") ?? this.element;
+    part.focus({ preventScroll: true });
+    return part;
+  }
+
   toggle(key) {
     this.anchor = key;
     this.explorer.channel.send({ toggle: key });
@@ -37,10 +45,13 @@ export class Stage {
 
   show(frame, drawn, focus, isNewFocus) {
     const key = JSON.stringify([frame.view, frame.variant]);
-    if (!this.views.has(key)) this.views.set(key, { panes: [], table: new Table(this.explorer) });
-    const { panes, table } = this.views.get(key);
-    const onMove = () => drawLines(this.overlay, this.lines);
-    while (panes.length < drawn.length) panes.push(new Viewport(onMove));
+    if (!this.views.has(key)) this.views.set(key, { panes: [], walks: [], table: new Table(this.explorer) });
+    const { panes, walks, table } = this.views.get(key);
+    while (panes.length < drawn.length) {
+      panes.push(new Viewport(() => drawLines(this.overlay, this.lines)));
+      walks.push(new Walk(this.explorer, panes.at(-1)));
+    }
+    this.walks = walks;
     const switched = panes[0] !== this.panes[0];
     this.lines = [];
     this.focus = focus;
@@ -56,12 +67,11 @@ export class Stage {
       this.element.replaceChildren(...parts);
     }
     if (frame.table) table.show(frame.table, focus.rows ?? [], isNewFocus);
-    const scrolled = this.board.querySelector(".gk-by-module > .gk-scrolls")?.scrollTop;
-    setControls(this.board, board ?? "");
-    this.board.querySelector(".gk-by-module > .gk-scrolls")?.scrollTo({ top: scrolled });
+    setHtml(this.board, board ?? "");
     this.markRows(focus.rows ?? [], isNewFocus);
     drawn.forEach((pane, index) => panes[index].show(pane, this.anchor));
     this.settle(switched || isNewFocus);
+    for (const walk of walks) walk.draw();
   }
 
   /** The parts of a board that go with the selection. */
@@ -122,46 +132,17 @@ export class Stage {
     drawLines(this.overlay, this.lines);
   }
 
-  /** Up and down walk through the boxes, Enter opens a group, Backspace closes it. */
+  /** After a click on a tab, ↑ and ↓ go to the view. On a board they step, as its lines are steps. */
   key(event) {
-    const pane = this.panes.find(({ element }) => element === event.target);
-    if (!pane || event.ctrlKey || event.metaKey || event.altKey) return;
-    const actions = {
-      ArrowDown: () => this.walk(pane, 1, event.shiftKey),
-      ArrowUp: () => this.walk(pane, -1, event.shiftKey),
-      Enter: () => this.cursor?.querySelector(".gk-button") && this.toggle(data(this.cursor, "key")),
-      Backspace: () => this.anchor && this.toggle(this.anchor),
-      Escape: () => pane.element.blur(),
-      "+": () => pane.zoomBy(1.25),
-      "-": () => pane.zoomBy(0.8),
-      0: () => pane.fit(),
-    };
-    if (!(event.key in actions)) return;
-    actions[event.key]();
+    const direction = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (!direction || hasCommandKey(event)) return;
+    const { stepper } = this.explorer;
+    if (event.target === this.board && stepper.steps.length) stepper.move(direction);
+    else if (event.target === this.element && this.takeFocus() !== this.element) {
+      focused(this.element).dispatchEvent(new KeyboardEvent("keydown", event));
+    } else return;
     event.preventDefault();
-    event.stopPropagation();
   }
-
-  walk(pane, direction, add) {
-    const place = (item) => pane.bounds(data(item, "key"));
-    const boxes = [...pane.content.querySelectorAll(".gk-box")];
-    boxes.sort((a, b) => place(a).y - place(b).y || place(a).x - place(b).x);
-    const from = [this.cursor, pane.content.querySelector(".gk-box.gk-selected")];
-    const next = boxes[boxes.indexOf(from.find((box) => boxes.includes(box))) + direction];
-    if (!next) return;
-    this.cursor?.classList.remove("gk-cursor");
-    this.cursor = next;
-    next.classList.add("gk-cursor");
-    pane.reveal(next);
-    if (next.hasAttribute("data-selects")) this.explorer.select(data(next, "selects"), { add });
-  }
-}
-
-/** `scrollIntoView` would move the notebook as well. */
-function scrollWithin(area, part) {
-  const [outer, inner] = [area, part].map((element) => element.getBoundingClientRect());
-  const [above, below] = [inner.top - outer.top - 40, inner.bottom - outer.bottom + 12];
-  area.scrollTop += above < 0 ? above : Math.min(Math.max(below, 0), above);
 }
 
 /** The long edges of the selected boxes, which the picture shows only as stubs. */

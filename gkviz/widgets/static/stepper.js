@@ -51,6 +51,11 @@ export class Stepper {
     this.caption.textContent = this.position < 0 ? hint : text;
   }
 
+  /** Step on from the selection, as if the user had come there by stepping. */
+  resume() {
+    if (this.position >= 0) this.go(this.position);
+  }
+
   move(direction) {
     this.pause();
     this.go(this.position + direction);

@@ -5,11 +5,16 @@ const PAGE = 150;
 /** @typedef {{selects: string[], texts: string[], numbers: number[], flag: string}} Row */
 
 export class Table {
-  /** @param {import("./explorer.js").Explorer} explorer */
-  constructor(explorer) {
+  /**
+   * @param {import("./explorer.js").Explorer} explorer
+   * @param {boolean} selectsOnTheWay whether ↑ and ↓ select, or only Enter does
+   */
+  constructor(explorer, selectsOnTheWay = true) {
     this.explorer = explorer;
+    this.selectsOnTheWay = selectsOnTheWay;
     this.order = { column: null, sign: 1 };
     this.marked = [];
+    this.cursor = new Cursor(explorer.selection);
     this.filter = html("input", { type: "search", placeholder: "Filter…", "aria-label": "Filter" });
     this.onlyFlagged = html("input", { type: "checkbox" });
     this.flagLabel = html("span");
@@ -46,13 +51,22 @@ export class Table {
       this.switch.hidden = !this.rows.some((row) => row.flag);
       this.arrange();
     }
-    const position = this.shown.findIndex((row) => this.isMarked(row));
-    const isDrawn = position >= this.first && position < this.first + this.body.children.length;
-    if (reveal && position >= 0 && !isDrawn) this.draw(position);
     for (const line of this.body.children) {
       line.setAttribute("aria-selected", this.isMarked(line.row));
     }
-    if (reveal) this.scrollTo(this.body.querySelector("[aria-selected=true]"));
+    if (reveal) this.reveal(this.current);
+    this.drawCursor();
+  }
+
+  /** The row under the cursor, or else the one that was selected last. */
+  get current() {
+    if (this.shown.includes(this.cursor.place)) return this.cursor.place;
+    const rowOf = (name) => this.shown.find((row) => this.isMarked(row) && row.selects[0] === name);
+    return this.marked.map(rowOf).findLast(Boolean);
+  }
+
+  drawCursor() {
+    for (const line of this.body.children) line.classList.toggle("gk-cursor", line.row === this.cursor.place);
   }
 
   isMarked(row) {
@@ -60,9 +74,12 @@ export class Table {
   }
 
   /** Unlike `scrollIntoView`, this leaves the notebook where it is. */
-  scrollTo(line) {
+  reveal(row) {
+    const position = this.shown.indexOf(row);
+    if (position < 0) return;
+    if (!this.body.children[position - this.first]) this.draw(position);
+    const line = this.body.children[position - this.first];
     const { scrollTop, clientHeight } = this.scroller;
-    if (!line) return;
     if (line.offsetTop < scrollTop + 30 || line.offsetTop > scrollTop + clientHeight - 30) {
       this.scroller.scrollTop = line.offsetTop - clientHeight / 2;
     }
@@ -133,17 +150,34 @@ export class Table {
       });
       const style = row.isFault ? "gk-flag gk-alarm" : "gk-flag";
       if (row.flag) cells.at(-1).firstChild.prepend(html("span", { class: style }, row.flag));
-      const state = { "data-selects": JSON.stringify(row.selects), "aria-selected": this.isMarked(row) };
-      return Object.assign(html("tr", state, ...cells), { row });
+      const line = Object.assign(html("tr", { "aria-selected": this.isMarked(row) }, ...cells), { row });
+      line.addEventListener("click", (event) => this.choose(row, event.shiftKey));
+      return line;
     });
   }
 
+  /** Choosing the row that is selected lets go of it. */
+  choose(row, add) {
+    const isAgain = this.isMarked(row) && row === this.current && !add;
+    this.explorer.select(isAgain ? [] : row.selects, { add });
+    this.cursor.place = row;
+  }
+
   key(event) {
-    const direction = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (!direction) return;
-    const next = this.shown[this.shown.findIndex((row) => this.isMarked(row)) + direction];
-    if (next) this.explorer.select(next.selects);
+    if (event.target !== this.scroller || hasCommandKey(event)) return;
+    const at = this.shown.indexOf(this.current);
+    const moves = { ArrowDown: at + 1, ArrowUp: Math.max(at - 1, 0), Home: 0, End: this.shown.length - 1 };
+    if (event.key in moves) this.moveTo(this.shown[moves[event.key]], event.shiftKey);
+    else if (event.key === "Enter" && at >= 0) this.choose(this.shown[at], event.shiftKey);
+    else return;
     event.preventDefault();
-    event.stopPropagation();
+  }
+
+  moveTo(row, add) {
+    if (!row) return;
+    if (this.selectsOnTheWay) this.explorer.select(row.selects, { add });
+    this.cursor.place = row;
+    this.reveal(row);
+    this.drawCursor();
   }
 }

@@ -31,7 +31,9 @@ export class Viewport {
       button("+", "Zoom in", () => this.zoomBy(1.25)),
       button("Fit", "Show the whole picture", () => this.fit()),
     );
-    this.element = html("div", { class: "gk-pane", tabindex: "0" }, this.canvas, this.title, tools);
+    for (const tool of tools.children) tool.tabIndex = -1; // the pane has keys for these
+    const head = html("div", { class: "gk-pane-head" }, this.title, tools);
+    this.element = html("div", { class: "gk-pane", tabindex: "0" }, this.canvas, head);
     this.canvas.addEventListener("pointerdown", (event) => this.drag(event));
     this.element.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
   }
@@ -178,8 +180,8 @@ export class Viewport {
     const along = (offset, start, size, room, margin) => {
       const [from, length] = [offset + start * this.scale, size * this.scale];
       if (!centre && from >= margin - MARGIN && from + length <= room) return offset;
-      const tooTall = margin === TOP && length > room - TOP;
-      return offset - from + (tooTall ? TOP : (room - length) / 2);
+      const isTooLong = length > room - margin; // then its start, where a group's heading is
+      return offset - from + (isTooLong ? margin : (room - length) / 2);
     };
     this.moveTo(
       along(this.x, box.x, box.width, width, MARGIN),

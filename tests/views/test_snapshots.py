@@ -1,0 +1,38 @@
+"""What an offline page holds."""
+
+import numpy as np
+import onnx.parser
+import pytest
+
+import gkviz as gk
+from gkviz.views.snapshots import snapshots
+
+
+def blocks(x):
+    for block in range(3):
+        with gk.scope(f"block{block}"):
+            with gk.scope("small"):  # it starts open, within a group that may not
+                x = gk.gelu(x) + 1
+            for _ in range(14):
+                x = gk.tanh(x)
+    return x.sum()
+
+
+@pytest.mark.parametrize("view", ["graph", "gradient", "fusion"])
+def test_every_group_opens_and_closes(view):
+    saved = snapshots(gk.explore(blocks, np.ones(3, "float32"))._bench.navigator(view), ())
+    assert len(saved["groups"]) >= 6
+    for side in ("opened", "closed"):
+        held = {number for state in saved["states"] for number in state[side]}
+        assert held == set(range(len(saved["groups"])))
+
+
+def test_a_value_has_its_ops_card_and_so_has_a_name_from_another_view():
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    twice (float[2] a) => (float[2] y) { [first] h = Tanh(a) [second] y = Exp(h) }"""
+    bench = gk.explore(gk.from_onnx(onnx.parser.parse_model(text)))._bench
+    backward = bench.subject.joint.nodes[-1].name
+    saved = snapshots(bench.navigator("graph"), (), [backward])
+    assert dict(saved["aliases"]) == {"h": "first", "y": "second", backward: "first"}
+    assert [name for name, *_ in saved["index"]] == ["a", "h", "y"]
+    assert {names for names, _ in saved["focuses"]} == {(), ("a",), ("first",), ("second",)}
