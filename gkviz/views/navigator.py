@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -73,6 +74,15 @@ class Navigator:
             self._toggled[key] = False
         elif key in self.groups:
             self._open([group.key for group in self.groups[key].chain()])
+
+    def either_way(self, key: str) -> tuple[Opened, Opened]:
+        """What would be open with a group in view, before and after a click on it."""
+        trial = copy.copy(self)
+        trial._toggled = dict(self._toggled)
+        trial._open([group.key for group in self.groups[key].chain()[1:]])
+        before = trial.opened
+        trial.toggle(key)
+        return before, trial.opened
 
     def reveal(self, names: Sequence[str]) -> None:
         """Open the groups around these names, as far as is needed to see each."""

@@ -64,19 +64,17 @@ class _Album:
         self._navigator = navigator
         self._groups = {key: number for number, key in enumerate(navigator.groups)}
         self._numbers: dict[str, int] = {}  # of the panes, by their JSON
-        start = navigator.opened
-        self._add(start)
+        self._add(navigator.opened)
         groups = sorted(navigator.groups.values(), key=lambda group: len(group.chain()))
         for group in tracked(groups, "Drawing groups"):
             if sum(map(len, self._numbers)) > PICTURE_BYTES:
                 break
-            around = start.union(item.key for item in group.chain())
-            self._add(around)
-            self._add(around - {group.key})
+            for opened in navigator.either_way(group.key):
+                self._add(opened)
 
     def _add(self, opened: Opened) -> None:
         shown = [item for outline in self._navigator.outlines for item in outline.shown(opened)]
-        groups = frozenset(item.key for item in shown if item.children)
+        groups = frozenset(item.key for item in shown if item.key in self._groups)
         if groups & opened not in self.states:
             self.shown.update(dict.fromkeys(shown))
             self.states[groups & opened] = {

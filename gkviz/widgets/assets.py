@@ -8,7 +8,9 @@ from gkviz.typeset.html import CSS
 from gkviz.views.picture.svg import STYLE
 
 # They make one module, so each sees the others' names with no import, and no two names may clash.
-_PARTS = "dom channel selection overlay viewport walk table stage sheet search stepper explorer"
+_PARTS = (
+    "dom channel selection overlay viewport walk table board stage sheet search stepper explorer"
+)
 
 
 def _read(name: str) -> str:

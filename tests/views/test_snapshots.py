@@ -1,5 +1,9 @@
 """What an offline page holds."""
 
+import html
+import json
+import re
+
 import numpy as np
 import onnx.parser
 import pytest
@@ -20,11 +24,16 @@ def blocks(x):
 
 @pytest.mark.parametrize("view", ["graph", "gradient", "fusion"])
 def test_every_group_opens_and_closes(view):
-    saved = snapshots(gk.explore(blocks, np.ones(3, "float32"))._bench.navigator(view), ())
-    assert len(saved["groups"]) >= 6
-    for side in ("opened", "closed"):
-        held = {number for state in saved["states"] for number in state[side]}
-        assert held == set(range(len(saved["groups"])))
+    navigator = gk.explore(blocks, np.ones(3, "float32"))._bench.navigator(view)
+    saved = snapshots(navigator, ())
+    opened, closed = (
+        {saved["groups"][number] for state in saved["states"] for number in state[side]}
+        for side in ("opened", "closed")
+    )
+    drawn = "".join(pane["svg"] for pane in saved["panes"])
+    framed = {json.loads(html.unescape(key)) for key in re.findall('data-heads="(.*?)"', drawn)}
+    assert opened == set(navigator.groups)
+    assert closed >= framed and len(framed) >= 4
 
 
 def test_a_value_has_its_ops_card_and_so_has_a_name_from_another_view():

@@ -49,6 +49,8 @@ export function data(element, name) {
   return JSON.parse(element.getAttribute(`data-${name}`));
 }
 
+export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
 /** The element that has the keyboard. A host may have put `near` in a shadow root. */
 export const focused = (near) => near.getRootNode().activeElement;
 

@@ -176,7 +176,9 @@ export class Explorer {
   /** Python has refused a change, so the controls go back to what they were. */
   restoreControls() {
     this.selection.restore();
-    for (const part of [this.controls, this.card, this.stage.board]) setHtml(part, part.markup ?? "", true);
+    for (const part of [this.controls, this.card, this.stage.board.element]) {
+      setHtml(part, part.markup ?? "", true);
+    }
     this.update();
   }
 

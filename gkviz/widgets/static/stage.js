@@ -16,7 +16,7 @@ export class Stage {
     this.centring = false;
     this.overlay = svg("svg", { class: "gk-overlay" });
     this.failure = html("div", { class: "gk-failure" });
-    this.board = html("div", { class: "gk-board", tabindex: "0" });
+    this.board = new Board(explorer);
     this.element = html("div", { class: "gk-stage", tabindex: "-1" });
     this.element.addEventListener("keydown", (event) => this.key(event));
     this.resizing = new ResizeObserver(() => this.settle(false));
@@ -38,8 +38,9 @@ export class Stage {
     return part;
   }
 
-  toggle(key) {
-    this.anchor = key;
+  /** The item with the key `anchor` stays where it is on the screen. */
+  toggle(key, anchor = key) {
+    this.anchor = anchor;
     this.explorer.channel.send({ toggle: key });
   }
 
@@ -61,26 +62,16 @@ export class Stage {
     if (frame.error) parts.push(this.failure);
     if (frame.table) parts.push(table.element);
     const board = drawn[0]?.board || frame.board;
-    if (board) parts.push(this.board);
+    if (board) parts.push(this.board.element);
     const { children } = this.element;
     if (parts.length !== children.length || parts.some((part, i) => part !== children[i])) {
       this.element.replaceChildren(...parts);
     }
     if (frame.table) table.show(frame.table, focus.rows ?? [], isNewFocus);
-    setHtml(this.board, board ?? "");
-    this.markRows(focus.rows ?? [], isNewFocus);
+    this.board.show(board ?? "", focus.rows ?? [], isNewFocus);
     drawn.forEach((pane, index) => panes[index].show(pane, this.anchor));
     this.settle(switched || isNewFocus);
     for (const walk of walks) walk.draw();
-  }
-
-  /** The parts of a board that go with the selection. */
-  markRows(rows, reveal) {
-    for (const part of this.board.querySelectorAll("[data-row]")) {
-      const isCurrent = rows.includes(data(part, "row"));
-      part.classList.toggle("gk-current", isCurrent);
-      if (isCurrent && reveal) scrollWithin(part.closest(".gk-scrolls"), part);
-    }
   }
 
   /** Panes side by side open at one zoom. */
@@ -132,15 +123,11 @@ export class Stage {
     drawLines(this.overlay, this.lines);
   }
 
-  /** After a click on a tab, ↑ and ↓ go to the view. On a board they step, as its lines are steps. */
+  /** After a click on a tab, or in a fresh page, ↑ and ↓ go to the view. */
   key(event) {
-    const direction = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (!direction || hasCommandKey(event)) return;
-    const { stepper } = this.explorer;
-    if (event.target === this.board && stepper.steps.length) stepper.move(direction);
-    else if (event.target === this.element && this.takeFocus() !== this.element) {
-      focused(this.element).dispatchEvent(new KeyboardEvent("keydown", event));
-    } else return;
+    if (event.target !== this.element || !["ArrowDown", "ArrowUp"].includes(event.key)) return;
+    const part = this.takeFocus();
+    if (part !== this.element) part.dispatchEvent(new KeyboardEvent("keydown", event));
     event.preventDefault();
   }
 }

@@ -8,8 +8,6 @@ const TOP = 36;
 const DRAG_THRESHOLD = 4;
 const HEADING_WIDTH = 200;
 
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-
 export class Viewport {
   /** @param {() => void} onMove called whenever the picture has moved */
   constructor(onMove) {

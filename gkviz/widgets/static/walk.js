@@ -6,6 +6,8 @@ const holds = (outer, inner) =>
   inner.x + inner.width < outer.x + outer.width &&
   inner.y + inner.height < outer.y + outer.height;
 
+const isInHeading = (frame, part) => holds(frame, part) && part.y < frame.y + part.height;
+
 const withInside = (stop) => [stop, ...stop.inside.flatMap(withInside)];
 
 /** A pane's boxes and open groups from top to bottom, each group followed by all that it holds. */
@@ -40,6 +42,9 @@ export class Walk {
       ArrowUp: () => this.move(-1, event.shiftKey),
       Enter: () => this.toggle(this.find(stopsIn(this.pane))),
       Backspace: () => this.closeAround(),
+      PageUp: () => this.turn(0),
+      PageDown: () => this.turn(1),
+      a: () => this.turn(-1),
       "+": () => this.pane.zoomBy(1.25),
       "-": () => this.pane.zoomBy(0.8),
       0: () => this.pane.fit(),
@@ -78,6 +83,21 @@ export class Walk {
   closeAround() {
     const stop = this.find(stopsIn(this.pane));
     this.toggle(stop?.item.matches(".gk-frame") ? stop : stop?.parent);
+  }
+
+  /** Press a button (back, on, all) of the repeated blocks around the cursor, or else of the first. */
+  turn(position) {
+    const stops = stopsIn(this.pane);
+    const around = [];
+    for (let stop = this.find(stops); stop; stop = stop.parent) around.push(stop);
+    const pagers = [...this.pane.content.querySelectorAll(".gk-pager")];
+    const pagerOf = (stop) => pagers.filter((part) => isInHeading(stop, part.getBBox()));
+    const stack = [...around, ...stops].find((stop) => pagerOf(stop).length);
+    const buttons = stack ? pagerOf(stack) : [];
+    const isThere = position < 0 ? buttons.length % 2 : buttons.length > 1; // ◂ and ▸ come as a pair
+    if (!isThere) return;
+    this.moveTo(stack.key);
+    this.explorer.stage.toggle(data(buttons.at(position), "toggles"), stack.key);
   }
 
   draw() {
