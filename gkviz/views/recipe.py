@@ -97,6 +97,17 @@ class Recipe:
             return []
         return [*self._lines, self._call(maker, [graph, *spelt], options)]
 
+    def extracting(self, stage: Graph, names: list[str]) -> list[str]:
+        """The lines for a graph that returns these values of a stage."""
+        subject = self.subject
+        if stage is subject.graph:
+            graph = self._assign("graph", self._bound())
+        elif stage is vars(subject).get("joint") and not subject.is_derivative:
+            graph = self._gradient(self._assign("graph", self._bound()))
+        else:
+            graph = self._variable(stage) or self._explored(stage)
+        return [*self._lines, f"{graph}.extract({names!r})"]
+
     def _data(self, argument: Argument) -> str:
         """A number, or a variable that holds just what the values are for; failing that, specs."""
         subject = self.subject
@@ -132,11 +143,14 @@ class Recipe:
         graph = self._assign("step" if subject.has_backward else "graph", self._bound())
         if subject.has_backward or not self._differentiates():
             return graph
-        options = {"wrt": self._wrt(graph), "recompute": settings.recompute}
-        maker = "grad" if subject.starts_from_loss else "vjp"
-        call = self._call(maker, [graph], {name: x for name, x in options.items() if x})
-        step = self._assign("step", call)
+        step = self._gradient(graph)
         return step if settings.training else graph
+
+    def _gradient(self, graph: str) -> str:
+        options = {"wrt": self._wrt(graph), "recompute": self.settings.recompute}
+        maker = "grad" if self.subject.starts_from_loss else "vjp"
+        call = self._call(maker, [graph], {name: x for name, x in options.items() if x})
+        return self._assign("step", call)
 
     def _wrt(self, variable: str) -> Any:
         """What `usual_wrt` gives for the graph in this variable, as it is best spelt."""

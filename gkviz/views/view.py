@@ -21,6 +21,7 @@ from gkviz.views.labels import value_label
 from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import cards, controls
 from gkviz.views.panel.chart import MemoryChart
+from gkviz.views.panel.extraction import extraction
 from gkviz.views.panel.foreign_calls import about_foreign_calls, foreign_list
 from gkviz.views.panel.guards import about_guards, guard_list, guard_table
 from gkviz.views.panel.table import Table
@@ -304,6 +305,7 @@ class View:
             if not focus.selected:  # it is folded into the boxes of its readers
                 readers = graph.readers.get(thing, ())
                 focus.related[:0] = [spot for node in readers for spot in self.spots(node)]
+        focus.card = join(focus.card, extraction(self.subject, graph, thing))
         return focus
 
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:
@@ -331,7 +333,7 @@ class View:
         results, operands = self.shown_values(thing) if isinstance(thing, Node) else ([thing], [])
         is_test = isinstance(thing, Node) and is_guard(thing)  # whose own result is always True
         blocks = [
-            value_block(cards.value_link(graph, v, at), preview, with_map=v in results)
+            value_block(cards.value_link(graph, v, at), preview, with_plots=v in results)
             for v in (operands if is_test else (*results, *operands))
             if tour.stay(place, at) and (preview := tour.preview(v, at))
         ]

@@ -13,6 +13,7 @@ import numpy as np
 from gkviz.arrays import dtypes
 from gkviz.arrays.backends import to_host
 from gkviz.base import hooks
+from gkviz.debug.profiling.sketches import Histogram, Planes, histogram, planes, real, shades_of
 from gkviz.errors import GkvizError
 from gkviz.fusion.plan import Plan
 from gkviz.ir.records import Value
@@ -21,30 +22,27 @@ if TYPE_CHECKING:
     from gkviz.runtime.steps import Run, Step
 
 CORNER = (6, 6)  # elements shown as numbers
-PATCH = (24, 48)  # and as colours
 
 
 @dataclass(frozen=True)
 class Preview:
-    """Statistics of a whole array, and the top left of its first matrix."""
+    """Statistics and sketches of a whole array, and the top left of its first matrix."""
 
     shape: tuple[int, ...]
     corner: np.ndarray  # 2-d, whatever the rank
-    patch: np.ndarray  # the same, as int8 parts of `scale`; -128 for what is not finite
+    shades: np.ndarray  # the same, as int8 parts of the largest magnitude
     low: float  # these three are of the finite elements; for complex ones, of their magnitudes
     high: float
     mean: float
     nans: int
     infinities: int
     norm: float = 0.0  # the Euclidean one, of the finite elements
+    histogram: Histogram | None = None  # if the finite elements differ
+    planes: Planes | None = None
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-    @property
-    def scale(self) -> float:
-        return max(abs(self.low), abs(self.high)) or 1.0
 
 
 def preview_written(
@@ -63,15 +61,15 @@ def preview_written(
 
 
 def preview(xp: Any, array: Any) -> Preview:
-    """The statistics are computed where the array is, so only the patch leaves a GPU."""
+    """The statistics are computed where the array is, so only samples leave a GPU."""
     shape = tuple(array.shape)
     if 0 in shape:
         return Preview(shape, np.zeros((0, 0)), np.zeros((0, 0), np.int8), 0, 0, 0, 0, 0)
     matrix = array[(0,) * (len(shape) - 2)] if len(shape) > 1 else array.reshape(1, -1)
-    part = to_host(matrix[: PATCH[0], : PATCH[1]])
+    corner = to_host(matrix[: CORNER[0], : CORNER[1]]).copy()
     # A broadcast repeats its elements, perhaps beyond what memory could hold.
     distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
-    numbers, repeats = _real(distinct), math.prod(shape) // distinct.size
+    numbers, repeats = real(distinct), math.prod(shape) // distinct.size
     finite = xp.isfinite(numbers)
     nans = infinities = 0
     if not bool(finite.all()):
@@ -83,14 +81,7 @@ def preview(xp: Any, array: Any) -> Preview:
         mean = float(numbers.mean(dtype=dtypes.FLOAT64))
         largest = max(abs(low), abs(high)) or 1.0  # the squares of tiny numbers would underflow
         norm = largest * math.sqrt(repeats * float(xp.square(numbers / largest).sum()))
-    shades = _real(part).astype(dtypes.FLOAT64) / (max(abs(low), abs(high)) or 1) * 127
-    patch = np.where(np.isfinite(shades), np.rint(shades), -128).astype(np.int8)
-    corner = part[: CORNER[0], : CORNER[1]].copy()
-    faults = nans * repeats, infinities * repeats
-    return Preview(shape, corner, patch, low, high, mean, *faults, norm=norm)
-
-
-def _real(array: Any) -> Any:
-    if dtypes.is_complex(array.dtype):
-        return abs(array)
-    return array.astype(dtypes.compute_dtype(array.dtype), copy=False)
+    shades = shades_of(real(corner), max(abs(low), abs(high)) or 1.0)
+    figures = low, high, mean, nans * repeats, infinities * repeats, norm
+    spread = histogram(xp, numbers, low, high)
+    return Preview(shape, corner, shades, *figures, histogram=spread, planes=planes(array))

@@ -130,7 +130,3 @@ def variant(settings: Settings) -> dict[str, str]:
 def menus(settings: Settings) -> Markup:
     each = (controls.menu(n, [n], options, getattr(settings, n)) for n, options in _MENUS.items())
     return tag("span", each, class_="gk-variant")
-
-
-def in_python(lines: list[str]) -> Markup:
-    return cards.section("In Python", lines and cards.code("\n".join(lines)))

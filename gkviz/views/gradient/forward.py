@@ -10,7 +10,6 @@ from gkviz.ir.control import is_control
 from gkviz.ir.estimate import bytes_text
 from gkviz.ir.records import Node, Value
 from gkviz.views.gradient import rules
-from gkviz.views.gradient.base import in_python
 from gkviz.views.gradient.stepping import SteppedView
 from gkviz.views.gradient.steps import caption
 from gkviz.views.markup import Markup, join, separated, tag
@@ -78,7 +77,7 @@ class ForwardView(SteppedView):
             bool(places_in(self.graph)) and cards.sentence(_IN_REGIONS),
             self.caveats(),
             self.direction_note(),
-            not is_given and in_python(Recipe(self.subject).deriving("jvp")),
+            not is_given and cards.in_python(Recipe(self.subject).deriving("jvp")),
         )
 
     def relate(self, thing: Node | Value, focus: Focus) -> Markup:

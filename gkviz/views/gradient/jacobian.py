@@ -9,7 +9,7 @@ import numpy as np
 
 from gkviz.arrays import dtypes
 from gkviz.errors import GkvizError, counted
-from gkviz.views.gradient.base import DerivativeView, in_python
+from gkviz.views.gradient.base import DerivativeView
 from gkviz.views.gradient.costs import costs, side_by_side
 from gkviz.views.gradient.heat_map import HeatMap
 from gkviz.views.gradient.inputs import sliders
@@ -121,7 +121,7 @@ class JacobianView(DerivativeView):
             not self.obstacle
             and cards.quiet("Orange is positive, blue negative, and red not finite."),
             self.caveats(),
-            not self.obstacle and [in_python(call), has_more and cards.quiet(_FIRST_ONLY)],
+            not self.obstacle and [cards.in_python(call), has_more and cards.quiet(_FIRST_ONLY)],
         )
 
     def focus(self, names: Sequence[str]) -> Focus:

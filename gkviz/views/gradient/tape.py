@@ -16,7 +16,7 @@ from gkviz.typeset.mathml import as_mathml
 from gkviz.typeset.rows import Row, symbols_in
 from gkviz.typeset.text import as_text
 from gkviz.views.gradient import rules
-from gkviz.views.gradient.base import DerivativeView, in_python
+from gkviz.views.gradient.base import DerivativeView
 from gkviz.views.gradient.inputs import line_key, sliders, source
 from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.panel import cards, controls, table
@@ -122,7 +122,7 @@ class TapeView(DerivativeView):
             cards.sentence(about),
             self.caveats(),
             controls.row(controls.copier("Copy LaTeX", self.tape.to_latex())),
-            in_python(Recipe(self.subject).deriving("tape", mode=mode)),
+            cards.in_python(Recipe(self.subject).deriving("tape", mode=mode)),
         )
 
     def focus(self, names: Sequence[str]) -> Focus:

@@ -80,6 +80,10 @@ def code(text: str) -> Markup:
     return tag("div", text, class_="gk-code")
 
 
+def in_python(lines: list[str], note: str = "") -> Markup:
+    return section("In Python", lines and [code("\n".join(lines)), note and quiet(note)])
+
+
 def error(fault: GkvizError) -> Markup:
     return tag("p", str(fault), class_="gk-error")
 
@@ -131,6 +135,7 @@ def node_card(
         node.recompute and node.stage == FORWARD and quiet(_CHECKPOINTED),
         statements(graph, [node]),
         particular,
+        not is_guard(node) and _readers(graph, node.outputs),
         _flow(graph, node),
         section(
             "Types",
@@ -215,8 +220,19 @@ def value_card(graph: Graph, value: Value, particular: Markup) -> Markup:
         tag("h3", shorten(value.name, 80)),
         sentence(f"{kind_of(graph, value).capitalize()}, {value.type}."),
         particular,
-        section("Read by", sentence(node_links(graph.readers.get(value, [])))),
+        _readers(graph, [value]),
     )
+
+
+def _readers(graph: Graph, values: Sequence[Value]) -> Markup:
+    """A line for each value that is read or returned."""
+    lines = []
+    for value in values[:MOST_ROWS]:
+        readers = [node_links(graph.readers.get(value, []))]
+        readers += [Markup("the caller, as a result")] * (value in graph.outputs)
+        label = len(values) > 1 and f"{value_label(graph, value)}: "
+        lines += [sentence(label, separated(readers, ", "))] * any(readers)
+    return section("Read by", lines)
 
 
 def _with_code(text: str) -> Markup:

@@ -1,19 +1,18 @@
-"""A tensor's elements in the details panel: numbers, a heat map centred on zero, statistics."""
+"""A tensor's elements in the details panel: numbers, heat maps, a histogram, statistics."""
 
 from __future__ import annotations
 
-import base64
-import struct
-import zlib
 from typing import Any
 
 import numpy as np
 
 from gkviz.debug.profiling.previews import Preview
+from gkviz.debug.profiling.sketches import NOT_FINITE, Histogram, Planes
 from gkviz.errors import counted
 from gkviz.views.markup import Markup, join, tag
+from gkviz.views.panel.plots import bars, colour, heat_maps
 
-_POSITIVE, _NEGATIVE, _NOT_FINITE = (214, 122, 28), (47, 102, 208), (198, 40, 40)
+_FEW = 16  # numbers, which need no histogram if they are all shown
 _STRONGEST = 0.55  # opacity behind a number, which must stay readable
 
 
@@ -40,22 +39,24 @@ def non_finite(preview: Preview) -> str:
     return ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
 
 
-def value_block(label: Any, preview: Preview, *, with_map: bool = True) -> Markup:
+def value_block(label: Any, preview: Preview, *, with_plots: bool = True) -> Markup:
     """`label` is markup. Whatever is shown of a large tensor says which part it is."""
     if preview.size <= 1:
         return tag("div", label, f" = {statistics(preview)}", class_="gk-values")
     rows = [
         tag("tr", (_cell(number, int(shade)) for number, shade in zip(*line, strict=False)))
-        for line in zip(preview.corner, preview.patch, strict=False)
+        for line in zip(preview.corner, preview.shades, strict=True)
     ]
     is_whole = preview.corner.size == preview.size
+    is_few, planes, histogram = is_whole and preview.size <= _FEW, preview.planes, preview.histogram
     return tag(
         "div",
         label,
         not is_whole and _part(preview, preview.corner),
         tag("div", tag("table", rows, class_="gk-grid"), class_="gk-scroll"),
-        with_map and preview.patch.size > preview.corner.size and _heat_map(preview),
         tag("p", statistics(preview), class_="gk-quiet"),
+        with_plots and not is_whole and planes and _heat_maps(preview, planes),
+        with_plots and not is_few and histogram and _histogram(preview, histogram),
         class_="gk-values",
     )
 
@@ -68,15 +69,9 @@ def _part(preview: Preview, part: np.ndarray) -> Markup:
     )
 
 
-def _colour(shade: int) -> tuple[int, int, int, float]:
-    if shade == -128:
-        return (*_NOT_FINITE, 1.0)
-    return (*(_POSITIVE if shade > 0 else _NEGATIVE), abs(shade) / 127)
-
-
 def shading(share: float) -> dict[str, str]:
     """The attributes of an SVG cell that holds this share, from -1 to 1, of the largest number."""
-    *rgb, strength = _colour(round(127 * share) if np.isfinite(share) else -128)
+    *rgb, strength = colour(round(127 * share) if np.isfinite(share) else NOT_FINITE)
     return {
         "fill": f"rgb({','.join(map(str, rgb))})",
         "fill_opacity": f"{strength * _STRONGEST:.2f}",
@@ -84,38 +79,34 @@ def shading(share: float) -> dict[str, str]:
 
 
 def _cell(number: Any, shade: int) -> Markup:
-    *rgb, strength = _colour(shade)
+    *rgb, strength = colour(shade)
     style = f"background:rgb({' '.join(map(str, rgb))}/{strength * _STRONGEST:.0%})"
     return tag("td", number_text(number), style=style)
 
 
-def _heat_map(preview: Preview) -> Markup:
-    height, width = preview.patch.shape
-    source = f"data:image/png;base64,{base64.b64encode(_png(preview.patch)).decode()}"
-    size = f"width:{min(10, 240 // width) * width}px;aspect-ratio:{width}/{height}"
+def _heat_maps(preview: Preview, planes: Planes) -> Markup:
+    index = ", ".join(map(_index_text, planes.index))
+    steps = [part.step for part in planes.index if isinstance(part, slice)]
+    what = "Magnitudes" if preview.corner.dtype.kind == "c" else "Heat map"
+    caption = f"{what} of [{index}]{', sampled' * any(steps)}"
+    scale = f"full colour from {'±' * (preview.low < 0)}{number_text(planes.scale, 2)}"
     about = "Heat map: orange is positive, blue negative, red not finite"
-    image = tag("img", src=source, class_="gk-heat", style=size, alt=about, title=about)
-    return join(image, preview.patch.size < preview.size and _part(preview, preview.patch))
+    return join(heat_maps(planes.shades, about), tag("p", f"{caption}; {scale}", class_="gk-quiet"))
 
 
-def _png(patch: np.ndarray) -> bytes:
-    """An image with a palette of 32 colours."""
+def _index_text(part: slice | int) -> str:
+    if isinstance(part, int):
+        return str(part)
+    return f"::{part.step}" if part.step else f":{part.stop or ''}"
 
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        return (
-            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-        )
 
-    colours = [_colour(8 * level - 128) for level in range(32)]
-    levels = np.where(patch == -128, 0, np.clip(np.rint(patch / 8) + 16, 1, 31)).astype(np.uint8)
-    lines = np.pad(levels, ((0, 0), (1, 0)))  # each starts with its filter, 0
-    return b"".join(
-        [
-            b"\x89PNG\r\n\x1a\n",
-            chunk(b"IHDR", struct.pack(">IIBBBBB", patch.shape[1], patch.shape[0], 8, 3, 0, 0, 0)),
-            chunk(b"PLTE", bytes(int(part) for colour in colours for part in colour[:3])),
-            chunk(b"tRNS", bytes(round(255 * colour[3]) for colour in colours)),
-            chunk(b"IDAT", zlib.compress(lines.tobytes())),
-            chunk(b"IEND", b""),
-        ]
-    )
+def _histogram(preview: Preview, histogram: Histogram) -> Markup:
+    seen, faults = int(histogram.counts.sum()), preview.nans + preview.infinities
+    counts = histogram.counts * ((preview.size - faults) / seen)
+    ends = number_text(preview.low), number_text(preview.high)
+    caption = f"Histogram of {preview.size:,} elements"
+    caption += f", from a sample of {seen:,}" * histogram.is_sampled
+    if (zeros := histogram.zeros / seen * (1 - faults / preview.size)) >= 0.01:
+        caption += f"; {zeros:.0%} are 0" if zeros <= 0.99 else "; over 99% are 0"
+    about = f"Histogram from {ends[0]} to {ends[1]}"
+    return join(bars(counts.tolist(), faults, ends, about), tag("p", caption, class_="gk-quiet"))
