@@ -52,7 +52,7 @@ def is_uncounted(node: Node) -> bool:
         return any(map(is_uncounted, node.body.nodes))
     may_multiply = node.primitive == "matmul" or node.definition.kind is Kind.COMPOSITE
     is_unknown = node.definition.foreign is not None or node.definition.kind is Kind.OPAQUE
-    return is_unknown or (may_multiply and node.has_unknown_rank)
+    return bool(node.inputs) and (is_unknown or (may_multiply and node.has_unknown_rank))
 
 
 def _total(graph: Graph) -> Size:

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from gkviz.arrays import dtypes
 from gkviz.base.public import public
 from gkviz.cost.costs import Cost, Entry, bytes_of, elements, entries, gradient_of
 from gkviz.cost.flops import flops_of, is_uncounted
 from gkviz.cost.table import Part, as_text
-from gkviz.cost.wording import count_text, flops_text, size_text
+from gkviz.cost.wording import count_text, flops_text, short_names, shortened, size_text
 from gkviz.errors import GkvizError, counted, listing
 from gkviz.ir.graph import Graph
+from gkviz.ir.printer import printable
 from gkviz.ir.records import BACKWARD, FORWARD, Value
 from gkviz.ir.scopes import Scope, kind_of
 from gkviz.ir.sizes import Size
@@ -42,6 +44,7 @@ class Summary:
 
     whole: Part
     totals: tuple[str, ...]  # the lines below the table
+    sizes: tuple[str, ...]  # the names of those that the inputs leave open
 
     @property
     def parameters(self) -> Size:
@@ -64,14 +67,18 @@ class Summary:
         return [{k: x if isinstance(x, int) else str(x) for k, x in row.items()} for row in rows]
 
     def __repr__(self) -> str:
-        return "\n".join([*as_text(self.whole), *self.totals])
+        short = short_names(self.sizes)
+        totals = (shortened(line, short) for line in self.totals)
+        key = (f"{short[name]} = {name}" if name in short else name for name in self.sizes)
+        hint = [f"For numbers, give arguments, or bind {listing(key)}"] * bool(self.sizes)
+        return "\n".join([*as_text(self.whole, short), *totals, *map(printable, hint)])
 
 
 def summary_of(graph: Graph) -> Summary:
     joint = gradient_of(graph)
     found = list(entries(graph, joint if isinstance(joint, Graph) else None))
     whole = _by_scope(graph, found)
-    return Summary(whole, tuple(_totals(graph, joint, whole.cost, found)))
+    return Summary(whole, tuple(_totals(graph, joint, whole.cost, found)), graph.size_names)
 
 
 def _by_scope(graph: Graph, found: list[Entry]) -> Part:
@@ -88,7 +95,8 @@ def _by_scope(graph: Graph, found: list[Entry]) -> Part:
             part.result = node.outputs[0].type if node.stage == FORWARD else part.result
             held.setdefault(path, set()).update(entry.weights)
         if entry.cost.parameters != 0 or entry.cost.flops != 0:
-            op = Part(entry.path, node.op, None, entry.cost, node.outputs[0].type)
+            label = entry.path.rpartition("/")[2] if scope else entry.path
+            op = Part(label, node.op, None, entry.cost, node.outputs[0].type)
             parts[scope].children.append(op)
     dotted = {".".join(scope): scope for scope in held if scope}
     for weight in graph.weights:  # a module also has those that it does not use
@@ -115,7 +123,8 @@ def _totals(
     graph: Graph, joint: Graph | GkvizError, total: Cost, found: list[Entry]
 ) -> Iterator[str]:
     if graph.weights:
-        trainable = sum(elements(graph[name]) for name in graph.trainable)
+        trained = [graph[name] for name in graph.trainable]
+        trainable = sum(elements(x) for x in trained if dtypes.is_inexact(x.dtype))
         some = "all" if trainable == total.parameters else f"{trainable:,}"
         stored = size_text(sum(map(bytes_of, graph.weights)))
         yield f"Parameters: {total.parameters:,} ({some} trainable), {stored}"
@@ -134,5 +143,3 @@ def _totals(
     if hidden := [entry.node.op for entry in found if is_uncounted(entry.node)]:
         ops = f"{counted(len(hidden), 'op')} ({listing(dict.fromkeys(hidden), most=3)})"
         yield f"Not counted: any products in {ops}, foreign, opaque or of unknown rank"
-    if graph.size_names:
-        yield f"For numbers, give arguments, or bind {listing(graph.size_names)}"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gkviz.cost.costs import Cost
-from gkviz.cost.wording import count_text, size_text
+from gkviz.cost.wording import count_text, shortened, size_text
 from gkviz.errors import counted
 from gkviz.ir.printer import printable
 from gkviz.ir.scopes import Scope
@@ -47,8 +47,12 @@ class Part:
         return stem, self.kind, self.result, self.cost.parameters, self.cost.flops, inner
 
 
-def as_text(whole: Part) -> list[str]:
-    every = list(_lines([whole], 1, 0))
+def as_text(whole: Part, short: Mapping[str, str]) -> list[str]:
+    """`short` has the short forms of sizes' names."""
+    every = [
+        (level, (name, kind, *(shortened(cell, short) for cell in figures)))
+        for level, (name, kind, *figures) in _lines([whole], 1, 0)
+    ]
     depth = max(level for level, _ in every)
     while depth > 1 and sum(level <= depth for level, _ in every) > MOST_LINES:
         depth -= 1

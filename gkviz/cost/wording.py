@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Mapping
 
 from gkviz.errors import counted
 from gkviz.ir.estimate import bytes_text
+from gkviz.ir.names import Namer
 from gkviz.ir.sizes import Size, is_unknown_name
 
+_LONGEST_NAME = 5
 _TIMES = " \N{MULTIPLICATION SIGN} "
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -27,6 +30,19 @@ def size_text(count: Size) -> str:
     if isinstance(count, int):
         return bytes_text(count)
     return _formula(count, lambda n: bytes_text(n) if n >= 1024 else counted(n, "byte"))
+
+
+def short_names(sizes: Collection[str]) -> dict[str, str]:
+    """A letter for each long name of a size: `S` for `sequence_length`."""
+    taken = Namer(sizes)
+    initials = {name: re.search("[A-Za-z]|$", name) for name in sizes if len(name) > _LONGEST_NAME}
+    return {name: taken.claim(m[0].upper() or "N") for name, m in initials.items() if m}
+
+
+def shortened(text: str, short: Mapping[str, str]) -> str:
+    names = "|".join(map(re.escape, sorted(short, key=len, reverse=True)))
+    pattern = f"(?<![A-Za-z0-9_])({names})(?![A-Za-z0-9_])"
+    return re.sub(pattern, lambda found: short[found[0]], text) if short else text
 
 
 def _prefixed(count: float) -> str:

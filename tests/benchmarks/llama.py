@@ -38,6 +38,8 @@ def main():
     ids = gk.spec((1, 2048), "int64")
     model = stage("The module, with PyTorch loaded", build)
     graph = stage("from_torch", lambda: gk.from_torch(model, ids, labels=ids, use_cache=False))
+    summary = stage("summary", lambda: gk.summary(graph))
+    assert summary.parameters == model.num_parameters()
     step = stage("grad", lambda: gk.grad(graph))
     plan = stage("fuse", lambda: gk.fuse(step))
     picture = stage("explore and to_svg", lambda: gk.explore(plan).to_svg())
