@@ -33,7 +33,7 @@ def table(sheet: Sheet, attributes: Attributes = lambda row, side: {}) -> str:
     title = "BACKWARD ↑" if sheet.is_reverse else "TANGENT ↓"
     second = [_tag("th", title, classes="gk-formula gk-derivative")]
     second += [_tag("th", _math(x) if x else "value", classes="gk-number") for x in sheet.headings]
-    parts = [_tag("caption", "<br>".join(map(escape, sheet.notes)))] * bool(sheet.notes)
+    parts = [_tag("caption", "<br/>".join(map(escape, sheet.notes)))] * bool(sheet.notes)
     parts.append(_tag("thead", _tag("tr", *first, *second)))
     for scope, row in with_headings(sheet.rows):
         if scope:

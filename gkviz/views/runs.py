@@ -93,10 +93,8 @@ class Runs:
             inputs = sum(map(self._estimate.bytes, graph.inputs))
             require_memory(graph.name, inputs + peak_bytes(folded(graph), self._estimate))
         missing = [value for value in graph.inputs if value.name not in self._inputs]
-        along = self.direction(graph)
-        still = {
-            graph.tangents[name] for name in self.directions(graph) if along not in (name, "*")
-        }
+        along, pairs = self.direction(graph), given_tangents(graph).items()
+        still = {tangent.name for value, tangent in pairs if along not in (value.name, "*")}
         seeds = {v.name: np.full(self._shape(v), v.name not in still, v.dtype) for v in missing}
         return {**self._inputs, **seeds}
 

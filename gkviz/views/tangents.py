@@ -55,6 +55,9 @@ def is_dual(graph: Graph) -> bool:
 
 
 def given_tangents(graph: Graph) -> dict[Value, Value]:
-    """The inputs that are tangents, by the input or parameter that each is the tangent of."""
-    given = (value for value in (*graph.inputs, *graph.weights) if value.name in graph.tangents)
-    return {value: graph[graph.tangents[value.name]] for value in given}
+    """The inputs of the argument that `jvp` added, by the value that each is a tangent of."""
+    for argument in reversed(graph.signature.arguments if graph.tangents else ()):
+        pairs = list(zip(argument.tree.keys, argument.inputs, strict=False))
+        if pairs and all(name.startswith(f"{of}_tangent") and of in graph for of, name in pairs):
+            return {graph[of]: graph[name] for of, name in pairs}
+    return {}

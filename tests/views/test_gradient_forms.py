@@ -143,6 +143,14 @@ def test_each_mode_fills_the_jacobian_its_own_way():
         assert heat_map(navigator) == [pytest.approx(sweep, 1e-5) for sweep in expected]
 
 
+def test_both_modes_can_start_at_a_value_in_between():
+    step = gk.grad(gk.trace(baydin, 2.0, 5.0), wrt=["v2", "x1"])
+    for mode in ("reverse", "forward"):
+        sweeps = heat_map(shown(step, 2.0, 5.0, mode=mode, show="jacobian"))
+        assert [number for sweep in sweeps for number in sweep.values()] == [1, 5.5]
+    assert equations(card_of(shown(step, 2.0, 5.0, mode="forward"), "v4_tangent"))[0][-2:] == "=1"
+
+
 def test_the_costs_of_both_modes_are_counted():
     found = costs(shown(lambda x: gk.sum(gk.sin(x)), np.ones(5), show="jacobian"))
     assert found["Sweeps"] == ("1", "5")

@@ -82,7 +82,7 @@ class Sweeps:
         return np.array(rows)
 
     def by_columns(self, given: Mapping[str, Any], backend: str, key: Any) -> np.ndarray:
-        names, columns = [self.dual.tangents[value.name] for value in self.inputs], []
+        names, columns = self.dual.signature.arguments[-1].inputs, []
         for element in tracked(self.elements(self.inputs), "Sweeping"):
             seeds = dict(zip(names, self._unit(self.inputs, element), strict=True))
             _, tangents = self.dual.run({**given, **seeds}, backend, key)
