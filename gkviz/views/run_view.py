@@ -268,7 +268,7 @@ def _composites(nodes: Sequence[Node]) -> dict[Hashable, tuple[Node, int]]:
     def original(node: Node) -> Node:
         return next(n for n in lowered_from(node) if not (n.origin and n.origin.role is Role.COPY))
 
-    primitives = {original(node).name: as_written(node) for node in nodes}
+    primitives = {identity(original(node)): as_written(node) for node in nodes}
     written = {identity(node): node for node in primitives.values()}
     counts = Counter(map(identity, primitives.values()))
     return {key: (node, counts[key]) for key, node in written.items()}

@@ -12,7 +12,7 @@ def test_no_claim_is_false():
 
 
 def test_the_buttons_that_run_the_program_change_what_is_shown():
-    counts = sum((check_program(seed, False, slow=()) for seed in range(24, 30)), Counter())
+    counts = sum((check_program(seed, False, slow=()) for seed in (*range(24, 30), 155)), Counter())
     assert counts["buttons"] > 5
 
 
