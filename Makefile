@@ -15,6 +15,7 @@ test: .venv/dev.stamp
 
 # In an environment of your own, with CuPy and a PyTorch for CUDA: see docs/gpu.md.
 gpu:
+	@$(PYTHON) -c 'from gkviz.arrays.backends import unavailable; raise SystemExit(unavailable("cupy"))'
 	$(PYTHON) -m pytest -m gpu -q -n auto --maxprocesses 16; failed=$$?; \
 	$(PYTHON) -m tests.benchmarks.gpu $(ARGS) && exit $$failed
 
