@@ -104,6 +104,14 @@ def test_reasons(code, fn, args, options):
         assert code in str(why)
 
 
+def test_a_cheap_op_that_only_the_backward_pass_reads_is_not_stored():
+    def gradients(x, b, g):
+        return gk.vjp(gk.trace(lambda x, b: gk.gelu(x + b), x, b))(x, b, g)[1]
+
+    (kernel,) = plan_of(gradients, M, V, M).kernels
+    assert kernel.bytes == 4 * (3 * 64 + 2 * 8)  # x, g and x's gradient; b and its gradient
+
+
 def test_forward_and_backward_stay_apart_and_any_stage_may_name_an_op():
     graph = gk.trace(small, *small_arguments())
     step = gk.grad(graph)

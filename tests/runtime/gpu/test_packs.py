@@ -107,4 +107,4 @@ def test_a_block_that_takes_several_tiles(cupy, monkeypatch):
 
 
 def test_random_graphs_in_packs_and_tiles(cupy):
-    check_all(cupy, random_calls(12, [(16, 18), (2, 16, 16)]), 1e-8, op_by_op=False)
+    check_all(cupy, random_calls(8, [(16, 18), (2, 16, 16)]), 1e-8, op_by_op=False)

@@ -7,6 +7,7 @@ import pytest
 
 import gkviz as gk
 from gkviz.runtime import gpu_steps
+from gkviz.runtime.codegen.cuda import geometry
 from gkviz.runtime.codegen.cuda.print_cuda import OPTIONS
 from tests.ops.harness import normal
 from tests.runtime.gpu.checks import check
@@ -38,9 +39,11 @@ def spread(axis):
             "if (lane == 0) sum_1[row + 1]",
         ),
         (lambda x: x + x.T, (40, 40), "__syncthreads();  // the tile is full", "//"),
+        (lambda x: x.T + 1, (40, 40), "__syncthreads();  // the last tile has been used", "//"),
     ],
 )
 def test_a_spoiled_kernel_fails(stand_in, monkeypatch, fn, shape, right, wrong):
+    monkeypatch.setattr(geometry, "_MOST_BLOCKS", 1)  # so that it takes several tiles
     check(stand_in, fn, normal(*shape))
     printed, texts = gpu_steps.print_cuda, []
 

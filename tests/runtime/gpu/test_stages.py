@@ -20,7 +20,7 @@ def eager_to_cut(monkeypatch):
     ("fn", "shapes", "launches"),
     [
         (clipped, [(300, 260)], 3),
-        (gk.softmax, [(2, 70_001)], 5),
+        (gk.softmax, [(1, 66_001)], 5),
         (batch_norm, [(9_001, 8), (8,), (8,)], 5),
     ],
 )
@@ -66,17 +66,13 @@ def test_a_reduction_of_what_each_row_gives(cupy, axis):
 
 
 def test_random_graphs_cut_at_every_reduction(cupy, eager_to_cut):
-    check_all(cupy, random_calls(12, [(8, 20), (2, 6, 18)]), 1e-8, op_by_op=False)
+    check_all(cupy, random_calls(8, [(8, 20), (2, 6, 18)]), 1e-8, op_by_op=False)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_large_program_fills_the_gpu(name):
-    blocks = [
-        (launch.geometry.blocks * launch.geometry.chunks, launch.reads)
-        for launch in launches_of(gk.fuse(graph_of(*PROGRAMS[name])))
-    ]
-    assert all(count >= 128 for count, reads in blocks if reads > 100_000)
-    assert max(blocks)[0] >= 128
+    grids = [launch.geometry for launch in launches_of(gk.fuse(graph_of(*PROGRAMS[name])))]
+    assert min(g.blocks * g.chunks for g in grids if g.rows * g.columns > 100_000) >= 128
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])

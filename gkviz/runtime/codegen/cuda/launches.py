@@ -31,7 +31,6 @@ class Launch:
     geometry: Geometry
     chunk: LoopVar  # which of the blocks that share a row this is
     team: LoopVar  # which of all the teams
-    reads: int  # elements, in all
     misaligned: frozenset[Buffer]  # these are read an element at a time
 
     @property
@@ -68,7 +67,7 @@ def _launches(flow: Dataflow, misaligned: frozenset[Buffer]) -> Iterator[Launch]
     parts: Collection[Dataflow]
     if geometry := deal(table):
         chunk, team = LoopVar(geometry.chunks), LoopVar(geometry.blocks * geometry.teams)
-        launch = Launch(flow, geometry, chunk, team, table.reads, misaligned)
+        launch = Launch(flow, geometry, chunk, team, misaligned)
         if awkward := [result for result in flow.results if _is_awkward(result, launch)]:
             parts = cut_off(flow, awkward)
         else:
