@@ -57,7 +57,7 @@ class _MathML(Notation):
 
     def accented(self, base: str, accent: Accent, is_wide: bool) -> str:
         mark = "\N{MACRON}" if accent is Accent.BAR else "\N{DOT ABOVE}"
-        attributes = f'accent="true" class="gk-{accent.value}"'
+        attributes = f'accent="true" class="gk-with-{accent.value}"'
         return _element("mover", base, _element("mo", mark), attributes=attributes)
 
     def cases(self, rows: Sequence[tuple[str, str]]) -> str:
