@@ -177,12 +177,12 @@ def quantised_path():
 
 
 OPENINGS = {
-    "resnet50": lambda: gk.from_torch(*resnet50()),
+    "resnet50": lambda: gk.from_torch(*resnet50("cpu")),
     "gpt2": lambda: gk.from_torch(*gpt2()),
     "minilm": lambda: gk.load(minilm_path()),
     "unet": lambda: gk.from_torch(*unet()),
     "mixture": lambda: gk.from_torch(*mixture()),
     "rnn": lambda: gk.trace(rnn, *rnn_arguments()),
     "quantised": lambda: gk.load(quantised_path()),
-    "sequential": lambda: gk.from_torch(*sequential()),
+    "sequential": lambda: gk.from_torch(*sequential("cpu")),
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -83,6 +83,11 @@ class _Side(Diagram):
             frame = Item(key, self._match_face, selects, is_small, match)
             self._groups[match, place] = [*groups, frame] if len(own) > 1 else groups
         return self._groups[match, place]
+
+    def likeness(self, node: Node) -> Hashable:
+        """A block that changed in its own way is not to hide behind the others."""
+        match = self.matches.get(node)
+        return super().likeness(node), match and match.kind
 
     def _match_face(self, item: Item) -> Face:
         assert isinstance(item.subject, Match)

@@ -13,7 +13,6 @@ from typing import Any
 from gkviz.debug.finding import FAILED, PARTLY, PASSED
 from gkviz.errors import GkvizError, listing
 from gkviz.fusion.plan import Plan
-from gkviz.ir.records import FORWARD
 from gkviz.views.colour.colouring import colour_menu
 from gkviz.views.colour.scale import Scale
 from gkviz.views.inner_nodes import guards_in
@@ -21,7 +20,8 @@ from gkviz.views.markup import Markup, join, tag
 from gkviz.views.panel import controls
 from gkviz.views.panel.chart import MemoryChart
 from gkviz.views.panel.table import Table
-from gkviz.views.picture.diagram import SMALL_GRAPH
+from gkviz.views.picture.diagram import is_small
+from gkviz.views.picture.first_opened import first_opened
 from gkviz.views.picture.layout import lay_out
 from gkviz.views.picture.pending import at_step
 from gkviz.views.picture.svg import Pane, draw, figure, inline, stacked
@@ -46,8 +46,11 @@ class Navigator:
         self.view = view
         self.outlines = [diagram.outline for diagram in view.diagrams]
         self.summary = " · ".join(filter(None, view.summary()))
-        self.groups = {k: i for o in self.outlines for k, i in o.items.items() if i.children}
-        self.initial = self._first_opened()
+        groups = [group for outline in self.outlines for group in outline.groups()[1:]]
+        self._stacks = [group for group in groups if group.pages]
+        pages = [each for stack in self._stacks for each in (*stack.pages, stack.spread) if each]
+        self.groups = {item.key: item for item in (*(g for g in groups if g.opens), *pages)}
+        self.initial = first_opened(self.outlines, is_small(view.graph))
         self._toggled = {} if toggled is None else toggled
         self._drawn: dict[int, tuple[tuple[Opened, Scale | None], Pane]] = {}
 
@@ -56,20 +59,12 @@ class Navigator:
         closed = {key for key, is_open in self._toggled.items() if not is_open}
         return self.initial.union(self._toggled) - closed
 
-    def _first_opened(self) -> Opened:
-        """All the scopes of a small graph; of a large one, those that hold most of it."""
-        nodes = self.view.graph.nodes
-        forward = sum(node.stage == FORWARD for node in nodes)
-        small = forward <= SMALL_GRAPH and len(nodes) - forward <= 2 * SMALL_GRAPH
-        opened = set()
-        for outline in self.outlines:
-            for key, item in outline.items.items():
-                wanted = small or 2 * item.size > item.whole().size
-                if item.starts_open or (isinstance(item.subject, tuple) and wanted):
-                    opened.add(key)
-        return frozenset(opened)
-
     def toggle(self, key: str) -> None:
+        """Open or close a group. In a stack, opening a block turns to it."""
+        spreads = [stack for stack in self._stacks if stack.spread and stack.spread.key == key]
+        for stack in spreads:  # all blocks start closed, and one block is the first
+            self._toggled.update({page.key: False for page in stack.pages})
+            self._toggled[stack.pages[0].key] = key in self.opened
         if key in self.opened:
             self._toggled[key] = False
         elif key in self.groups:
@@ -89,10 +84,27 @@ class Navigator:
         self._open(_hiding(self.view.focus(names)))
 
     def _open(self, keys: list[str]) -> None:
+        keys = [key for key in keys if key in self.groups]
+        turned = self._turned(keys)
         opened = self.opened.union(keys)
+        opened = opened.union(turned) - {key for key, is_open in turned.items() if not is_open}
         if any(len(list(outline.shown(opened))) > MOST_BOXES for outline in self.outlines):
             self._toggled.clear()
-        self._toggled.update(dict.fromkeys(keys, True))
+            turned = self._turned(keys)
+        self._toggled.update(dict.fromkeys(keys, True) | turned)
+
+    def _turned(self, keys: list[str]) -> dict[str, bool]:
+        """What else changes as stacks turn to these blocks: each opens as the one before was."""
+        opened, changes = self.opened, {}
+        for stack in self._stacks:
+            old = stack.page(opened)
+            wanted = [page for page in stack.pages if page.key in keys] if old else []
+            new = max(wanted, key=lambda page: keys.index(page.key), default=old)
+            if old and new and new is not old:
+                changes.update({page.key: False for page in (old, *wanted)} | {new.key: True})
+                pairs = zip(old.groups()[1:], new.groups()[1:], strict=False)
+                changes.update({b.key: a.key in opened or b.key in keys for a, b in pairs})
+        return changes
 
     def panes(self, opened: Opened) -> list[Pane]:
         scale = self._scale(opened)

@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 
+TIMES = " \N{MULTIPLICATION SIGN} "
+
 # Widths in ems, a little above those of Arial and Helvetica.
 _WIDTHS = {
     **dict.fromkeys("ijl.,:;|!'[] ft/·", 0.29),

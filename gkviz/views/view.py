@@ -31,6 +31,7 @@ from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.outline import Item
 from gkviz.views.picture.scene import Face, Tag
 from gkviz.views.picture.svg import Pane
+from gkviz.views.precision import precision_text
 from gkviz.views.settings import Settings
 from gkviz.views.subject import Subject
 from gkviz.views.tangents import tangent_origin
@@ -149,6 +150,7 @@ class View:
             counted(calls, "foreign call") if calls else "",
             counted(len(graph.inputs), "input"),
             f"{elements} in {weights}" if sizes else "",
+            precision_text(graph, estimate),
             str(self.subject.program.making or ""),
         ]
 

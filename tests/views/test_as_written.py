@@ -44,9 +44,12 @@ def test_the_guards_of_a_while_are_one_entry_whose_stretches_lead_to_their_nodes
 
 
 def test_a_loops_guards_fold_away_with_its_turns():
-    shown = words(gk.explore(relax, ROD))
-    assert sum(word.startswith("guard ·") for word in shown) <= 3
-    assert any(word.endswith(" guards") for word in shown[1:])
+    explorer = gk.explore(relax, ROD)
+    assert sum(word.startswith("guard ·") for word in words(explorer)) <= 3
+    navigator = explorer._bench.navigator("graph")
+    (loop,) = (group for group in navigator.groups.values() if group.pages)
+    navigator.toggle(loop.key)
+    assert f"{loop.blocks} guards" in words(explorer)
 
 
 def test_a_guard_shows_the_answer_that_it_wants_and_not_its_own_result():

@@ -102,10 +102,11 @@ def test_each_region_has_a_group_even_if_it_computes_nothing():
 
 def test_a_large_branch_starts_closed_and_keeps_its_scopes():
     explorer = gk.explore(onnx_if(200))
-    assert "604 ops" in words(explorer) and "Relu = relu" not in words(explorer)
+    assert "3.22 k params · 604 ops" in words(explorer) and "relu" not in words(explorer)
     explorer.selected = "/If/true//deep/layers.0/Relu"
     shown = words(explorer)
-    assert {"layers.0", "layers.1 to layers.199", "Relu = relu"} <= set(shown) and len(shown) < 80
+    stack = "layers.0 to layers.199 · 200 \N{MULTIPLICATION SIGN} layers"
+    assert {"layers.0", stack, "relu"} <= set(shown) and len(shown) < 80
 
 
 def test_a_name_needs_no_path_unless_the_graph_itself_has_it():

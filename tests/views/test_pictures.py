@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import shutil
 import subprocess
 import xml.etree.ElementTree as ET
@@ -9,10 +10,10 @@ import pytest
 import torch
 
 import gkviz as gk
-from gkviz.views.navigator import MOST_BOXES
 from gkviz.views.picture import engines, layout
 from gkviz.views.program import Given
 from gkviz.views.subject import Subject
+from gkviz.views.text import TIMES
 from gkviz.views.workbench import VIEWS, Workbench
 from tests import models
 
@@ -214,18 +215,21 @@ def test_a_deep_graph_is_drawn_in_few_boxes_that_account_for_every_op(scoped):
         navigator = bench.navigator(view)
         navigator.reveal(["x_1000"])
         assert "x_1000 = " in navigator.to_svg()
-        boxes = navigator.outlines[0].scene(navigator.opened).boxes()
-        assert len(boxes) < MOST_BOXES
-        counts = [int(b.face.lines[-1].split()[0].replace(",", "")) for b in boxes if b.is_group]
-        assert sum(counts) + sum(bool(b.face.op) for b in boxes if not b.is_group) == 7501
+        scene = navigator.outlines[0].scene(navigator.opened)
+        (stack,) = (frame for frame in scene.frames() if frame.pager)
+        count = int(re.search(f"([\\d,]+){TIMES}", stack.face.heading)[1].replace(",", ""))
+        ops = [sum(bool(box.face.op) for box in frame.boxes()) for frame in (stack, scene)]
+        assert len(scene.boxes()) < 10
+        assert (count - 1) * ops[0] + ops[1] == 7501
 
 
 def test_minilm_opens_on_its_outline():
     explorer = gk.explore(models.minilm_path())
     for view in DRAWN:
         shown = texts(explorer, view)
-        assert {"embeddings", *(f"layer.{i}" for i in range(6))} <= set(shown)
-        assert explorer.to_svg().count('class="gk-box') < 30
+        assert any(word.startswith("embeddings") for word in shown)
+        assert f"layer.0 to layer.5 · 6{TIMES}layer" in shown
+        assert explorer.to_svg().count('class="gk-box') < 40
 
 
 def test_a_module_opens_on_its_blocks_and_a_weight_leads_to_its_reader():
@@ -243,10 +247,10 @@ def test_a_module_opens_on_its_blocks_and_a_weight_leads_to_its_reader():
 
     explorer = gk.explore(torch.nn.Sequential(Tower()).eval(), torch.ones(3, 1, 8))
     shown = texts(explorer, "graph")
-    assert {"4 ops", "layers.0", "layers.1 to layers.7"} <= set(shown)
-    assert "linear2" not in shown
+    assert {"layers.0", f"layers.0 to layers.7 · 8{TIMES}TransformerEncoderLayer"} <= set(shown)
+    assert "layers.5" not in shown
     explorer.selected = "0.layers.5.linear2.weight"
-    assert {"layers.5", "linear2"} <= set(texts(explorer, "graph"))
+    assert {"layers.5", "linear2 · Linear"} <= set(texts(explorer, "graph"))
 
 
 def test_views_of_one_tensor_are_saved_once():

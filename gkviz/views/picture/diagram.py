@@ -6,15 +6,33 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
-from gkviz.errors import counted
+from gkviz.cost.costs import elements
+from gkviz.cost.wording import count_text
+from gkviz.errors import counted, listing
 from gkviz.ir.control import is_control
 from gkviz.ir.graph import Graph
-from gkviz.ir.records import Node, Value
-from gkviz.views.labels import node_label, value_label
+from gkviz.ir.guards import is_guard
+from gkviz.ir.records import FORWARD, Node, Value
+from gkviz.views.labels import value_label
 from gkviz.views.panel.formulas import formulas
-from gkviz.views.picture.faces import input_face, marks, node_face, node_title
-from gkviz.views.picture.grouping import gather_loose_ops, group_crowds
-from gkviz.views.picture.outline import Item, Link, Outline
+from gkviz.views.picture.faces import input_face, marks, node_face, node_title, type_text
+from gkviz.views.picture.group_titles import (
+    given_names,
+    is_named_by_ops,
+    label_of,
+    nodes_in,
+    title_of,
+)
+from gkviz.views.picture.grouping import (
+    FEW,
+    cut_crowds,
+    drop_idle_frames,
+    gather_calls,
+    gather_loose_ops,
+    plumbing_in,
+    set_aside,
+)
+from gkviz.views.picture.outline import Fold, Item, Link, Outline
 from gkviz.views.picture.regions import (
     captured,
     drawn_operands,
@@ -23,7 +41,9 @@ from gkviz.views.picture.regions import (
     region_title,
     runs_when,
 )
+from gkviz.views.picture.repeats import Repeats
 from gkviz.views.picture.scene import Face, Tag
+from gkviz.views.picture.short_sizes import key_to_sizes
 from gkviz.views.tangents import given_tangents, primal_name, tangent_nodes, tangent_ports
 from gkviz.views.text import shorten, wrap
 from gkviz.views.unfolded import TOP, Place, is_port, ops_among, place_of, places_in, regions_of
@@ -31,7 +51,7 @@ from gkviz.views.unfolded import TOP, Place, is_port, ops_among, place_of, place
 SMALL_GRAPH = 40  # nodes: up to here, all scopes start open
 _MOST_INPUTS = 8  # with more, the inputs from nested arguments are folded away like weights
 _DEEPEST = 2  # levels of nesting; so they are if it is deeper, as Flax's variables are
-_SMALL_GROUP = 3  # leaves: opening such a group is not worth a click
+_LONGEST_LINE = 52  # characters
 _OPEN_INSIDE = 160  # leaves of all the branches and loops that start open
 
 
@@ -40,16 +60,10 @@ def shared_scope(nodes: Sequence[Node]) -> tuple[str, ...]:
     return tuple(names[0] for names in itertools.takewhile(lambda n: len(set(n)) == 1, levels))
 
 
-def _scope_label(path: tuple[str, ...]) -> str:
-    """The modules in a list are only numbered, so they borrow its name: `layers.0`."""
-    return ".".join(path[-2:]) if path[-1].isdecimal() else path[-1]
-
-
-def _token(item: Item) -> Hashable:
-    thing = item.subject
-    if isinstance(thing, Node):
-        return thing.op, thing.outputs[0].type
-    return thing.type if isinstance(thing, Value) else item.size
+def is_small(graph: Graph) -> bool:
+    """Whether it can be shown op by op. Its backward pass may be twice as long."""
+    forward = sum(node.stage == FORWARD for node in graph.nodes)
+    return forward <= SMALL_GRAPH and len(graph.nodes) - forward <= 2 * SMALL_GRAPH
 
 
 # What a view adds to the face of a leaf or a group: values, marks, its step.
@@ -71,7 +85,9 @@ class Diagram:
     ) -> None:
         self.graph = graph
         self.annotate: Annotator = lambda diagram, item, face: face
-        self.outline = Outline(title, self._run_face, upward)
+        self.outline = Outline(title, self._module_face, upward)
+        self.outline.label, self.outline.note = label_of, key_to_sizes(graph)
+        self._weights = frozenset(graph.weights)
         self._makers: dict[Value, Item] = {}
         self._scopes: dict[tuple[Place, tuple[str, ...]], list[Item]] = {}
         self._controls: dict[Node, list[Item]] = {}
@@ -100,14 +116,26 @@ class Diagram:
         for value in [*waiting, *(v for v in graph.outputs if v.is_constant and not upward)]:
             if value not in self._makers and f"={value.name}" not in self.outline.items:
                 self._add_input(value)
-        if len(nodes) > SMALL_GRAPH:
-            gather_loose_ops(
-                self.outline, lambda item: isinstance(item.subject, Node), _SMALL_GROUP, SMALL_GRAPH
-            )
-        group_crowds(self.outline, _token)
-        for item in self.outline.items.values():
-            item.starts_open |= isinstance(item.subject, tuple) and item.size <= _SMALL_GROUP
+        self._regroup(nodes)
         self._open_small_regions()
+
+    def _regroup(self, nodes: Sequence[Node]) -> None:
+        graph, outline, small = self.graph, self.outline, is_small(self.graph)
+        if not self._rules:  # a tangent has to stay beside its value
+            if not small:
+                set_aside(outline, Fold.PLUMBING, plumbing_in(graph, nodes))
+            set_aside(outline, Fold.COTANGENTS, {graph[n] for n in list(graph.cotangents)[1:]})
+            gather_calls(outline, FEW + 1 if small else 2)
+        Repeats(outline, self.likeness, small).fold()
+        if not small:
+            gather_loose_ops(outline, SMALL_GRAPH)
+        cut_crowds(outline)
+        drop_idle_frames(outline, small)
+
+    def likeness(self, node: Node) -> Hashable:
+        """What two ops must share for their blocks to be folded into one."""
+        weights = [value.type for value in node.inputs if value in self._weights]
+        return node.op, node.outputs[0].type, node.recompute, *weights
 
     def item(self, name: str) -> Item | None:
         """The leaf of the node or input with this name."""
@@ -131,7 +159,7 @@ class Diagram:
     def face(self, item: Item) -> Face:
         thing = item.subject
         if isinstance(thing, Value):
-            face = input_face(thing)
+            face = input_face(self.graph, thing)
         else:
             assert isinstance(thing, Node)
             face = node_face(self.graph, thing, self.named_on(thing))
@@ -170,7 +198,7 @@ class Diagram:
         path = (f"{stage} pass", *scope) if self._two_stages and place is TOP else scope
         if (place, path) not in self._scopes:
             prefixes = [path[:depth] for depth in range(1, len(path) + 1)]
-            own = [Item(place.path + repr(p), self._scope_face, subject=p) for p in prefixes]
+            own = [Item(place.path + repr(p), self._module_face, subject=p) for p in prefixes]
             self._scopes[place, path] = [*self._region_groups(place), *own]
         return self._scopes[place, path]
 
@@ -209,7 +237,7 @@ class Diagram:
         return self.group_face(item, "", region_title(item.subject), "gk-region")
 
     def nodes_in(self, item: Item) -> list[Node]:
-        return [leaf.subject for leaf in item.leaves() if isinstance(leaf.subject, Node)]
+        return nodes_in(item)
 
     def contents(self, nodes: Sequence[Node]) -> str:
         """What a closed group says that it holds."""
@@ -218,42 +246,74 @@ class Diagram:
     def group_face(self, item: Item, name: str, op: str, style: str = "") -> Face:
         """A group's box gives the type of what leaves it, and how much it holds."""
         nodes = self.nodes_in(item)
-        inside, stage = set(nodes), nodes[0].stage if nodes else "forward"
-        leaving = [
-            value
-            for node in nodes
-            for value in node.outputs
-            if any(r not in inside and r.stage == stage for r in self.graph.readers.get(value, ()))
-        ] or [value for node in nodes for value in node.outputs if value in self.graph.results]
-        types = list({str(value.type) for value in leaving})
-        blocks = f" in {item.blocks:,} blocks" if item.blocks else ""
-        lines = (*(wrap(types[0]) if len(types) == 1 else ()), self.contents(nodes) + blocks)
+        stage = nodes[0].stage if nodes else FORWARD
+        result = self._result_type(nodes)
+        held = " · ".join(filter(None, [self._parameters(nodes), self.contents(nodes)]))
+        lines = (*(wrap(result) if result else ()), held)
+        if item.fold is Fold.PLUMBING and (names := given_names(self.graph, nodes)):
+            lines = (f"{listing((shorten(name, 16) for name in names), most=2)} · {held}",)
+        elif (item.is_scope or item.fold) and result and len(result + held) <= _LONGEST_LINE:
+            lines = (f"{result} · {held}",)
         tooltip = f"{name} = {op}" if name and op else name or op
         tangents = sum(bool(primal_name(node)) for node in nodes) if self._rules else 0
-        held = [Tag(f"{tangents:,} for tangents", "rate")] * bool(tangents)
-        tags = (*marks(nodes), *held, *self.tags(item))
+        pills = [Tag(f"{tangents:,} for tangents", "rate")] * bool(tangents)
+        tags = (*marks(nodes), *pills, *self.tags(item))
         return self.annotate(
             self, item, Face(name, op, lines, tags, f"gk-{stage} {style}", tooltip)
         )
 
-    def _scope_face(self, item: Item) -> Face:
-        assert isinstance(item.subject, tuple)
-        face = self.group_face(item, "", shorten(_scope_label(item.subject)))
-        return replace(face, tooltip="/".join(item.subject))
+    def _result_type(self, nodes: Sequence[Node]) -> str:
+        """That of the arrays that leave them, or as much of it as they share."""
+        inside, graph = set(nodes), self.graph
+        made = ((node, value) for node in nodes for value in node.outputs)
+        leaving = (
+            value
+            for node, value in made
+            if any(r not in inside and r.stage == node.stage for r in graph.readers.get(value, ()))
+        )
+        results = (value for node in nodes for value in node.outputs if value in graph.results)
+        values = list({value.type: value for value in list(leaving) or results}.values())
+        values = [value for value in values if value.shape != ()] or values
+        if len({value.shape for value in values}) != 1:
+            return ""
+        text = type_text(graph, values[0])
+        return text if len(values) == 1 else text[text.index("[") :]
 
-    def _run_face(self, item: Item) -> Face:
-        if isinstance(item.subject, tuple):
-            return self._scope_face(item)
-        ends = [self._end_label(item, end) for end in ((-1, 0) if self.outline.upward else (0, -1))]
-        return self.group_face(item, "", " to ".join(shorten(end, 16) for end in ends))
+    def _parameters(self, nodes: Sequence[Node]) -> str:
+        """How many it reads. One that is tied counts in each box that reads it."""
+        forward = (node for node in nodes if node.stage == FORWARD) if self._weights else ()
+        weights = {value for node in forward for value in node.inputs if value in self._weights}
+        if not (count := sum(map(elements, weights))):
+            return ""
+        frozen = " frozen" * all(weight.name in self.graph.parameters.frozen for weight in weights)
+        dtypes = {str(weight.dtype) for weight in weights if len(weight.shape or ()) > 1}
+        quantised = f" {min(dtypes)}" if dtypes in ({"int8"}, {"uint8"}) else ""
+        return f"{count_text(count)}{frozen}{quantised} param{'s' * (count != 1)}"
 
-    def _end_label(self, item: Item, end: int) -> str:
-        while item.children and not isinstance(item.subject, tuple):
-            item = item.children[end]
-        thing = item.subject
-        if isinstance(thing, Node):
-            return node_label(thing)
-        return _scope_label(thing) if isinstance(thing, tuple) else item.face(item).heading
+    def _module_face(self, item: Item) -> Face:
+        """That of a scope, or of a group that only the picture has."""
+        name, what = title_of(self.graph, self.outline, item)
+        if item.is_one_op:
+            face = self._one_op_face(item, name, what)
+        elif item.fold is Fold.COTANGENTS:
+            face = Face(what, "", style="gk-round")
+        else:
+            face = self.group_face(item, name, what, "gk-library" * (item.fold is Fold.PLUMBING))
+        if isinstance(item.subject, tuple) and not item.is_one_op:
+            face = replace(face, tooltip="/".join(item.subject))
+        is_a_value = item.fold in (Fold.CALL, Fold.RUN) and not label_of(item.children[0])
+        brief = name if is_named_by_ops(item) else ""
+        return face if is_a_value else replace(face, joint=" · ", brief=brief)
+
+    def _one_op_face(self, item: Item, name: str, what: str) -> Face:
+        """The op's own box, with its tags and its style, under the name of its module."""
+        leaf = next(item.leaves())
+        face, node = leaf.shown_face, leaf.subject
+        if isinstance(item.subject, tuple) and isinstance(node, Node) and not is_guard(node):
+            facts = type_text(self.graph, node.outputs[0]), self._parameters([node])
+            lines = face.lines and (" · ".join(filter(None, facts)),)
+            return replace(face, name=name, op=what, lines=lines)
+        return replace(face, name=name, op=face.heading)
 
     def _add_input(self, value: Value) -> None:
         """An input sits in the scope that uses it, unless it is where the graph begins."""

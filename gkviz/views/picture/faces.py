@@ -19,6 +19,7 @@ from gkviz.typeset.expressions import literal_text
 from gkviz.views.inner_nodes import foreign_calls_in, guards_in
 from gkviz.views.labels import node_label, value_label
 from gkviz.views.picture.scene import Face, Tag
+from gkviz.views.picture.short_sizes import with_short_sizes
 from gkviz.views.tangents import seeds_jacobian, tangent_origin
 from gkviz.views.text import shorten, wrap
 from gkviz.views.unfolded import TOP, is_port, place_of, record_of
@@ -37,7 +38,11 @@ def node_title(node: Node) -> tuple[str, str]:
         return shorten(", ".join(value.name for value in node.outputs)), shorten(op)
     made_up = re.fullmatch(rf"(.*\.)?{re.escape(op)}(_\d+)?(_copy(_\d+)?)?", node.name)
     if not made_up or node.name != node.outputs[0].name:
-        return shorten(node_label(node)), shorten(op)
+        label = node_label(node)
+        word = re.sub(r"_\d+$", "", label)  # an exporter's `ReduceMean_1` is `mean_1`
+        if word.replace("_", "").lower() in (op.replace("_", ""), f"reduce{op}"):
+            return "", shorten(op + label.removeprefix(word))
+        return shorten(label), shorten(op)
     return "", shorten(op if made_up[1] or made_up[3] else node.name)
 
 
@@ -45,7 +50,7 @@ def node_face(graph: Graph, node: Node, folded: list[Value]) -> Face:
     """`folded` are the operands that have no box of their own, such as weights."""
     if is_guard(node):
         return _guard_face(node)
-    types = dict.fromkeys(str(value.type) for value in node.outputs)
+    types = dict.fromkeys(type_text(graph, value) for value in node.outputs)
     lines = [line for text in list(types)[:3] for line in wrap(text)]
     lines += [f"and {counted(len(types) - 3, 'more type')}"] if len(types) > 3 else []
     lines += [_operand_text(graph, node, value) for value in folded[:_MOST_FOLDED]]
@@ -97,8 +102,13 @@ def opaque_tags(nodes: Sequence[Node]) -> tuple[Tag, ...]:
     return (Tag(text, "blocking"),) if count else ()
 
 
-def input_face(value: Value) -> Face:
-    return Face(shorten(value.name), "", tuple(wrap(str(value.type))), (), "gk-round", repr(value))
+def type_text(graph: Graph, value: Value) -> str:
+    return with_short_sizes(graph, str(value.type))
+
+
+def input_face(graph: Graph, value: Value) -> Face:
+    lines = tuple(wrap(type_text(graph, value)))
+    return Face(shorten(value.name), "", lines, (), "gk-round", repr(value))
 
 
 def _brief(graph: Graph, value: Value) -> str:
@@ -138,7 +148,7 @@ def _remark(graph: Graph, node: Node) -> str:
     along = f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}" if axes else ""
     verb = "writes" if node.definition is set_slice else "takes" * (node.primitive == "slice")
     if verb and not node.has_unknown_rank:
-        along = shorten(f"{verb} {_block_text(node)}", 32)
+        along = shorten(f"{verb} {with_short_sizes(graph, _block_text(node))}", 32)
     elif node.primitive == "scatter":
         combine = node.attrs["combine"]
         along = "writes at indices" + f", with {combine}" * (combine != "set")

@@ -1,101 +1,125 @@
-"""Groups that the program did not ask for, so that no picture is too large to read."""
+"""Groups that the program did not ask for, so that its main path shows and nothing is crowded."""
 
 from __future__ import annotations
 
 import itertools
-import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
-import numpy as np
+from gkviz.arrays.dtypes import is_inexact
+from gkviz.ir.control import is_control
+from gkviz.ir.graph import Graph
+from gkviz.ir.guards import is_guard
+from gkviz.ir.op import Kind
+from gkviz.ir.records import FORWARD, Node, Value
+from gkviz.ir.scopes import kind_of
+from gkviz.views.picture.outline import Fold, Item, Outline
+from gkviz.views.unfolded import TOP, is_port, place_of
 
-from gkviz.views.picture.outline import Item, Outline
-
-MOST_CHILDREN = 100  # a group with more is cut into blocks or runs
+MOST_CHILDREN = 100  # a group with more is cut into runs
 RUN_LENGTH = 25
-FEW_BLOCKS = 6  # with more, all but the first share a box
-_PERIODS_TRIED = 24
-
-Token = Callable[[Item], Hashable]
+FEW = 3  # leaves: a group of no more is not worth a click
 
 
-def group_crowds(outline: Outline, token: Token) -> None:
-    """`token` gives the same for two items that do the same, in different blocks."""
-    for group in [outline.root, *outline.items.values()]:
-        if len(group.children) > MOST_CHILDREN:
-            _cut_into_blocks(outline, group, token)
-        if len(group.children) > FEW_BLOCKS:
-            _gather_repeats(outline, group)
-    for group in [outline.root, *outline.items.values()]:
-        while len(group.children) > MOST_CHILDREN:
+def plumbing_in(graph: Graph, nodes: Sequence[Node]) -> set[Node]:
+    """The ops that no weight and no main input reaches: those for positions, masks and the like."""
+    reached = {value for value in (*graph.inputs, *graph.weights) if is_inexact(value.dtype)}
+    reached.update(graph.inputs[:1] if graph.weights else graph.inputs)
+    reached.update(weight for weight in graph.weights if weight.dtype.itemsize == 1)  # quantised
+    found = set()
+    for node in nodes:
+        if reached.isdisjoint(node.inputs) and _may_be_plumbing(graph, node):
+            found.add(node)
+        else:
+            reached.update(node.outputs)
+    return found if 2 * len(found) < len(nodes) else set()
+
+
+def _may_be_plumbing(graph: Graph, node: Node) -> bool:
+    matters = is_guard(node) or is_control(node) or not graph.results.isdisjoint(node.outputs)
+    return node.stage == FORWARD and place_of(node) is TOP and not (matters or node.stream)
+
+
+def set_aside(outline: Outline, fold: Fold, things: Collection[Node | Value]) -> None:
+    """In each group, put the leaves of these nodes or inputs into one box."""
+    for group in outline.groups() if things else ():
+        members = [item for item in group.children if not item.children and item.subject in things]
+        if group.is_plain and len(members) > FEW:
+            box = outline.gather(members, fold, f"{fold} of {outline.title} in {group.key}")
+            stays = (item for item in group.children if item.parent is group or item is members[0])
+            group.children = [box if item is members[0] else item for item in stays]
+
+
+def gather_calls(outline: Outline, fewest: int) -> None:
+    """One box for the ops by which one line rearranges its data, as `np.stack` and `x[:, t]` do."""
+
+    def line(item: Item) -> Hashable:
+        node = item.subject
+        if item.children or item.beside or not isinstance(node, Node) or is_port(node):
+            return item
+        moves = node.definition.kind is Kind.VIEW or node.primitive == "concat"
+        return node.source if moves and node.source and node.source.line else item
+
+    def is_one_call(items: list[Item]) -> bool:
+        nodes = [item.subject for item in items if isinstance(item.subject, Node)]
+        if nodes[0].stage != FORWARD:
+            return len(items) > FEW
+        is_split = len({node.op for node in nodes}) == 1 and len(nodes) > 2
+        return is_split or not any(v.named for node in nodes[:-1] for v in node.outputs)
+
+    _gather_runs(outline, outline.groups(), Fold.CALL, line, fewest, is_one_call)
+
+
+def gather_loose_ops(outline: Outline, small: int) -> None:
+    """Fold the stretches of ops between a large model's scopes, so that its outline shows."""
+
+    def is_outline(group: Item) -> bool:
+        scoped = sum(item.size for item in group.children if item.is_scope or item.pages)
+        return 2 * scoped >= group.whole().size > small
+
+    def loose(item: Item) -> Hashable:
+        return isinstance(item.subject, Node) or item.fold is Fold.CALL or item
+
+    _gather_runs(outline, list(filter(is_outline, outline.groups())), Fold.RUN, loose, FEW + 1)
+
+
+def _gather_runs(
+    outline: Outline,
+    groups: Sequence[Item],
+    fold: Fold,
+    key: Callable[[Item], Hashable],
+    fewest: int,
+    accepts: Callable[[list[Item]], bool] = bool,
+) -> None:
+    for group in (group for group in groups if group.is_plain and not group.pages):
+        children, group.children = group.children, []
+        for _, stretch in itertools.groupby(children, key):
+            items = list(stretch)
+            is_run = len(children) > len(items) >= fewest and accepts(items)
+            group.children += [outline.gather(items, fold)] if is_run else items
+
+
+def cut_crowds(outline: Outline) -> None:
+    for group in outline.groups():
+        while len(group.children) > MOST_CHILDREN and not group.pages:
             crowd = group.children
             starts = range(0, len(crowd), RUN_LENGTH)
             group.children = [outline.gather(crowd[at : at + RUN_LENGTH]) for at in starts]
 
 
-def _cut_into_blocks(outline: Outline, group: Item, token: Token) -> None:
-    """Where the same ops come again and again, as from a loop, make a block of each turn."""
-    crowd = group.children
-    if 2 * sum(bool(item.children) for item in crowd) > len(crowd):
-        return
-    start, period, count = repetition(list(map(token, crowd)))
-    if period < 3 or count < 2:
-        return
-    blocks = []
-    for turn in range(count):
-        number = count - turn if outline.upward else turn + 1
-        block = outline.gather(crowd[start + turn * period : start + (turn + 1) * period])
-        block.subject = (f"repeat {number}",)
-        blocks.append(block)
-    group.children = [*crowd[:start], *blocks, *crowd[start + count * period :]]
+def drop_idle_frames(outline: Outline, small: bool) -> None:
+    """A module that is one op is one box. A list of modules has no frame: they bear its name."""
+    for group in reversed(outline.groups()[1:]):  # inner ones first
+        path, first = group.subject, group.children[0]
+        is_module = isinstance(path, tuple) and (bool(kind_of(path)) or not small)
+        if group.size == 1 and (is_module or group.fold is Fold.TURN):
+            group.is_one_op = first.is_one_op or (not first.children and not first.beside)
+            group.selects = first.selects if group.is_one_op else ()
+        elif isinstance(path, tuple) and kind_of(path) in ("", "ModuleList"):
+            members = [member for item in group.children for member in item.pages or [item]]
+            group.is_bare = all(map(_is_numbered, members))
 
 
-def repetition(tokens: Sequence[Hashable]) -> tuple[int, int, int]:
-    """The start, period and count of the longest exact repetition."""
-    numbers: dict[Hashable, int] = {}
-    codes = np.array([numbers.setdefault(token, len(numbers)) for token in tokens])
-    middle = len(codes) // 2
-    # A period must bring back the rarest token that is near the middle.
-    counts = np.bincount(codes)[codes]
-    near = np.arange(max(0, middle - 50), middle + 1)
-    anchor = int(near[np.argmin(np.where(counts[near] > 1, counts[near], len(codes)))])
-    distances = np.abs(np.flatnonzero(codes == codes[anchor]) - anchor)
-    best = (0, 0, 0)
-    for period in np.unique(distances[distances > 0])[:_PERIODS_TRIED].tolist():
-        breaks = np.flatnonzero(np.r_[True, codes[period:] != codes[:-period], True])
-        longest = int(np.argmax(np.diff(breaks)))
-        count = int(breaks[longest + 1] - breaks[longest] - 1) // period + 1
-        if count > 1 and count * period > best[1] * best[2]:
-            best = int(breaks[longest]), period, count
-    return best
-
-
-def _gather_repeats(outline: Outline, group: Item) -> None:
-    """Of many numbered blocks, such as layer.0 to layer.47, show the first and fold the rest."""
-    numbered: dict[str, list[Item]] = {}
-    for item in group.children:
-        if isinstance(item.subject, tuple):
-            numbered.setdefault(re.sub(r"\d+", "#", item.subject[-1]), []).append(item)
-    for stem, blocks in numbered.items():
-        if len(blocks) <= FEW_BLOCKS or any(block.parent is not group for block in blocks):
-            continue
-        rest = blocks[:-1] if outline.upward else blocks[1:]
-        crowd = group.children
-        start, end = crowd.index(rest[0]), crowd.index(rest[-1]) + 1
-        # The key is the same in every pane, so that the panes open it together.
-        repeats = outline.gather(crowd[start:end], f"repeats of {stem} in {group.key}")
-        repeats.blocks = len(rest)
-        group.children = [*crowd[:start], repeats, *crowd[end:]]
-
-
-def gather_loose_ops(
-    outline: Outline, is_op: Callable[[Item], bool], fewest: int, small: int
-) -> None:
-    """Fold the stretches of ops between a large model's scopes, so that its outline shows."""
-    for group in [outline.root, *outline.items.values()]:
-        scoped = sum(item.size for item in group.children if isinstance(item.subject, tuple))
-        if 2 * scoped < group.whole().size or group.whole().size <= small:
-            continue
-        children, group.children = group.children, []
-        for loose, stretch in itertools.groupby(children, is_op):
-            items = list(stretch)
-            group.children += [outline.gather(items)] if loose and len(items) > fewest else items
+def _is_numbered(item: Item) -> bool:
+    if item.fold is Fold.TURN:
+        return all(map(_is_numbered, item.children))
+    return isinstance(item.subject, tuple) and item.subject[-1].isdecimal()

@@ -47,14 +47,28 @@ class Face:
     tooltip: str = ""
     step: int | None = None  # the stepper dims it until then
     shade: Shade | None = None
+    brief: str = ""  # the heading of an open group, if that needs less than its box
+    joint: str = " = "  # a module is not the value of its class, so it has a dot
 
     @property
     def lead(self) -> str:
-        return f"{self.name} = " if self.name and self.op else self.name
+        return self.name + self.joint if self.name and self.op else self.name
 
     @property
     def heading(self) -> str:
         return self.lead + self.op
+
+
+@dataclass(frozen=True)
+class Button:
+    """A part of a stack's pager. One that opens no group only names the block in view."""
+
+    text: str
+    opens: str = ""
+
+    @property
+    def width(self) -> float:
+        return max(BUTTON, text.width(self.text, LINE_SIZE) + 10)
 
 
 @dataclass
@@ -100,7 +114,10 @@ class Edge:
     target: str
     label: Tag | None = None
     is_side_branch: bool = False  # it leaves a box that reads nothing, so it may bend
+    is_main: bool = False  # it is on the path through the most ops, which is to be straight
     points: list[tuple[float, float]] = field(default_factory=list)  # joined cubic Béziers
+    leaves: str | None = None  # the key of a stack, if it starts in a block that is out of view
+    enters: str | None = None  # the same for its end
     label_at: tuple[float, float] = (0.0, 0.0)
 
 
@@ -113,6 +130,7 @@ class Frame:
     selects: tuple[str, ...] = ()
     children: list[Box | Frame] = field(default_factory=list)
     edges: list[Edge] = field(default_factory=list)  # those for which it is the innermost frame
+    pager: tuple[Button, ...] = ()
     x: float = 0.0
     y: float = 0.0
     width: float = 0.0

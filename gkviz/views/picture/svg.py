@@ -52,6 +52,8 @@ def draw(root: Frame, title: str) -> Pane:
         map(_frame, frames[1:]),
         map(_edge, edges),
         map(_heading, frames[1:]),
+        map(_pager, frames),
+        root.face.heading and tag("text", root.face.heading, class_="gk-note", y=root.height - 3),
         (_box(each) for box in root.boxes() for each in (box, box.twin) if each),
         (_tag(edge.label, *edge.label_at) for edge in edges if edge.label),
     )
@@ -209,10 +211,36 @@ def _frame(frame: Frame) -> Markup:
     return tag(
         "g",
         _halo(frame.x, frame.y, frame.width, frame.height, 8.0),
+        len(frame.pager) > 1 and tag("path", class_="gk-sheets", d=_sheets(frame)),
         tag("rect", rx=8, class_="gk-shape", **bounds),
         class_=f"gk-frame {frame.face.style}",
         data_key=frame.key,
     )
+
+
+def _sheets(frame: Frame) -> str:
+    """The edges of two blocks behind the one in view."""
+    down, across = frame.height - 16, frame.width - 16
+    starts = ((frame.x + frame.width + by, frame.y + 8 + by) for by in (3, 6))
+    return "".join(f"M{x:.1f} {y:.1f}v{down:.1f}q0 8 -8 8h{-across:.1f}" for x, y in starts)
+
+
+def _pager(frame: Frame) -> Markup:
+    parts, left = [], frame.x + frame.width - 4 - sum(button.width for button in frame.pager)
+    for button in frame.pager:
+        bounds = {"x": left + 1, "y": frame.y + 5, "width": button.width - 2, "height": BUTTON - 2}
+        at = {"x": left + button.width / 2, "y": frame.y + 17}
+        parts.append(
+            tag(
+                "g",
+                button.opens and tag("rect", rx=4, **bounds),
+                tag("text", button.text, class_="gk-line", **at),
+                class_="gk-button gk-pager" if button.opens else None,
+                data_toggles=button.opens or None,
+            )
+        )
+        left += button.width
+    return join(parts)
 
 
 def _heading(frame: Frame) -> Markup:

@@ -104,10 +104,11 @@ class Rows:
         scope, own = _shared_scope(nodes), item.subject
         if isinstance(own, tuple):  # its only child may be a scope further in
             scope = next((scope[:n] for n in range(len(scope), 0, -1) if own[-n:] == scope[:n]), ())
-        if scope and (isinstance(own, tuple) or len(scope) > len(around)):
+        if scope and (isinstance(own, tuple) or len(scope) > len(around)) and not item.blocks:
             return replace(self._module_row(nodes, scope), key=item.key)
-        kind = f"{item.blocks:,} blocks" if item.blocks else counted(len(nodes), "op")
-        row = self.row_of(nodes, item.shown_face.heading, kind)
+        face = item.shown_face
+        titles = (face.name, face.op) if item.blocks else (face.heading, counted(len(nodes), "op"))
+        row = self.row_of(nodes, *titles)
         return replace(row, key=item.key, selects="".join(item.selects[:1]))
 
     def _module_row(self, nodes: Sequence[Node], scope: Scope) -> Row:

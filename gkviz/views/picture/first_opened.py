@@ -1,0 +1,94 @@
+"""Which groups a picture starts with open: those that hold most of it, then as many as fit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from gkviz.ir.scopes import kind_of
+from gkviz.views.picture.outline import Fold, Item, Outline
+from gkviz.views.picture.ranks import ranks_of
+from gkviz.views.picture.repeats import MANY, stem
+
+# The pane of an explorer of the usual size, at the smallest zoom that it starts with.
+_HEIGHT, _ABREAST = 660, 5
+_RANK_HEIGHT, _FRAME_HEIGHT = 54, 36
+_MOST_BOXES, _MOST_TRIES = 40, 30
+
+
+def first_opened(outlines: Sequence[Outline], small: bool) -> frozenset[str]:
+    """A `small` graph shows the inside of every scope that is not a module."""
+    groups = [group for outline in outlines for group in outline.groups()[1:] if group.opens]
+    pages = {page.key for group in groups for page in group.pages}
+    opened = {group.key for group in groups if _must_open(group, small)} - pages
+    opened.update(group.pages[0].key for group in groups if group.pages)
+    # An op is one box, so its gradient is one too.
+    tried = opened | {g.key for outline in outlines for g in outline.groups() if g.is_one_op}
+    for _ in range(_MOST_TRIES):
+        shown = [item for outline in outlines for item in outline.shown(opened)]
+        has_room = len(shown) < _MOST_BOXES * len(outlines)
+        closed = [item for item in shown if has_room and item.key not in tried and _may_open(item)]
+        if not closed:
+            break
+        largest = max(closed, key=lambda item: item.size)
+        # Modules of one class, or of one name, open together or not at all.
+        keys = {item.key for item in closed if _are_peers(item, largest)}
+        tried |= keys
+        if all(_fits(outline, opened | keys) for outline in outlines):
+            opened |= keys
+    return frozenset(opened)
+
+
+def _must_open(group: Item, small: bool) -> bool:
+    if group.starts_open or group.is_bare:
+        return True
+    is_users_own = isinstance(group.subject, tuple) and not kind_of(group.subject)
+    holds_most = 2 * group.size > group.whole().size
+    return (small and is_users_own and not _is_one_of_many(group)) or (
+        holds_most and bool(group.is_scope or group.pages)
+    )
+
+
+def _is_one_of_many(group: Item) -> bool:
+    """Such as `layer3` among eight that differ in width, which are too tall if all are open."""
+    siblings = group.parent.children if group.parent else []
+    return sum(_are_peers(group, each) for each in siblings) >= MANY
+
+
+def _may_open(item: Item) -> bool:
+    """A module of a few ops, such as a Linear, says more as one box."""
+    is_telling = item.size > 4 or any(child.is_scope for child in item.children)
+    is_block = item.is_scope or item.fold is Fold.TURN
+    if is_block and item.parent and any(_is_one_more(item, each) for each in item.parent.children):
+        return False
+    return item.opens and (item.fold in (Fold.STACK, Fold.RUN) or (is_block and is_telling))
+
+
+def _is_one_more(block: Item, stack: Item) -> bool:
+    """Whether it is nearly one of a stack's blocks, such as the last, so that it is no news."""
+    if not stack.pages:
+        return False
+    a, b = block.subject, stack.pages[0].subject
+    return (
+        stem(a[-1]) == stem(b[-1])
+        if isinstance(a, tuple) and isinstance(b, tuple)
+        else block.fold is stack.pages[0].fold
+    )
+
+
+def _are_peers(a: Item, b: Item) -> bool:
+    if a is b or a.parent is not b.parent:
+        return a is b
+    if isinstance(a.subject, tuple) and isinstance(b.subject, tuple):
+        return (kind_of(a.subject) or stem(a.subject[-1])) == (
+            kind_of(b.subject) or stem(b.subject[-1])
+        )
+    return a.fold is b.fold is Fold.TURN
+
+
+def _fits(outline: Outline, opened: Collection[str]) -> bool:
+    if len(list(outline.shown(opened))) > _MOST_BOXES:
+        return False
+    widths = Counter(ranks_of(list(outline.arrows(opened))).values())
+    height = len(widths) * _RANK_HEIGHT + outline.frame_count(opened) * _FRAME_HEIGHT
+    return height <= _HEIGHT and max(widths.values(), default=0) <= _ABREAST

@@ -1,0 +1,59 @@
+"""The dtypes that a model's weights and products use, which show that it is quantised or mixed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from gkviz.arrays.dtypes import is_inexact
+from gkviz.cost.flops import flops_of
+from gkviz.errors import listing
+from gkviz.ir.control import is_control
+from gkviz.ir.estimate import Estimate
+from gkviz.ir.graph import Graph
+from gkviz.ir.op import Kind
+from gkviz.ir.records import Value
+from gkviz.views.text import TIMES
+
+_USUAL = {"float32", "float64"}
+
+
+def precision_text(graph: Graph, estimate: Estimate) -> str:
+    """The commonest dtypes come first. A plain function in full precision needs no word."""
+    sizes: Counter[str] = Counter()
+    for weight in graph.weights:
+        sizes[str(weight.dtype)] += estimate.bytes(weight) // weight.dtype.itemsize
+    weights, products = ([*dict(c.most_common())] for c in (sizes, Counter(_products(graph))))
+    if not weights and _USUAL.issuperset(products):
+        return ""
+    if weights == products:
+        return f"weights and products in {listing(weights)}"
+    parts = {"weights": weights, "products": products}
+    return " · ".join(f"{what} in {listing(dtypes)}" for what, dtypes in parts.items() if dtypes)
+
+
+def _products(graph: Graph) -> Iterator[str]:
+    for node in graph.nodes:
+        if not is_control(node) and flops_of(node) != 0:
+            factors = (_stored(graph, value) or str(value.dtype) for value in node.inputs[:2])
+            yield TIMES.join(dict.fromkeys(factors))
+
+
+def _stored(graph: Graph, value: Value) -> str:
+    """An integer product is imported as one of wide floats, which hold the integers exactly.
+
+    Its operands are only cast and less their zero points. One that is scaled is a true float.
+    """
+    maker = graph.producers.get(value)
+    while maker and (maker.definition.kind is Kind.VIEW or maker.primitive in ("cast", "sub")):
+        if maker.primitive == "sub" and not _is_whole(graph, maker.inputs[1]):
+            break
+        value = maker.inputs[0]
+        if not is_inexact(value.dtype):
+            return str(value.dtype)
+        maker = graph.producers.get(value)
+    return ""
+
+
+def _is_whole(graph: Graph, value: Value) -> bool:
+    return value.is_constant or bool(_stored(graph, value))
