@@ -170,3 +170,19 @@ def test_every_view_fits_a_dark_page_400_pixels_wide(open_page):
     widget.get_by_label("Search").fill("v")
     expect(widget.get_by_role("listbox")).to_be_in_viewport(ratio=0.99)
     check()
+
+
+def test_the_table_of_modules_is_walked_and_folded_by_keys(open_page):
+    def two(x, w):
+        with gk.scope("first"):
+            x = gk.tanh(x @ w)
+        with gk.scope("second"):
+            return gk.tanh(x @ w)
+
+    widget = open_page(gk.explore(two, gk.spec((2, 2)), gk.spec((2, 2))))
+    show_view(widget, "Summary")
+    widget.locator(".gk-board").focus()
+    press(widget, "ArrowDown", "ArrowDown")
+    expect(title(widget)).to_have_text("first")
+    press(widget, "Enter", "ArrowDown")
+    expect(title(widget)).to_have_text("second")

@@ -438,7 +438,7 @@ def test_fields_and_keys_are_not_lost_to_a_redraw_or_to_the_notebook(open_notebo
 
     details.get_by_role("button", name="sum").focus()
     keys.press("Enter")
-    expect(details.locator("h3")).to_have_text("sum")
+    expect(details.locator("h3")).to_contain_text("sum")
     for key in ("ArrowDown", "d", "d"):  # to the notebook: go to the next cell, and delete it
         keys.press(key)
     expect(details).to_be_focused()

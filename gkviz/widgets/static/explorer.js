@@ -125,8 +125,10 @@ export class Explorer {
     if (!target) {
       if (event.target.closest(".gk-canvas")) this.select([]);
     } else if (target.hasAttribute("data-toggles")) {
-      this.stage.toggle(data(target, "toggles"));
-      for (const walk of this.stage.walks) walk.moveTo(data(target, "toggles"));
+      const key = data(target, "toggles");
+      // The arrows go on from this group, or from the selection if that is in it.
+      for (const walk of this.stage.walks) walk.moveTo(target.closest(".gk-selected") ? undefined : key);
+      this.stage.toggle(key);
     } else if (target.hasAttribute("data-does")) {
       this.channel.send({ do: data(target, "does") });
     } else if (target.hasAttribute("data-opens")) {
