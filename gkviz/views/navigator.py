@@ -224,7 +224,9 @@ def _hiding(focus: Focus) -> list[str]:
     return [
         group.key
         for _, item in focus.selected or focus.related[:1]
-        for group in item.chain()[1:]
+        for group in item.chain()[
+            0 if item.parent and item.parent.pages else 1 :
+        ]  # turn to a block
         if group.selects != item.selects or not item.selects  # else the group stands for it
     ]
 

@@ -34,6 +34,30 @@ def graph(widget):
 
 
 @shot(
+    "from tests.openings import gpt2",
+    "graph = gk.from_torch(*gpt2())",
+    "explorer = gk.explore(graph)",
+    "explorer.view, explorer.color = 'summary', 'flops'",
+    "explorer",
+)
+def summary(widget):
+    widget.get_by_role("button", name="transformer.h.0.mlp", exact=True).click()
+
+
+@shot(
+    "import torch",
+    "torch.manual_seed(0)",
+    "layers = [m for _ in range(16) for m in (torch.nn.Linear(64, 64), torch.nn.Sigmoid())]",
+    "model = torch.nn.Sequential(*layers, torch.nn.Linear(64, 1))",
+    "explorer = gk.explore(model, torch.randn(32, 64))",
+    "explorer",
+)
+def vanishing(widget):
+    show_view(widget, "Summary")
+    widget.get_by_label("color", exact=True).select_option(label="gradient norm")
+
+
+@shot(
     "def normalized(x, w):",
     "    h = gk.tanh(x @ w)",
     "    decay = np.linspace(1, 0.5, 32)",

@@ -15,7 +15,7 @@ from gkviz.views.colour.scale import Scale
 from tests.looping import rnn, rnn_arrays
 
 RNG = np.random.default_rng(0)
-X, W1, W2 = (RNG.normal(size=shape) for shape in [(4, 8), (8, 16), (16, 2)])
+X, W1, W2 = ARGUMENTS = [RNG.normal(size=shape) for shape in [(4, 8), (8, 16), (16, 2)]]
 
 
 def two_products(x, w1, w2):
@@ -180,6 +180,14 @@ def test_every_colouring_reaches_into_a_loop(view):
     for colour in KINDS.keys() - {"parameters", "saved"}:
         explorer.color = colour
         assert any("/body/" in name for name in painted(explorer)), colour
+
+
+def test_the_menu_sets_the_trait(explorer):
+    seen = []
+    explorer.observe(lambda change: seen.append(change.new), "color")
+    for colour in ("saved", None):
+        explorer._on_message(explorer, {"do": ["set", ["color"], colour]}, [])
+    assert seen == ["saved", None]
 
 
 def test_a_view_alone_shares_the_colouring(explorer):

@@ -83,6 +83,28 @@ def test_rows_fold_with_the_picture_and_share_its_selection(tied):
     assert "tanh" in words(explorer._focus["card"])
 
 
+def test_repeated_blocks_are_one_row_and_those_inside_it_have_their_totals():
+    def stack(x, weights):
+        for index, (a, b) in enumerate(weights):
+            with gk.scope(f"block{index}"):
+                with gk.scope("up"):
+                    h = gk.tanh(x @ a)
+                with gk.scope("down"):
+                    h = gk.tanh(h @ b)
+                x = x + h * 2
+        return x
+
+    explorer = summary_of(stack, gk.spec((1, 5)), [(gk.spec((5, 2)), gk.spec((2, 5)))] * 8)
+    explorer.selected = "block3.up"
+    rows = table(explorer)
+    assert rows["block0 to block7"][:4] == ["8 \N{MULTIPLICATION SIGN} block", "[1, 5]", "", "320"]
+    assert rows["up"][1:5] == ["[1, 2]", "", "160", "128 B"]
+    assert rows["16 other ops"][4] == "320 B" and marked(explorer) == ["up"]
+    assert "20 FLOPs" in words(explorer._focus["card"])
+    explorer.selected = "block5"
+    assert marked(explorer) == ["block0 to block7"]
+
+
 def test_sizes_are_formulas_until_they_are_bound():
     def layer(x, w):
         h = x @ w

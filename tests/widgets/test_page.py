@@ -12,6 +12,7 @@ from gkviz.views import snapshots
 from tests import models
 from tests.browser import ROOT, WatchedPage, box, search, show_view
 from tests.frontends.inductor_models import Block, X
+from tests.views.test_colour import ARGUMENTS, two_products
 from tests.views.test_pictures import awkward_graph
 
 
@@ -179,3 +180,19 @@ def test_the_modes_the_tape_and_the_jacobian_work(open_page):
     widget.get_by_label("show", exact=True).select_option(label="graph")
     box(widget, "v2_tangent").click()
     expect(details).to_contain_text("v2_tangent = x1_tangent * x2 + x2_tangent * x1")
+
+
+def test_the_summary_and_its_colours_work(open_page):
+    explorer = gk.explore(two_products, *ARGUMENTS)
+    explorer.view, explorer.color = "summary", "flops"
+    widget = open_page(explorer)
+    legend, rows = widget.get_by_label("Legend"), widget.locator(".gk-modules tbody tr")
+    expect(legend).to_contain_text("1.02 kFLOP")
+    box(widget, "y = matmul").click()
+    expect(widget.locator("tr.gk-current")).to_contain_text("256")
+    widget.get_by_label("Open or fold body").click()
+    expect(rows).to_have_count(3)
+    expect(legend).to_contain_text("1.28 kFLOP")
+    widget.get_by_role("button", name="body", exact=True).click()
+    expect(widget.locator(".gk-selected")).to_contain_text("1.28 kFLOP")
+    expect(widget.locator(".gk-details")).to_contain_text("extract(scope='body')")

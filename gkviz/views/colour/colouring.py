@@ -58,8 +58,7 @@ class Colouring:
 
     def scale(self, outlines: Iterable[Outline], opened: Collection[str]) -> Scale | None:
         """It spans the boxes in view, so that opening a group tells its parts apart."""
-        shown = (item for outline in outlines for item in outline.shown(opened))
-        boxes = (item for item in shown if not (item.children and item.key in opened))
+        boxes = (item for outline in outlines for item in outline.boxes(opened))
         numbers = [number for item in boxes for number in self.numbers(item)]
         return Scale.of(numbers, from_zero=self.kind.is_summed) if numbers else None
 

@@ -187,6 +187,10 @@ class Outline:
             if is_open and item.spread:
                 yield item.spread
 
+    def boxes(self, opened: Collection[str]) -> list[Item]:
+        """The leaves and the closed groups that are in view."""
+        return [item for item, is_open, _ in self._view(opened) if not is_open]
+
     def frame_count(self, opened: Collection[str]) -> int:
         return sum(has_frame for _, _, has_frame in self._view(opened))
 
@@ -265,7 +269,7 @@ class Outline:
 
     def arrows(self, opened: Collection[str]) -> dict[Ends, tuple[Ends, list[Link]]]:
         """By the boxes that each is laid out between: the items that it joins, and its links."""
-        boxes = [item for item, is_open, _ in self._view(opened) if not is_open]
+        boxes = self.boxes(opened)
         bundles, is_box = self._bundles(opened), set(boxes).__contains__
         arrows = {ends: (ends, links) for ends, links in bundles.items() if all(map(is_box, ends))}
 

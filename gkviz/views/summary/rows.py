@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +17,9 @@ from gkviz.views.labels import node_label
 from gkviz.views.picture.outline import Item, Outline
 from gkviz.views.scopes import Scoped, scope_label, scope_of
 from gkviz.views.unfolded import is_port
+
+# An item in view, and then the same item in each other block of the stacks around it.
+Peers = tuple[Item, ...]
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Row:
 
 
 class Rows:
+    """Inside repeated blocks, a row has the total of all of them, so that rows add up."""
+
     def __init__(
         self,
         graph: Graph,
@@ -43,7 +49,7 @@ class Rows:
         self._graph, self._outline, self._entries = graph, outline, entries
         self._names = {scoped.path: name for name, scoped in scopes.items()}
         self._scopes = scopes
-        self._made: dict[Item, list[tuple[Row, Item | None]]] = {}
+        self._made: dict[Peers, list[tuple[Row, Peers]]] = {}
 
     @cached_property
     def whole(self) -> Row:
@@ -54,69 +60,77 @@ class Rows:
 
     def shown(self, opened: Collection[str]) -> Iterator[Row]:
         yield self.whole
-        yield from self._inside(self._outline.root, opened, 1)
+        yield from self._inside((self._outline.root,), opened, 1)
 
-    def _inside(self, group: Item, opened: Collection[str], depth: int) -> Iterator[Row]:
-        for row, item in self._rows_of(group):
-            if item and item.key in opened:
-                yield replace(row, depth=depth, is_open=True, key=f"open {row.key}")
-                yield from self._inside(item, opened, depth + 1)
+    def _inside(self, groups: Peers, opened: Collection[str], depth: int) -> Iterator[Row]:
+        if page := groups[0].page(opened):
+            groups = (page, *(each for g in groups for each in g.pages or [g] if each is not page))
+        if groups not in self._made:
+            self._made[groups] = list(self._children(groups))
+        for row, inner in self._made[groups]:
+            if inner and inner[0].is_bare:
+                yield from self._inside(inner, opened, depth)
+            elif inner and inner[0].key in opened:
+                block = inner[0].page(opened)  # a stack's row stands for the block in view
+                selects = self._selects(block) if block else row.selects
+                key = f"open {(block or inner[0]).key}"
+                yield replace(row, depth=depth, is_open=True, key=key, selects=selects)
+                yield from self._inside(inner, opened, depth + 1)
             else:
                 yield replace(row, depth=depth)
 
-    def _rows_of(self, group: Item) -> list[tuple[Row, Item | None]]:
-        if group not in self._made:
-            self._made[group] = list(self._children(group))
-        return self._made[group]
-
-    def _children(self, group: Item) -> Iterator[tuple[Row, Item | None]]:
-        """Each row, with its group if it opens. The ops between modules share the last row."""
-        around = _shared_scope(_nodes_in(group)) if group.parent else ()
-        loose = []
-        for item in group.children:
-            if not (nodes := _nodes_in(item)):
-                continue
-            if len(nodes) > 1:
-                yield replace(self._group_row(item, nodes, around), toggles=item.key), item
-            elif len(scope := scope_of(nodes[0])) > len(around):
-                yield replace(self._module_row(nodes, scope), key=item.key), None
-            elif self._is_plain(nodes[0]):
-                loose.append(nodes[0])
-            else:
-                yield replace(self.op_row(nodes[0]), key=item.key), None
+    def _children(self, groups: Peers) -> Iterator[tuple[Row, Peers]]:
+        """Each row, with its groups if it opens. The ops between modules share the last row."""
+        slots: dict[Hashable, list[Item]] = {}
+        loose: list[Node] = []
+        for group in groups:
+            seen = Counter[Hashable]()
+            for item in group.children:
+                sort = self._sort_of(item)
+                seen[sort] += 1
+                if sort and (group is groups[0] or (sort, seen[sort]) in slots):
+                    slots.setdefault((sort, seen[sort]), []).append(item)
+                else:
+                    loose += _nodes_in(item)
+        for items in slots.values():
+            shown, nodes = items[0], [node for item in items for node in _nodes_in(item)]
+            own = _nodes_in(shown)
+            row = replace(self.row_of(nodes, *self._titles(shown, own)), result=self._result(own))
+            row = replace(row, key=shown.key, selects=self._selects(shown))
+            yield (replace(row, toggles=shown.key), tuple(items)) if len(own) > 1 else (row, ())
         if loose:
             ops = listing(dict.fromkeys(node.op for node in loose), most=3)
             row = self.row_of(loose, counted(len(loose), "other op"), ops)
             row = self.op_row(loose[0]) if len(loose) == 1 else replace(row, result="")
-            yield replace(row, key=f"others in {group.key}"), None
+            yield replace(row, key=f"others in {groups[0].key}"), ()
 
-    def has_no_row(self, leaf: Item) -> bool:
-        """Whether it is among the other ops of its group."""
-        group = leaf.parent or self._outline.root
-        return all(row.key != leaf.key for row, _ in self._rows_of(group))
+    def _sort_of(self, item: Item) -> Hashable:
+        """What an item shares with its peers in other blocks. `None` if it gets no row."""
+        if not (nodes := _nodes_in(item)):
+            return None
+        if item.is_scope or len(nodes) > 1:
+            return "group", item.fold
+        entry = self._entries[nodes[0].name]
+        return nodes[0].op if entry.cost.flops != 0 or entry.weights else None
 
-    def _is_plain(self, node: Node) -> bool:
-        """Whether an op has neither parameters nor products."""
-        entry = self._entries[node.name]
-        return entry.cost.flops == 0 and not entry.weights
+    def is_loose(self, item: Item) -> bool:
+        """Whether it is an op with no module, parameters or products of its own."""
+        return self._sort_of(item) is None
 
-    def _group_row(self, item: Item, nodes: list[Node], around: Scope) -> Row:
-        scope, own = _shared_scope(nodes), item.subject
-        if isinstance(own, tuple):  # its only child may be a scope further in
-            scope = next((scope[:n] for n in range(len(scope), 0, -1) if own[-n:] == scope[:n]), ())
-        if scope and (isinstance(own, tuple) or len(scope) > len(around)) and not item.blocks:
-            return replace(self._module_row(nodes, scope), key=item.key)
+    def _titles(self, item: Item, nodes: list[Node]) -> tuple[str, str]:
+        if scope := _own_scope(item):
+            return scope_label(scope), kind_of(scope) or nodes[0].op * (len(nodes) == 1)
+        if len(nodes) == 1:
+            return node_label(nodes[0]), nodes[0].op
         face = item.shown_face
-        titles = (face.name, face.op) if item.blocks else (face.heading, counted(len(nodes), "op"))
-        row = self.row_of(nodes, *titles)
-        return replace(row, key=item.key, selects="".join(item.selects[:1]))
+        return (face.name, face.op) if face.name else (face.op, counted(len(nodes), "op"))
 
-    def _module_row(self, nodes: Sequence[Node], scope: Scope) -> Row:
-        kind = kind_of(scope) or (nodes[0].op if len(nodes) == 1 else "")
-        row = self.row_of(nodes, scope_label(scope), kind)
-        name = self._names.get(scope, "")
-        is_its_own = name and self._scopes[name].last.stage == nodes[0].stage
-        return replace(row, selects=name if is_its_own else nodes[0].name * (len(nodes) == 1))
+    def _selects(self, item: Item) -> str:
+        """A scope's name selects its forward ops, so a group of backward ones has none."""
+        name, nodes = self._names.get(_own_scope(item), ""), _nodes_in(item)
+        if name and self._scopes[name].nodes[0].stage == nodes[0].stage:
+            return name
+        return nodes[0].name if len(nodes) == 1 else "".join(item.selects[:1])
 
     def op_row(self, node: Node) -> Row:
         return replace(self.row_of([node], node_label(node), node.op), selects=node.name)
@@ -164,8 +178,10 @@ def _nodes_in(item: Item) -> list[Node]:
     return [thing for thing in things if isinstance(thing, Node) and not is_port(thing)]
 
 
-def _shared_scope(nodes: Sequence[Node]) -> Scope:
-    """What the first and the last in sorted order share, all do."""
-    scopes = set(map(scope_of, nodes)) or {()}
-    first, last = min(scopes), max(scopes)
-    return next(first[:n] for n in range(len(first), -1, -1) if first[:n] == last[:n])
+def _own_scope(item: Item) -> Scope:
+    """A group's path may start with its pass, or lack the scope of the loop that it is in."""
+    if not (isinstance(item.subject, tuple) and (nodes := _nodes_in(item))):
+        return ()
+    last, whole = nodes[-1], scope_of(nodes[-1])
+    path = item.subject[item.subject[0] == f"{last.stage} pass" :]
+    return whole[: len(whole) - len(last.scope) + len(path)] if path else ()

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from gkviz.cost.costs import bytes_of
 from gkviz.cost.flops import flops_of, is_uncounted
-from gkviz.cost.wording import count_text, flops_text, size_text
+from gkviz.cost.wording import count_text, flops_text, shortened, size_text
 from gkviz.errors import GkvizError, counted, listing
 from gkviz.ir.records import BACKWARD, FORWARD, Node
 from gkviz.ir.scopes import kind_of
@@ -17,6 +17,7 @@ from gkviz.views.markup import Markup, join, separated, tag
 from gkviz.views.panel import cards
 from gkviz.views.picture.diagram import Diagram
 from gkviz.views.picture.outline import Item
+from gkviz.views.picture.short_sizes import key_to_sizes, short_forms
 from gkviz.views.recipe import Recipe
 from gkviz.views.summary import table
 from gkviz.views.summary.rows import Row, Rows
@@ -36,12 +37,16 @@ class SummaryView(GraphView):
     def make_diagrams(self) -> list[Diagram]:
         self.subject.require_whole()
         diagrams = super().make_diagrams()
+        self.short = short_forms(self.graph)
         self.joint = joint_of(self.graph)
         self.entries = costs_in(self.graph, self.joint)
         self.rows = Rows(self.graph, diagrams[0].outline, self.entries, self.subject.scopes)
         return diagrams
 
     def summary(self) -> list[str]:
+        return [shortened(text, self.short) for text in self._totals()]
+
+    def _totals(self) -> list[str]:
         total, weights = self.rows.whole.cost, self.graph.weights
         forward = sum(e.cost.flops for e in self.entries.values() if e.node.stage == FORWARD)
         held = (
@@ -58,10 +63,20 @@ class SummaryView(GraphView):
         return self.size_fields()
 
     def board_beside(self, opened: Collection[str]) -> Board:
-        rows = list(self.rows.shown(opened))
-        modules = tag("div", table.as_html(rows, self.subject.estimate), class_="gk-scrolls")
-        html = tag("div", tag("h4", "Modules"), modules, self._chart, class_="gk-by-module")
-        return Board(html, [replace(table.drawn(rows), title="Modules")], " ".join(self._caveats))
+        rows, key = list(self.rows.shown(opened)), key_to_sizes(self.graph)
+        modules = tag(
+            "div", table.as_html(rows, self.short, self.subject.estimate), class_="gk-scrolls"
+        )
+        html = tag(
+            "div",
+            tag("h4", "Modules", key and tag("span", f" · {key}")),
+            modules,
+            self._chart,
+            class_="gk-by-module",
+        )
+        return Board(
+            html, [replace(table.drawn(rows, self.short), title="Modules")], " ".join(self._caveats)
+        )
 
     @cached_property
     def _chart(self) -> Markup | None:
@@ -111,8 +126,8 @@ class SummaryView(GraphView):
 
     def _row_keys(self, item: Item) -> list[str]:
         """Its own row, and that of any closed group around it."""
-        keys, node = [f"open {item.key}", *(each.key for each in item.chain())], item.subject
-        if isinstance(node, Node) and item.parent and self.rows.has_no_row(item):
+        keys = [f"open {item.key}", *(each.key for each in item.chain())]
+        if isinstance(item.subject, Node) and item.parent and self.rows.is_loose(item):
             keys.append(f"others in {item.parent.key}")
         return keys
 
@@ -122,13 +137,13 @@ class SummaryView(GraphView):
             nodes = [node for node in scoped.nodes if node.stage == scoped.nodes[0].stage]
             row = self.rows.row_of(nodes, dotted, kind_of(scoped.path))
             can_cut = any(place_of(node) is TOP for node in nodes)
-            return join(_facts(row), can_cut and self._extraction(f"scope={dotted!r}"))
+            return join(self._facts(row), can_cut and self._extraction(f"scope={dotted!r}"))
         graph, thing = self.nearest(name)
         if not isinstance(thing, Node) or graph is not self.graph or is_port(thing):
             value = thing.outputs[0] if isinstance(thing, Node) else thing
             return join(tag("h3", thing.name), f" · {value.type}")
         line = place_of(thing) is TOP and self._extraction(repr(thing.outputs[0].name))
-        return join(_facts(self.rows.op_row(thing)), line)
+        return join(self._facts(self.rows.op_row(thing)), line)
 
     @cached_property
     def _source(self) -> tuple[list[str], str]:
@@ -138,11 +153,9 @@ class SummaryView(GraphView):
         lines, graph = self._source
         return cards.code(";  ".join([*lines, f"{graph}.extract({arguments})"]))
 
-
-def _facts(row: Row) -> Markup:
-    nouns = ("parameters", "FLOPs", "of activations", "saved")
-    texts = [
-        text and f"{text} {noun}" for text, noun in zip(table.figures(row), nouns, strict=True)
-    ]
-    texts[0] = f"parameters tied to {row.tied_to}" if row.tied_to else texts[0]
-    return separated([tag("h3", row.name), row.kind, row.result, *texts], " · ")
+    def _facts(self, row: Row) -> Markup:
+        name, kind, result, *figures = table.cells(row, self.short)
+        nouns = ("parameters", "FLOPs", "of activations", "saved")
+        texts = [text and f"{text} {noun}" for text, noun in zip(figures, nouns, strict=True)]
+        texts[0] = f"parameters {figures[0]}" if row.tied_to else texts[0]
+        return separated([tag("h3", name), kind, result, *texts], " · ")
