@@ -13,7 +13,7 @@ from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD, FORWARD, Node, Origin, Role, Value
 from gkviz.ir.rewrite import Rewriter
-from gkviz.ir.scope_names import nodes_by_scope, scopes_by_name
+from gkviz.ir.scopes import nodes_by_scope, scopes_by_name
 
 Reasons = Mapping[Value, str]  # the forward values that are not to be saved, each with why
 

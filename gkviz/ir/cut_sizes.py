@@ -71,9 +71,9 @@ def _renamed(graph: Graph, size: Polynomial, known: Set[str]) -> Graph | None:
 
     No op can tell if putting the formula back for the name gives every size as it was.
     """
+    name = Namer(graph.all_sizes).claim(_name_for(graph, size))
     size //= math.gcd(*size.terms.values())  # a call can solve `12*N` for `N`
-    name = re.sub(r"\W+", "_", size.text.replace("//", " over ").replace("-", " less ")).strip("_")
-    new = unknown_size() if is_unknown(size) else symbol(Namer(graph.all_sizes).claim(name))
+    new = unknown_size() if is_unknown(size) else symbol(name)
 
     def survives(thing: Any, trial: Mapping[str, Size]) -> bool:
         return bool(substitute(substitute(thing, trial), {name_of_size(new): size}) == thing)
@@ -83,6 +83,16 @@ def _renamed(graph: Graph, size: Polynomial, known: Set[str]) -> Graph | None:
             rules = tuple(c for c in graph.constraints if survives((c.left, c.right), trial))
             return with_sizes(replace(graph, constraints=rules), trial)
     return None
+
+
+def _name_for(graph: Graph, size: Polynomial) -> str:
+    """`B_T` for a product of names. Any other is called after its axis, as in `h_dim2`."""
+    factors, *others = size.terms
+    if not others and all(atom.kind == "name" for atom in factors):
+        return "_".join(atom.text for atom in factors)
+    axes = ((v, i) for v in graph.inputs for i, n in enumerate(v.type.sizes or ()) if n == size)
+    value, axis = next(axes)
+    return re.sub(r"\W+", "_", value.name).strip("_") + f"_dim{axis}"
 
 
 def _inverses(size: Polynomial, new: Polynomial, known: Set[str]) -> Iterator[Mapping[str, Size]]:

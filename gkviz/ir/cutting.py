@@ -15,7 +15,7 @@ from gkviz.ir.dependence import live_nodes
 from gkviz.ir.guards import is_guard
 from gkviz.ir.records import BACKWARD, Node, Value, sizes_in
 from gkviz.ir.rewrite import Rewriter
-from gkviz.ir.scope_names import Scope, nodes_by_scope, scopes_by_name
+from gkviz.ir.scopes import Scope, nodes_by_scope, scopes_by_name
 from gkviz.ir.signature import Argument, Signature
 from gkviz.ir.stacking import with_stack
 
