@@ -4,7 +4,7 @@ BIN := .venv/bin
 # pip compiles nothing at install, so each module must be cached when it is first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test gpu claims sweep cuda huggingface opinfo onnx-cases flax programs writes released lint versions bench docs notebooks screenshots
+.PHONY: lab test gpu claims sweep cuda huggingface opinfo onnx-cases flax programs writes released lint versions hosts bench docs notebooks screenshots
 
 lab: .venv/lab.stamp
 	$(BIN)/jupyter trust notebooks/*.ipynb
@@ -41,6 +41,15 @@ lint: .venv/dev.stamp
 
 versions:
 	$(PYTHON) -m tests.versions $(ARGS)
+
+# Notebook 7, Voila and marimo get an environment of their own. It needs Chromium.
+hosts: build/hosts/hosts.stamp
+	build/hosts/bin/pytest --noconftest tests/widgets/hosts.py $(ARGS)
+
+build/hosts/hosts.stamp: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable . marimo notebook voila playwright pytest
+	touch $@
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -55,30 +55,41 @@ class WatchedPage:
 @contextmanager
 def lab_server(folder):
     """Run `gkviz lab` on loopback with settings of its own, and give its address."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     home = folder / ".jupyter"
     for plugin, values in QUIET.items():
         path = home / "lab" / "user-settings" / f"{plugin.replace(':', '/')}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
-    folders = {f"JUPYTER_{kind}_DIR": str(home) for kind in ("CONFIG", "DATA", "RUNTIME")}
-    environment = {**os.environ, **folders, "IPYTHONDIR": str(home), "PYTHONPATH": str(ROOT)}
     command = [sys.executable, "-c", "from gkviz.cli import main; main()", "lab", f"--dir={folder}"]
-    command += ["--no-browser", "--ip=127.0.0.1", f"--port={port}", "--ServerApp.port_retries=0"]
+    command += ["--no-browser", "--ip=127.0.0.1", "--ServerApp.port_retries=0"]
     command += [f"--IdentityProvider.token={TOKEN}", "--LabApp.expose_app_in_browser=True"]
     command += ["--LabApp.extension_manager=readonly", "--LabApp.news_url=None"]
     command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    with server(folder, command, "/api") as address:
+        yield address
+
+
+@contextmanager
+def server(folder, command, ready, **variables):
+    """Run a command on a free port, and give its address once the path `ready` answers."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    home = folder / ".jupyter"
+    home.mkdir(exist_ok=True)
+    variables |= {f"JUPYTER_{kind}_DIR": str(home) for kind in ("CONFIG", "DATA", "RUNTIME")}
+    environment = {**os.environ, **variables, "IPYTHONDIR": str(home), "PYTHONPATH": str(ROOT)}
     address, log = f"http://127.0.0.1:{port}", home / "server.log"
     with log.open("w") as output:
-        server = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+        process = subprocess.Popen(
+            [*command, f"--port={port}"], cwd=folder, env=environment, stdout=output, stderr=output
+        )
     try:
-        _wait_for(f"{address}/api", server, log)
+        _wait_for(address + ready, process, log)
         yield address
     finally:
-        server.terminate()
-        server.wait(30)
+        process.terminate()
+        process.wait(30)
 
 
 def _wait_for(url, server, log):

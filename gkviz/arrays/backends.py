@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib
+import sys
 import time
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -13,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from gkviz.arrays import dtypes
+from gkviz.arrays.dispatcher import on_stream
 from gkviz.arrays.gpu import is_on_gpu, is_on_host, mixed_error
 from gkviz.arrays.torch_tensors import is_torch_tensor, torch_array
 from gkviz.errors import DTypeError, GkvizError
@@ -219,3 +222,18 @@ def _resident(cupy: Any, copies: dict[tuple[int, int], Any], array: np.ndarray) 
         copies[key] = _to_gpu(cupy, array)
         weakref.finalize(array, copies.pop, key, None)
     return copies[key]
+
+
+def current_placement() -> Callable[[], AbstractContextManager[None]]:
+    """A way for another thread to use this one's device and stream, which CuPy keeps per thread."""
+    cupy = sys.modules.get("cupy")
+    if cupy is None or unavailable("cupy"):
+        return nullcontext
+    device, stream = cupy.cuda.Device().id, cupy.cuda.get_current_stream()
+
+    @contextmanager
+    def placed() -> Iterator[None]:
+        with cupy.cuda.Device(device), on_stream(cupy, stream):
+            yield
+
+    return placed

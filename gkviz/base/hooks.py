@@ -25,10 +25,24 @@ run_plan = _late("gkviz.runtime.runner", "run_plan")
 kernel_source = _late("gkviz.runtime.listing", "kernel_source")
 progress_bar = _late("gkviz.widgets.progress_bar", "progress_bar")
 display = _late("gkviz.widgets.explore", "display")
+shown = _late("gkviz.widgets.explore", "shown")
 explore = _late("gkviz.widgets.explore", "explore")
 to_graphviz = _late("gkviz.views.digraph", "to_graphviz")
 save = _late("gkviz.saved.writer", "save")
 reduce = _late("gkviz.saved.pickling", "reduce")
+
+
+class Explorable:
+    """A result that shows itself as the last expression of a cell."""
+
+    __slots__ = ()
+
+    def _ipython_display_(self) -> None:
+        display(self)
+
+    def _display_(self) -> Any:
+        """The same for marimo, which displays what this gives."""
+        return shown(self)
 
 
 class Immutable:

@@ -25,7 +25,7 @@ PASSED, PARTLY, FAILED = "✓", "◐", "✗"
 
 @public("ok node index explore")
 @dataclass(frozen=True, eq=False, repr=False)
-class Finding(hooks.Immutable):
+class Finding(hooks.Immutable, hooks.Explorable):
     """The verdict of a check. It is true if nothing that it looked at is wrong."""
 
     ok: bool
@@ -68,9 +68,6 @@ class Finding(hooks.Immutable):
     def explore(self) -> Any:
         """The explorer, open at the node at fault."""
         return hooks.explore(self)
-
-    def _ipython_display_(self) -> None:
-        hooks.display(self)
 
     def __repr__(self) -> str:
         width = max((len(label) for label, _ in self.facts), default=0) + 1

@@ -54,7 +54,7 @@ class GraphBreak(NamedTuple):
 
 @public("graph kernels boundaries explain run to_graphviz original eliminated graph_breaks")
 @dataclass(frozen=True, eq=False, repr=False)
-class Plan(hooks.Immutable):
+class Plan(hooks.Immutable, hooks.Explorable):
     """A graph of primitives in kernels. It is called like the graph that it was made from."""
 
     graph: Graph  # its nodes are in kernel order
@@ -267,9 +267,6 @@ class Plan(hooks.Immutable):
         inner = sum(len(plan.kernels) for plan in self.parts.values())
         more = f", and {inner} in their regions" if self.parts else ""
         return f"<Plan {self.graph.name}: {len(self.kernels)} kernels{whose}{more}>"
-
-    def _ipython_display_(self) -> None:
-        hooks.display(self)
 
 
 def name_of(reference: Reference) -> str:

@@ -42,7 +42,7 @@ class UnknownNameError(GkvizError, KeyError):
     "run bind extract edit with_parameters save to_graphviz"
 )
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph(hooks.Immutable):
+class Graph(hooks.Immutable, hooks.Explorable):
     """A tensor program. Called with arrays it runs op by op; with traced values it inlines."""
 
     name: str
@@ -278,9 +278,6 @@ class Graph(hooks.Immutable):
 
     def __repr__(self) -> str:
         return f"<Graph {self.name}: {len(self.inputs)} inputs, {len(self.nodes)} nodes>"
-
-    def _ipython_display_(self) -> None:
-        hooks.display(self)
 
 
 def finish(builder: Builder, outputs: Sequence[Value], structure: Tree, **fields: Any) -> Graph:

@@ -27,7 +27,7 @@ from gkviz.views.lent import number_of
 
 _COPIED_BYTES = 1 << 26  # per array
 _MOST_LENT = 16  # graphs that printed Python can still reach, once the controls have moved on
-_NOT_THE_USERS = ("gkviz", "IPython", "decorator")  # the last two show a cell's last line
+_NOT_THE_USERS = ("gkviz", "IPython", "decorator", "marimo")  # the others show a cell's last line
 
 
 class Making(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from gkviz.base.trees import flatten
@@ -83,8 +83,20 @@ def display(thing: Any) -> None:
 
     if type(IPython.get_ipython()).__name__ == "TerminalInteractiveShell":
         print(thing)
-    elif isinstance(thing, Finding) and thing.node is None:
-        report = {"text/html": thing._repr_html_(), "text/plain": repr(thing)}
-        IPython.display.display(report, raw=True)
     else:
-        IPython.display.display(explore(thing))
+        IPython.display.display(shown(thing))
+
+
+def shown(thing: Any) -> Any:
+    """What a notebook shows for a result: an explorer, or the report of a check with no fault."""
+    if isinstance(thing, Finding) and thing.node is None:
+        return _Report({"text/html": thing._repr_html_(), "text/plain": repr(thing)})
+    return explore(thing)
+
+
+@dataclass
+class _Report:
+    forms: dict[str, str]  # by MIME type
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return dict(self.forms)

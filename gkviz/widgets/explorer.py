@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,9 +17,8 @@ import traitlets
 from gkviz.errors import GkvizError, did_you_mean
 from gkviz.ir.records import Node, Value
 from gkviz.views.colour.figures import checked
-from gkviz.views.picture.svg import fitting_its_page
 from gkviz.views.workbench import Workbench
-from gkviz.widgets import assets, export
+from gkviz.widgets import assets, export, stills
 from gkviz.widgets.lifetime import Droppable
 from gkviz.widgets.worker import StoppedError, Worker
 
@@ -41,7 +42,7 @@ class Explorer(Droppable):
     _frame = traitlets.Dict().tag(sync=True)
     _panes: Any = traitlets.List().tag(sync=True)
     _focus = traitlets.Dict().tag(sync=True)
-    _busy = traitlets.Dict().tag(sync=True)
+    _mark = traitlets.Unicode().tag(sync=True)  # a class that only its own stills have
 
     def __init__(
         self, bench: Workbench, view: str, selected: Sequence[str] = (), of: Explorer | None = None
@@ -51,6 +52,7 @@ class Explorer(Droppable):
         self._family: list[Explorer] = of._family if of else []
         self._worker: Worker = of._worker if of else _worker_for(self._family)
         self._stills: list[IPython.display.DisplayHandle] = []
+        self._drawn: tuple[Any, ...] = ()  # the last frame and panes, published or not yet
         self._was_clicked = False
         self._edition = 0  # counts the changes after which the front end must ask things again
         self._stepped_to: tuple[str, tuple[str, ...]] | None = None  # a view and a selection
@@ -58,8 +60,10 @@ class Explorer(Droppable):
         super().__init__(
             view=view, selected=selected, _views=tabs, layout=ipywidgets.Layout(width="100%")
         )
+        self._mark = f"gk-{uuid.uuid4().hex}"
         self.color = bench.subject.colour
         self._family.append(self)
+        stills.include_layouts()
         self.observe(self._recolour, "color")
         self.observe(self._follow, ["view", "selected"])
         self.on_msg(self._on_message)
@@ -88,7 +92,7 @@ class Explorer(Droppable):
     def close(self) -> None:
         """Remove the widget, and let go of its graphs, arrays and pictures."""
         if getattr(self, "_held", None) is not None:
-            self._held, self._stills = None, []
+            self._held, self._stills, self._drawn = None, [], ()
             self._family[:] = [other for other in self._family if other is not self]
             if not self._family:
                 self._worker.stop()
@@ -161,9 +165,13 @@ class Explorer(Droppable):
                 work()
 
     def _on_message(self, widget: Any, message: dict[str, Any], buffers: Any) -> None:
-        """Traits change here, on the kernel's thread, where the user's observers expect to run."""
-        self._was_clicked = True
-        try:
+        """Traits change here, on the kernel's thread, where the user's observers expect to run.
+
+        Each message gets a reply. If that says that work is left, the front end sends a poll.
+        """
+        if "views" in message:
+            return self._count_view(message["views"])
+        with self._clicked():
             match message:
                 case {"view": view}:
                     self.view = view
@@ -173,20 +181,29 @@ class Explorer(Droppable):
                     self.selected = names
                 case {"do": ["set", ["color"], colour]}:
                     self.color = colour
-                case {"views": change}:
-                    return self._count_view(change)
                 case {"stop": _}:
-                    return self._worker.stop()
+                    self._worker.stop()
+                case {"poll": _}:
+                    pass
                 case _:
                     self._worker.submit(partial(self._serve, message))
-            self._worker.submit(self._acknowledge)
+        progress = self._worker.collect()
+        reply = {"done": True} if progress is None else {"progress": progress}
+        return self.send({**reply, "turn": message.get("turn")})
+
+    @contextmanager
+    def _clicked(self) -> Iterator[None]:
+        """Traits that change in here are followed by the worker, and errors become notices."""
+        self._was_clicked = True
+        try:
+            yield
         except GkvizError as error:
             self.send({"notice": str(error)})
         finally:
             self._was_clicked = False
 
-    def _acknowledge(self) -> None:
-        self.send({"done": True})
+    def _say(self, **message: Any) -> None:
+        self._worker.hand_over(partial(self.send, message))
 
     def _serve(self, message: dict[str, Any]) -> None:
         bench = self._bench
@@ -200,24 +217,35 @@ class Explorer(Droppable):
                 is_elsewhere = arguments[1:] != [bench.subject.culprit]
                 self._after_change(shows_fault=action == "check" and is_elsewhere)
             case {"ask": ["index"], "id": ticket}:
-                self.send({"id": ticket, "answer": bench.navigator(self.view).view.index()})
+                self._say(id=ticket, answer=bench.navigator(self.view).view.index())
             case {"ask": ["sheet", *which], "id": ticket}:
-                self.send({"id": ticket, "answer": bench.navigator(self.view).sheet(which)})
+                self._say(id=ticket, answer=bench.navigator(self.view).sheet(which))
             case {"ask": ["export", suffix], "id": ticket}:
                 name = bench.subject.graph.name + suffix
-                self.send({"id": ticket, "answer": {"name": name, "text": self._export(suffix)}})
+                self._say(id=ticket, answer={"name": name, "text": self._export(suffix)})
             case _:
                 self._reveal()
 
     def _after_change(self, shows_fault: bool) -> None:
         bench = self._bench
         place = bench.place_of_fault() if shows_fault else None
-        names = place[1] if place else tuple(filter(bench.subject.knows, self.selected))
-        with self.hold_trait_notifications():
-            self.selected = names
-            self.view = place[0] if place and self._views else self.view
+        lost = [name for name in self.selected if not bench.subject.knows(name)]
         for member in self._family:
             member._edition += 1
+        if place or lost:
+            self._worker.hand_over(partial(self._move, place, lost))
+        else:
+            self._reveal_all()
+
+    def _move(self, place: tuple[str, tuple[str, ...]] | None, lost: list[str]) -> None:
+        """Go to the place of a fault, or else drop the selected names that a change has lost."""
+        with self._clicked(), self.hold_trait_notifications():
+            self.selected = place[1] if place else [n for n in self.selected if n not in lost]
+            self.view = place[0] if place and self._views else self.view
+        self._worker.submit(self._reveal_all)
+
+    def _reveal_all(self) -> None:
+        for member in self._family:
             member._reveal()
 
     def _reveal(self) -> None:
@@ -237,29 +265,26 @@ class Explorer(Droppable):
         except StoppedError:
             frame = bench.failure(view, None)
         frame = {**frame, "view": view, "edition": self._edition}
-        changed = (frame, panes) != (self._frame, self._panes)
+        changed = (frame, panes) != self._drawn
+        self._drawn = frame, panes
+        still = self._still() if self._stills and changed and "error" not in frame else None
+        self._worker.hand_over(partial(self._publish, frame, panes, focus, still))
+
+    def _publish(self, frame: Any, panes: Any, focus: Any, still: dict[str, str] | None) -> None:
+        if self._held is None:
+            return
         with self.hold_sync():
             self._frame, self._panes, self._focus = frame, panes, focus
-        for handle in self._stills if changed and "error" not in frame else ():
-            handle.update(self._still(), raw=True)
+        for handle in self._stills if still else ():
+            handle.update(still, raw=True)
 
     def _still(self) -> dict[str, str]:
         with self._worker.in_turn():
             svg = export.to_svg(self._bench, self.view)
-        return {"image/svg+xml": fitting_its_page(svg), "text/plain": repr(self)}
+        return stills.still(svg, self._mark, repr(self))
 
     def _ipython_display_(self) -> None:
-        """Two outputs: the widget, and a picture that shows once the widget is gone.
-
-        In one output, a notebook reopened without its kernel would show an error and no picture.
-        """
-        still, bundle = self._still(), self._repr_mimebundle_()
-        data, metadata = bundle if isinstance(bundle, tuple) else (bundle, None)
-        IPython.display.display(
-            {**(data or {}), "text/plain": repr(self)}, metadata=metadata, raw=True
-        )
-        if handle := IPython.display.display(still, raw=True, display_id=True):
-            self._stills.append(handle)
+        stills.display_with_stills(self)
 
     def __repr__(self) -> str:
         if self._held is None:
@@ -270,12 +295,8 @@ class Explorer(Droppable):
 
 
 def _worker_for(family: list[Explorer]) -> Worker:
-    def report(busy: dict[str, Any]) -> None:
-        for member in family:
-            member._busy = busy
-
     def fail(notice: str) -> None:
         for member in family:
-            member.send({"notice": notice})
+            member._say(notice=notice)
 
-    return Worker(report, fail)
+    return Worker(fail)

@@ -29,6 +29,8 @@ class Droppable(anywidget.AnyWidget):
             _instances.pop(comm.comm_id, None)
             comm.close()
             layout.close()
+        # marimo closes the comm of a cell that runs again, and no view can then report its end.
+        _displayed.difference_update([w for w in _displayed if getattr(w.comm, "_closed", False)])
         self._on_screen = 0  # how many of its views the front end has drawn and not removed
         super().__init__(**traits)
         self._own_layout = self.layout

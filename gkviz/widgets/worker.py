@@ -1,20 +1,27 @@
-"""Doing an explorer's work one job at a time, with progress, and so that it can be stopped."""
+"""Doing an explorer's work one job at a time, with progress, and so that it can be stopped.
+
+A click's job runs in a thread, which leaves the kernel free to hear Stop. That thread never speaks
+to the front end, since some hosts deliver only what is sent while one of its messages is handled.
+It leaves its results with `hand_over`, and the front end keeps asking until they have all come.
+"""
 
 from __future__ import annotations
 
 import threading
-import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gkviz.arrays.backends import current_placement
 from gkviz.base.progress import listening
 from gkviz.errors import GkvizError
 from gkviz.widgets.progress_bar import progress_bar
 
-_REPORT_EVERY = 0.15  # seconds
+_PATIENCE = 0.1  # seconds for which one message may keep the kernel from the next
+
+Job = Callable[[], object]
 
 
 class StoppedError(Exception):
@@ -22,20 +29,18 @@ class StoppedError(Exception):
 
 
 class Worker:
-    """A click's job runs in a thread, which leaves the kernel free to hear Stop."""
-
-    def __init__(
-        self, report: Callable[[dict[str, Any]], None], fail: Callable[[str], None]
-    ) -> None:
-        self._report, self._fail = report, fail
+    def __init__(self, fail: Callable[[str], None]) -> None:
+        self._fail = fail
         self._working = threading.RLock()  # held for the length of a job
-        self._queueing = threading.Lock()
-        self._jobs: deque[Callable[[], None]] = deque()
+        self._queueing = threading.Condition()
+        self._jobs: deque[Job] = deque()
+        self._results: deque[Job] = deque()
         self._thread: threading.Thread | None = None
         self._stopping = False
-        self._reported = 0.0
+        self._progress: dict[str, Any] = {}
+        self._as_in_the_cell = current_placement()
 
-    def submit(self, job: Callable[[], None]) -> None:
+    def submit(self, job: Job) -> None:
         with self._queueing:
             if job not in self._jobs:
                 self._jobs.append(job)
@@ -48,6 +53,24 @@ class Worker:
             self._jobs.clear()
             self._stopping = self._thread is not None
 
+    def hand_over(self, result: Job) -> None:
+        """Have the kernel's thread do what changes a trait or sends a message."""
+        if threading.current_thread() is self._thread:
+            self._results.append(result)
+        else:
+            result()
+
+    def collect(self) -> dict[str, Any] | None:
+        """Wait a moment, and take what was handed over. Gives the progress of any work left."""
+        while True:
+            with self._queueing:
+                is_idle = self._queueing.wait_for(lambda: self._thread is None, _PATIENCE)
+            self._take_results()  # which may submit more
+            if not is_idle:
+                return self._progress
+            if self._thread is None and not self._results:
+                return None
+
     @contextmanager
     def in_turn(self) -> Iterator[None]:
         """For work that a cell asks for. It runs there, where interrupting the kernel stops it."""
@@ -55,13 +78,17 @@ class Worker:
             yield
             return
         with self._working, progress_bar():
+            self._take_results()  # or they would overwrite this work's
             yield
+
+    def _take_results(self) -> None:
+        while self._results:
+            self._results.popleft()()
 
     def _drain(self) -> None:
         while job := self._next():
-            self._reported = time.monotonic()
             try:
-                with self._working, listening(self._listen):
+                with self._working, listening(self._listen), self._as_in_the_cell():
                     job()
             except StoppedError:
                 self._fail("Stopped.")
@@ -69,19 +96,17 @@ class Worker:
                 self._fail(str(error))
             except Exception as error:  # a thread's traceback would reach no cell
                 self._fail("".join(traceback.format_exception_only(error)))
-            self._report({})
 
-    def _next(self) -> Callable[[], None] | None:
+    def _next(self) -> Job | None:
         with self._queueing:
-            self._stopping = False
+            self._stopping, self._progress = False, {}
             if self._jobs:
                 return self._jobs.popleft()
             self._thread = None
+            self._queueing.notify_all()
             return None
 
     def _listen(self, label: str, done: int, total: int) -> None:
         if self._stopping:
             raise StoppedError
-        if (now := time.monotonic()) - self._reported > _REPORT_EVERY:
-            self._reported = now
-            self._report({"label": label, "done": done / total})
+        self._progress = {"label": label, "done": done / total}

@@ -377,6 +377,21 @@ def test_a_saved_notebook_shows_its_pictures_with_no_kernel(open_notebook, lab, 
     notebook.faults[:] = [fault for fault in notebook.faults if "model not found" not in fault]
 
 
+def test_a_refused_screen_grows_the_cell_and_a_restarted_kernel_is_reported(open_notebook):
+    notebook = open_notebook(SETUP + "gk.trace(small, *small_arguments())", height=1200)
+    widget = notebook.explorer(0)
+    expect(notebook.cell(0).locator(".jp-RenderedSVG img")).to_be_attached()
+    expect(notebook.cell(0).locator(".jp-RenderedSVG img")).to_be_hidden()
+    widget.evaluate("root => { root.requestFullscreen = () => Promise.reject(new TypeError()); }")
+    for height in ("1020px", "680px"):
+        widget.get_by_title("Fill the screen").click()
+        expect(widget).to_have_css("height", height)
+
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    box(widget, "h = gelu").click()
+    expect(widget.get_by_role("status").first).to_contain_text("kernel is gone. Run the cell again")
+
+
 def test_the_tour_opens_with_its_pictures(lab):
     _, browser, address = lab
     notebook = Notebook(browser, address, None)

@@ -60,7 +60,7 @@ class Match:
 
 @public("before after matches counts")
 @dataclass(frozen=True, eq=False, repr=False)
-class Diff(hooks.Immutable):
+class Diff(hooks.Immutable, hooks.Explorable):
     """Every node of both graphs and of their branches and loops, each in exactly one match.
 
     A plan stands for its `.graph`.
@@ -114,9 +114,6 @@ class Diff(hooks.Immutable):
 
     def __repr__(self) -> str:
         return self.text(_LINES_SHOWN)
-
-    def _ipython_display_(self) -> None:
-        hooks.display(self)
 
     def text(self, most: int | None = None) -> str:
         """The counts, and a line for each match that is not kept, up to `most` lines."""

@@ -1,4 +1,13 @@
-/** The line to Python: requests and answers, and a note on the picture while one is awaited. */
+/**
+ * The line to Python: requests and answers, and a note on the picture while one is awaited.
+ * Python speaks only in reply, so while it reports progress it is asked again.
+ */
+
+const SILENCE = 5000; // milliseconds; Python replies to every message within a fraction of that
+const NO_KERNEL = "This explorer's kernel is gone. Run the cell again.";
+const NO_ANSWER =
+  "Python has not answered. If another cell is running, this waits for it. " +
+  "If the kernel was restarted, run this cell again.";
 
 export class Channel {
   /** @param {object} model */
@@ -9,26 +18,37 @@ export class Channel {
     this.onNotice = () => {};
     this.text = html("span");
     this.bar = html("progress");
-    this.stop = button("Stop", "Stop this work", () => model.send({ stop: true }));
+    this.stop = button("Stop", "Stop this work", () => this.post({ stop: true }));
     this.dismiss = button("OK", "Hide this message", () => this.show(""));
     const parts = [this.text, this.bar, this.stop, this.dismiss];
     this.element = html("div", { class: "gk-toast", role: "status" }, ...parts);
-    this.receive = this.receive.bind(this);
-    this.showProgress = this.showProgress.bind(this);
-    model.on("msg:custom", this.receive);
-    model.on("change:_busy", this.showProgress);
+    this.listeners = {
+      "msg:custom": (message) => this.receive(message),
+      // Jupyter's own events, for a kernel that has restarted or shut down, and a closed widget.
+      comm_live_update: (widget) => (this.isDead = widget?.comm_live === false),
+      "comm:close": () => (this.isDead = true),
+    };
+    for (const entry of Object.entries(this.listeners)) model.on(...entry);
     this.show("");
   }
 
   destroy() {
-    this.model.off("msg:custom", this.receive);
-    this.model.off("change:_busy", this.showProgress);
+    clearTimeout(this.silence);
+    for (const entry of Object.entries(this.listeners)) this.model.off(...entry);
   }
 
   send(message) {
     this.bar.removeAttribute("value");
     this.show("waiting", "Waiting for Python…");
-    this.model.send(message);
+    this.post(message);
+  }
+
+  /** Only the reply to the latest turn counts, so that many clicks or views make one poll. */
+  post(message) {
+    if (this.isDead) return this.receive({ notice: NO_KERNEL });
+    this.turn = Math.random().toString(36);
+    this.silence ??= setTimeout(() => this.show("notice", NO_ANSWER), SILENCE);
+    this.model.send({ ...message, turn: this.turn });
   }
 
   /** Resolves to the answer, or to nothing if Python sends a notice in its place. */
@@ -40,7 +60,10 @@ export class Channel {
     });
   }
 
-  receive({ id, answer, notice, done }) {
+  receive({ id, answer, notice, done, progress, turn = this.turn }) {
+    clearTimeout(this.silence);
+    this.silence = null;
+    if (this.text.textContent === NO_ANSWER) this.show("waiting", "Waiting for Python…");
     for (const [ticket, resolve] of this.awaited) {
       if (ticket !== id && !notice) continue;
       this.awaited.delete(ticket);
@@ -49,15 +72,17 @@ export class Channel {
     if (notice) {
       this.show("notice", notice);
       this.onNotice();
+    } else if (turn !== this.turn) return;
+    else if (progress) {
+      this.showProgress(progress);
+      this.post({ poll: true });
     } else if (done && this.state === "waiting") this.show("");
   }
 
-  showProgress() {
-    const { label, done } = this.model.get("_busy");
-    if (label) {
-      this.bar.value = done;
-      this.show("waiting", `${label}…`);
-    } else if (this.state === "waiting") this.show("");
+  showProgress({ label, done }) {
+    if (!label) return;
+    this.bar.value = done;
+    this.show("waiting", `${label}…`);
   }
 
   /** @param {"" | "waiting" | "notice"} state */

@@ -102,9 +102,14 @@ export class Explorer {
     return menu;
   }
 
-  toggleFullScreen() {
-    if (document.fullscreenElement) document.exitFullscreen();
-    else this.root.requestFullscreen();
+  /** A host may refuse the screen, as VS Code does. The cell then grows as high as one. */
+  async toggleFullScreen() {
+    const { style } = this.root.parentElement;
+    try {
+      await (document.fullscreenElement ? document.exitFullscreen() : this.root.requestFullscreen());
+    } catch {
+      style.minHeight = style.minHeight ? "" : `${Math.round(0.85 * screen.availHeight)}px`;
+    }
   }
 
   /**
