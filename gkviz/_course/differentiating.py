@@ -18,6 +18,7 @@ from gkviz._course.marking import (
     require,
     require_array,
     samples,
+    tried,
 )
 
 Function = Callable[..., Any]
@@ -42,7 +43,7 @@ def _require_rule(rule: Function, forward: Function, operands: Sequence[Any], hi
     """`rule(g, y, *operands)` must give the gradient of the last operand."""
     y = forward(*operands)
     g = np.linspace(-1, 2, y.size).reshape(y.shape)
-    given = rule(g, y, *operands)
+    given = tried(rule, g, y, *operands, hint=hint)
     require(
         not close(given, rule(2 * g, y, *operands)) or not np.any(given),
         "Your rule ignores `g`. The chain rule multiplies the local derivative by it.",
@@ -85,7 +86,9 @@ def gradients_by_hand(answer: Any, function: Function, *point: float) -> None:
 def column_grad(answer: Function) -> None:
     g, m, c = samples((3, 4), (3, 4), (3, 1))
     hint = "Which elements of `z` does one element of `c` reach? See also `keepdims`."
-    require_array(answer(g), _differences(np.add, g, [m, c], 1), hint, "The gradient")
+    require_array(
+        tried(answer, g, hint=hint), _differences(np.add, g, [m, c], 1), hint, "The gradient"
+    )
 
 
 @exercise
@@ -95,7 +98,8 @@ def matmul_grads(answer: Function) -> None:
         "x_grad": "Which product of `y_grad` and `w`, with a transpose, is [B, I]?",
         "w_grad": "Which product of `x` and `y_grad`, with a transpose, is [I, O]?",
     }
-    _require_gradients(answer(g, x, w), np.matmul, g, [x, w], hints)
+    given = tried(answer, g, x, w, hint=" ".join(hints.values()))
+    _require_gradients(given, np.matmul, g, [x, w], hints)
 
 
 @exercise

@@ -13,6 +13,8 @@ Check = Callable[..., None]
 
 CHECKS: dict[str, Check] = {}
 
+_SHAPE_WORDS = ("shape", "dimension")  # one is in each of NumPy's errors for a misfit
+
 
 class _BlankError(Exception):
     """The answer still holds the `...` that it came with."""
@@ -79,6 +81,16 @@ def require_array(given: Any, expected: Any, hint: str, what: str = "The result"
     require(close(given, expected), f"{what} has the right shape, but other values. {hint}")
 
 
+def tried(function: Callable[..., Any], *operands: Any, hint: str) -> Any:
+    """The result of an answer. Where NumPy finds that its shapes do not fit, there is a hint."""
+    try:
+        return function(*operands)
+    except ValueError as error:
+        if not any(word in str(error) for word in _SHAPE_WORDS):
+            raise
+        raise _WrongError(f"The shapes in your answer do not fit together. {hint}") from None
+
+
 def number(answer: Any) -> float:
     array = np.asarray(answer)
     require(array.ndim == 0 and array.dtype.kind in "iuf", "Answer with one number.")
@@ -86,11 +98,11 @@ def number(answer: Any) -> float:
 
 
 def names(answer: Any) -> set[str]:
-    """A list of names, or just one."""
+    """A list of names, or a text that has them: "x, h" and ["x, h"] both mean ["x", "h"]."""
     listed = [answer] if isinstance(answer, str) else answer
     is_list = isinstance(listed, list | tuple | set) and all(isinstance(x, str) for x in listed)
     require(is_list, 'Answer with a list of names in quotes, such as ["a", "b"].')
-    return set(listed)
+    return {name for text in listed for name in text.replace(",", " ").split()}
 
 
 def entries(answer: Any, *keys: str) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import gkviz as gk
-from gkviz._course.marking import close, entries, exercise, number, require, samples
+from gkviz._course.marking import close, entries, exercise, number, require, samples, tried
 
 
 @exercise
@@ -25,7 +25,7 @@ def broadcast_shape(answer: Any, a: tuple[Any, ...], b: tuple[Any, ...]) -> None
 @exercise
 def mended_error(answer: Callable[..., Any]) -> None:
     x, w, target = samples((5, 3), (3, 1), (5,))
-    loss = answer(x, w, target)
+    loss = tried(answer, x, w, target, hint="Give the prediction and the target the same shape.")
     require(np.ndim(loss) == 0, "The loss should be one number: the mean of the squared errors.")
     require(
         not close(loss, np.mean((x @ w - target) ** 2)),

@@ -4,6 +4,7 @@ WRONG = {
     "saved_in_picture": [
         ('saved = ["h"]', "on inputs too"),
         ('saved = ["x", "z", "h"]', "No gradient rule reads `z`"),
+        ('saved = "x, z, h"', "No gradient rule reads `z`."),
     ],
     "reason_in_picture": [('code = "CYCLE"', "Shift-click `m`")],
     "broadcast_shape": [('shape = ("B", 1, 4)', "axis 1"), ('shape = ("T", 4)', "as many axes")],
@@ -24,7 +25,11 @@ WRONG = {
         ("column_grad = lambda g: g.sum(axis=1)", "shape [3], but it should be [3, 1]"),
         ("column_grad = lambda g: g.mean(axis=1, keepdims=True)", "other values"),
     ],
-    "matmul_grads": [("matmul_grads = lambda g, x, w: (g @ w.T, g.T @ x)", "is [I, O]")],
+    "matmul_grads": [
+        ("matmul_grads = lambda g, x, w: (g @ w.T, g.T @ x)", "is [I, O]"),
+        ("matmul_grads = lambda g, x, w: (g @ w, x.T @ g)", "with a transpose, is [B, I]"),
+        ("matmul_grads = lambda g, x, w: (g @ w.T, x @ g)", "with a transpose, is [I, O]"),
+    ],
     "log_rule": [
         ("log_rule = lambda g, y, x: 1 / x", "ignores `g`"),
         ("log_rule = lambda g, y, x: g / y", "`y` is the result"),
