@@ -57,6 +57,10 @@ class TraceError(GkvizError):
     """A function did something with a traced value that a graph cannot record."""
 
 
+class FunctionError(TraceError):
+    """A function raised an error of its own, its `__cause__`, while it was traced to be drawn."""
+
+
 class GuardError(GkvizError):
     """A call goes another way than the one that was traced."""
 

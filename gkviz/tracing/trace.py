@@ -16,7 +16,7 @@ from gkviz.arrays.torch_tensors import is_torch_tensor
 from gkviz.base import hooks
 from gkviz.base.source import source_of_error
 from gkviz.base.trees import LEAF, Tree, flatten
-from gkviz.errors import GkvizError, TraceError
+from gkviz.errors import FunctionError, GkvizError, TraceError
 from gkviz.ir.builder import Builder
 from gkviz.ir.graph import Graph, finish
 from gkviz.ir.records import Value
@@ -94,16 +94,21 @@ def trace_until_fault(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     retyped: Mapping[str, Any],
+    catching: type[Exception] = GkvizError,
 ) -> Traced:
     """Like `trace`, but an error in `fn` is returned. `retyped` gives some inputs other dtypes."""
     if not callable(fn):
         remedy = "Write gk.trace(fn, x), not gk.trace(fn(x)). For a matrix's trace use np.trace."
         raise TraceError(f"gk.trace needs a function, not a {type(fn).__name__}", remedy)
-    return trace_into(Tracer(fn, retyped), fn, args, kwargs)
+    return trace_into(Tracer(fn, retyped), fn, args, kwargs, catching)
 
 
 def trace_into(
-    builder: Tracer, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    builder: Tracer,
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    catching: type[Exception] = GkvizError,
 ) -> Traced:
     arguments: list[Argument] = []
 
@@ -130,11 +135,12 @@ def trace_into(
             results, structure = flatten(builder.result(returned), _is_output)
             _check_result(builder.name, results, structure, builder.has_formatted)
             outputs = [value_of(as_tensor(result)) for result in results]
-        except GkvizError as error:
-            error.locate(source_of_error(error))
+        except catching as error:
+            fault = error if isinstance(error, GkvizError) else _wrapped(error)
+            fault.locate(source_of_error(error))
             if not has_begun:
                 raise
-            fault, outputs, structure = error, [_failed_op(builder, error)], LEAF
+            outputs, structure = [_failed_op(builder, fault)], LEAF
         builder.example_of = None
         graph = finish(builder, outputs, structure, signature=Signature(tuple(arguments)))
     call = [*names, *(f"{key}={key}" for key in keywords)]
@@ -156,6 +162,13 @@ def layout_of_example(example: Any) -> Layout | None:
     if isinstance(example, Tensor):
         return None if is_scalar(example) else layout_in_memory(example)
     return layout_of(example) if isinstance(example, np.ndarray) else None
+
+
+def _wrapped(error: Exception) -> FunctionError:
+    """The function's own error, such as that of a failed `assert`, as a fault to draw."""
+    wrapped = FunctionError(f"{type(error).__name__}: {error}".removesuffix(": "))
+    wrapped.__cause__ = error
+    return wrapped.with_traceback(error.__traceback__)
 
 
 def _failed_op(builder: Builder, error: GkvizError) -> Value:

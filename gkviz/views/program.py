@@ -92,9 +92,11 @@ class Given:
     @staticmethod
     def traced(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given:
         def retrace(dtypes: Mapping[str, Any]) -> tuple[Graph, GkvizError | None]:
-            return trace_until_fault(fn, args, kwargs, dtypes)[:2]
+            return trace_until_fault(fn, args, kwargs, dtypes, Exception)[:2]
 
-        graph, fault, examples, call, needs_data = trace_until_fault(fn, args, kwargs, {})
+        graph, fault, examples, call, needs_data = trace_until_fault(
+            fn, args, kwargs, {}, Exception
+        )
         has_data = not any(map(is_spec, examples.values()))
         program = Given.of(graph, examples if has_data else None)
         making = Making("trace", (fn, *args), kwargs, tuple(call[: len(args)]), needs_data)

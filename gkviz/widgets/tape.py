@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from gkviz.base.trees import flatten
-from gkviz.errors import GkvizError, listing
+from gkviz.errors import FunctionError, GkvizError, listing
 from gkviz.gradient.joint import Names
 from gkviz.tracing.tensor import is_example
 from gkviz.tracing.trace import parameter_names
@@ -32,6 +32,8 @@ def tape(
     floats = _meant_as_floats(ints, args, kwargs, wrt)
     args = tuple(float(x) if i in floats else x for i, x in enumerate(args))
     program = program_of(thing, args, kwargs, "gk.tape")
+    if isinstance(program.fault, FunctionError) and program.fault.__cause__:
+        raise program.fault.__cause__
     if program.fault:
         if floats:
             taken = listing(floats.values())

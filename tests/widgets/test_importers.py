@@ -100,3 +100,30 @@ def test_an_imported_composite_has_its_cards_and_a_remedy_that_works():
     assert all(select_everything(gk.explore(graph)).values())
     assert gk.expand(graph, gk.Policy(disable=["bell"])).nodes[0].op == "bell"
     assert check_remedy(graph, options, gk.fuse(graph, **options).explain(*graph.nodes))
+
+
+def unpacks(x):
+    h = x * 2
+    b, t, c = h.shape
+    return h.reshape(b * t, c)
+
+
+def asserts(x):
+    h = x * 2
+    assert h.ndim == 3, "h is a batch of sequences"
+    return h
+
+
+@pytest.mark.parametrize("array", [np.ones, torch.ones, jnp.ones])
+@pytest.mark.parametrize(
+    ("fn", "kind", "said"),
+    [(unpacks, ValueError, "values to unpack"), (asserts, AssertionError, "a batch of sequences")],
+)
+def test_a_function_that_raises_an_error_of_its_own_is_drawn_up_to_there(array, fn, kind, said):
+    explorer = gk.explore(fn, array((2, 3)))
+    assert "mul" in explorer.to_svg()
+    assert said in explorer._frame["banner"]
+    assert ("b, t, c = h.shape" if fn is unpacks else "assert h.ndim") in explorer._focus["card"]
+    for other in (gk.trace, gk.tape):
+        with pytest.raises(kind, match=said):
+            other(fn, np.ones((2, 3)))
