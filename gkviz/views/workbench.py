@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from gkviz.arrays.backends import unavailable
 from gkviz.debug.finding import Finding
-from gkviz.errors import GkvizError
+from gkviz.errors import GkvizError, listing
 from gkviz.ir.graph import Graph
 from gkviz.ir.records import BACKWARD
 from gkviz.views.checks import check
@@ -16,6 +18,7 @@ from gkviz.views.expand_view import ExpandView
 from gkviz.views.fusion_view import FusionView
 from gkviz.views.gradient.base import menus, variant
 from gkviz.views.gradient.forms import gradient_view
+from gkviz.views.markup import join
 from gkviz.views.navigator import Navigator, failed_frame
 from gkviz.views.run_view import RunView
 from gkviz.views.settings import Settings
@@ -45,12 +48,14 @@ class Workbench:
         self.views = views
         self.subject = subject
         self._navigators: dict[str, Navigator] = {}
+        self._made: dict[str, View] = {}  # the last of each view that could be made
         self._toggled: dict[str, dict[str, bool]] = {}  # by view: the groups that the user moved
 
     def navigator(self, view: str) -> Navigator:
         if view not in self._navigators:
             toggled = self._toggled.setdefault(view, {})
-            self._navigators[view] = Navigator(self.views[view](self.subject), toggled)
+            self._made[view] = self.views[view](self.subject)
+            self._navigators[view] = Navigator(self._made[view], toggled)
         return self._navigators[view]
 
     def variants(self, view: str) -> Iterator[Workbench]:
@@ -64,9 +69,15 @@ class Workbench:
         if view == "gradient" and not self.subject.fault:
             settings = self.subject.settings
             frame |= {"controls": menus(settings), "variant": variant(settings)}
+        elif view in self._made:
+            last = copy.copy(self._made[view])
+            last.subject = self.subject  # so that the menus show what is chosen now
+            with suppress(GkvizError):
+                frame["controls"] = join(last.controls())
         return frame
 
-    def set(self, control: list[str], value: Any) -> None:
+    def set(self, control: list[str], value: Any) -> str:
+        """Give a control a value. Returns what else that changed, if the user must be told."""
         if control == ["backend"] and (error := unavailable(value)):
             raise error
         if control[0] == "expand":
@@ -77,17 +88,19 @@ class Workbench:
             )
             control, value = ["policy"], self.subject.settings.policy.switched(op, value)
         settings = self.subject.settings.changed(control, value)
+        lost = []
         if settings.split and control[0] in ("dtype", "training", "recompute", "policy"):
             # A split at a value that the change does away with must not block it.
             changed = Subject(self.subject.program, settings, self.subject)
             names = () if changed.fault else changed.unfolded(changed.expanded)
-            kept = (name for name in settings.split if name in names)
-            settings = replace(settings, split=tuple(kept))
+            lost = [name for name in settings.split if name not in names]
+            settings = replace(settings, split=tuple(n for n in settings.split if n not in lost))
         finding = self.subject.finding if control[0] in _SAME_PROGRAM else None
         self._use(settings)
         self.subject.finding = finding
         if self.subject.culprit and not self.subject.knows(self.subject.culprit):
             self.subject.finding = None
+        return f"The graph no longer has {listing(lost)}, so it is not split there." if lost else ""
 
     def reset(self) -> None:
         """Undo what the printed Python stands for."""

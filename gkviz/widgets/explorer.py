@@ -212,7 +212,8 @@ class Explorer(Droppable):
                 bench.navigator(self.view).toggle(key)
                 self._redraw()
             case {"do": [action, *arguments]} if action in _ACTIONS:
-                getattr(bench, action)(*arguments)
+                if notice := getattr(bench, action)(*arguments):
+                    self._say(notice=notice)
                 # A rule's own check has its verdict on the card that asked for it.
                 is_elsewhere = arguments[1:] != [bench.subject.culprit]
                 self._after_change(shows_fault=action == "check" and is_elsewhere)

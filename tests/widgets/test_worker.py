@@ -1,6 +1,7 @@
 """What other hosts need of the explorer, seen from the comm."""
 
 import threading
+import xml.etree.ElementTree as ET
 
 import ipywidgets
 import pytest
@@ -116,3 +117,27 @@ def test_results_give_marimo_something_to_display():
     assert views == ["graph", "gradient", "fusion"]
     passed = gk.find_nan(gk.trace(gk.exp, 1.0), 1.0)
     assert passed.title in passed._display_()._repr_mimebundle_()["text/plain"]
+
+
+def test_a_view_that_fails_after_a_choice_keeps_its_menus():
+    page = Page(gk.explore(lambda x: x + 1, gk.spec("N", "int64")))
+    page.click(do=["set", ["size", "N"], "4"])
+    for view in ("types", "expand", "fusion", "run"):
+        page.click(view=view)
+        page.click(do=["set", ["training"], True])
+        assert "nothing to differentiate" in page.explorer._frame["error"]
+        menu = ET.fromstring(f"<p>{page.explorer._frame['controls']}</p>").find(".//select")
+        assert [o.text for o in menu if "selected" in o.attrib] == ["forward + backward"]
+        page.click(do=["set", ["training"], False])
+        assert "error" not in page.explorer._frame
+    assert page.explorer._bench.subject.settings.sizes == {"N": 4}
+
+
+def test_keeping_an_op_whole_says_which_split_that_drops(page):
+    expanded = page.explorer._bench.subject.expanded
+    inner = next(node.name for node in expanded.nodes if node.op == "erf")
+    for name in (inner, "z"):
+        page.click(do=["set", ["split", name], True])
+    page.click(do=["set", ["expand", "gelu"], False])
+    assert page.notices == [f"The graph no longer has {inner}, so it is not split there."]
+    assert page.explorer._bench.subject.settings.split == ("z",)

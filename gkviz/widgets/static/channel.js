@@ -80,7 +80,7 @@ export class Channel {
   }
 
   showProgress({ label, done }) {
-    if (!label) return;
+    if (!label || this.state === "notice") return;
     this.bar.value = done;
     this.show("waiting", `${label}…`);
   }
