@@ -147,6 +147,12 @@ class Builder:
     def literal(self, number: Any, dtype: DType, *, weak: bool = False) -> Value:
         return Value(TensorType((), dtype), str(number), "A literal.", data=number, weak=weak)
 
+    def add(self, node: Node) -> None:
+        """Record a new node. Unless they get better names, its results are named after its op."""
+        self.nodes.append(node)
+        for value in node.outputs:
+            self.names.wish(value, node.op.rpartition("::")[2], chosen=False)
+
     def new_stream(self, count: int = 1) -> tuple[int, ...]:
         """Take `count` streams of random numbers, and give the first."""
         self._streams += count

@@ -82,9 +82,7 @@ def emit(
         defines=defines,
         recompute=builder.recompute,
     )
-    builder.nodes.append(node)
-    for value in node.outputs:
-        builder.names.wish(value, op.name.rpartition("::")[2], chosen=False)
+    builder.add(node)
     return node, structure
 
 

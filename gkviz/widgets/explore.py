@@ -31,12 +31,14 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     """
     # Imported here so that `import gkviz` does not load Jupyter.
     from gkviz.views.opening import first_place, workbench_for
+    from gkviz.views.picture import engines
     from gkviz.widgets.explorer import Explorer
     from gkviz.widgets.progress_bar import progress_bar
 
     is_complete = isinstance(thing, Diff) or (isinstance(thing, Plan) and thing.is_foreign)
     if (is_complete or isinstance(thing, Finding)) and (args or kwargs):
         raise GkvizError("that is to look at, and takes no arguments", "Explore it alone.")
+    engines.prepare()
     with progress_bar():
         bench = workbench_for(
             thing if is_complete else program_of(thing, args, kwargs, "gk.explore")

@@ -7,8 +7,9 @@ ops, one deferred node, the nodes of its function body, a foreign call, or an op
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,7 @@ from gkviz.frontends.onnx.reader import (
     op_name,
     opsets_of,
 )
+from gkviz.frontends.onnx.repeats import Conversion, likeness
 from gkviz.frontends.onnx.scans import import_scan
 from gkviz.frontends.onnx.subgraphs import Owner
 from gkviz.frontends.onnx.unconverted import add_opaque, onnx_types, sentence
@@ -99,20 +101,26 @@ def _build(model: Model, in_range: set[str]) -> Graph:
 
 
 class _Importer(ModelBuilder):
+    def __init__(self, model: Model, in_range: set[str]) -> None:
+        super().__init__(model, in_range)
+        self._conversions: dict[Hashable, Conversion | None] = {}
+
     def add_nodes(self, nodes: Sequence[onnx.NodeProto], frame: Frame) -> None:
         formats.check_limit(frame.depth, formats.MAX_NESTING, "levels of nesting", self.model.file)
         ordered, frame = in_order(nodes, self.model.file), replace(frame, nodes=nodes)
+        here = self.here
         for node in ordered if frame.depth else tracked(ordered, "Importing"):
-            node = schemas.with_arguments(node, frame.attrs)
+            if node.attribute:
+                node = schemas.with_arguments(node, frame.attrs)
             if not any(node.output):
                 continue
             if frame.standard:  # the user knows the op, not its parts
                 self._add(node, frame)
                 continue
             source = source_of(node, self.model.file)
-            scope = self.here.scope + scope_within(node, frame.scope)
+            scope = here.scope + scope_within(node, frame.scope)
             try:
-                with self.here.stamping(scope=scope, source=source, calling=op_name(node)):
+                with here.stamping(scope=scope, source=source, calling=op_name(node)):
                     self._add(node, frame)
             except GkvizError as error:
                 given = (frame.values.get(name) for name in node.input)
@@ -123,13 +131,18 @@ class _Importer(ModelBuilder):
                 raise
 
     def _add(self, node: onnx.NodeProto, frame: Frame) -> None:
+        here, names = self.here, list(node.output)
         operands = [self.lookup(name, frame) if name else None for name in node.input]
         values = [value_of(x) for x in operands if isinstance(x, Tensor)]
         guessed = not self.assumed.isdisjoint(values)
-        count, take_back = len(self.here.nodes), self.here.checkpoint()
-        self.here.result = frame.path_to(node)
+        count, take_back = len(here.nodes), here.checkpoint()
+        here.result = frame.path_to(node)
+        key = self._key(node, operands, frame) if self.stand_ins.keys().isdisjoint(values) else None
         try:
-            results = self._translate(node, operands, frame)
+            if conversion := self._conversions.get(key):
+                results = conversion.again(self, operands)
+            else:
+                results = self._translate(node, operands, frame, key)
         except GkvizError as error:
             take_back()
             if frame.in_branch and isinstance(error, MISFITS) and not guessed:
@@ -147,22 +160,32 @@ class _Importer(ModelBuilder):
                 results = add_opaque(self, node, operands, frame, _GUESSED)
             else:
                 results = self._unconverted(node, operands, frame, error.problem)
-        formats.check_limit(len(self.here.nodes), formats.MAX_NODES, "nodes", self.model.file)
+        formats.check_limit(len(here.nodes), formats.MAX_NODES, "nodes", self.model.file)
         if guessed:
-            self.assumed.update(value for new in self.here.nodes[count:] for value in new.outputs)
-        if len(results) < _outputs(node):
+            self.assumed.update(value for new in here.nodes[count:] for value in new.outputs)
+        if len(results) < len(names) and len(results) < _outputs(node):
             raise ModelError(f"it gives {len(results)} outputs, not {_outputs(node)}", CHECK)
-        for name, result in zip(node.output, results, strict=False):
+        for name, result in zip(names, results, strict=False):
             if name in frame.values and not frame.prefix:
                 raise ModelError(f"its output {name!r} is defined twice", CHECK)
             if name:
                 self.define(name, result, frame)
-        if node.name and len(self.here.nodes) > count and not frame.standard:
-            first = value_of(results[0]) if isinstance(results[0], Tensor) else None
-            made = self.here.nodes[count:]
-            makers = [new for new in made if first in new.outputs]
-            makers += filter(is_control, made) if op_name(node) in _CONTROL else ()
-            self.here.names.wish((makers or made)[-1], f"{frame.prefix}{node.name}")
+        if (made := here.nodes[count:]) and node.name and not frame.standard:
+            if len(made) > 1:
+                first = value_of(results[0]) if isinstance(results[0], Tensor) else None
+                makers = [new for new in made if first in new.outputs]
+                makers += filter(is_control, made) if op_name(node) in _CONTROL else ()
+                made = makers or made
+            here.names.wish(made[-1], f"{frame.prefix}{node.name}")
+
+    def _key(self, node: onnx.NodeProto, operands: list[Any], frame: Frame) -> Hashable | None:
+        """What a conversion is remembered by. A copy requires nothing anew, so the constraints
+        must be as they were. Only the main graph's own nodes have one, as nothing takes back what
+        those required; and no Slice has, since each is clamped or not by its name."""
+        if frame.depth or not operands or node.op_type == "Slice" or node.op_type in _CONTROL:
+            return None
+        like = likeness(node, operands)
+        return like and (like, len(self.constraints), len(self.clamped))
 
     def _unconverted(
         self, node: onnx.NodeProto, operands: list[Any], frame: Frame, why: str
@@ -173,7 +196,9 @@ class _Importer(ModelBuilder):
             why = f"{sentence(why)} {sentence(error.problem)}"
             return add_opaque(self, node, operands, frame, why)
 
-    def _translate(self, node: onnx.NodeProto, operands: list[Any], frame: Frame) -> list[Any]:
+    def _translate(
+        self, node: onnx.NodeProto, operands: list[Any], frame: Frame, key: Hashable | None
+    ) -> list[Any]:
         if function := self.model.functions.get(function_key(node)):
             return self._inline(function, node, operands, frame, standard=False)
         domain = domain_of(node)
@@ -196,7 +221,7 @@ class _Importer(ModelBuilder):
         if op_name(node) in CONVERTERS or op_name(node) == "CastLike":
             take_back = self.here.checkpoint()
             try:
-                return self._convert(node, operands, frame)
+                return self._convert(node, operands, frame, key)
             except GkvizError as error:
                 # Only a node that ONNX defines can be called invalid.
                 if self._is_standard(node, frame) and not isinstance(error, UnsupportedError):
@@ -212,7 +237,10 @@ class _Importer(ModelBuilder):
     def _is_standard(self, node: onnx.NodeProto, frame: Frame) -> bool:
         return schemas.schema_of(op_name(node), frame.opsets.get("", 1)) is not None
 
-    def _convert(self, node: onnx.NodeProto, operands: list[Any], frame: Frame) -> list[Any]:
+    def _convert(
+        self, node: onnx.NodeProto, operands: list[Any], frame: Frame, key: Hashable | None
+    ) -> list[Any]:
+        given = operands
         attrs = schemas.attributes(node, self.model.path)
         call = Call(
             op_name(node), frame.opsets.get("", schemas.NEWEST_OPSET), attrs, _outputs(node)
@@ -230,7 +258,13 @@ class _Importer(ModelBuilder):
         if not any(isinstance(known[i], Tensor) for i in static):
             count, take_back = len(self.here.nodes), self.here.checkpoint()
             try:
-                return self._keeping_wanted(node, call.convert(known), count)
+                results = self._keeping_wanted(node, call.convert(known), count)
+                reads_weights = any(known[i] is not operands[i] for i in static)
+                if key and not reads_weights:
+                    self._remember(
+                        key, partial(Conversion.of, self, given, self.nodes[count:], results)
+                    )
+                return results
             except (UnknownRankError, TraceError):  # it needs a rank, or a number for a named size
                 take_back()
         if call.outputs == 1 and not self._is_standard(node, frame):
@@ -243,6 +277,10 @@ class _Importer(ModelBuilder):
                 raise UnsupportedError(f"it gives {lacked}, which gkviz does not have")
             dtypes = [declared.type.dtype for declared in types if declared]
         return defer(call, known, dtypes, Fallback(node, known, dtypes, frame), keys_for(node))
+
+    def _remember(self, key: Hashable, conversion: Callable[[], Conversion | None]) -> None:
+        """Only when it is met a second time, so that a model with no repeats pays little."""
+        self._conversions[key] = conversion() if key in self._conversions else None
 
     def _keeping_wanted(self, node: onnx.NodeProto, results: list[Any], start: int) -> list[Any]:
         """Drop the nodes from `start` on that serve only outputs which the model leaves out."""

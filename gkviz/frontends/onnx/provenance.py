@@ -55,6 +55,8 @@ def scope_of(node: onnx.NodeProto) -> tuple[str, ...]:
 def scope_within(node: onnx.NodeProto, around: tuple[str, ...]) -> tuple[str, ...]:
     """The node's scope without the modules that it shares with the branch or loop `around` it."""
     scope = scope_of(node)
+    if not around:
+        return scope
     pairs = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(scope, around, strict=False))
     return scope[len(list(pairs)) :]
 
@@ -62,11 +64,15 @@ def scope_within(node: onnx.NodeProto, around: tuple[str, ...]) -> tuple[str, ..
 def source_of(node: onnx.NodeProto, model_file: str) -> Source:
     """The line that made the node, or else the node itself. No file that it names is opened."""
     trace = _metadata(node).get("pkg.torch.onnx.stack_trace") or str(node.doc_string)
+    itself = f"{op_name(node)} node {label_of(node)}"
+    return (trace and _line_in(trace, itself)) or Source(model_file, 0, itself, model_file)
+
+
+def _line_in(trace: str, itself: str) -> Source | None:
     frames = _PYTHON_FRAME.findall(trace[-_MOST_TEXT:])[::-1]
     frames = frames or _TORCHSCRIPT_FRAME.findall(trace[:_MOST_TEXT])
-    itself = f"{op_name(node)} node {label_of(node)}"
     if not frames:
-        return Source(model_file, 0, itself, model_file)
+        return None
     file, line, text = next((f for f in frames if not _IN_TORCH.search(f[0])), frames[0])
     place = f"{PureWindowsPath(file).name}, line {line}"  # which splits at either slash
     context = ((int(line), text),) if text else ()

@@ -83,6 +83,8 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 
 def captured(node: onnx.NodeProto) -> list[str]:
     """The names from outside that a node's subgraphs read."""
+    if not node.attribute:
+        return []
     return list(dict.fromkeys(name for graph in subgraphs(node) for name in free_names(graph)))
 
 
@@ -153,4 +155,5 @@ def nested(nodes: Sequence[onnx.NodeProto], file: str) -> Iterator[tuple[onnx.No
         check_limit(len(nodes), formats.MAX_NODES, "nodes", file)
         for node in nodes:
             yield node, depth
-            pending += [(graph.node, depth + 1) for graph in subgraphs(node)]
+            if node.attribute:
+                pending += [(graph.node, depth + 1) for graph in subgraphs(node)]

@@ -71,6 +71,7 @@ class ModelBuilder(ClampingBuilder):
         self.fixed: set[Value] = set()  # parameters whose elements were built into a node
         self.originals: dict[Value, Value] = {}  # what each captured input of a region stands for
         self.changing: dict[str, set[tuple[int, int]]] = {}  # by loop, the axes of its carries
+        self._stored_types: dict[tuple[int, tuple[int, ...]], Declared | None] = {}
         self._stored: dict[str, dict[str, Any]] = {}  # by frame; a body may be imported again
 
     @property
@@ -153,7 +154,10 @@ class ModelBuilder(ClampingBuilder):
         return found
 
     def _stored_type(self, held: Stored) -> Declared:
-        declared = self.types.read(helper.make_tensor_type_proto(held.code, held.shape))
+        key = held.code, tuple(held.shape)
+        if key not in self._stored_types:
+            self._stored_types[key] = self.types.read(helper.make_tensor_type_proto(*key))
+        declared = self._stored_types[key]
         if declared is None:
             raise ModelError(f"{self.model.file} has an initializer with no element type", CHECK)
         return declared
@@ -235,6 +239,8 @@ def _untrained(graph: onnx.GraphProto, model: Model) -> set[str]:
 
 def _running_statistics(graph: onnx.GraphProto, file: str) -> set[str]:
     """The names that are read as a batch norm's mean or variance, and as nothing else."""
+    if all(node.op_type != "BatchNormalization" for node, _ in nested(graph.node, file)):
+        return set()
     originals: dict[str, str] = {}  # exporters store equal tensors once, and rename by Identity
     statistics, others = set(), set()
     for node, _ in nested(graph.node, file):
