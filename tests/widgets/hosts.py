@@ -51,7 +51,7 @@ def marimo(page, folder):
     cells = [f"@app.cell\ndef _():\n{textwrap.indent(c, '    ')}\n" for c in [SETUP, *CELLS]]
     (folder / "trial.py").write_text("import marimo\napp = marimo.App()\n" + "".join(cells))
     command = [sys.executable, "-m", "marimo", "run", "trial.py", "--headless", "--host=127.0.0.1"]
-    with server(folder, command, "/health", MARIMO_SKIP_UPDATE_CHECK="1") as address:
+    with server(folder, command, "/health", MARIMO_SERVER_SKIP_UPDATE_CHECK="1") as address:
         page.goto(address)
         yield
 
