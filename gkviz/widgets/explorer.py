@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +26,11 @@ from gkviz.widgets.worker import StoppedError, Worker
 _ACTIONS = ("set", "reset", "measure", "check", "show")  # what buttons may ask of the workbench
 
 
+def _plain(data: Any, widget: Any = None) -> Any:
+    """Of built-in types alone: marimo would send a `Markup` as an object, and not as its text."""
+    return json.loads(json.dumps(data))
+
+
 class BadTraitError(GkvizError, traitlets.TraitError):
     """A trait was set to something that it cannot hold."""
 
@@ -39,9 +45,9 @@ class Explorer(Droppable):
     selected: Any = traitlets.TraitType(()).tag(sync=True)
     color: Any = traitlets.TraitType(None, allow_none=True)
     _views: Any = traitlets.List().tag(sync=True)  # those with a tab
-    _frame = traitlets.Dict().tag(sync=True)
-    _panes: Any = traitlets.List().tag(sync=True)
-    _focus = traitlets.Dict().tag(sync=True)
+    _frame = traitlets.Dict().tag(sync=True, to_json=_plain)
+    _panes: Any = traitlets.List().tag(sync=True, to_json=_plain)
+    _focus = traitlets.Dict().tag(sync=True, to_json=_plain)
     _mark = traitlets.Unicode().tag(sync=True)  # a class that only its own stills have
 
     def __init__(
@@ -203,7 +209,7 @@ class Explorer(Droppable):
             self._was_clicked = False
 
     def _say(self, **message: Any) -> None:
-        self._worker.hand_over(partial(self.send, message))
+        self._worker.hand_over(partial(self.send, _plain(message)))
 
     def _serve(self, message: dict[str, Any]) -> None:
         bench = self._bench

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.browser import TOKEN, WatchedPage, box, chromium, server, show_view, write_notebook
 
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=90_000)
 
 SETUP = """\
 import numpy as np
@@ -66,7 +66,7 @@ def test_it_shows_once_and_answers_clicks(host, tmp_path):
             expect(widgets).to_have_count(3)
             for index, view in enumerate(["graph", "graph", "fusion"]):
                 expect(widgets.nth(index)).to_have_attribute("data-view", view)
-            expect(page.locator("table math").first).to_be_visible()
+            expect(page.locator(".gk-tape-page math").first).to_be_visible()
             for widget in widgets.first, widgets.nth(1):
                 box(widget, "h = tanh").click()
                 expect(widget.locator(".gk-selected")).to_contain_text("h = tanh")
@@ -74,6 +74,8 @@ def test_it_shows_once_and_answers_clicks(host, tmp_path):
                 widget.get_by_label("Search").fill("w_grad")
                 widget.get_by_label("Search").press("Enter")
                 expect(widget.locator(".gk-card")).to_contain_text("w_grad")
+                widget.get_by_role("button", name="Play").press("ArrowLeft")
+                expect(widget.locator(".gk-step-caption")).to_contain_text("step 6 of 7")
             stills = page.locator("svg.gkviz-still, img[src*=gkviz-still]")
             assert [still.is_visible() for still in stills.all()] == [False] * stills.count()
             assert stills.count() == (0 if host is marimo else 3)

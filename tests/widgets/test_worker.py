@@ -58,6 +58,18 @@ def test_messages_and_observers_stay_on_the_kernels_thread(page):
     assert page.threads == {threading.current_thread()}
 
 
+def test_what_is_sent_holds_no_subclass_of_a_built_in_type(page):
+    def types_in(data):
+        parts = data.values() if type(data) is dict else data if type(data) is list else ()
+        return {type(data)}.union(*map(types_in, parts))
+
+    page.click(view="fusion")
+    page.click(ask=["sheet", "boundaries"], id="q")
+    state = page.explorer.get_state(["_frame", "_panes", "_focus"])
+    assert page.notices == []
+    assert types_in([state, page.messages]) <= {dict, list, str, int, float, bool, type(None)}
+
+
 def test_a_check_moves_to_its_fault_on_the_kernels_thread():
     page = Page(gk.explore(lambda x: gk.log(x) + 1, -1.0))
     page.click(view="run")
@@ -115,6 +127,7 @@ def test_results_give_marimo_something_to_display():
     graph = gk.trace(small, *small_arguments())
     views = [thing._display_().view for thing in (graph, gk.grad(graph), gk.fuse(graph))]
     assert views == ["graph", "gradient", "fusion"]
+    assert "<math" in gk.tape(gk.exp, 1.0)._display_().html
     passed = gk.find_nan(gk.trace(gk.exp, 1.0), 1.0)
     assert passed.title in passed._display_()._repr_mimebundle_()["text/plain"]
 
