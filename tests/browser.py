@@ -180,8 +180,8 @@ class Notebook(WatchedPage):
 
 
 def box(widget, text, pane=0):
-    """The box whose title reads `text`."""
-    title = widget.page.locator(".gk-title", has_text=re.compile(f"^{re.escape(text)}$"))
+    """The box whose title reads `text`, or for a group, whose name does."""
+    title = widget.page.locator(".gk-title", has_text=re.compile(f"^{re.escape(text)}( · .*)?$"))
     return widget.locator(".gk-pane").nth(pane).locator(".gk-box", has=title).first
 
 

@@ -96,10 +96,11 @@ def test_from_a_wheel(environment):
         widget = watched.page.locator(".gkviz-live")
         for view in ("Gradient", "Fusion", "Graph"):
             show_view(widget, view)
-            box(widget, "layer.1").click()
-            box(widget, "intermediate").wait_for()
+            widget.locator(".gk-pager", has_text="▸").first.click()
+            widget.locator(".gk-line", has_text="layer.1").first.wait_for()
         box(widget, "intermediate").click()
-        box(widget, "MatMul = matmul").click()
+        box(widget, "dense").click()
+        box(widget, "matmul").click()
         expect(widget.locator(".gk-details")).to_contain_text("float32[384, 1536]")
         assert watched.faults == []
 

@@ -129,6 +129,11 @@ class Navigator:
         return self._drawn[index][1]
 
     @cached_property
+    def _overview(self) -> Focus:
+        """It reads every node, and each click on a group asks for it."""
+        return self.view.focus(())
+
+    @cached_property
     def _table(self) -> Table | None:
         return self.view.table()
 
@@ -174,7 +179,7 @@ class Navigator:
 
     def focus(self, names: Sequence[str]) -> dict[str, Any]:
         """How the front end shows a selection, as JSON."""
-        focus = self.view.focus(names)
+        focus = self.view.focus(names) if names else self._overview
         return {
             "card": focus.card,
             "hiding": _hiding(focus),

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 from gkviz.arrays.dtypes import is_inexact
-from gkviz.cost.flops import flops_of
 from gkviz.errors import listing
-from gkviz.ir.control import is_control
 from gkviz.ir.estimate import Estimate
 from gkviz.ir.graph import Graph
 from gkviz.ir.op import Kind
-from gkviz.ir.records import Value
+from gkviz.ir.records import Node, Value
 from gkviz.views.text import TIMES
 
 _USUAL = {"float32", "float64"}
+_PRODUCTS = {"matmul", "gru_scan", "lstm_scan"}
+
+_bodies: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
 
 
 def precision_text(graph: Graph, estimate: Estimate) -> str:
@@ -34,9 +36,20 @@ def precision_text(graph: Graph, estimate: Estimate) -> str:
 
 def _products(graph: Graph) -> Iterator[str]:
     for node in graph.nodes:
-        if not is_control(node) and flops_of(node) != 0:
+        if _multiplies(node):
             factors = (_stored(graph, value) or str(value.dtype) for value in node.inputs[:2])
             yield TIMES.join(dict.fromkeys(factors))
+
+
+def _multiplies(node: Node) -> bool:
+    """Convolutions and attention are products inside."""
+    return _has_product(node.body) if node.body else node.primitive in _PRODUCTS
+
+
+def _has_product(body: Graph) -> bool:
+    if body not in _bodies:  # the blocks of a model share them
+        _bodies[body] = any(map(_multiplies, body.nodes))
+    return _bodies[body]
 
 
 def _stored(graph: Graph, value: Value) -> str:

@@ -255,9 +255,9 @@ class View:
         graph = self.graph
 
         def rows(values: Sequence[Value]) -> Markup:
-            return cards.rows(
-                [(v.name if v.is_literal else cards.link(v.name, v.name), v.type) for v in values]
-            )
+            first = values[: cards.MOST_ROWS]
+            names = (v.name if v.is_literal else cards.link(v.name, v.name) for v in first)
+            return cards.rows([(n, v.type) for n, v in zip(names, first, strict=True)], len(values))
 
         opaque = [(cards.node_link(n), n.op) for n in graph.opaque_nodes if n.name in graph]
         return join(

@@ -37,8 +37,10 @@ def trial(nodes, scoped):
     first = cpu_seconds(lambda: shown.append(gk.explore(graph)) or shown[0].to_svg())
     explorer, openings = shown[0], []
     navigator = explorer._bench.navigator("graph")
-    for group in navigator.view.diagrams[0].item(graph.nodes[nodes // 2].name).chain()[:0:-1]:
-        openings.append(cpu_seconds(lambda key=group.key: explorer._serve({"toggle": key})))
+    chain = navigator.view.diagrams[0].item(graph.nodes[nodes // 2].name).chain()[:0:-1]
+    for group in chain:  # a stack closes, opens again, and turns to a block
+        for _ in range(1 + (group.key in navigator.opened)):
+            openings.append(cpu_seconds(lambda key=group.key: explorer._serve({"toggle": key})))
     return first, max(openings)
 
 
@@ -52,6 +54,8 @@ import gkviz as gk
 from tests.benchmarks.scaling import deep_model
 graph = gk.trace(*deep_model(10_000, True))
 explorer = gk.explore(graph)
+navigator = explorer._bench.navigator("graph")
+navigator.toggle(next(group.spread.key for group in navigator.groups.values() if group.spread))
 for node in graph.nodes[::10]:
     explorer.selected = node.name
     if explorer.to_svg().count('class="gk-box') > {MOST_BOXES} - 60:

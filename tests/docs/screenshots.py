@@ -189,6 +189,17 @@ def guards(widget):
     pass
 
 
+def opening(name, view="Graph", *lines):
+    """A model's first picture, with no click."""
+    made = "from tests.openings import OPENINGS", f"explorer = gk.explore(OPENINGS[{name!r}]())"
+    key = f"opening-{name}" + f"-{view.lower()}" * (view != "Graph")
+    SHOTS[key] = "\n".join([*made, *lines, "explorer"]), lambda widget: show_view(widget, view)
+
+
+for model in ("resnet50", "gpt2", "minilm", "unet", "mixture", "rnn", "quantised"):
+    opening(model)
+opening("gpt2", "Gradient", "explorer.layout.height = '920px'")
+
 TAPES = {
     "tape-reverse": "gk.tape(baydin, 2.0, 5.0)",
     "tape-forward": "gk.tape(baydin, 2.0, 5.0, mode='forward')",

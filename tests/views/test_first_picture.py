@@ -12,7 +12,7 @@ from gkviz.views.text import TIMES
 from tests import openings
 from tests.views.test_pictures import texts
 
-PANE = 1000, 720  # of the usual explorer, at the smallest zoom that it starts with
+PANE = 1000, 645  # of the usual explorer, at the smallest zoom that it starts with
 
 
 def navigator_of(explorer):

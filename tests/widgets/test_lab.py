@@ -290,7 +290,7 @@ def test_search_opens_and_centres_the_hit_and_long_work_can_be_stopped(open_note
         SETUP + DEEP + "ex = gk.explore(deep, gk.spec(('B', 900)), gk.spec((900, 900))); ex"
     )
     widget = notebook.explorer(0)
-    expect(widget.locator(".gk-box", has_text="in 399 blocks")).to_contain_text("1,596 ops")
+    expect(widget.locator(".gk-pane")).to_contain_text("1 of 400")
     for query, title in [("x_250", "x_250 = add"), ("float16[B, 900]", "needle = cast")]:
         search(widget, query)
         expect(widget.locator(".gk-selected")).to_contain_text(title)
@@ -355,9 +355,9 @@ def test_minilm_is_readable_on_opening(open_notebook):
         show_view(widget, view)
         assert zoom(widget) >= 0.79
         for pane in range(widget.locator(".gk-pane").count()):
-            expect(box(widget, "layer.0", pane)).to_be_in_viewport(ratio=0.99)
-    box(widget, "layer.0", 1).click()
-    expect(box(widget, "attention", 0)).to_be_in_viewport()
+            expect(box(widget, "embeddings", pane)).to_be_in_viewport(ratio=0.99)
+    box(widget, "embeddings", 1).click()
+    expect(box(widget, "LayerNorm", 0)).to_be_in_viewport()
 
 
 def test_a_saved_notebook_shows_its_pictures_with_no_kernel(open_notebook, lab, request):

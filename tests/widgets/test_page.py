@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 import gkviz as gk
 from gkviz.views import snapshots
-from tests import models
+from tests import models, openings
 from tests.browser import ROOT, WatchedPage, box, search, show_view
 from tests.frontends.inductor_models import Block, X
 from tests.views.test_colour import ARGUMENTS, two_products
@@ -60,9 +60,9 @@ def test_the_keyboard_alone_will_do(open_page):
     widget = open_page(gk.explore(nested_scopes, gk.spec(3)))
     keys, pane = widget.page.keyboard, widget.locator(".gk-pane").first
     pane.focus()
-    for key in ("ArrowDown", "ArrowDown", "Enter"):
+    for key in ("ArrowDown", "ArrowDown", "ArrowDown", "Enter"):
         keys.press(key)
-    expect(box(widget, "inner")).to_be_visible()
+    expect(box(widget, "x_1 = tanh")).to_be_visible()
     keys.press("/")
     keys.type("x_20")
     keys.press("Enter")
@@ -78,7 +78,7 @@ def test_the_keyboard_alone_will_do(open_page):
 def test_a_group_past_the_budget_says_so(open_page, monkeypatch):
     monkeypatch.setattr(snapshots, "PICTURE_BYTES", 0)
     widget = open_page(gk.explore(nested_scopes, gk.spec(3)))
-    box(widget, "second").click()
+    box(widget, "inner").click()
     expect(widget.get_by_role("status")).to_contain_text("This page does not hold that")
 
 
@@ -105,11 +105,21 @@ def nested_scopes(x):
 
 def test_nested_groups_open_and_close(open_page):
     widget = open_page(gk.explore(nested_scopes, gk.spec(3)))
-    box(widget, "second").click()
-    box(widget, "inner").click()
-    expect(box(widget, "x_17 = tanh")).to_be_visible()
-    widget.locator(".gk-heading:not(.gk-backing)", has_text="second").click()
-    expect(widget.locator(".gk-box")).to_have_count(4)
+    box(widget, "other").click()
+    expect(box(widget, "x_9 = tanh")).to_be_visible()
+    widget.locator(".gk-heading:not(.gk-backing)", has_text="first").click()
+    expect(widget.locator(".gk-box")).to_have_count(6)
+
+
+def test_a_stack_turns_its_pages_by_mouse_and_keys(open_page):
+    widget = open_page(gk.explore(openings.rnn, *openings.rnn_arguments(6)))
+    widget.locator(".gk-pager", has_text="▸").click()
+    expect(box(widget, "h_2 = tanh")).to_be_visible()
+    widget.locator(".gk-pane").focus()
+    widget.page.keyboard.press("PageUp")
+    expect(box(widget, "h_1 = tanh")).to_be_visible()
+    widget.locator(".gk-pager", has_text="all").click()
+    expect(box(widget, "iteration 6")).to_be_visible()
 
 
 def test_a_diff_links_its_two_sides(open_page):

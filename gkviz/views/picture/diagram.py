@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from gkviz.cost.costs import elements
 from gkviz.cost.wording import count_text
@@ -87,6 +88,7 @@ class Diagram:
         self.annotate: Annotator = lambda diagram, item, face: face
         self.outline = Outline(title, self._module_face, upward)
         self.outline.label, self.outline.note = label_of, key_to_sizes(graph)
+        self.outline.value_label = partial(value_label, graph)
         self._weights = frozenset(graph.weights)
         self._makers: dict[Value, Item] = {}
         self._scopes: dict[tuple[Place, tuple[str, ...]], list[Item]] = {}
@@ -154,7 +156,7 @@ class Diagram:
         return []
 
     def link(self, value: Value, source: Item, target: Item) -> Link:
-        return Link(source, target, value_label(self.graph, value))
+        return Link(source, target, value)
 
     def face(self, item: Item) -> Face:
         thing = item.subject

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from gkviz.ir.records import Node
 from gkviz.ir.scopes import kind_of
 from gkviz.views.picture.outline import Fold, Item, Outline
 from gkviz.views.picture.ranks import ranks_of
 from gkviz.views.picture.repeats import MANY, stem
+from gkviz.views.picture.scene import LINE_HEIGHT
 
 # The pane of an explorer of the usual size, at the smallest zoom that it starts with.
-_HEIGHT, _ABREAST = 660, 5
-_RANK_HEIGHT, _FRAME_HEIGHT = 54, 36
+_HEIGHT, _ABREAST = 640, 5
+_RANK_HEIGHT, _FRAME_HEIGHT = 53, 36
 _MOST_BOXES, _MOST_TRIES = 40, 30
 
 
@@ -89,6 +91,9 @@ def _are_peers(a: Item, b: Item) -> bool:
 def _fits(outline: Outline, opened: Collection[str]) -> bool:
     if len(list(outline.shown(opened))) > _MOST_BOXES:
         return False
-    widths = Counter(ranks_of(list(outline.arrows(opened))).values())
-    height = len(widths) * _RANK_HEIGHT + outline.frame_count(opened) * _FRAME_HEIGHT
+    ranks = ranks_of(list(outline.arrows(opened)))
+    widths = Counter(ranks.values())
+    ops = {rank for item, rank in ranks.items() if isinstance(item.subject, Node)}  # with operands
+    height = len(widths) * _RANK_HEIGHT + (len(ops) + bool(outline.note)) * LINE_HEIGHT
+    height += outline.frame_count(opened) * _FRAME_HEIGHT
     return height <= _HEIGHT and max(widths.values(), default=0) <= _ABREAST

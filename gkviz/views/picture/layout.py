@@ -80,9 +80,10 @@ def _dot_source(root: Frame, parts: dict[str, Any], upward: bool) -> str:
     names = {id(part): name for name, part in parts.items()}
     box_names = {part.key: name for name, part in parts.items() if isinstance(part, Box)}
     clusters = {part.key: name for name, part in parts.items() if isinstance(part, Frame)}
+    is_outline = any(part.is_main for part in parts.values() if isinstance(part, Edge))
     lines = [
-        "digraph { compound=true;",
-        "graph [ranksep=0.2, nodesep=0.25, fontname=Courier, fontsize=12, labeljust=l];",
+        f"digraph {{ compound=true; ranksep={0.16 if is_outline else 0.26};",
+        "graph [nodesep=0.25, fontname=Courier, fontsize=12, labeljust=l];",
         'node [shape=box, fixedsize=true, label=""]; edge [dir=none];',
     ]
     arrows = []

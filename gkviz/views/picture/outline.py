@@ -14,7 +14,7 @@ from gkviz.views.picture.scene import Box, Button, Edge, Face, Frame, Tag
 from gkviz.views.text import shorten
 from gkviz.views.unfolded import Place
 
-MOST_SPREAD = 100  # blocks of a stack that can all be shown at once
+MOST_SPREAD = 400  # blocks of a stack that can all be shown at once
 
 
 class Fold(StrEnum):
@@ -111,7 +111,7 @@ class Link:
 
     source: Item
     target: Item
-    name: str
+    value: Value
     boundary: object = None  # the links across one kernel boundary share this
     label: Callable[[], Tag] | None = None
 
@@ -126,6 +126,7 @@ class Outline:
         self.title = title
         self.note = ""  # a line under the picture
         self.label: Callable[[Item], str] = str  # of a block, in a word or two
+        self.value_label: Callable[[Value], str] = str
         self.upward = upward
         self.root = Item("", run_face)
         self.items: dict[str, Item] = {}
@@ -312,7 +313,7 @@ class Outline:
         for (source, target), (ends, links) in arrows.items():
             label = _label(links)
             if (source, target) in long:
-                _add_stub(boxes[target], source, links, label)
+                _add_stub(boxes[target], source, [self.value_label(x.value) for x in links], label)
                 continue
             is_side = source not in fed or source.fold is Fold.PLUMBING
             edge = Edge(source.key, target.key, label, is_side, (source, target) in straight)
@@ -338,8 +339,8 @@ def _label(links: list[Link]) -> Tag | None:
     return replace(first, text=f"{first.text} +{len(labelled) - 1}") if len(labelled) > 1 else first
 
 
-def _add_stub(box: Box, source: Item, links: list[Link], label: Tag | None) -> None:
-    names = list(dict.fromkeys(link.name for link in links))
+def _add_stub(box: Box, source: Item, names: list[str], label: Tag | None) -> None:
+    names = list(dict.fromkeys(names))
     what = shorten(names[0], 20) if len(names) == 1 else counted(len(names), "value")
     stub = Tag(f"from {what}", "stub", source=source.key)
     if label:

@@ -17,9 +17,10 @@ _forms: WeakKeyDictionary[Graph, dict[str, str]] = WeakKeyDictionary()
 def short_forms(graph: Graph) -> dict[str, str]:
     """Its initial, or else those of its words, or else a number too: whichever is free."""
     if graph not in _forms:
-        forms, taken = {}, set(graph.all_sizes)
+        forms, taken = {}, set(graph.size_names)
         for name in graph.size_names:
             if len(name) > _LONGEST and name.isidentifier() and name[0].isalpha():
+                taken.update(graph.defined_sizes)
                 initials = "".join(word[:1] for word in name.split("_")).upper()
                 numbered = (f"{initials[0]}{n}" for n in itertools.count(2))
                 choices = itertools.chain([initials[0], initials], numbered)
