@@ -140,7 +140,11 @@ class Runs:
         return np.full(shape, value.dtype == dtypes.BOOL, value.dtype)  # 0 is a safe index
 
     def _shape(self, value: Value) -> tuple[int, ...]:
-        return tuple(substitute(value.type, self._estimate.sizes).dims)
+        shape = tuple(substitute(value.type, self._estimate.sizes).dims)
+        if not all(isinstance(size, int) for size in shape):
+            problem = f"cannot make up {value.name}, as only the data tells its shape"
+            raise GkvizError(problem, "Give an array for it, or return a scalar loss.")
+        return shape
 
     def tour(
         self, graph: Graph, place: Place = TOP, at: Iterations = (), *, is_asked: bool = False

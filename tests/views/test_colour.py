@@ -166,6 +166,12 @@ def test_without_arrays_it_says_how_to_get_them(colour):
     assert {"z", "h", "y"} <= painted(explorer).keys() and "random floats" in words(explorer)
 
 
+def test_a_cotangent_that_cannot_be_made_up_is_named():
+    explorer = gk.explore(lambda x: x[x > 0] * 2, X)
+    explorer.color = "gradient"
+    assert "cannot make up mul_grad" in words(explorer)
+
+
 def test_a_graph_too_large_to_run_unasked_is_run_for_a_colouring(monkeypatch):
     monkeypatch.setattr("gkviz.views.runs.CHEAP_NODES", 1)
     explorer = gk.explore(two_products, X, W1, W2)

@@ -107,11 +107,9 @@ class Colouring:
     def caption(self) -> str:
         if self.lack:
             return f"No colours for {self.kind.label}: {self.lack}"
-        if not any(self.figures.numbers.values()):
-            return f"{self.kind.meaning}: no op has any."
-        over = "summed over groups" if self.kind.is_summed else "a group has their range"
-        parts = [self.kind.meaning, over, *self.figures.notes]
-        return f"{'; '.join(parts)}.".replace("; summed", ", summed")
+        over = ", summed over groups" if self.kind.is_summed else "; a group has their range"
+        over = over if any(self.figures.numbers.values()) else ": no op has any"
+        return "; ".join([self.kind.meaning + over, *self.figures.notes]) + "."
 
     def strip(self) -> Markup:
         """What the colours mean, the Python that gives them, and a way to get those that lack."""
