@@ -200,6 +200,8 @@ CASES = {
             conv(),
             conv(window_strides=(2, 1), rhs_dilation=(1, 2), padding="VALID"),
             conv(padding=((-1, 2), (0, -1)), lhs_dilation=(2, 1)),
+            conv(padding=((6, 0), (1, 5)), lhs_dilation=(2, 3), rhs_dilation=(2, 1)),
+            conv(padding=((1, 1), (1, 1)), lhs_dilation=(2, 2), window_strides=(1, 2)),
             conv(dimension_numbers=("NWHC", "WHIO", "CHNW")),
             lambda x, w: conv(feature_group_count=2)(x, w[:, :, :2]),
             conv(batch_group_count=2),

@@ -20,6 +20,7 @@ from gkviz.ops.windows import Padding, Window, windows
 from gkviz.tracing.tensor import Tensor
 
 _CONVOLUTIONS = {1: ops.conv1d, 2: ops.conv2d, 3: ops.conv3d}
+_TRANSPOSED = {1: ops.conv_transpose1d, 2: ops.conv_transpose2d, 3: ops.conv_transpose3d}
 _MAX_POOLS = {1: ops.max_pool1d, 2: ops.max_pool2d, 3: ops.max_pool3d}
 
 
@@ -54,6 +55,11 @@ def _conv(
         widened(x, weight, preferred_element_type),
         dimension_numbers,
     )
+    is_plain = {*window_strides, feature_group_count, batch_group_count} == {1}
+    if is_plain and set(lhs_dilation) != {1} and 0 not in x.shape:
+        x, weight = ops.transpose(x, given), ops.transpose(weight, filters)
+        y = _transposed(x, weight, padding, lhs_dilation, rhs_dilation)
+        return ops.moveaxis(y, range(y.ndim), wanted)
     x, padding = _dilated(x, 0, given[2:], padding, lhs_dilation)
     is_channels_last = given[1] == x.ndim - 1 and batch_group_count == 1
     if is_channels_last:
@@ -73,6 +79,17 @@ def _conv(
         data_format="NHWC" if is_channels_last else "NCHW",
     )
     return ops.moveaxis(y, range(y.ndim), wanted)
+
+
+def _transposed(
+    x: Tensor, weight: Tensor, padding: Padding, stride: Shape, dilation: Shape
+) -> Tensor:
+    """JAX writes this as a convolution over a spread input, which would multiply the gaps too."""
+    flipped = ops.flip(ops.swapaxes(weight, 0, 1), tuple(range(2, x.ndim)))
+    y = _TRANSPOSED[x.ndim - 2](x, flipped, stride=stride, dilation=dilation)
+    full = (d * (k - 1) for d, k in zip(dilation, weight.shape[2:], strict=True))
+    widths = [(lo - n, hi - n, 0) for (lo, hi), n in zip(padding, full, strict=True)]
+    return padded(y, 0, [(0, 0, 0), (0, 0, 0), *widths])
 
 
 @dataclass(frozen=True)
