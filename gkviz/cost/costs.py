@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from itertools import takewhile
 from typing import NamedTuple
 
 from gkviz.cost.flops import flops_of, runs
@@ -109,8 +110,15 @@ def _walk(
             inside = {inner: weights[x] for inner, x in pairs if x in weights}
             parts.append(list(_walk(region, path + step, scope, inside, times * n, counts)))
         rest = _keep_dearer(parts) if node.op == "cond" else Cost()
-        yield from (entry for part in parts for entry in part)
-        yield Entry(name, node, scope, read, rest)
+        inner = [entry for part in parts for entry in part]
+        yield from inner
+        # What a loop saves belongs to the module that is all of its body, as with Flax's scan.
+        shared = takewhile(_is_one, zip(*(entry.scope for entry in inner), strict=False))
+        yield Entry(name, node, tuple(names[0] for names in shared) or scope, read, rest)
+
+
+def _is_one(names: tuple[str, ...]) -> bool:
+    return len(set(names)) == 1
 
 
 def _keep_dearer(branches: list[list[Entry]]) -> Cost:

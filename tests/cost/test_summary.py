@@ -184,6 +184,24 @@ def test_other_importers_give_classes(tmp_path):
     x = jax.numpy.ones((4, 3))
     rows = gk.summary(Net().apply, Net().init(jax.random.key(0), x), x).rows
     assert sorted((row.kind, row.flops) for row in rows) == [("Dense", 80), ("Dense", 120)]
+    up = gk.summary(
+        lambda x, w: jax.lax.conv_transpose(x, w, (2, 2), "VALID"),
+        jax.numpy.ones((1, 4, 4, 3)),
+        jax.numpy.ones((2, 2, 3, 5)),
+    )
+    assert up.flops == 2 * 16 * (2 * 2 * 3 * 5)  # each pixel meets the filter once, as in PyTorch
+
+
+def test_a_module_that_is_all_of_a_loop_has_what_the_loop_saves():
+    def layers(x, ws):
+        def layer(h, w):
+            with gk.scope("layer"):
+                return gk.tanh(h @ w), None
+
+        return gk.scan(layer, x, ws)[0].sum()
+
+    (row,) = gk.summary(layers, gk.spec((2, 4)), gk.spec((3, 4, 4))).rows
+    assert row.saved_bytes >= 3 * 2 * 4 * 4  # each tanh's result
 
 
 def test_it_says_what_it_could_not_count():
