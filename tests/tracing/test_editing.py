@@ -90,6 +90,8 @@ def test_diff_and_compare_point_at_the_edit():
     report = str(gk.compare(GRAPH, edited, X, W))
     assert report.startswith("h differs first")
     assert "h[:, 3] = 0" in report
+    for name, blamed in [("matmul", "matmul"), ("w", "w_edited")]:  # nobody chose these names
+        assert gk.compare(GRAPH, GRAPH.edit({name: silence}), X, W).node.name == blamed
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ Each stage is one sweep over what is left, and only adds to what the earlier one
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 from gkviz.debug.matching.namesakes import paired_outputs, paired_results, trusted_names
@@ -83,7 +83,23 @@ def _match(pairing: Pairing, outputs: list[tuple[int, int]]) -> Pairing:
 
 def counterparts(pairing: Pairing) -> dict[Value, Value]:
     """For values of the new graph, the value of the old one that should hold the same numbers."""
-    return pairing.new.links | trusted_names(pairing.old.graph, pairing.new.graph)
+    named = trusted_names(pairing.old.graph, pairing.new.graph)
+    return dict(_put_in_place(pairing)) | pairing.new.links | named
+
+
+def _put_in_place(pairing: Pairing) -> Iterator[tuple[Value, Value]]:
+    """Each added value that an unchanged op reads, as after an edit, with what it used to read."""
+    old, new = pairing.sides
+    for node, group in new.groups.items():
+        if len(group.before) != 1 or len(group.after) != 1:
+            continue
+        (was,) = group.before
+        if old.signature(was) != new.signature(node):
+            continue
+        pairs = list(zip(node.inputs, was.inputs, strict=True))
+        if all(new.links.get(now, before) is before for now, before in pairs):
+            alike = (pair for pair in pairs if pair[0].type == pair[1].type)
+            yield from ((now, before) for now, before in alike if now in new.graph.producers)
 
 
 def _sweep_both_ways(pairing: Pairing, likeness: Likeness) -> None:
