@@ -55,6 +55,8 @@ def summary(widget):
 def vanishing(widget):
     show_view(widget, "Summary")
     widget.get_by_label("color", exact=True).select_option(label="gradient norm")
+    widget.get_by_label("Legend").wait_for()
+    widget.get_by_title("Show the whole picture").click()
 
 
 @shot(

@@ -66,6 +66,7 @@ def test_the_table_has_each_modules_costs_with_no_weights(tied):
     assert rows["head"][:4] == ["Linear", "[3, 50]", "tied to embed", "2.4 k"]
     headline = "680 parameters, 2.66 KiB · 3.94 kFLOP forward, 7.87 kFLOP backward"
     assert words(explorer._frame["summary"]).startswith(headline)
+    assert ("mlp.1", "Tanh", "") in explorer._bench.navigator("summary").view.index()
     assert "tied to embed" in explorer.to_svg()
 
 
@@ -100,7 +101,7 @@ def test_repeated_blocks_are_one_row_and_those_inside_it_have_their_totals():
     assert rows["block0 to block7"][:4] == ["8 \N{MULTIPLICATION SIGN} block", "[1, 5]", "", "320"]
     assert rows["up"][1:5] == ["[1, 2]", "", "160", "128 B"]
     assert rows["16 other ops"][4] == "320 B" and marked(explorer) == ["up"]
-    assert "20 FLOPs" in words(explorer._focus["card"])
+    assert "20 FLOP ·" in words(explorer._focus["card"])
     explorer.selected = "block5"
     assert marked(explorer) == ["block0 to block7"]
 

@@ -14,9 +14,10 @@ from gkviz.ir.records import Node, Value
 from gkviz.ir.scopes import Scope, kind_of
 from gkviz.ir.shapes import shape_text
 from gkviz.views.labels import node_label
+from gkviz.views.picture.group_titles import nodes_in
 from gkviz.views.picture.outline import Item, Outline
 from gkviz.views.scopes import Scoped, scope_label, scope_of
-from gkviz.views.unfolded import is_port
+from gkviz.views.unfolded import is_port, ops_among
 
 # An item in view, and then the same item in each other block of the stacks around it.
 Peers = tuple[Item, ...]
@@ -174,8 +175,7 @@ def _owner(entry: Entry) -> str:
 
 
 def _nodes_in(item: Item) -> list[Node]:
-    things = (leaf.subject for leaf in item.leaves())
-    return [thing for thing in things if isinstance(thing, Node) and not is_port(thing)]
+    return ops_among(nodes_in(item))
 
 
 def _own_scope(item: Item) -> Scope:

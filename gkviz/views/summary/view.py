@@ -27,7 +27,7 @@ from gkviz.views.view import Board, Focus, GraphView
 _CHART_WIDTH = 520
 _WHAT_COUNTS = (
     "FLOPs are 2 for each multiply-add of products, convolutions and attention. Activations are "
-    "the results of ops, but for views. Saved is what the backward pass keeps, but for parameters."
+    "the results of ops, except views. Saved is what the backward pass keeps, except parameters."
 )
 
 
@@ -104,6 +104,12 @@ class SummaryView(GraphView):
     def pairs(self) -> list[tuple[str, ...]]:
         return [(name,) for name in self.subject.scopes]
 
+    def index(self) -> list[tuple[str, str, str]]:
+        """Search finds modules before ops."""
+        scopes = self.subject.scopes
+        modules = [(name, kind_of(scoped.path) or "scope", "") for name, scoped in scopes.items()]
+        return modules + [entry for entry in super().index() if entry[0] not in scopes]
+
     def focus(self, names: Sequence[str]) -> Focus:
         if not names:
             return Focus(self.overview())
@@ -158,4 +164,5 @@ class SummaryView(GraphView):
         nouns = ("parameters", "FLOPs", "of activations", "saved")
         texts = [text and f"{text} {noun}" for text, noun in zip(figures, nouns, strict=True)]
         texts[0] = f"parameters {figures[0]}" if row.tied_to else texts[0]
+        texts[1] = texts[1] and shortened(flops_text(row.cost.flops), self.short)
         return separated([tag("h3", name), kind, result, *texts], " · ")
