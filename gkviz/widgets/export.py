@@ -47,7 +47,7 @@ def to_html(
     """The page opens at the step that the user has come to, or afresh if that was the last."""
     if stepping and bench.navigator(view).view.steps()[-1:] == list(selected):
         selected, stepping = (), False
-    names: set[str] = set()
+    names = set(bench.subject.scopes)
     for name in views:
         with suppress(GkvizError):
             names.update(entry[0] for entry in bench.navigator(name).view.index())

@@ -186,3 +186,8 @@ def test_the_table_of_modules_is_walked_and_folded_by_keys(open_page):
     expect(title(widget)).to_have_text("first")
     press(widget, "Enter", "ArrowDown")
     expect(title(widget)).to_have_text("second")
+    widget.page.set_viewport_size({"width": 400, "height": 400})
+    board, rows = (widget.locator(name).bounding_box() for name in (".gk-board", ".gk-scrolls"))
+    assert rows["y"] + rows["height"] <= board["y"] + board["height"] + 1
+    show_view(widget, "Graph")  # where a module's last op stands for it
+    expect(title(widget)).to_contain_text("tanh")

@@ -42,7 +42,7 @@ def test_a_figure_is_of_the_step_on_show(show, done, to_come):
         ET.fromstring(explorer.to_svg()).itertext()
     )
     assert to_come in pending(explorer) and done not in pending(explorer)
-    explorer.selected = "h"
+    explorer.selected = ()
     assert pending(explorer) == ""
 
 
