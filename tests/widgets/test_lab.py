@@ -74,8 +74,8 @@ def test_click_select_pan_zoom_and_fold(open_notebook):
     expect(widget.locator(".gk-selected")).to_contain_text("z = add")
     expect(widget).to_have_attribute("data-view", "graph")
     widget.locator(".gk-button").click()
-    expect(box(widget, "hidden")).to_contain_text("3 ops")
-    box(widget, "hidden").click()
+    expect(box(widget, "hidden · matmul, gelu")).to_contain_text("3 ops")
+    box(widget, "hidden · matmul, gelu").click()
     expect(box(widget, "z = add")).to_be_visible()
 
     before = box(widget, "z = add").bounding_box()
