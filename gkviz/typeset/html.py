@@ -80,9 +80,8 @@ def _math(formula: Expression | Line) -> str:
 
     It drops the style sheet too, so what shows there is the formula as text.
     """
-    typeset = _tag(
-        "span", mathml.as_mathml(formula), classes="gk-typeset", attributes={"hidden": "hidden"}
-    )
+    hidden = {"style": "display: none"}  # in marimo, no rule can outweigh the `hidden` attribute
+    typeset = _tag("span", mathml.as_mathml(formula), classes="gk-typeset", attributes=hidden)
     return typeset + _tag("tt", escape(as_text(formula)), classes="gk-as-text")
 
 

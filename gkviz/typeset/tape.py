@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gkviz.base import hooks
 from gkviz.base.public import public
 from gkviz.base.trees import flat_tuple
 from gkviz.debug.frames import Frame
@@ -48,10 +47,6 @@ class Tape(Sheet):
 
     def _repr_html_(self) -> str:
         return html.page(self)
-
-    def _display_(self) -> Any:
-        """For marimo, which draws no MathML in HTML that it is handed."""
-        return hooks.html_widget(html.page(self))
 
 
 def require_mode(mode: Any) -> None:

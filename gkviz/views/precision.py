@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from weakref import WeakKeyDictionary
 
 from gkviz.arrays.dtypes import is_inexact
@@ -17,6 +18,7 @@ from gkviz.views.text import TIMES
 _USUAL = {"float32", "float64"}
 _PRODUCTS = {"matmul", "gru_scan", "lstm_scan"}
 
+_name_of = cache(str)  # NumPy works a dtype's name out anew each time
 _bodies: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
 
 
@@ -24,7 +26,7 @@ def precision_text(graph: Graph, estimate: Estimate) -> str:
     """The commonest dtypes come first. A plain function in full precision needs no word."""
     sizes: Counter[str] = Counter()
     for weight in graph.weights:
-        sizes[str(weight.dtype)] += estimate.bytes(weight) // weight.dtype.itemsize
+        sizes[_name_of(weight.dtype)] += estimate.bytes(weight) // weight.dtype.itemsize
     weights, products = ([*dict(c.most_common())] for c in (sizes, Counter(_products(graph))))
     if not weights and _USUAL.issuperset(products):
         return ""
@@ -37,7 +39,7 @@ def precision_text(graph: Graph, estimate: Estimate) -> str:
 def _products(graph: Graph) -> Iterator[str]:
     for node in graph.nodes:
         if _multiplies(node):
-            factors = (_stored(graph, value) or str(value.dtype) for value in node.inputs[:2])
+            factors = (_stored(graph, value) or _name_of(value.dtype) for value in node.inputs[:2])
             yield TIMES.join(dict.fromkeys(factors))
 
 

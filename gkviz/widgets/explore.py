@@ -14,6 +14,7 @@ from gkviz.errors import GkvizError
 from gkviz.frontends.torch import from_torch
 from gkviz.fusion.plan import Plan
 from gkviz.ir.graph import Graph
+from gkviz.ir.rewrite import collector_paused
 from gkviz.loading import from_onnx, load
 from gkviz.tracing.tensor import is_example
 
@@ -30,10 +31,11 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     gkviz; any other is traced. If that fails, the explorer shows it up to the op at fault.
     """
     # Imported here so that `import gkviz` does not load Jupyter.
-    from gkviz.views.opening import first_place, workbench_for
-    from gkviz.views.picture import engines
-    from gkviz.widgets.explorer import Explorer
-    from gkviz.widgets.progress_bar import progress_bar
+    with collector_paused():
+        from gkviz.views.opening import first_place, workbench_for
+        from gkviz.views.picture import engines
+        from gkviz.widgets.explorer import Explorer
+        from gkviz.widgets.progress_bar import progress_bar
 
     is_complete = isinstance(thing, Diff) or (isinstance(thing, Plan) and thing.is_foreign)
     if (is_complete or isinstance(thing, Finding)) and (args or kwargs):
@@ -45,7 +47,8 @@ def explore(thing: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         )
     if isinstance(thing, Finding):
         bench.show(thing)
-    return Explorer(bench, *first_place(bench))
+    with collector_paused():
+        return Explorer(bench, *first_place(bench))
 
 
 def program_of(thing: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: str) -> Given:

@@ -18,7 +18,7 @@ PARTS = {
     "scaling": [("scaling", 1)],
     "growth": [("growth", 1)],
     "dropped": [("dropped", 1)],
-    "explorer": [("explorer", 2)],
+    "explorer": [("explorer", 2), ("first_picture", 2)],
     "llama": [("llama", 1)],
     "diff": [("diff", 1)],
     "host-time": [("host_time", 1)],

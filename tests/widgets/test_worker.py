@@ -127,7 +127,6 @@ def test_results_give_marimo_something_to_display():
     graph = gk.trace(small, *small_arguments())
     views = [thing._display_().view for thing in (graph, gk.grad(graph), gk.fuse(graph))]
     assert views == ["graph", "gradient", "fusion"]
-    assert "<math" in gk.tape(gk.exp, 1.0)._display_().html
     passed = gk.find_nan(gk.trace(gk.exp, 1.0), 1.0)
     assert passed.title in passed._display_()._repr_mimebundle_()["text/plain"]
 

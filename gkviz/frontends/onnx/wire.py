@@ -85,7 +85,7 @@ def _fields(stream: BinaryIO, message: Span) -> Iterator[_Field]:
             length = _FIXED_SIZES[kind]
         else:
             raise ValueError(f"the field at byte {start} is of no known kind")
-        content = Span(stream.tell(), stream.tell() + length)
+        content = Span(here := stream.tell(), here + length)
         if content.end > message.end or not number:
             raise ValueError(f"the field at byte {start} does not fit its message")
         yield _Field(number if kind == _SIZED else 0, start, content)
