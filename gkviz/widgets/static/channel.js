@@ -22,19 +22,14 @@ export class Channel {
     this.dismiss = button("OK", "Hide this message", () => this.show(""));
     const parts = [this.text, this.bar, this.stop, this.dismiss];
     this.element = html("div", { class: "gk-toast", role: "status" }, ...parts);
-    this.listeners = {
-      "msg:custom": (message) => this.receive(message),
-      // Jupyter's own events, for a kernel that has restarted or shut down, and a closed widget.
-      comm_live_update: (widget) => (this.isDead = widget?.comm_live === false),
-      "comm:close": () => (this.isDead = true),
-    };
-    for (const entry of Object.entries(this.listeners)) model.on(...entry);
+    this.receive = this.receive.bind(this);
+    model.on("msg:custom", this.receive);
     this.show("");
   }
 
   destroy() {
     clearTimeout(this.silence);
-    for (const entry of Object.entries(this.listeners)) this.model.off(...entry);
+    this.model.off("msg:custom", this.receive);
   }
 
   send(message) {
@@ -45,10 +40,15 @@ export class Channel {
 
   /** Only the reply to the latest turn counts, so that many clicks or views make one poll. */
   post(message) {
-    if (this.isDead) return this.receive({ notice: NO_KERNEL });
     this.turn = Math.random().toString(36);
     this.silence ??= setTimeout(() => this.show("notice", NO_ANSWER), SILENCE);
-    this.model.send({ ...message, turn: this.turn });
+    try {
+      this.model.send({ ...message, turn: this.turn });
+    } catch (error) {
+      // Jupyter's words, once the kernel has restarted or shut down.
+      if (error.message !== "Cannot send") throw error;
+      this.receive({ notice: NO_KERNEL });
+    }
   }
 
   /** Resolves to the answer, or to nothing if Python sends a notice in its place. */
