@@ -81,7 +81,7 @@ def _lines(blocks: Sequence[Part], count: int, level: int) -> Iterator[tuple[int
     if count > 1:
         name, kind = f"{name} to {last.name}", f"{count} \N{MULTIPLICATION SIGN} {kind or 'block'}"
     is_tied = bool(first.scope and total.parameters) and not any(p.first_read for p in blocks)
-    sizes = first.result and first.result.sizes
+    sizes = first.result.sizes if first.result else None
     cells = (
         "  " * level + name,
         kind,
