@@ -147,7 +147,7 @@ class Builder:
     def literal(self, number: Any, dtype: DType, *, weak: bool = False) -> Value:
         return Value(TensorType((), dtype), str(number), "A literal.", data=number, weak=weak)
 
-    def add(self, node: Node) -> None:
+    def append_node(self, node: Node) -> None:
         """Record a new node. Unless they get better names, its results are named after its op."""
         self.nodes.append(node)
         for value in node.outputs:

@@ -82,7 +82,7 @@ def emit(
         defines=defines,
         recompute=builder.recompute,
     )
-    builder.add(node)
+    builder.append_node(node)
     return node, structure
 
 

@@ -74,7 +74,7 @@ class Conversion:
             inputs = tuple([new.get(value) or _fresh(value) for value in node.inputs])
             outputs = tuple(map(_fresh, node.outputs))
             new.update(zip(node.outputs, outputs, strict=True))
-            builder.add(
+            builder.append_node(
                 Node(
                     node.definition,
                     inputs,
@@ -87,7 +87,7 @@ class Conversion:
                     body=node.body,
                 )
             )
-        return [value and Tensor(new[value], builder) for value in self.results]
+        return [Tensor(new[value], builder) if value else None for value in self.results]
 
 
 def _values(builder: Builder, things: Sequence[Any]) -> list[Value | None]:
