@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -45,6 +45,7 @@ class Summary:
     whole: Part
     totals: tuple[str, ...]  # the lines below the table
     sizes: tuple[str, ...]  # the names of those that the inputs leave open
+    short: Mapping[str, str]  # forms of the long ones
 
     @property
     def parameters(self) -> Size:
@@ -67,7 +68,7 @@ class Summary:
         return [{k: x if isinstance(x, int) else str(x) for k, x in row.items()} for row in rows]
 
     def __repr__(self) -> str:
-        short = short_names(self.sizes)
+        short = self.short
         totals = (shortened(line, short) for line in self.totals)
         key = (f"{short[name]} = {name}" if name in short else name for name in self.sizes)
         hint = [f"For numbers, give arguments, or bind {listing(key)}"] * bool(self.sizes)
@@ -78,7 +79,9 @@ def summary_of(graph: Graph) -> Summary:
     joint = gradient_of(graph)
     found = list(entries(graph, joint if isinstance(joint, Graph) else None))
     whole = _by_scope(graph, found)
-    return Summary(whole, tuple(_totals(graph, joint, whole.cost, found)), graph.size_names)
+    return Summary(
+        whole, tuple(_totals(graph, joint, whole.cost, found)), graph.size_names, short_names(graph)
+    )
 
 
 def _by_scope(graph: Graph, found: list[Entry]) -> Part:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 
 from gkviz.errors import counted
 from gkviz.ir.estimate import bytes_text
-from gkviz.ir.names import Namer
+from gkviz.ir.graph import Graph
 from gkviz.ir.sizes import Size, is_unknown_name
 
-_LONGEST_NAME = 5
+_LONGEST_NAME = 6
 _TIMES = " \N{MULTIPLICATION SIGN} "
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -32,11 +32,17 @@ def size_text(count: Size) -> str:
     return _formula(count, lambda n: bytes_text(n) if n >= 1024 else counted(n, "byte"))
 
 
-def short_names(sizes: Collection[str]) -> dict[str, str]:
-    """A letter for each long name of a size: `S` for `sequence_length`."""
-    taken = Namer(sizes)
-    initials = {name: re.search("[A-Za-z]|$", name) for name in sizes if len(name) > _LONGEST_NAME}
-    return {name: taken.claim(m[0].upper() or "N") for name, m in initials.items() if m}
+def short_names(graph: Graph) -> dict[str, str]:
+    """For each long name of a size its initial, or those of its words, or a number too."""
+    forms, taken = {}, {*graph.size_names, *graph.defined_sizes}
+    for name in graph.size_names:
+        if len(name) > _LONGEST_NAME and name.isidentifier() and name[0].isalpha():
+            initials = "".join(word[:1] for word in name.split("_")).upper()
+            numbered = (f"{initials[0]}{n}" for n in itertools.count(2))
+            choices = itertools.chain([initials[0], initials], numbered)
+            forms[name] = next(form for form in choices if form not in taken)
+            taken.add(forms[name])
+    return forms
 
 
 def shortened(text: str, short: Mapping[str, str]) -> str:

@@ -44,9 +44,7 @@ def copy_node(node: Node, values: dict[Value, Value]) -> list[Value]:
     builder = current_builder()
     inputs = tuple(carried(builder, value, values, {}) for value in node.inputs)
     outputs = [Value(value.type, note=value.note) for value in node.outputs]
-    builder.nodes.append(replace(node, name="", inputs=inputs, outputs=tuple(outputs)))
-    for value in outputs:
-        builder.names.wish(value, node.op.rpartition("::")[2], chosen=False)
+    builder.append(replace(node, name="", inputs=inputs, outputs=tuple(outputs)))
     return outputs
 
 

@@ -111,7 +111,8 @@ class Navigator:
         return [self._pane(index, opened, scale) for index in range(len(self.outlines))]
 
     def _scale(self, opened: Opened) -> Scale | None:
-        return self.view.colouring and self.view.colouring.scale(self.outlines, opened)
+        colouring = self.view.colouring
+        return colouring.scale(self.outlines, opened) if colouring else None
 
     def _legend(self, opened: Opened) -> Pane | None:
         colouring, scale = self.view.colouring, self._scale(opened)

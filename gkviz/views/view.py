@@ -275,7 +275,7 @@ class View:
         )
 
     def depth_section(self) -> Markup | None:
-        return self.colouring and self.colouring.chart_section(_CHART_WIDTH)
+        return self.colouring.chart_section(_CHART_WIDTH) if self.colouring else None
 
     def focus(self, names: Sequence[str]) -> Focus:
         """How to show a selection. The card is about the last name."""

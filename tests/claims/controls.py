@@ -84,7 +84,10 @@ def check_controls(bench, namespace, rng, presses=5, slow=("measure", "check")):
         if action == "check":
             bench.show()  # the same verdict may be on the screen from an earlier press
         before, earlier = look(bench, view, names), bench.subject
-        getattr(bench, action)(*arguments)
+        if arguments[:1] == [["color"]]:  # as in the widget, where it is a trait
+            bench.colour(arguments[1])
+        else:
+            getattr(bench, action)(*arguments)
         if bench.subject.fault:
             break
         what = f"{view}: {action} {arguments} under {earlier.settings}"

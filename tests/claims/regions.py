@@ -73,6 +73,8 @@ def check_regions(bench, rng, most=None):
         arrays = every_value(subject, graph if view in ("graph", "gradient") else subject.step)
         if view == "run" and subject.settings.fused:
             arrays = every_value(subject, subject.plan.graph)
+        if view == "summary":  # it runs nothing, so it must show no values
+            arrays = {}
         paths = [path for path, _ in nodes_by_path(graph.nodes)]
         names = [entry[0] for entry in navigator.view.index()]
         if view != "run":

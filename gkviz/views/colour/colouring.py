@@ -25,7 +25,8 @@ _FEWEST_BARS, _MOST_BARS = 4, 24  # on a closed group
 def colour_menu(subject: Subject) -> Markup:
     """The user's own numbers are on it only while they are shown."""
     colour = subject.colour
-    options = {None: "nothing", **{name: kind.label for name, kind in KINDS.items()}}
+    options: dict[str | None, str] = {None: "nothing"}
+    options.update((name, kind.label) for name, kind in KINDS.items())
     is_own = not (colour is None or isinstance(colour, str))
     options |= {"own": OWN.label} if is_own else {}
     return controls.menu("colour by", ["color"], options, "own" if is_own else colour)

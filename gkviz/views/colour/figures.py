@@ -115,7 +115,9 @@ def _costs(subject: Subject, graph: Graph, which: str) -> Figures:
     if isinstance(joint, GkvizError):
         raise joint
     sizes = {name: getattr(entry.cost, which) for name, entry in costs_in(graph, joint).items()}
-    numbers = {name: [number_at(size, estimate)] for name, size in sizes.items() if size != 0}
+    numbers = {
+        name: [float(number_at(size, estimate))] for name, size in sizes.items() if size != 0
+    }
     is_symbolic = not all(isinstance(size, int) for size in sizes.values())
     return Figures(numbers, (f"sizes are {estimate}",) * (is_symbolic and bool(estimate.sizes)))
 
@@ -195,5 +197,5 @@ def _bearers(graph: Graph, thing: Node | Value) -> Iterator[str]:
     elif thing.name in graph and graph[thing.name] in graph.inputs:
         yield thing.name
     elif thing.name in graph:
-        readers = graph.readers.get(graph[thing.name], ())
+        readers = graph.readers.get(graph[thing.name], [])
         yield from (node.name for node in readers if node.stage == readers[0].stage)

@@ -151,7 +151,7 @@ class Rows:
 
     @cached_property
     def _first_readers(self) -> dict[Value, Entry]:
-        return {w: entry for entry in reversed(self._entries.values()) for w in entry.weights}
+        return {w: entry for entry in reversed([*self._entries.values()]) for w in entry.weights}
 
     def _result(self, nodes: Sequence[Node]) -> str:
         """The shape of the last value that is a result, or that the rest of their pass reads."""

@@ -80,7 +80,7 @@ class SummaryView(GraphView):
 
     @cached_property
     def _chart(self) -> Markup | None:
-        return self.colouring and self.colouring.chart_section(_CHART_WIDTH)
+        return self.colouring.chart_section(_CHART_WIDTH) if self.colouring else None
 
     @cached_property
     def _caveats(self) -> list[str]:
