@@ -44,7 +44,7 @@ def copy_node(node: Node, values: dict[Value, Value]) -> list[Value]:
     builder = current_builder()
     inputs = tuple(carried(builder, value, values, {}) for value in node.inputs)
     outputs = [Value(value.type, note=value.note) for value in node.outputs]
-    builder.append(replace(node, name="", inputs=inputs, outputs=tuple(outputs)))
+    builder.append_node(replace(node, name="", inputs=inputs, outputs=tuple(outputs)))
     return outputs
 
 
