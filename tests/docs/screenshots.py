@@ -191,16 +191,21 @@ def guards(widget):
     pass
 
 
-def opening(name, view="Graph", *lines):
-    """A model's first picture, with no click."""
+def opening(name, *lines):
     made = "from tests.openings import OPENINGS", f"explorer = gk.explore(OPENINGS[{name!r}]())"
-    key = f"opening-{name}" + f"-{view.lower()}" * (view != "Graph")
-    SHOTS[key] = "\n".join([*made, *lines, "explorer"]), lambda widget: show_view(widget, view)
+    return "\n".join([*made, *lines, "explorer"])
+
+
+def both_passes(widget):
+    """They need the room of the details, and a taller window."""
+    widget.page.set_viewport_size({**widget.page.viewport_size, "height": 1300})
+    widget.get_by_title("Show or hide the details").click()
+    show_view(widget, "Gradient")
 
 
 for model in ("resnet50", "gpt2", "minilm", "unet", "mixture", "rnn", "quantised"):
-    opening(model)
-opening("gpt2", "Gradient", "explorer.layout.height = '920px'")
+    SHOTS[f"opening-{model}"] = opening(model), settle
+SHOTS["opening-gpt2-gradient"] = opening("gpt2", "explorer.layout.height = '920px'"), both_passes
 
 TAPES = {
     "tape-reverse": "gk.tape(baydin, 2.0, 5.0)",
