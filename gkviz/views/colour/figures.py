@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,7 +57,7 @@ OWN = Kind("your numbers", "Your own numbers")
 class Figures:
     """By the name of a node or an input. Several results or iterations give several numbers."""
 
-    numbers: Mapping[str, list[float]] = field(default_factory=dict)
+    numbers: Mapping[str, Sequence[float]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what they rest on, or why some are missing
 
 
@@ -115,9 +115,7 @@ def _costs(subject: Subject, graph: Graph, which: str) -> Figures:
     if isinstance(joint, GkvizError):
         raise joint
     sizes = {name: getattr(entry.cost, which) for name, entry in costs_in(graph, joint).items()}
-    numbers = {
-        name: [float(number_at(size, estimate))] for name, size in sizes.items() if size != 0
-    }
+    numbers = {name: [number_at(size, estimate)] for name, size in sizes.items() if size != 0}
     is_symbolic = not all(isinstance(size, int) for size in sizes.values())
     return Figures(numbers, (f"sizes are {estimate}",) * (is_symbolic and bool(estimate.sizes)))
 
