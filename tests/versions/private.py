@@ -132,6 +132,7 @@ ATTRIBUTES = {
     "_boxed_call": _boxed,
     "_buffers": torch.nn.ReLU,
     "_can_decompose": lambda: torch.ops.aten.linear.default,
+    "_closed": lambda: anywidget.AnyWidget().comm,
     "_detect_is_causal_mask": lambda: torch.nn.modules.transformer,
     "_dispatch_cache": lambda: torch.ops.aten.gru.input,
     "_dynamo_source": _placeholder,
