@@ -28,7 +28,11 @@ def shot(*lines):
     return lambda clicks: SHOTS.setdefault(clicks.__name__, ("\n".join(lines), clicks))
 
 
-@shot("gk.explore(minilm_path())")
+@shot(
+    "from pathlib import Path",
+    "Path('minilm.onnx').symlink_to(minilm_path())",
+    "gk.explore('minilm.onnx')",
+)
 def graph(widget):
     search(widget, "layer.0 softmax")
 

@@ -296,11 +296,15 @@ class Outline:
         for (source, target), links in self._bundles(opened).items():
             if source not in boxes and target in boxes and _is_within((source, target)):
                 block = next(item for item in links[0].source.chain() if item.parent is source)
-                _add_tag(boxes[target], Tag(f"from {self.label(block)}", "stub"))
+                _add_tag(boxes[target], self._stub("from", block))
             elif target not in boxes and source in boxes and _is_within((source, target)):
                 block = next(item for item in links[0].target.chain() if item.parent is target)
                 if block.fold is Fold.TURN:
-                    _add_tag(boxes[source], Tag(f"to {self.label(block)}", "stub"))
+                    _add_tag(boxes[source], self._stub("to", block))
+
+    def _stub(self, word: str, block: Item) -> Tag:
+        """A block of several modules is itself called `2 to 3`."""
+        return Tag(f"{word} {self.label(block).replace(' to ', '…')}", "stub")
 
     def _join(
         self, opened: Collection[str], boxes: dict[Item, Box], frames: dict[Item | None, Frame]
