@@ -39,7 +39,7 @@ def thinned(things: Sequence[T], most: int) -> list[Sequence[T]]:
     return [things[at : at + stride] for at in range(0, len(things), stride)]
 
 
-def levels_of(graph: Graph, numbers: Mapping[str, list[float]]) -> list[Level]:
+def levels_of(graph: Graph, numbers: Mapping[str, Sequence[float]]) -> list[Level]:
     """The largest number of each numbered block, or of each op if most are in no block."""
     nodes = [node for node in graph.nodes if node.stage == FORWARD and numbers.get(node.name)]
     blocks: dict[tuple[str, ...], list[float]] = {}
