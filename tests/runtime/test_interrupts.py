@@ -2,6 +2,7 @@
 
 import _thread
 import itertools
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -89,6 +90,7 @@ def test_an_interrupted_loop_restores_blas_and_numpy_and_runs_again():
 
 @pytest.mark.parametrize("stage", [lambda graph: graph, gk.fuse], ids=["graph", "plan"])
 def test_a_loop_that_never_ends_stops_on_ctrl_c_and_on_stop(stage):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     x = np.full((2, 2), 1.0)
     runnable, errors = stage(gk.trace(halving, x)), np.geterr()
     runnable(x)
