@@ -79,7 +79,8 @@ def test_a_check_moves_to_its_fault_on_the_kernels_thread():
     assert page.threads == {threading.current_thread()}
 
 
-def test_long_work_reports_progress_when_polled_and_hears_stop(page):
+@pytest.mark.parametrize("click", [{"stop": True}, {"do": ["reset"]}], ids=["stop", "reset"])
+def test_long_work_reports_progress_when_polled_and_hears_stop(page, click):
     def endless():
         for _ in tracked(range(10**9), "Counting"):
             pass
@@ -88,7 +89,7 @@ def test_long_work_reports_progress_when_polled_and_hears_stop(page):
     while not (progress := page.send(poll=True)["progress"]):
         pass
     assert progress["label"] == "Counting"
-    page.click(stop=True)
+    page.click(**click)
     assert page.notices == ["Stopped."]
 
 

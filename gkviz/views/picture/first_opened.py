@@ -24,6 +24,11 @@ def first_opened(outlines: Sequence[Outline], small: bool) -> frozenset[str]:
     pages = {page.key for group in groups for page in group.pages}
     opened = {group.key for group in groups if _must_open(group, small)} - pages
     opened.update(group.pages[0].key for group in groups if group.pages)
+    if len(outlines) > 1 and not all(_fits(outline, opened) for outline in outlines):
+        # Side by side there is no room for the inside of a step, but there is for a few steps.
+        for stack in groups:
+            if stack.spread and len(stack.pages) < MANY and _is_users_own(stack.pages[0]):
+                opened = opened - {stack.pages[0].key} | {stack.spread.key}
     # An op is one box, so its gradient is one too.
     tried = opened | {g.key for outline in outlines for g in outline.groups() if g.is_one_op}
     for _ in range(_MOST_TRIES):
@@ -44,11 +49,15 @@ def first_opened(outlines: Sequence[Outline], small: bool) -> frozenset[str]:
 def _must_open(group: Item, small: bool) -> bool:
     if group.starts_open or group.is_bare:
         return True
-    is_users_own = isinstance(group.subject, tuple) and not kind_of(group.subject)
     holds_most = 2 * group.size > group.whole().size
-    return (small and is_users_own and not _is_one_of_many(group)) or (
+    return (small and _is_users_own(group) and not _is_one_of_many(group)) or (
         holds_most and bool(group.is_scope or group.pages)
     )
+
+
+def _is_users_own(group: Item) -> bool:
+    """Whether it is a scope that is no module."""
+    return isinstance(group.subject, tuple) and not kind_of(group.subject)
 
 
 def _is_one_of_many(group: Item) -> bool:
