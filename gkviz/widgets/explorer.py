@@ -188,7 +188,7 @@ class Explorer(Droppable):
                 case {"do": ["set", ["color"], colour]}:
                     self.color = colour
                 case {"do": ["reset"]}:
-                    self._worker.stop()  # what is under way is for the settings that it undoes
+                    self._worker.interrupt()  # it need not wait for the settings that it undoes
                     self._worker.submit(partial(self._serve, message))
                 case {"stop": _}:
                     self._worker.stop()

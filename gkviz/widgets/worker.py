@@ -51,6 +51,11 @@ class Worker:
     def stop(self) -> None:
         with self._queueing:
             self._jobs.clear()
+            self.interrupt()
+
+    def interrupt(self) -> None:
+        """End the job under way, and go on with those that wait."""
+        with self._queueing:
             self._stopping = self._thread is not None
 
     def hand_over(self, result: Job) -> None:

@@ -136,6 +136,20 @@ def test_both_passes_show_the_same_iteration():
     assert {f"20{TIMES}iteration", "add_3_grad = mul"} <= headings(explorer, 1)
 
 
+def test_both_passes_show_a_few_long_steps_closed():
+    def unrolled(x, w):
+        for t in range(3):
+            with gk.scope(f"t{t}"):
+                for f in (np.sin, np.cos, np.tanh, np.exp, np.sqrt, np.log, np.abs, np.arctan):
+                    x = f(x) * w + 1
+        return x.sum()
+
+    explorer = gk.explore(unrolled, gk.spec((4,)), gk.spec((4,)))
+    explorer.view = "gradient"
+    for pane in (0, 1):
+        assert {"t0", "t1", "t2"} <= {each.split()[0] for each in headings(explorer, pane)}
+
+
 def test_an_iteration_starts_at_the_top_of_its_loop():
     def decode(x, w):
         for step in range(12):

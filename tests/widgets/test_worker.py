@@ -79,17 +79,30 @@ def test_a_check_moves_to_its_fault_on_the_kernels_thread():
     assert page.threads == {threading.current_thread()}
 
 
-@pytest.mark.parametrize("click", [{"stop": True}, {"do": ["reset"]}], ids=["stop", "reset"])
-def test_long_work_reports_progress_when_polled_and_hears_stop(page, click):
-    def endless():
-        for _ in tracked(range(10**9), "Counting"):
-            pass
+def endless():
+    for _ in tracked(range(10**9), "Counting"):
+        pass
 
+
+def test_reset_ends_long_work_and_keeps_the_clicks_that_wait(page):
+    before, heard = page.explorer._bench.subject.settings, []
+    page.click(do=["set", ["merge"], False])
+    assert page.explorer._bench.subject.settings != before
+    page.explorer._worker.submit(endless)
+    page.explorer._worker.submit(lambda: heard.append("later"))
+    while not page.send(poll=True)["progress"]:
+        pass
+    page.click(do=["reset"])
+    assert page.explorer._bench.subject.settings == before
+    assert heard == ["later"]
+
+
+def test_long_work_reports_progress_when_polled_and_hears_stop(page):
     page.explorer._worker.submit(endless)
     while not (progress := page.send(poll=True)["progress"]):
         pass
     assert progress["label"] == "Counting"
-    page.click(**click)
+    page.click(stop=True)
     assert page.notices == ["Stopped."]
 
 

@@ -25,10 +25,9 @@ def first_opened(outlines: Sequence[Outline], small: bool) -> frozenset[str]:
     opened = {group.key for group in groups if _must_open(group, small)} - pages
     opened.update(group.pages[0].key for group in groups if group.pages)
     if len(outlines) > 1 and not all(_fits(outline, opened) for outline in outlines):
-        # Side by side there is no room for the inside of a step, but there is for a few steps.
-        for stack in groups:
-            if stack.spread and len(stack.pages) < MANY and _is_users_own(stack.pages[0]):
-                opened = opened - {stack.pages[0].key} | {stack.spread.key}
+        # Several panes may have room for a few closed scopes, and none for the inside of one.
+        spread = _with_short_stacks_spread(groups, opened)
+        opened = spread if all(_fits(outline, spread) for outline in outlines) else opened
     # An op is one box, so its gradient is one too.
     tried = opened | {g.key for outline in outlines for g in outline.groups() if g.is_one_op}
     for _ in range(_MOST_TRIES):
@@ -44,6 +43,14 @@ def first_opened(outlines: Sequence[Outline], small: bool) -> frozenset[str]:
         if all(_fits(outline, opened | keys) for outline in outlines):
             opened |= keys
     return frozenset(opened)
+
+
+def _with_short_stacks_spread(groups: Sequence[Item], opened: set[str]) -> set[str]:
+    for stack in groups:
+        is_short = stack.key in opened and len(stack.pages) < MANY
+        if is_short and stack.spread and _is_users_own(stack.pages[0]):
+            opened = opened - {stack.pages[0].key} | {stack.spread.key}
+    return opened
 
 
 def _must_open(group: Item, small: bool) -> bool:
