@@ -20,8 +20,13 @@ _off_screen: deque[Droppable] = deque(maxlen=_MOST_OFF_SCREEN)
 _left_behind: list[tuple[Any, Any]] = []  # the comm and the layout of each widget that was freed
 
 
+def _is_open(comm: Any) -> bool:
+    return not getattr(comm, "_closed", False)
+
+
 class Droppable(anywidget.AnyWidget):
     _own_layout: Any = None  # a widget too, and so held until it is closed
+    _was_open: bool
 
     def __init__(self, **traits: Any) -> None:
         while _left_behind:
@@ -30,10 +35,13 @@ class Droppable(anywidget.AnyWidget):
             comm.close()
             layout.close()
         # marimo closes the comm of a cell that runs again, and no view can then report its end.
-        _displayed.difference_update([w for w in _displayed if getattr(w.comm, "_closed", False)])
+        _displayed.difference_update(
+            [w for w in _displayed if w._was_open and not _is_open(w.comm)]
+        )
         self._on_screen = 0  # how many of its views the front end has drawn and not removed
         super().__init__(**traits)
         self._own_layout = self.layout
+        self._was_open = _is_open(self.comm)  # with no kernel, ipykernel 6.17 never opens it
         # The two references that ipywidgets holds become weak.
         proxy = _instances[self.model_id] = weakref.proxy(self)
         self.comm.on_msg(lambda message: proxy._handle_msg(message))
